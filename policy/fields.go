@@ -1,0 +1,183 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A field connects a key to its place in a Policy.
+type field struct {
+	// set checks and stores a value. Relative paths start at dir.
+	set func(value any, dir string) error
+	// get returns the value as a file would spell it.
+	get func() any
+	// adds is true when set extends the value instead of replacing it.
+	adds bool
+}
+
+// scalarText spells a TOML scalar as a flag would, so that one parser serves both.
+func scalarText(value any) (string, bool) {
+	switch v := value.(type) {
+	case string:
+		return v, true
+	case int64:
+		return strconv.FormatInt(v, 10), true
+	case float64:
+		return strconv.FormatFloat(v, 'f', -1, 64), true
+	case bool:
+		return strconv.FormatBool(v), true
+	}
+	return "", false
+}
+
+// word is a scalar without the case and spaces that do not change its meaning.
+func word(value any) string {
+	text, _ := scalarText(value)
+	return strings.ToLower(strings.Join(strings.Fields(text), ""))
+}
+
+// describe quotes a bad value for an error, briefly.
+func describe(value any) string {
+	if text, ok := scalarText(value); ok {
+		return fmt.Sprintf("%.60q", text)
+	}
+	return "this value"
+}
+
+func boolField(place *bool) field {
+	return field{
+		set: func(value any, _ string) error {
+			on, err := strconv.ParseBool(word(value))
+			if err != nil {
+				return fmt.Errorf("%s is not true or false", describe(value))
+			}
+			*place = on
+			return nil
+		},
+		get: func() any { return *place },
+	}
+}
+
+func modeField(place *Mode) field {
+	return choiceField(place, []Mode{Hold, Discard, Direct}, "apply")
+}
+
+func isolationField(place *string) field {
+	return choiceField(place, []string{"namespaces"}, "gvisor")
+}
+
+func choiceField[T ~string](place *T, choices []T, unsupported ...T) field {
+	return field{
+		set: func(value any, _ string) error {
+			choice := T(word(value))
+			switch {
+			case slices.Contains(unsupported, choice):
+				return fmt.Errorf("%q is not supported by this version of box; use one of %q", choice, choices)
+			case !slices.Contains(choices, choice):
+				return fmt.Errorf("%s is not one of %q", describe(value), choices)
+			}
+			*place = choice
+			return nil
+		},
+		get: func() any { return string(*place) },
+	}
+}
+
+func listField(place *[]string, rule itemRule) field {
+	return field{
+		set: func(value any, dir string) error {
+			items, ok := stringList(value)
+			if !ok {
+				return errors.New(`must be a list of strings, such as ["a", "b"]`)
+			}
+			for _, item := range items {
+				clean, err := rule(item, dir)
+				if err != nil {
+					return fmt.Errorf("%s %w", describe(item), err)
+				}
+				*place = append(*place, clean)
+			}
+			return nil
+		},
+		get:  func() any { return append([]string{}, *place...) },
+		adds: true,
+	}
+}
+
+// stringList takes a lone string as a list of one.
+func stringList(value any) ([]string, bool) {
+	switch v := value.(type) {
+	case string:
+		return []string{v}, true
+	case []string:
+		return v, true
+	case []any:
+		items := make([]string, len(v))
+		for i, item := range v {
+			text, ok := item.(string)
+			if !ok {
+				return nil, false
+			}
+			items[i] = text
+		}
+		return items, true
+	}
+	return nil, false
+}
+
+func variablesField(place *map[string]string) field {
+	return field{
+		set: func(value any, _ string) error {
+			table, err := variableTable(value)
+			if err != nil {
+				return err
+			}
+			for name, text := range table {
+				if name == "" || strings.ContainsAny(name, "= ") || hasControl(name) {
+					return fmt.Errorf("%s is not a variable's name", describe(name))
+				}
+				if strings.ContainsRune(text, 0) {
+					return fmt.Errorf("the value of %s holds a NUL character", name)
+				}
+			}
+			if *place == nil {
+				*place = map[string]string{}
+			}
+			maps.Copy(*place, table)
+			return nil
+		},
+		get: func() any {
+			table := map[string]string{}
+			maps.Copy(table, *place)
+			return table
+		},
+		adds: true,
+	}
+}
+
+func variableTable(value any) (map[string]string, error) {
+	switch v := value.(type) {
+	case map[string]string:
+		return v, nil
+	case map[string]any:
+		table := make(map[string]string, len(v))
+		for name, item := range v {
+			text, ok := scalarText(item)
+			// A float has lost its spelling: 3.10 would become "3.1".
+			if _, isFloat := item.(float64); !ok || isFloat {
+				return nil, fmt.Errorf("put the value of %s in quotes", describe(name))
+			}
+			table[name] = text
+		}
+		return table, nil
+	}
+	return nil, errors.New(`must be a table, such as { NAME = "value" }`)
+}
+
+func (e Env) setNames() []string {
+	return slices.Sorted(maps.Keys(e.Set))
+}

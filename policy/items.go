@@ -1,0 +1,85 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/bmatcuk/doublestar/v4"
+	seccomp "github.com/seccomp/libseccomp-golang"
+)
+
+// An itemRule checks one item of a list and returns its clean form. Its error
+// continues a sentence that starts with the item.
+type itemRule func(item, dir string) (string, error)
+
+func hasControl(text string) bool {
+	return strings.ContainsFunc(text, unicode.IsControl)
+}
+
+func hostPath(item, dir string) (string, error) {
+	switch {
+	case strings.TrimSpace(item) == "":
+		return "", errors.New("is not a path")
+	case hasControl(item):
+		return "", errors.New("holds a control character; write paths with /, not \\")
+	case item == "~" || strings.HasPrefix(item, "~/"):
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("starts with ~, but %w", err)
+		}
+		item = home + item[1:]
+	case strings.HasPrefix(item, "~"):
+		return "", errors.New("names another user's home; write the whole path")
+	case !filepath.IsAbs(item):
+		item = filepath.Join(dir, item)
+	}
+	if !filepath.IsAbs(item) {
+		return "", errors.New("must be an absolute path")
+	}
+	return filepath.Clean(item), nil
+}
+
+func workspaceGlob(item, _ string) (string, error) {
+	trimmed := strings.Trim(item, "/")
+	if !filepath.IsLocal(trimmed) || hasControl(item) || !doublestar.ValidatePattern(trimmed) {
+		return "", errors.New(`is not a glob inside the workspace, such as "*.pem" or "deploy/**"`)
+	}
+	return item, nil
+}
+
+func variableGlob(item, _ string) (string, error) {
+	item = strings.TrimSpace(item)
+	if strings.Contains(item, "=") {
+		return "", errors.New("has a value; put it in env.set")
+	}
+	if _, err := path.Match(item, ""); err != nil || item == "" || strings.ContainsAny(item, "$, ") || hasControl(item) {
+		return "", errors.New(`is not a variable's name or a glob, such as "CI" or "NODE_*"`)
+	}
+	return item, nil
+}
+
+// syscallName refuses a name that libseccomp would drop from a filter.
+func syscallName(item, _ string) (string, error) {
+	name := word(item)
+	if _, err := seccomp.GetSyscallFromName(name); err != nil || hasControl(name) {
+		return "", errors.New("is not a system call that this build knows; see syscalls(2) for the names")
+	}
+	return name, nil
+}
+
+// launchCalls are made between loading the filter and starting the command.
+var launchCalls = []string{"execve", "sendmsg", "exit_group"}
+
+func deniableSyscall(item, dir string) (string, error) {
+	name, err := syscallName(item, dir)
+	if slices.Contains(launchCalls, name) {
+		return "", errors.New("cannot be denied, because box needs it to start the command")
+	}
+	return name, err
+}

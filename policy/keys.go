@@ -1,0 +1,165 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// A key is one setting. Files, flags, validation, trust and `policy show` all
+// go through this table, so they cannot disagree.
+type key struct {
+	name string
+	bind func(*Policy) field
+	// widens reports whether p's value reaches beyond the default.
+	widens func(p *Policy) bool
+}
+
+var keys = []key{
+	{"isolation", func(p *Policy) field { return isolationField(&p.Isolation) }, nil},
+
+	limitKey("limits.timeout", func(l *Limits) *int64 { return (*int64)(&l.Timeout) }, durations),
+	limitKey("limits.cpu_time", func(l *Limits) *int64 { return (*int64)(&l.CPUTime) }, durations),
+	limitKey("limits.cpus", func(l *Limits) *float64 { return &l.CPUs }, rates),
+	limitKey("limits.memory", func(l *Limits) *int64 { return &l.Memory }, sizes),
+	limitKey("limits.pids", func(l *Limits) *int64 { return &l.Pids }, counts),
+	limitKey("limits.disk", func(l *Limits) *int64 { return &l.Disk }, sizes),
+	limitKey("limits.output", func(l *Limits) *int64 { return &l.Output }, sizes),
+	{"limits.strict", func(p *Policy) field { return boolField(&p.Limits.Strict) }, nil},
+
+	{
+		"filesystem.changes",
+		func(p *Policy) field { return modeField(&p.Filesystem.Changes) },
+		func(p *Policy) bool { return p.Filesystem.Changes != Hold && p.Filesystem.Changes != Discard },
+	},
+	grantKey("filesystem.read", func(p *Policy) *[]string { return &p.Filesystem.Read }, hostPath),
+	grantKey("filesystem.write", func(p *Policy) *[]string { return &p.Filesystem.Write }, hostPath),
+	{"filesystem.protect", func(p *Policy) field { return listField(&p.Filesystem.Protect, workspaceGlob) }, nil},
+	grantKey("filesystem.unprotect", func(p *Policy) *[]string { return &p.Filesystem.Unprotect }, workspaceGlob),
+
+	grantKey("env.pass", func(p *Policy) *[]string { return &p.Env.Pass }, variableGlob),
+	{"env.set", func(p *Policy) field { return variablesField(&p.Env.Set) }, nil},
+
+	grantKey("syscalls.allow", func(p *Policy) *[]string { return &p.Syscalls.Allow }, syscallName),
+	{"syscalls.deny", func(p *Policy) field { return listField(&p.Syscalls.Deny, deniableSyscall) }, nil},
+}
+
+// reserved names the keys of features that this version lacks. They are
+// refused, because ignoring one would promise a wall that is not there.
+var reserved = []string{
+	"audit", "image",
+	"filesystem.hide", "filesystem.check",
+	"network.allow", "network.deny", "network.ask", "network.publish", "network.http",
+	"commands.deny", "commands.ask",
+	"secrets",
+}
+
+var errUnsupported = errors.New("not supported by this version of box; remove it")
+
+func limitKey[T int64 | float64](name string, limit func(*Limits) *T, u unit[T]) key {
+	return key{
+		name,
+		func(p *Policy) field { return limitField(limit(&p.Limits), u) },
+		func(p *Policy) bool {
+			asked, usual := *limit(&p.Limits), *limit(&Default().Limits)
+			return usual != None && (asked == None || asked > usual)
+		},
+	}
+}
+
+// grantKey is a list in which every item gives the command something more.
+func grantKey(name string, list func(*Policy) *[]string, item itemRule) key {
+	return key{
+		name,
+		func(p *Policy) field { return listField(list(p), item) },
+		func(p *Policy) bool { return len(*list(p)) > 0 },
+	}
+}
+
+// Set gives a key a value, as a line of a policy file would: it replaces a
+// single value and adds to a list or table. The value is a string, bool,
+// int64, float64, []string or map[string]string. Relative paths start at dir.
+// Settings reports origin as the place that the value came from.
+func (p *Policy) Set(name string, value any, dir, origin string) error {
+	i := slices.IndexFunc(keys, func(k key) bool { return k.name == name })
+	if i < 0 {
+		return unknownKey(name)
+	}
+	f := keys[i].bind(p)
+	if err := f.set(value, dir); err != nil {
+		return err
+	}
+	if p.origins == nil {
+		p.origins = map[string][]string{}
+	}
+	if !f.adds {
+		p.origins[name] = nil
+	}
+	if !slices.Contains(p.origins[name], origin) {
+		p.origins[name] = append(p.origins[name], origin)
+	}
+	return nil
+}
+
+// DefaultOrigin is the origin of a value that nothing has set.
+const DefaultOrigin = "default"
+
+// Setting is one key of the effective policy.
+type Setting struct {
+	Key string `json:"key"`
+	// Value is spelt as a policy file would have it.
+	Value  any    `json:"value"`
+	Origin string `json:"origin"`
+}
+
+// Settings lists every key with its value and where that came from.
+func (p *Policy) Settings() []Setting {
+	settings := make([]Setting, len(keys))
+	for i, k := range keys {
+		settings[i] = p.setting(k)
+	}
+	return settings
+}
+
+func (p *Policy) setting(k key) Setting {
+	origin := DefaultOrigin
+	if places := p.origins[k.name]; len(places) > 0 {
+		origin = strings.Join(places, ", ")
+	}
+	return Setting{Key: k.name, Value: k.bind(p).get(), Origin: origin}
+}
+
+func keyNames() []string {
+	names := slices.Clone(reserved)
+	for _, k := range keys {
+		names = append(names, k.name)
+	}
+	return names
+}
+
+// isSection reports whether name is a table that holds keys, such as "limits".
+func isSection(name string) bool {
+	return slices.ContainsFunc(keyNames(), func(known string) bool { return strings.HasPrefix(known, name+".") })
+}
+
+func unknownKey(name string) error {
+	if slices.Contains(reserved, name) {
+		return errUnsupported
+	}
+	return fmt.Errorf("unknown key; did you mean %s?", nearestKey(name))
+}
+
+// nearestKey also compares last parts alone, which finds a right key in the
+// wrong section.
+func nearestKey(name string) string {
+	const longestCompared = 64
+	name = strings.ToLower(name[:min(len(name), longestCompared)])
+	last := func(s string) string { return s[strings.LastIndex(s, ".")+1:] }
+	distance := func(known string) int {
+		return min(levenshtein.ComputeDistance(name, known), levenshtein.ComputeDistance(last(name), last(known))+1)
+	}
+	return slices.MinFunc(keyNames(), func(a, b string) int { return distance(a) - distance(b) })
+}

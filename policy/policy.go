@@ -1,0 +1,121 @@
+// Package policy turns a sandbox.toml file and command-line flags into a
+// validated Policy, and decides whether a discovered file may be used.
+package policy
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"time"
+)
+
+// FileName is the name under which a policy is discovered.
+const FileName = "sandbox.toml"
+
+// None lifts a limit. Zero is invalid, so that a forgotten field never means
+// "unlimited".
+const None = -1
+
+// Policy says what a command may see, do and use. Start from Default or Load.
+type Policy struct {
+	Limits     Limits
+	Filesystem Filesystem
+	Env        Env
+	Syscalls   Syscalls
+	Isolation  string
+
+	// origins maps a key to the places that set it, in order.
+	origins map[string][]string
+	// file and content identify the file that was loaded, for trust.
+	file    string
+	content [sha256.Size]byte
+}
+
+// Limits are the quotas of one run. Each is positive, or None.
+type Limits struct {
+	Timeout time.Duration
+	CPUTime time.Duration
+	CPUs    float64
+	Memory  int64
+	Pids    int64
+	Disk    int64
+	Output  int64
+	// Strict refuses to run when memory, pids or cpus cannot have a cgroup.
+	Strict bool
+}
+
+// Mode says what becomes of a command's changes to the workspace.
+type Mode string
+
+// The values of filesystem.changes.
+const (
+	Hold    Mode = "hold"
+	Discard Mode = "discard"
+	Direct  Mode = "direct"
+)
+
+// Filesystem says which host paths the command gets beyond the workspace.
+type Filesystem struct {
+	Changes Mode
+	// Read and Write hold absolute paths.
+	Read  []string
+	Write []string
+	// Protect and Unprotect hold globs, relative to the workspace.
+	Protect   []string
+	Unprotect []string
+}
+
+// Env says which variables the command gets beyond the built-in few.
+type Env struct {
+	// Pass holds names or globs of the caller's variables.
+	Pass []string
+	Set  map[string]string
+}
+
+// Syscalls adjusts the built-in system call profile. Deny wins.
+type Syscalls struct {
+	Allow []string
+	Deny  []string
+}
+
+// Default returns the policy of an empty file.
+func Default() *Policy {
+	return &Policy{
+		Limits: Limits{
+			Timeout: 10 * time.Minute,
+			CPUTime: None,
+			CPUs:    None,
+			Memory:  4 << 30,
+			Pids:    2048,
+			Disk:    10 << 30,
+			Output:  64 << 20,
+		},
+		Filesystem: Filesystem{Changes: Hold},
+		Isolation:  "namespaces",
+	}
+}
+
+// Validate holds a policy that was built in code to the rules of a file.
+func (p *Policy) Validate() error {
+	scratch := Default()
+	for _, k := range keys {
+		if err := k.bind(scratch).set(k.bind(p).get(), ""); err != nil {
+			return fmt.Errorf("%s: %w", k.name, err)
+		}
+	}
+	return nil
+}
+
+// SHA256 identifies the effective policy. It covers the names in env.set but
+// not their values, which could be guessed from a hash.
+func (p *Policy) SHA256() string {
+	hash := sha256.New()
+	for _, k := range keys {
+		value := k.bind(p).get()
+		if k.name == "env.set" {
+			value = p.Env.setNames()
+		}
+		_, _ = fmt.Fprintf(hash, "%s=%#v\n", k.name, value)
+	}
+	return hex.EncodeToString(hash.Sum(nil))
+}

@@ -1,0 +1,72 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+)
+
+// protectedNames make the host run code or widen the next jail, in whichever
+// folder of the workspace they stand.
+var protectedNames = []string{
+	FileName, ".mcp.json", ".envrc",
+	// Coding agents.
+	".claude", ".codex", ".gemini", ".cursor",
+	// Editors.
+	".vscode", ".idea", ".zed", ".devcontainer", ".exrc", ".nvim.lua", ".dir-locals.el",
+}
+
+// protectedInGit are the entries of a git folder that name programs to run, or
+// another folder to take them from.
+var protectedInGit = []string{"hooks", "config", "config.worktree", "commondir"}
+
+// ProtectedEntries lists the built-in protected paths that one folder can hold,
+// relative to it.
+func ProtectedEntries() []string {
+	entries := slices.Clone(protectedNames)
+	for _, name := range protectedInGit {
+		entries = append(entries, ".git/"+name)
+	}
+	return entries
+}
+
+// Protects reports whether a path, relative to the workspace, is protected:
+// whether writing it could make the host run code or widen the next jail.
+func (f Filesystem) Protects(path string) bool {
+	if matchesAny(f.Unprotect, path) {
+		return false
+	}
+	// Some filesystems ignore case, so .GIT/Config must count too.
+	parts := strings.Split(strings.ToLower(path), "/")
+	for i, part := range parts {
+		if slices.Contains(protectedNames, part) || part == ".git" && protectedBelowGit(parts[i+1:]) {
+			return true
+		}
+	}
+	return matchesAny(f.Protect, path)
+}
+
+func protectedBelowGit(parts []string) bool {
+	if len(parts) == 0 {
+		return false
+	}
+	if parts[0] != "modules" && parts[0] != "worktrees" {
+		return slices.Contains(protectedInGit, parts[0])
+	}
+	// These hold whole git folders, under names that may have slashes.
+	return slices.ContainsFunc(parts[min(2, len(parts)):], func(part string) bool { return slices.Contains(protectedInGit, part) })
+}
+
+// matchesAny follows .gitignore: a glob without a slash matches at any depth,
+// and a match on a folder covers all that is in it.
+func matchesAny(globs []string, path string) bool {
+	return slices.ContainsFunc(globs, func(glob string) bool {
+		glob = strings.TrimSuffix(glob, "/")
+		if !strings.Contains(glob, "/") {
+			glob = "**/" + glob
+		}
+		glob = strings.TrimPrefix(strings.TrimPrefix(glob, "./"), "/")
+		return doublestar.MatchUnvalidated(glob, path) || doublestar.MatchUnvalidated(glob+"/**", path)
+	})
+}

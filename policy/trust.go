@@ -1,0 +1,100 @@
+package policy
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Asks lists the settings that reach beyond the defaults.
+func (p *Policy) Asks() []Setting {
+	asks := []Setting{}
+	for _, k := range keys {
+		if k.widens != nil && k.widens(p) {
+			asks = append(asks, p.setting(k))
+		}
+	}
+	return asks
+}
+
+// UntrustedError refuses a discovered policy that asks for more than the defaults.
+type UntrustedError struct {
+	File string
+	Asks []Setting
+	// Changed is true when an earlier state of the file was trusted.
+	Changed bool
+}
+
+func (e *UntrustedError) Error() string {
+	state := "is not trusted"
+	if e.Changed {
+		state = "has changed since it was trusted"
+	}
+	asks := make([]string, len(e.Asks))
+	for i, ask := range e.Asks {
+		asks[i] = ask.String()
+	}
+	return fmt.Sprintf("%s %s, and asks for more than the defaults: %s; read it, then accept it with `box trust`",
+		e.File, state, strings.Join(asks, "; "))
+}
+
+// TrustStore records the policy files that the user has accepted.
+type TrustStore struct {
+	// Dir must be out of every jail's reach.
+	Dir string
+}
+
+// Check returns an *UntrustedError if p asks for more than the defaults and
+// was not trusted as it is now. Call it on the result of Load, before flags.
+func (s TrustStore) Check(p *Policy) error {
+	asks := p.Asks()
+	if len(asks) == 0 {
+		return nil
+	}
+	file, want := s.record(p)
+	got, err := os.ReadFile(file)
+	if err == nil && bytes.Equal(got, want) {
+		return nil
+	}
+	return &UntrustedError{File: p.file, Asks: asks, Changed: err == nil}
+}
+
+// Trust records the path and content of p, a result of Load.
+func (s TrustStore) Trust(p *Policy) error {
+	if p.file == "" {
+		return errors.New("only a policy that was loaded from a file can be trusted")
+	}
+	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
+		return err
+	}
+	// A torn record matches nothing, so a plain write fails closed.
+	file, content := s.record(p)
+	return os.WriteFile(file, content, 0o600)
+}
+
+// record also holds where each granted path leads. Otherwise a later commit
+// could turn a granted folder into a link to ~/.ssh and leave the policy alone.
+func (s TrustStore) record(p *Policy) (file string, content []byte) {
+	path := filepath.Join(resolved(filepath.Dir(p.file)), filepath.Base(p.file))
+	content = fmt.Appendf(nil, "path %q\nsha256 %x\n", path, p.content)
+	for _, grant := range slices.Concat(p.Filesystem.Read, p.Filesystem.Write) {
+		content = fmt.Appendf(content, "grant %q\n", resolved(grant))
+	}
+	return filepath.Join(s.Dir, fmt.Sprintf("%x", sha256.Sum256([]byte(path)))), content
+}
+
+// resolved follows the links in as much of path as exists.
+func resolved(path string) string {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
+	}
+	if path == filepath.Dir(path) {
+		return path
+	}
+	return filepath.Join(resolved(filepath.Dir(path)), filepath.Base(path))
+}

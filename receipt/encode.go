@@ -1,0 +1,64 @@
+package receipt
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"unicode"
+)
+
+// Line returns the receipt as one line of JSON, with its newline.
+func (r *Receipt) Line() ([]byte, error) {
+	var line bytes.Buffer
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(r); err != nil {
+		return nil, err
+	}
+	return escapeControls(line.Bytes()), nil
+}
+
+// Lines returns the same JSON with one top-level key on each line, for a terminal.
+func (r *Receipt) Lines() ([]byte, error) {
+	line, err := r.Line()
+	if err != nil {
+		return nil, err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(line))
+	if _, err := decoder.Token(); err != nil {
+		return nil, err
+	}
+	var pairs [][]byte
+	for decoder.More() {
+		name, err := decoder.Token()
+		if err != nil {
+			return nil, err
+		}
+		var value json.RawMessage
+		if err := decoder.Decode(&value); err != nil {
+			return nil, err
+		}
+		pairs = append(pairs, fmt.Appendf(nil, "  %q: %s", name, value))
+	}
+	return fmt.Appendf(nil, "{\n%s\n}\n", bytes.Join(pairs, []byte(",\n"))), nil
+}
+
+// escapeControls covers what JSON leaves raw and a terminal would obey, since
+// file names in a receipt come from the command.
+func escapeControls(encoded []byte) []byte {
+	obeyed := func(r rune) bool {
+		return r >= 0x7f && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r))
+	}
+	if !bytes.ContainsFunc(encoded, obeyed) {
+		return encoded
+	}
+	var escaped bytes.Buffer
+	for _, r := range string(encoded) {
+		if obeyed(r) {
+			fmt.Fprintf(&escaped, `\u%04x`, r)
+		} else {
+			escaped.WriteRune(r)
+		}
+	}
+	return escaped.Bytes()
+}

@@ -1,0 +1,189 @@
+// Package receipt is the record of one run: its fields, its JSON Schema and
+// its wording. Fields are only ever added, so readers skip what they do not know.
+package receipt
+
+import (
+	_ "embed" // for the schema
+	"time"
+)
+
+// Version is the format of the receipts that this package writes.
+const Version = 1
+
+// MaxListed caps each list in a receipt. The true total stands beside it.
+const MaxListed = 1000
+
+//go:embed receipt.schema.json
+var schema string
+
+// Schema returns the JSON Schema that every receipt satisfies.
+func Schema() string { return schema }
+
+// Status says how a run ended.
+type Status string
+
+// The values of Status.
+const (
+	Exited        Status = "exited"
+	Signaled      Status = "signaled"
+	LimitExceeded Status = "limit_exceeded"
+	Canceled      Status = "canceled"
+	Refused       Status = "refused"
+	Error         Status = "error"
+)
+
+// The exit codes that box gives in place of the command's own.
+const (
+	ExitTimeout    = 124
+	ExitBoxFailed  = 125
+	ExitCannotRun  = 126
+	ExitNotFound   = 127
+	ExitSignalBase = 128
+)
+
+// Receipt says what happened in one run. A nil pointer is a figure that was
+// not measured, or a fact that does not apply.
+type Receipt struct {
+	Version   int       `json:"version"`
+	ID        string    `json:"id"`
+	Command   []string  `json:"command"`
+	Workdir   string    `json:"workdir"`
+	Workspace string    `json:"workspace"`
+	StartedAt time.Time `json:"started_at"`
+	Status    Status    `json:"status"`
+	// ExitCode is box's own exit code.
+	ExitCode int     `json:"exit_code"`
+	Signal   *string `json:"signal"`
+	// Limit names the limit that was hit, even if the command survived it.
+	Limit *string `json:"limit"`
+	// Message is for people; its wording may change.
+	Message string           `json:"message"`
+	Usage   Usage            `json:"usage"`
+	Limits  map[string]Limit `json:"limits"`
+	Output  Output           `json:"output"`
+	Changes Changes          `json:"changes"`
+	// ProcessesEnded counts the processes that outlived the command.
+	ProcessesEnded *int         `json:"processes_ended"`
+	Network        []Connection `json:"network"`
+	NetworkTotal   int          `json:"network_total"`
+	Denied         []Denial     `json:"denied"`
+	DeniedTotal    int          `json:"denied_total"`
+	Sandbox        Sandbox      `json:"sandbox"`
+	Warnings       []string     `json:"warnings"`
+}
+
+// Usage is what the command and its children used, without box's own share.
+type Usage struct {
+	WallMS          *int64 `json:"wall_ms"`
+	CPUMS           *int64 `json:"cpu_ms"`
+	PeakMemoryBytes *int64 `json:"peak_memory_bytes"`
+	PeakPids        *int64 `json:"peak_pids"`
+	DiskBytes       *int64 `json:"disk_bytes"`
+}
+
+// Enforcer says what holds a limit.
+type Enforcer string
+
+// The values of Enforcer.
+const (
+	ByCgroup     Enforcer = "cgroup"
+	ByRlimit     Enforcer = "rlimit"
+	BySupervisor Enforcer = "supervisor"
+)
+
+// Limit is a limit in force, in milliseconds, bytes or a count.
+type Limit struct {
+	Value      float64  `json:"value"`
+	EnforcedBy Enforcer `json:"enforced_by"`
+}
+
+// Output describes what the command printed.
+type Output struct {
+	Stdout Stream `json:"stdout"`
+	Stderr Stream `json:"stderr"`
+	// Merged is true when both streams led to one terminal, pipe or file. They
+	// then share a channel, which keeps their order, and count as Stdout.
+	Merged bool `json:"merged"`
+}
+
+// Stream describes the bytes of one stream that box passed on.
+type Stream struct {
+	Bytes     int64  `json:"bytes"`
+	SHA256    string `json:"sha256"`
+	Truncated bool   `json:"truncated"`
+	// Text holds captured output that is UTF-8, and Base64 any other.
+	Text   *string `json:"text,omitempty"`
+	Base64 []byte  `json:"base64,omitempty"`
+	// EndsMidLine tells a caller that prints next to start a new line first.
+	EndsMidLine bool `json:"-"`
+}
+
+// State says where a run's changes are now.
+type State string
+
+// The values of State.
+const (
+	NoChanges State = "none"
+	Held      State = "held"
+	Discarded State = "discarded"
+	Direct    State = "direct"
+)
+
+// Changes lists what the command did to the workspace.
+type Changes struct {
+	Mode  string `json:"mode"`
+	State State  `json:"state"`
+	Total int    `json:"total"`
+	Files []File `json:"files"`
+}
+
+// Kind says what happened to a file.
+type Kind string
+
+// The values of Kind.
+const (
+	Added    Kind = "added"
+	Modified Kind = "modified"
+	Deleted  Kind = "deleted"
+)
+
+// File is one changed path, relative to the workspace.
+type File struct {
+	Path string `json:"path"`
+	// PathBase64 holds the exact bytes of a path that is not UTF-8.
+	PathBase64 []byte `json:"path_base64,omitempty"`
+	Kind       Kind   `json:"kind"`
+	// Type is "file", "symlink", "directory" or "other".
+	Type      string  `json:"type"`
+	Bytes     *int64  `json:"bytes"`
+	SHA256    *string `json:"sha256"`
+	Protected bool    `json:"protected"`
+}
+
+// Connection sums up the traffic to one destination.
+type Connection struct {
+	Host          string `json:"host"`
+	Port          int    `json:"port"`
+	Connections   int64  `json:"connections"`
+	BytesSent     int64  `json:"bytes_sent"`
+	BytesReceived int64  `json:"bytes_received"`
+}
+
+// Denial is something that the command tried and box refused.
+type Denial struct {
+	// Kind is "network", "syscall", "path" or "command".
+	Kind   string `json:"kind"`
+	Target string `json:"target"`
+	Count  int64  `json:"count"`
+	// Hint is the flag or policy line that would allow it, if there is one.
+	Hint string `json:"hint"`
+}
+
+// Sandbox describes the jail and its host.
+type Sandbox struct {
+	Isolation    string  `json:"isolation"`
+	Rootless     bool    `json:"rootless"`
+	PolicySHA256 *string `json:"policy_sha256"`
+	BoxVersion   string  `json:"box_version"`
+	Kernel       string  `json:"kernel"`
+}

@@ -1,0 +1,46 @@
+package receipt
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Notice is the one plain line for a reader who will not see the receipt: what
+// went wrong, what was denied and what is held. It is "" if there is nothing to
+// say. Parts of it come from the command, so escape it for a terminal.
+func (r *Receipt) Notice() string {
+	var parts []string
+	if r.Limit != nil || r.Status == Error || r.Status == Refused {
+		parts = append(parts, r.Message)
+	}
+	if r.DeniedTotal > 0 {
+		parts = append(parts, r.deniedNotice())
+	}
+	if r.Changes.State == Held {
+		parts = append(parts, fmt.Sprintf("%s held as run %s, not written to the workspace", count(r.Changes.Total, "change"), r.ID))
+	}
+	return strings.Join(parts, "; ")
+}
+
+func (r *Receipt) deniedNotice() string {
+	const named = 3
+	var parts []string
+	for _, d := range r.Denied[:min(named, len(r.Denied))] {
+		part := d.Kind + " " + d.Target
+		if d.Hint != "" {
+			part += " (allow it with " + d.Hint + ")"
+		}
+		parts = append(parts, part)
+	}
+	if more := r.DeniedTotal - len(parts); more > 0 {
+		parts = append(parts, fmt.Sprintf("%d more", more))
+	}
+	return "denied " + strings.Join(parts, ", ")
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
