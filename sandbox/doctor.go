@@ -1,0 +1,113 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"box/policy"
+	"box/receipt"
+	"box/sandbox/internal/host"
+	"box/sandbox/internal/limits"
+)
+
+// Health is the result of one check.
+type Health string
+
+// The values of Health. With any Failed check, box will not run commands.
+const (
+	Good     Health = "ok"
+	Degraded Health = "degraded"
+	Failed   Health = "failed"
+)
+
+// Check is one thing that a host can or cannot enforce.
+type Check struct {
+	Name   string `json:"name"`
+	Status Health `json:"status"`
+	Detail string `json:"detail"`
+	// Fix says how to close the gap, if there is one.
+	Fix string `json:"fix"`
+}
+
+const cgroupFix = "use a host with cgroup v2 and a systemd login session (over sudo or cron: loginctl enable-linger; " +
+	"for cpus: Delegate=cpu memory pids in user@.service), or run box alone in a delegated cgroup"
+
+// Doctor finds what this host can enforce, by running a real jail.
+func Doctor(ctx context.Context) []Check {
+	workspace, err := os.MkdirTemp("", "box-doctor-")
+	if err != nil {
+		return []Check{{"jail", Failed, err.Error(), "point TMPDIR at a writable folder"}}
+	}
+	defer os.RemoveAll(workspace)
+	p := policy.Default()
+	p.Limits.CPUs, p.Filesystem.Changes, p.Syscalls.Deny = 1, policy.Discard, []string{"sync"}
+	probe := newRun(p, Command{
+		Args: []string{"/bin/sh", "-c", ": >probe; sync; cat /proc/self/status /proc/net/dev"}, Dir: workspace, Capture: true,
+	})
+	if err := probe.execute(ctx); err != nil || probe.receipt.ExitCode != 0 {
+		return []Check{failedJail(probe.receipt, err)}
+	}
+	return slices.Concat(probe.checkWalls(workspace), probe.checkLimits())
+}
+
+func failedJail(r *receipt.Receipt, err error) Check {
+	if refused := (hostRefusal{}); errors.As(err, &refused) {
+		return Check{"jail", Failed, refused.Cause, refused.Fix}
+	}
+	// Box's messages end in their fix, where there is one.
+	cause, fix, _ := strings.Cut(r.Message, "; ")
+	return Check{"jail", Failed, cause, fix}
+}
+
+func wall(name string, holds bool, detail string) Check {
+	if !holds {
+		return Check{name, Failed, "not seen in a test jail: " + detail, "do not rely on box here, and report this as a bug"}
+	}
+	return Check{Name: name, Status: Good, Detail: detail}
+}
+
+func (r *run) checkWalls(workspace string) []Check {
+	seen := *r.receipt.Output.Stdout.Text
+	_, interfaces, _ := strings.Cut(seen, "Inter-|")
+	_, onHost := os.Lstat(filepath.Join(workspace, "probe"))
+	checks := []Check{
+		wall("jail", strings.Contains(seen, "CapBnd:\t0000000000000000\n") && strings.Contains(seen, "NoNewPrivs:\t1\n"),
+			"new namespaces and no capabilities, on Linux "+host.Kernel()),
+		wall("seccomp", strings.Contains(seen, "Seccomp:\t2\n"), "the system call filter is in force"),
+		wall("network", strings.Contains(interfaces, "lo:") && !strings.Contains(interfaces, "eth"), "loopback only"),
+		wall("overlay", r.receipt.Changes.Total == 1 && onHost != nil, "a write is listed and does not reach the host"),
+	}
+	if r.receipt.DeniedTotal == 0 {
+		checks = append(checks, Check{"denials", Degraded, "refused system calls are not listed in receipts", "run box outside the sandbox that holds the seccomp listener"})
+	}
+	if r.outcome.RunsAsRoot {
+		checks = append(checks, Check{
+			"root", Degraded, "no ID-mapped mounts here, so each start searches the system for files that only root may read",
+			"run box as an ordinary user",
+		})
+	}
+	return checks
+}
+
+func (r *run) checkLimits() []Check {
+	var checks []Check
+	for _, name := range []string{limits.Memory, limits.Pids, limits.CPUs} {
+		check := Check{Name: name, Status: Good, Detail: "enforced by " + string(r.receipt.Limits[name].EnforcedBy)}
+		if r.receipt.Limits[name].EnforcedBy != receipt.ByCgroup {
+			check.Status, check.Detail, check.Fix = Degraded, check.Detail+", and --strict refuses: "+r.outcome.NoCgroup, cgroupFix
+		}
+		checks = append(checks, check)
+	}
+	return checks
+}
+
+// AppArmorProfile returns a profile that lets this binary, and no other, use
+// user namespaces on a host that restricts them, as Ubuntu 24.04 does.
+func AppArmorProfile() (string, error) {
+	executable, err := os.Executable()
+	return host.AppArmorProfile(executable), err
+}

@@ -1,0 +1,70 @@
+package cgroup
+
+import (
+	"time"
+
+	"github.com/opencontainers/cgroups/fscommon"
+	"golang.org/x/sys/unix"
+
+	"box/policy"
+)
+
+// read returns a controller's counter: a file's one number, or the one after key.
+func (g *Group) read(controller, file, key string) (int64, bool) {
+	if !g.Has(controller) {
+		return 0, false
+	}
+	if key == "" {
+		n, err := fscommon.GetCgroupParamInt(g.dirs[controller], file)
+		return n, err == nil
+	}
+	n, err := fscommon.GetValueByKey(g.dirs[controller], file, key)
+	return int64(n), err == nil
+}
+
+// CPUUsed returns the group's CPU time, if it is counted.
+func (g *Group) CPUUsed() (time.Duration, bool) {
+	if g.unified {
+		microseconds, ok := g.read(CPUTime, "cpu.stat", "usage_usec")
+		return time.Duration(microseconds) * time.Microsecond, ok
+	}
+	nanoseconds, ok := g.read(CPUTime, "cpuacct.usage", "")
+	return time.Duration(nanoseconds), ok
+}
+
+// PeakMemory returns the group's highest use, if the kernel keeps it.
+func (g *Group) PeakMemory() (int64, bool) {
+	return g.read(Memory, g.pick("memory.max_usage_in_bytes", "memory.peak"), "")
+}
+
+// PeakPids returns the group's highest count, if the kernel keeps it.
+func (g *Group) PeakPids() (int64, bool) { return g.read(Pids, "pids.peak", "") }
+
+// MemoryHit reports whether this group's limit had a process killed. The count
+// of kills alone also covers the caller's limit and the host's own memory.
+func (g *Group) MemoryHit() bool {
+	if kills, _ := g.read(Memory, g.pick("memory.oom_control", "memory.events"), "oom_kill"); kills == 0 || g.limits.Memory == policy.None {
+		return false
+	}
+	if g.unified {
+		atLimit, _ := g.read(Memory, "memory.events", "oom")
+		return atLimit > 0
+	}
+	const largestCharge = 2 << 20 // a huge page
+	peak, _ := g.PeakMemory()
+	withSwap, _ := g.read(Memory, "memory.memsw.max_usage_in_bytes", "")
+	return max(peak, withSwap) >= g.limits.Memory-largestCharge
+}
+
+// PidsHit reports whether this group's limit refused a process or thread. The
+// count of refusals alone can also cover the caller's limit.
+func (g *Group) PidsHit() bool {
+	refusals, _ := g.read(Pids, "pids.events", "max")
+	peak, known := g.PeakPids()
+	return refusals > 0 && g.limits.Pids != policy.None && (!known || peak >= g.limits.Pids)
+}
+
+func hasSwap() bool {
+	var info unix.Sysinfo_t
+	return unix.Sysinfo(&info) != nil || info.Totalswap > 0
+}

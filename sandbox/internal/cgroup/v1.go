@@ -1,0 +1,68 @@
+package cgroup
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/opencontainers/cgroups"
+	"golang.org/x/sys/unix"
+
+	"box/policy"
+)
+
+// placeV1 makes a folder below the caller's own in each hierarchy, so that the
+// caller's limits still hold.
+func (g *Group) placeV1(request Request) error {
+	wanted := []string{Memory, Pids, CPUTime}
+	if request.Limits.CPUs != policy.None {
+		wanted = append(wanted, CPU)
+	}
+	own, err := cgroups.ParseCgroupFile("/proc/self/cgroup")
+	if err != nil {
+		return err
+	}
+	mounts, err := cgroups.GetCgroupMounts(false)
+	if err != nil {
+		return err
+	}
+	dirs := map[string]string{}
+	for _, mount := range mounts {
+		for _, controller := range mount.Subsystems {
+			below, err := filepath.Rel(mount.Root, own[controller])
+			parent := filepath.Join(mount.Mountpoint, below)
+			if slices.Contains(wanted, controller) && err == nil && filepath.IsLocal(below) && unix.Access(parent, unix.W_OK) == nil {
+				dirs[controller] = filepath.Join(parent, request.Name)
+				g.mounts = append(g.mounts, mount.Mountpoint)
+			}
+		}
+	}
+	if err := g.make(request, dirs); err != nil {
+		return err
+	}
+	if len(dirs) < len(wanted) {
+		return errors.New("this host has cgroup v1, and the caller's cgroups are not writable")
+	}
+	return nil
+}
+
+// make creates the folders of some controllers. It also notes those in others.
+func (g *Group) make(request Request, dirs map[string]string, others ...string) error {
+	if len(dirs) == 0 {
+		return nil
+	}
+	if err := request.Note(slices.AppendSeq(others, maps.Values(dirs))); err != nil {
+		return err
+	}
+	for controller, dir := range dirs {
+		// Controllers can share a folder.
+		if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		g.dirs[controller] = dir
+	}
+	return nil
+}

@@ -1,0 +1,142 @@
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/opencontainers/cgroups"
+	"github.com/opencontainers/cgroups/fs2"
+	"golang.org/x/sys/unix"
+
+	"box/policy"
+)
+
+// placeV2 tries the places where a cgroup may go, nearest to the caller first.
+func (g *Group) placeV2(request Request) error {
+	own, err := ownV2()
+	if err != nil {
+		return err
+	}
+	if g.placeBelow(own, request) == nil {
+		return g.missingControllers()
+	}
+	if hasSystemd() {
+		if own, err = enterScope(request); err != nil {
+			return err
+		}
+		err = g.placeBelow(own, request)
+		g.moveBack = nil // systemd removes the whole scope
+	} else {
+		err = g.placeBeside(own, request)
+	}
+	if err != nil {
+		return err
+	}
+	return g.missingControllers()
+}
+
+func ownV2() (string, error) {
+	own, err := cgroups.ParseCgroupFile("/proc/self/cgroup")
+	return filepath.Join(fs2.UnifiedMountpoint, own[""]), err
+}
+
+func words(dir, file string) []string {
+	text, _ := cgroups.ReadFile(dir, file) // a missing file lists nothing
+	return strings.Fields(text)
+}
+
+func (g *Group) wantedV2() []string {
+	if g.limits.CPUs == policy.None {
+		return []string{Memory, Pids}
+	}
+	return []string{Memory, Pids, CPU}
+}
+
+func (g *Group) missingControllers() error {
+	if missing := slices.DeleteFunc(g.wantedV2(), g.Has); len(missing) > 0 {
+		return fmt.Errorf("the %s controller is not delegated to the caller", strings.Join(missing, " and "))
+	}
+	return nil
+}
+
+// placeBelow uses the caller's own cgroup. The kernel lets a cgroup hand
+// controllers down only while it holds no processes, so this works in the root
+// cgroup, or when box is alone and can step aside.
+func (g *Group) placeBelow(own string, request Request) error {
+	offered := words(own, "cgroup.controllers")
+	wanted := slices.DeleteFunc(g.wantedV2(), func(c string) bool { return !slices.Contains(offered, c) })
+	if len(wanted) == 0 || unix.Access(own, unix.W_OK) != nil {
+		return errors.New("the caller's cgroup is not delegated")
+	}
+	var aside []string
+	// Only the root cgroup has no type.
+	if len(words(own, "cgroup.type")) > 0 {
+		aside = []string{filepath.Join(own, request.Name+"-supervisor")}
+		if err := errors.Join(request.Note(aside), g.stepAside(own, aside[0], wanted)); err != nil {
+			return err
+		}
+	}
+	if err := cgroups.WriteFile(own, "cgroup.subtree_control", "+"+strings.Join(wanted, " +")); err != nil {
+		return err
+	}
+	return g.makeV2(own, request, aside...)
+}
+
+// stepAside moves box's two processes into a leaf, if they are the only ones.
+func (g *Group) stepAside(own, leaf string, controllers []string) error {
+	isOthers := func(pid int) bool { return pid != os.Getpid() && pid != os.Getppid() }
+	pids, err := cgroups.GetPids(own)
+	if err != nil || slices.ContainsFunc(pids, isOthers) {
+		return errors.New("the caller's cgroup holds other processes")
+	}
+	if err := os.Mkdir(leaf, 0o755); err != nil {
+		return err
+	}
+	g.moveBack = func() {
+		// Another run of the same caller may depend on the controllers by now.
+		if all, err := cgroups.GetAllPids(own); err != nil || slices.ContainsFunc(all, isOthers) {
+			return
+		}
+		_ = cgroups.WriteFile(own, "cgroup.subtree_control", "-"+strings.Join(controllers, " -"))
+		for _, pid := range pids {
+			_ = cgroups.WriteCgroupProc(own, pid) // on failure the leaf waits for a sweep
+		}
+	}
+	for _, pid := range pids {
+		if err := cgroups.WriteCgroupProc(leaf, pid); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// placeBeside serves a delegated tree that keeps its processes in a leaf. It
+// refuses to leave a leaf that has limits of its own.
+func (g *Group) placeBeside(own string, request Request) error {
+	parent := filepath.Dir(own)
+	if own == fs2.UnifiedMountpoint || unix.Access(filepath.Join(parent, "cgroup.procs"), unix.W_OK) != nil {
+		return errors.New("this host has no systemd, and no cgroup is delegated to the caller")
+	}
+	for _, file := range []string{"memory.max", "memory.high", "pids.max", "cpu.max", "io.max"} {
+		if limit := words(own, file); len(limit) > 0 && limit[0] != "max" {
+			return errors.New("the caller's cgroup has limits and holds other processes, so no cgroup can go below or beside it")
+		}
+	}
+	return g.makeV2(parent, request)
+}
+
+func (g *Group) makeV2(parent string, request Request, others ...string) error {
+	dir := filepath.Join(parent, request.Name)
+	dirs := map[string]string{CPUTime: dir}
+	for _, controller := range words(parent, "cgroup.subtree_control") {
+		if slices.Contains(g.wantedV2(), controller) {
+			dirs[controller] = dir
+		}
+	}
+	g.mounts = []string{fs2.UnifiedMountpoint}
+	return g.make(request, dirs, others...)
+}

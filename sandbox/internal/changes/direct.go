@@ -1,0 +1,117 @@
+package changes
+
+import (
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"box/receipt"
+	"box/sandbox/internal/tree"
+)
+
+// Snapshot is the state of a workspace that is about to be written directly.
+// With no upper layer to read, finding the changes costs two whole walks.
+type Snapshot struct {
+	protection *Protection
+	stamps     map[string]stamp
+}
+
+// stamp changes whenever a file does; the command cannot set a ctime.
+type stamp struct {
+	mode         uint32
+	inode        uint64
+	size         int64
+	ctime, mtime unix.Timespec
+}
+
+func stampOf(e *tree.Entry) stamp {
+	if e.IsDir() {
+		return stamp{mode: e.Mode}
+	}
+	return stamp{e.Mode, e.Ino, e.Size, e.Ctim, e.Mtim}
+}
+
+// TakeSnapshot records the workspace before the command starts.
+func TakeSnapshot(protection *Protection) (*Snapshot, error) {
+	s := &Snapshot{protection: protection, stamps: map[string]stamp{}}
+	return s, s.walk(func(e *tree.Entry) {
+		s.stamps[e.Path] = stampOf(e)
+		if e.Name == ".git" || e.Type() == unix.S_IFLNK && protection.covers(e.Path) {
+			protection.followLinksIn(filepath.Dir(e.Path))
+		}
+	})
+}
+
+// walk leaves out what the command does not see.
+func (s *Snapshot) walk(visit func(*tree.Entry)) error {
+	v := s.protection.view
+	hidden := map[string]bool{}
+	for _, m := range v.Mounts {
+		hidden[m.Path] = !v.Shows(m.Path)
+	}
+	return tree.Walk(v.Workspace, func(e *tree.Entry) bool {
+		if hidden[v.Workspace+"/"+e.Path] {
+			return false
+		}
+		visit(e)
+		return true
+	})
+}
+
+// Guarded returns the existing paths that must not change, and the folders that
+// must not be renamed for that to hold, parents first.
+func (s *Snapshot) Guarded() (frozen, pinned []string) {
+	above := map[string]bool{}
+	for path := range s.stamps {
+		parent := filepath.Dir(path)
+		if !s.protection.covers(path) || parent != "." && s.protection.covers(parent) {
+			continue
+		}
+		frozen = append(frozen, path)
+		// Pinning any other folder would make renames out of it fail.
+		if filepath.Base(parent) == ".git" {
+			above[parent] = true
+		}
+	}
+	slices.Sort(frozen)
+	return frozen, slices.Sorted(maps.Keys(above))
+}
+
+// Changes compares the workspace with the snapshot, once. It cannot tell the
+// command's changes from those that others made meanwhile.
+func (s *Snapshot) Changes() (*List, error) {
+	list := &List{}
+	// A folder is listed only if nothing in it is.
+	newFolders := map[string]*tree.Entry{}
+	err := s.walk(func(e *tree.Entry) {
+		old, existed := s.stamps[e.Path]
+		delete(s.stamps, e.Path)
+		delete(newFolders, filepath.Dir(e.Path))
+		switch {
+		case !existed && e.IsDir():
+			newFolders[e.Path] = e
+		case !existed:
+			list.add(receipt.Added, e, s.protection.covers(e.Path))
+		case old != stampOf(e):
+			list.add(receipt.Modified, e, s.protection.covers(e.Path))
+		}
+	})
+	if err != nil {
+		return list, err
+	}
+	for _, path := range slices.Sorted(maps.Keys(newFolders)) {
+		list.add(receipt.Added, newFolders[path], s.protection.covers(path))
+	}
+	gone := slices.Sorted(maps.Keys(s.stamps))
+	for _, path := range gone {
+		delete(s.stamps, filepath.Dir(path))
+	}
+	for _, path := range gone {
+		if old, listed := s.stamps[path]; listed {
+			list.add(receipt.Deleted, &tree.Entry{Path: path, Stat_t: unix.Stat_t{Mode: old.mode}}, s.protection.covers(path))
+		}
+	}
+	return list, nil
+}

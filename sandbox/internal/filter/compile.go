@@ -1,0 +1,116 @@
+package filter
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	seccomp "github.com/seccomp/libseccomp-golang"
+	"golang.org/x/sys/unix"
+
+	"box/policy"
+)
+
+// Compile returns the BPF program for the built-in profile with the policy's
+// changes. Whatever it does not allow goes to the Listener, other ABIs included.
+func Compile(changes policy.Syscalls) ([]byte, error) {
+	program, err := seccomp.NewFilter(seccomp.ActNotify)
+	if err != nil {
+		return nil, fmt.Errorf("seccomp with notifications is not available: %w", err)
+	}
+	defer program.Release()
+	if err := program.SetBadArchAction(seccomp.ActNotify); err != nil {
+		return nil, fmt.Errorf("refuse other ABIs: %w", err)
+	}
+	for _, r := range rules(changes) {
+		if err := r.addTo(program); err != nil {
+			return nil, fmt.Errorf("add a rule for %s: %w", r.name, err)
+		}
+	}
+	return export(program)
+}
+
+type rule struct {
+	name    string
+	action  seccomp.ScmpAction
+	matches []match
+}
+
+func rules(changes policy.Syscalls) []rule {
+	var all []rule
+	for _, g := range allowed {
+		for _, name := range g.names() {
+			all = append(all, rule{name: name, action: seccomp.ActAllow})
+		}
+	}
+	for _, g := range guarded {
+		for _, name := range g.names() {
+			for _, matches := range g.when {
+				all = append(all, rule{name, seccomp.ActAllow, matches})
+			}
+		}
+	}
+	all = append(all, rule{name: opaqueClone, action: seccomp.ActErrno.SetReturnCode(int16(unix.ENOSYS))})
+
+	all = slices.DeleteFunc(all, func(r rule) bool { return slices.Contains(changes.Allow, r.name) })
+	for _, name := range changes.Allow {
+		if name != reserveSpace {
+			all = append(all, rule{name: name, action: seccomp.ActAllow})
+		}
+	}
+	return slices.DeleteFunc(all, func(r rule) bool { return slices.Contains(changes.Deny, r.name) })
+}
+
+func (r rule) addTo(program *seccomp.ScmpFilter) error {
+	call, known := number(r.name)
+	if !known {
+		return nil
+	}
+	conditions := make([]seccomp.ScmpCondition, len(r.matches))
+	for i, m := range r.matches {
+		conditions[i] = seccomp.ScmpCondition{Argument: m.arg, Op: seccomp.CompareMaskedEqual, Operand1: m.mask, Operand2: m.value}
+	}
+	return program.AddRuleConditional(call, r.action, conditions)
+}
+
+// number reports false for a call that this architecture or libseccomp lacks.
+func number(name string) (seccomp.ScmpSyscall, bool) {
+	call, err := seccomp.GetSyscallFromName(name)
+	return call, err == nil && call >= 0
+}
+
+func export(program *seccomp.ScmpFilter) ([]byte, error) {
+	fd, err := unix.MemfdCreate("box-filter", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("export the seccomp filter: %w", err)
+	}
+	file := os.NewFile(uintptr(fd), "seccomp filter")
+	defer file.Close()
+	if err := program.ExportBPF(file); err != nil {
+		return nil, fmt.Errorf("export the seccomp filter: %w", err)
+	}
+	return io.ReadAll(io.NewSectionReader(file, 0, 1<<20))
+}
+
+// Allows reports whether the policy opens any of the named calls.
+func Allows(changes policy.Syscalls, names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool {
+		return slices.Contains(changes.Allow, name) && !slices.Contains(changes.Deny, name)
+	})
+}
+
+// Warnings announces each wall that the policy takes out of the profile.
+func Warnings(changes policy.Syscalls) []string {
+	var warnings []string
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(changes.Allow))) {
+		if Allows(changes, name) && name != reserveSpace && !inAny(allowed, name) {
+			warnings = append(warnings, "syscalls.allow opens "+name+", which the built-in profile restricts")
+		}
+	}
+	return warnings
+}
+
+func inAny(groups []group, name string) bool {
+	return slices.ContainsFunc(groups, func(g group) bool { return slices.Contains(g.names(), name) })
+}

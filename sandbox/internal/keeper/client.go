@@ -1,0 +1,105 @@
+package keeper
+
+import (
+	"encoding/gob"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/host"
+	"box/sandbox/internal/pid1"
+)
+
+// keeperCapabilities hold in the keeper's own user namespace, and so reach only
+// the caller's own files and the jail.
+var keeperCapabilities = []uintptr{
+	unix.CAP_SYS_ADMIN, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_CHOWN, unix.CAP_FSETID,
+	unix.CAP_SETUID, unix.CAP_SETGID, unix.CAP_SETFCAP, unix.CAP_SYS_PTRACE,
+}
+
+// Client is the caller's handle on a keeper.
+type Client struct {
+	// Reports closes when the keeper is gone.
+	Reports <-chan Report
+
+	pid    int
+	socket *os.File
+	mu     sync.Mutex
+	orders *gob.Encoder
+}
+
+// Start starts a keeper, which then waits for its plan. terminal may be nil.
+func Start(stdio [3]*os.File, terminal *os.File) (*Client, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("create the keeper's socket: %w", err)
+	}
+	defer unix.Close(pair[1])
+	c := &Client{socket: os.NewFile(uintptr(pair[0]), "keeper")}
+	const closed = ^uintptr(0)
+	// The keeper writes to stderr only if it crashes.
+	files := []uintptr{closed, closed, uintptr(unix.Stderr), uintptr(pair[1]), stdio[0].Fd(), stdio[1].Fd(), stdio[2].Fd(), terminal.Fd()}
+	c.pid, err = syscall.ForkExec("/proc/self/exe", []string{"box-keeper"}, &syscall.ProcAttr{
+		Dir: "/", Env: []string{pid1.StageVariable + "=" + stage}, Files: files, Sys: ownNamespaces(),
+	})
+	if err != nil {
+		_ = c.socket.Close()
+		return nil, fmt.Errorf("create a user and mount namespace: %w", err)
+	}
+	c.orders = gob.NewEncoder(c.socket)
+	c.Reports = receive[Report](json.NewDecoder(c.socket))
+	return c, nil
+}
+
+func ownNamespaces() *syscall.SysProcAttr {
+	// In its own session, the keeper gets no signal from the terminal.
+	attributes := &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNS}
+	if !host.CanMount() {
+		attributes.Cloneflags |= unix.CLONE_NEWUSER
+		attributes.UidMappings = []syscall.SysProcIDMap{{ContainerID: os.Geteuid(), HostID: os.Geteuid(), Size: 1}}
+		attributes.GidMappings = []syscall.SysProcIDMap{{ContainerID: os.Getegid(), HostID: os.Getegid(), Size: 1}}
+		attributes.AmbientCaps = keeperCapabilities
+	}
+	return attributes
+}
+
+// receive delivers a stream of messages, and closes the channel at its end.
+func receive[T any](decoder interface{ Decode(any) error }) <-chan T {
+	messages := make(chan T)
+	go func() {
+		defer close(messages)
+		for {
+			var message T
+			if decoder.Decode(&message) != nil {
+				return
+			}
+			messages <- message
+		}
+	}()
+	return messages
+}
+
+// Send gives an order. A keeper that is gone shows in Reports, not here.
+func (c *Client) Send(order Order) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_ = c.orders.Encode(order)
+}
+
+// Close ends the run if it is still going, and waits until the keeper is gone.
+func (c *Client) Close() {
+	_ = unix.Shutdown(int(c.socket.Fd()), unix.SHUT_WR)
+	for range c.Reports { //nolint:revive // only the end matters
+	}
+	for {
+		if _, err := unix.Wait4(c.pid, nil, 0, nil); !errors.Is(err, unix.EINTR) {
+			break
+		}
+	}
+	_ = c.socket.Close()
+}

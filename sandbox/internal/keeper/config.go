@@ -1,0 +1,89 @@
+package keeper
+
+import (
+	"io/fs"
+	"os"
+
+	"github.com/opencontainers/cgroups"
+	"github.com/opencontainers/runc/libcontainer/configs"
+	"golang.org/x/sys/unix"
+
+	"box/policy"
+	"box/sandbox/internal/filter"
+	"box/sandbox/internal/rootfs"
+	"box/sandbox/internal/view"
+)
+
+// maskedProc tells of the host's keys, memory, timers and hardware.
+var maskedProc = []string{
+	"/proc/acpi", "/proc/asound", "/proc/scsi", "/proc/cmdline", "/proc/interrupts", "/proc/kallsyms", "/proc/kcore",
+	"/proc/keys", "/proc/key-users", "/proc/latency_stats", "/proc/sched_debug", "/proc/timer_list",
+}
+
+// readOnlyProc sets things for the whole host.
+var readOnlyProc = []string{"/proc/sys", "/proc/sysrq-trigger", "/proc/bus", "/proc/fs", "/proc/irq"}
+
+// containerConfig describes the jail to libcontainer. The seccomp filter and the
+// cgroup are not in it: PID 1 puts those on the command alone.
+func containerConfig(id string, owner rootfs.Owner, syscalls policy.Syscalls, umask int) *configs.Config {
+	// PID 1 needs the first to map uid 0 for the command, and the second to drop both.
+	forLaunch := []string{"CAP_SETFCAP", "CAP_SETPCAP"}
+	config := &configs.Config{
+		Rootfs: rootfs.Path, Readonlyfs: true, RootPropagation: unix.MS_REC | unix.MS_PRIVATE,
+		Hostname: view.Hostname,
+		Namespaces: configs.Namespaces{
+			{Type: configs.NEWUSER}, {Type: configs.NEWNS}, {Type: configs.NEWPID}, {Type: configs.NEWNET},
+			{Type: configs.NEWIPC}, {Type: configs.NEWUTS}, {Type: configs.NEWCGROUP},
+		},
+		UIDMappings:     []configs.IDMap{{HostID: int64(owner.UID), Size: 1}},
+		GIDMappings:     []configs.IDMap{{HostID: int64(owner.GID), Size: 1}},
+		RootlessEUID:    !owner.StandIn,
+		RootlessCgroups: true,
+		Cgroups:         &cgroups.Cgroup{Name: "box-" + id + "-unused", Rootless: true, Resources: &cgroups.Resources{}},
+		Capabilities:    &configs.Capabilities{Bounding: forLaunch, Effective: forLaunch, Permitted: forLaunch},
+		NoNewPrivileges: true,
+		Networks:        []*configs.Network{{Type: "loopback"}},
+		Mounts:          kernelMounts(),
+		MaskPaths:       maskedProc,
+		ReadonlyPaths:   readOnlyProc,
+		Umask:           new(uint32(umask)),
+		// A keyring for each run would soon use up the user's quota of keys.
+		NoNewKeyring: !filter.Allows(syscalls, "keyctl", "add_key", "request_key"),
+	}
+	if !filter.Allows(syscalls, "clone", "clone3", "unshare") {
+		// A second wall behind the filter. The one allowed is the command's own.
+		config.Sysctl = map[string]string{"user.max_user_namespaces": "1"}
+	}
+	if owner.IsRoot() {
+		closeProcToRoot(config)
+	}
+	return config
+}
+
+func kernelMounts() []*configs.Mount {
+	const inert = unix.MS_NOSUID | unix.MS_NOEXEC
+	return []*configs.Mount{
+		{Device: "proc", Source: "proc", Destination: "/proc", Flags: inert | unix.MS_NODEV},
+		// Binding /dev tells libcontainer to leave it as the view has it.
+		{Device: "bind", Source: rootfs.Path + "/dev", Destination: "/dev", Flags: unix.MS_BIND | unix.MS_REC | unix.MS_RDONLY | unix.MS_NOSUID | unix.MS_NODEV},
+		{Device: "devpts", Source: "devpts", Destination: "/dev/pts", Flags: inert, Data: "newinstance,ptmxmode=0666,mode=0620,max=256"},
+	}
+}
+
+// closeProcToRoot serves a jail that runs as uid 0. That owns the shared entries
+// of /proc, and could read the private ones and change the mode of all.
+func closeProcToRoot(config *configs.Config) {
+	config.MaskPaths = append([]string{}, config.MaskPaths...)
+	config.ReadonlyPaths = append([]string{}, config.ReadonlyPaths...)
+	entries, _ := os.ReadDir("/proc") // without /proc, no jail starts at all
+	for _, entry := range entries {
+		info, err := entry.Info()
+		switch name := entry.Name(); {
+		case err != nil || name[0] <= '9' || entry.Type() == fs.ModeSymlink:
+		case info.Mode()&0o004 == 0:
+			config.MaskPaths = append(config.MaskPaths, "/proc/"+name)
+		default:
+			config.ReadonlyPaths = append(config.ReadonlyPaths, "/proc/"+name)
+		}
+	}
+}

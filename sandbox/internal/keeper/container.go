@@ -1,0 +1,78 @@
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/opencontainers/runc/libcontainer"
+	"github.com/opencontainers/runc/libcontainer/configs"
+	_ "github.com/opencontainers/runc/libcontainer/nsenter" // makes the namespaces before Go starts
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/pid1"
+	"box/sandbox/internal/rootfs"
+)
+
+// enterContainerInit does not return in libcontainer's own child. The argument
+// alone would not tell that from a user's `box init`.
+func enterContainerInit() {
+	if len(os.Args) == 2 && os.Args[1] == "init" && os.Getenv("_LIBCONTAINER_INITPIPE") != "" {
+		libcontainer.Init()
+	}
+}
+
+// container is the namespaces and the root of a jail, with PID 1 in them.
+type container struct {
+	*pid1.Conn
+	// pid is PID 1's on the host.
+	pid     int
+	process *libcontainer.Process
+}
+
+func startContainer(id string, config *configs.Config) (*container, error) {
+	logrus.SetOutput(io.Discard)
+	conn, pid1End, err := pid1.NewConn()
+	if err != nil {
+		return nil, err
+	}
+	defer pid1End.Close()
+	// /proc/self/exe is by then libcontainer's sealed copy, not the host's file.
+	process := &libcontainer.Process{Args: []string{"/proc/self/exe"}, Env: pid1.Env, Cwd: "/", ExtraFiles: []*os.File{pid1End}, Init: true}
+	// libcontainer's state lives on the stage, and so ends with the keeper.
+	inner, err := libcontainer.Create(rootfs.Stage+"/libcontainer", id, config)
+	if err == nil {
+		err = inner.Run(process)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("start the jail: %w", err), conn.Close())
+	}
+	c := &container{Conn: conn, process: process}
+	if c.pid, err = process.Pid(); err != nil {
+		return c, err
+	}
+	return c, c.restoreAffinity()
+}
+
+// restoreAffinity undoes libcontainer's reset, so that the caller's taskset holds.
+func (c *container) restoreAffinity() error {
+	var cpus unix.CPUSet
+	if unix.SchedGetaffinity(0, &cpus) != nil {
+		return nil // more CPUs than the set can hold
+	}
+	return unix.SchedSetaffinity(c.pid, &cpus)
+}
+
+// kill ends PID 1, whereupon the kernel ends everything in the jail.
+func (c *container) kill() {
+	_ = c.process.Signal(unix.SIGKILL) // it may be gone already
+}
+
+// stop returns when no process of the jail is left.
+func (c *container) stop() {
+	c.kill()
+	_, _ = c.process.Wait() // its status says nothing of the command's
+	_ = c.Close()
+}

@@ -1,0 +1,229 @@
+package keeper
+
+import (
+	"encoding/gob"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"box/policy"
+	"box/receipt"
+	"box/sandbox/internal/cgroup"
+	"box/sandbox/internal/changes"
+	"box/sandbox/internal/filter"
+	"box/sandbox/internal/limits"
+	"box/sandbox/internal/pid1"
+	"box/sandbox/internal/rootfs"
+	"box/sandbox/internal/store"
+	"box/sandbox/internal/view"
+)
+
+// Enter plays this process's part if box re-executed itself, and reports whether it did.
+func Enter() bool {
+	enterContainerInit()
+	if os.Getenv(pid1.StageVariable) != stage {
+		return false
+	}
+	control := os.NewFile(controlFD, "caller")
+	k := &keeper{orders: receive[Order](gob.NewDecoder(control)), reports: json.NewEncoder(control)}
+	for fd := controlFD; fd <= terminalFD; fd++ {
+		unix.CloseOnExec(fd)
+	}
+	if first := <-k.orders; first.Plan != nil {
+		k.Plan = first.Plan
+		k.keep()
+	}
+	return true
+}
+
+// keeper holds one jail, from its plan to its outcome.
+type keeper struct {
+	*Plan
+	orders  <-chan Order
+	reports *json.Encoder
+	outcome Outcome
+	// abandoned is true once the caller is gone.
+	abandoned bool
+	terminal  *TerminalModes
+
+	// umask is the caller's, for the command.
+	umask      int
+	folder     *store.Active
+	group      *cgroup.Group
+	root       *rootfs.Root
+	protection *changes.Protection
+	snapshot   *changes.Snapshot
+	container  *container
+	sweeping   sync.WaitGroup
+}
+
+func (k *keeper) keep() {
+	k.umask = unix.Umask(0)
+	err := k.runSteps(k.makeFolder, k.makeCgroupAndRoot, k.guardProtectedPaths, k.startContainer, k.supervise)
+	if k.container != nil {
+		k.container.stop()
+	}
+	if k.root != nil {
+		k.root.Close()
+	}
+	// Also after a failure, so that no work is lost or hidden.
+	if k.outcome.Built && !k.abandoned {
+		err = errors.Join(err, k.settleChanges())
+	}
+	if err != nil {
+		k.outcome.Failure = strings.ReplaceAll(err.Error(), "\n", "; ")
+	}
+	k.cleanUp()
+	_ = k.reports.Encode(Report{Outcome: &k.outcome}) // the caller may be gone
+}
+
+func (k *keeper) runSteps(steps ...func() error) error {
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (k *keeper) warn(warnings ...string) {
+	k.outcome.Warnings = append(k.outcome.Warnings, warnings...)
+}
+
+func (k *keeper) makeFolder() (err error) {
+	if k.folder, err = k.Store.Begin(k.ID); err != nil {
+		return fmt.Errorf("make the run's folder: %w", err)
+	}
+	k.sweeping.Go(k.Store.Sweep)
+	return nil
+}
+
+// makeCgroupAndRoot does both at once, since systemd takes a while to answer.
+func (k *keeper) makeCgroupAndRoot() error {
+	var cgroupErr, rootErr error
+	var making sync.WaitGroup
+	making.Go(func() {
+		k.group, cgroupErr = cgroup.Create(cgroup.Request{
+			Name: "box-" + k.ID, Limits: k.Policy.Limits, RuntimeDir: k.RuntimeDir, Note: k.folder.NoteCgroups,
+		})
+	})
+	options := rootfs.Options{Folder: k.folder.Dir, Console: k.Console}
+	if k.Policy.Limits.Disk != policy.None {
+		// A little over the limit, so that filling it is seen as a hit.
+		options.MemoryBytes = k.Policy.Limits.Disk + 1<<20
+	}
+	k.root, rootErr = rootfs.Assemble(&k.View, options)
+	making.Wait()
+	if err := errors.Join(rootErr, cgroupErr); err != nil {
+		return err
+	}
+	k.warn(k.root.Warnings...)
+	k.warn(k.group.Warnings...)
+	k.outcome.NoCgroup, k.outcome.RunsAsRoot = k.group.Missing, k.root.Owner.IsRoot()
+	return k.checkStrict()
+}
+
+func (k *keeper) checkStrict() error {
+	if !k.Policy.Limits.Strict {
+		return nil
+	}
+	inForce := k.limitedJail().InForce()
+	for _, name := range []string{limits.Memory, limits.Pids, limits.CPUs} {
+		if limit, set := inForce[name]; set && limit.EnforcedBy != receipt.ByCgroup {
+			k.outcome.Refused = true
+			return fmt.Errorf("--strict needs a cgroup for limits.%s, but %s; `box doctor` shows how to get one, "+
+				"and without --strict box enforces the limit by other means", name, k.group.Missing)
+		}
+	}
+	return nil
+}
+
+func (k *keeper) limitedJail() limits.Jail {
+	jail := limits.Jail{
+		Limits: k.Policy.Limits, Group: k.group, Folder: k.folder.Dir, SharedMemory: k.root.Memory,
+		ExemptFromRlimit: k.root.Owner.IsRoot(),
+	}
+	for _, m := range k.View.Mounts {
+		if m.Kind == view.Writable && (len(jail.Direct) == 0 || !view.Within(m.Path, jail.Direct[len(jail.Direct)-1])) {
+			jail.Direct = append(jail.Direct, m.Path)
+		}
+	}
+	return jail
+}
+
+// guardProtectedPaths freezes them where no overlay stands between them and the command.
+func (k *keeper) guardProtectedPaths() (err error) {
+	k.protection = changes.NewProtection(k.Policy.Filesystem, &k.View)
+	if k.Policy.Filesystem.Changes != policy.Direct {
+		return nil
+	}
+	if k.snapshot, err = changes.TakeSnapshot(k.protection); err != nil {
+		return fmt.Errorf("look for protected paths: %w", err)
+	}
+	frozen, pinned := k.snapshot.Guarded()
+	for i, path := range append(pinned, frozen...) {
+		if err := k.root.Pin(filepath.Join(k.View.Workspace, path), i >= len(pinned)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (k *keeper) startContainer() error {
+	k.warn(filter.Warnings(k.Policy.Syscalls)...)
+	return k.group.Shield(func() (err error) {
+		k.container, err = startContainer(k.ID, containerConfig(k.ID, k.root.Owner, k.Policy.Syscalls, k.umask))
+		return err
+	})
+}
+
+func (k *keeper) settleChanges() error {
+	list, err := k.listChanges()
+	if err != nil {
+		err = fmt.Errorf("the list of changes is not complete: %w", err)
+	}
+	c := &k.outcome.Changes
+	c.Total, c.Files = list.Total, list.Files()
+	switch mode := k.Policy.Filesystem.Changes; {
+	case mode == policy.Direct:
+		c.State = receipt.Direct
+	case list.Total == 0 && err == nil:
+		c.State = receipt.NoChanges
+	case mode == policy.Discard:
+		c.State = receipt.Discarded
+	default:
+		if keepErr := k.Store.Keep(k.folder, rootfs.Upper); keepErr != nil {
+			c.State = receipt.Discarded
+			return errors.Join(err, fmt.Errorf("hold the changes: %w", keepErr))
+		}
+		c.State = receipt.Held
+	}
+	return err
+}
+
+func (k *keeper) listChanges() (*changes.List, error) {
+	if k.snapshot != nil {
+		return k.snapshot.Changes()
+	}
+	return changes.InOverlay(filepath.Join(k.folder.Dir, rootfs.Upper), k.protection)
+}
+
+func (k *keeper) cleanUp() {
+	var errs []error
+	if k.group != nil {
+		errs = append(errs, k.group.Remove())
+	}
+	if k.folder != nil {
+		errs = append(errs, k.folder.Remove())
+	}
+	if err := errors.Join(errs...); err != nil {
+		k.warn("the next run will try again to clean up: " + err.Error())
+	}
+	k.sweeping.Wait()
+}

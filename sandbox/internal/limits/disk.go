@@ -1,0 +1,188 @@
+package limits
+
+import (
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"box/policy"
+	"box/sandbox/internal/tree"
+)
+
+const (
+	// leastEntryBytes makes empty files count, since a disk can run out of inodes.
+	leastEntryBytes = 512
+	// A walk that nothing called for comes after walkEvery, or after
+	// walkSpacing times the cost of the last one.
+	walkEvery   = 250 * time.Millisecond
+	walkSpacing = 200
+)
+
+// diskMeter measures what a run has written. Only a walk tells that, and a walk
+// is slow, so it watches the filesystems and walks when they have grown by
+// enough to matter.
+type diskMeter struct {
+	watch *Watch
+	Jail
+	started unix.Timespec
+	// own is what box itself put in the run's folder.
+	own int64
+
+	mu sync.Mutex
+	// filled holds each filesystem's use at the last sample, by one of its paths.
+	filled map[string]int64
+	// growth sums the filesystems' rises: since the last walk, and since the start.
+	growth, allGrowth int64
+	used, peak        int64
+	nextWalk          time.Time
+	failed            bool
+}
+
+func newDiskMeter(w *Watch) (*diskMeter, error) {
+	d := &diskMeter{watch: w, Jail: w.jail, filled: map[string]int64{}, nextWalk: time.Now().Add(walkEvery)}
+	// File times come from the coarse clock.
+	if err := unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &d.started); err != nil {
+		return nil, err
+	}
+	devices := map[uint64]bool{}
+	for _, path := range append([]string{d.Folder, d.SharedMemory}, d.Direct...) {
+		var stat unix.Stat_t
+		if unix.Stat(path, &stat) == nil && !devices[stat.Dev] {
+			devices[stat.Dev], d.filled[path] = true, filledBytes(path)
+		}
+	}
+	var err error
+	d.own, err = treeBytes(d.Folder, func(*unix.Stat_t) bool { return true })
+	return d, err
+}
+
+// filledBytes is a filesystem's use, in the measure of the walk.
+func filledBytes(path string) int64 {
+	var fs unix.Statfs_t
+	if unix.Statfs(path, &fs) != nil {
+		return 0
+	}
+	return int64(fs.Blocks-fs.Bfree)*fs.Bsize + int64(fs.Files-fs.Ffree)*leastEntryBytes
+}
+
+func (d *diskMeter) sample() time.Duration {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.noteGrowth()
+	if d.mayExceed(0) || time.Now().After(d.nextWalk) {
+		d.walk()
+	}
+	if d.Limits.Disk == policy.None {
+		return longestPause
+	}
+	return timeToFill(float64(d.Limits.Disk-d.used-d.growth), fastestFill)
+}
+
+// noteGrowth ignores falls, so that another program's deleting hides nothing.
+func (d *diskMeter) noteGrowth() {
+	for path, before := range d.filled {
+		d.filled[path] = filledBytes(path)
+		rise := max(0, d.filled[path]-before)
+		d.growth, d.allGrowth = d.growth+rise, d.allGrowth+rise
+	}
+}
+
+func (d *diskMeter) mayExceed(more int64) bool {
+	return d.Limits.Disk != policy.None && more > d.Limits.Disk-d.used-d.growth
+}
+
+func (d *diskMeter) reserve(bytes int64) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.noteGrowth()
+	if d.mayExceed(bytes) {
+		d.walk()
+	}
+	if d.mayExceed(bytes) {
+		d.watch.exceed(Disk)
+		return false
+	}
+	return true
+}
+
+func (d *diskMeter) walk() {
+	began := time.Now()
+	used, err := d.measure()
+	d.nextWalk = time.Now().Add(max(walkEvery, walkSpacing*time.Since(began)))
+	d.used, d.growth, d.peak = used, 0, max(d.peak, used)
+	if err != nil {
+		d.failed = true
+		d.watch.warn("the disk use could not be measured: " + err.Error())
+	}
+	// What cannot be measured cannot be held to the limit.
+	if d.Limits.Disk != policy.None && (used > d.Limits.Disk || err != nil) {
+		d.watch.exceed(Disk)
+	}
+}
+
+func (d *diskMeter) measure() (int64, error) {
+	inFolder, err := treeBytes(d.Folder, func(*unix.Stat_t) bool { return true })
+	if err != nil {
+		return 0, err
+	}
+	unnamed := d.Procs.unnamedBytes(func(link string, stat *unix.Stat_t) bool {
+		return !isMemfd(link, stat) && !strings.HasPrefix(link, "/dev/shm/") && d.written(stat)
+	})
+	used := max(0, inFolder-d.own) + unnamed + usedBytes(d.SharedMemory)
+	direct, err := d.directBytes(used)
+	return used + direct, err
+}
+
+// directBytes counts the files that changed in the host's own folders, but no
+// more than the filesystems grew: a line added to a large log is a small write.
+func (d *diskMeter) directBytes(elsewhere int64) (int64, error) {
+	var sum int64
+	for _, path := range d.Direct {
+		var stat unix.Stat_t
+		if unix.Stat(path, &stat) == nil && stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+			if d.written(&stat) {
+				sum += stat.Blocks * 512
+			}
+			continue
+		}
+		bytes, err := treeBytes(path, func(stat *unix.Stat_t) bool { return d.written(stat) && stat.Mode&unix.S_IFMT != unix.S_IFDIR })
+		if err != nil {
+			return 0, err
+		}
+		sum += bytes
+	}
+	return min(sum, max(0, d.allGrowth-elsewhere)), nil
+}
+
+func (d *diskMeter) written(stat *unix.Stat_t) bool {
+	return stat.Ctim.Nano() >= d.started.Nano()
+}
+
+func treeBytes(path string, counts func(*unix.Stat_t) bool) (int64, error) {
+	var sum int64
+	linked := map[inode]bool{}
+	err := tree.Walk(path, func(e *tree.Entry) bool {
+		if id := (inode{e.Dev, e.Ino}); counts(&e.Stat_t) && !linked[id] {
+			sum += max(e.Allocated(), leastEntryBytes)
+			if e.Nlink > 1 && !e.IsDir() {
+				linked[id] = true
+			}
+		}
+		return true
+	})
+	return sum, err
+}
+
+// finish returns the highest use that was seen, or nil if a walk failed.
+func (d *diskMeter) finish() *int64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.noteGrowth()
+	d.walk()
+	if d.failed {
+		return nil
+	}
+	return &d.peak
+}

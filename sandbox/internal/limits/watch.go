@@ -1,0 +1,204 @@
+// Package limits holds a running command to the limits that no cgroup holds,
+// and measures what it used.
+package limits
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"box/policy"
+	"box/receipt"
+	"box/sandbox/internal/cgroup"
+	"box/sandbox/internal/pid1"
+)
+
+// The names of the limits, as the receipt has them.
+const (
+	Timeout = "timeout"
+	CPUTime = "cpu_time"
+	CPUs    = "cpus"
+	Memory  = "memory"
+	Pids    = "pids"
+	Disk    = "disk"
+	Output  = "output"
+)
+
+const (
+	shortestPause = 2 * time.Millisecond
+	longestPause  = 100 * time.Millisecond
+	// fastestFill is more bytes a second than a command can allocate or write.
+	fastestFill = 8 << 30
+)
+
+// Jail is what a Watch watches.
+type Jail struct {
+	Limits policy.Limits
+	Group  *cgroup.Group
+	Procs  *Procs
+	// Folder takes all that the run writes, but for the tmpfs at SharedMemory
+	// and the host paths in Direct.
+	Folder, SharedMemory string
+	Direct               []string
+	// ExemptFromRlimit is true for a jail that runs as root.
+	ExemptFromRlimit bool
+	SignalAll        func(syscall.Signal) error
+}
+
+// Watch samples a jail: the closer to a limit, the more often.
+type Watch struct {
+	// Exceeded delivers the first limit for which the run must be stopped.
+	Exceeded chan string
+
+	jail     Jail
+	disk     *diskMeter
+	sampler  *sampler
+	stop     context.CancelFunc
+	sampling sync.WaitGroup
+
+	mu       sync.Mutex
+	hits     []string
+	warnings []string
+}
+
+// NewWatch takes the jail's measure before the command starts.
+func NewWatch(jail Jail) (*Watch, error) {
+	w := &Watch{Exceeded: make(chan string, 1), jail: jail}
+	w.sampler = newSampler(w)
+	var err error
+	w.disk, err = newDiskMeter(w)
+	return w, err
+}
+
+// InForce lists the limits with what enforces each.
+func (j Jail) InForce() map[string]receipt.Limit {
+	inForce := map[string]receipt.Limit{}
+	add := func(name string, value, unit float64, enforcer receipt.Enforcer) {
+		if value != policy.None {
+			inForce[name] = receipt.Limit{Value: value / unit, EnforcedBy: enforcer}
+		}
+	}
+	cgroupOr := func(controller string, otherwise receipt.Enforcer) receipt.Enforcer {
+		if j.Group.Has(controller) {
+			return receipt.ByCgroup
+		}
+		return otherwise
+	}
+	forPids := receipt.ByRlimit
+	if j.ExemptFromRlimit {
+		forPids = receipt.BySupervisor
+	}
+	add(Timeout, float64(j.Limits.Timeout), float64(time.Millisecond), receipt.BySupervisor)
+	add(CPUTime, float64(j.Limits.CPUTime), float64(time.Millisecond), receipt.BySupervisor)
+	add(CPUs, j.Limits.CPUs, 1, cgroupOr(cgroup.CPU, receipt.BySupervisor))
+	add(Memory, float64(j.Limits.Memory), 1, cgroupOr(cgroup.Memory, receipt.BySupervisor))
+	add(Pids, float64(j.Limits.Pids), 1, cgroupOr(cgroup.Pids, forPids))
+	add(Disk, float64(j.Limits.Disk), 1, receipt.BySupervisor)
+	add(Output, float64(j.Limits.Output), 1, receipt.BySupervisor)
+	return inForce
+}
+
+// MaxTasks returns the command's RLIMIT_NPROC, or 0 for none. The kernel keeps
+// no record of a fork that this rlimit refused, so it leaves one task to spare:
+// seeing that one proves a hit, while a count at the limit would not.
+func (j Jail) MaxTasks() int64 {
+	if j.Group.Has(cgroup.Pids) || j.Limits.Pids == policy.None {
+		return 0
+	}
+	return j.Limits.Pids + 1
+}
+
+// Start begins sampling. The disk has a loop of its own, since a walk can be slow.
+func (w *Watch) Start() {
+	var ctx context.Context
+	ctx, w.stop = context.WithCancel(context.Background())
+	for _, sample := range []func() time.Duration{w.sampler.sample, w.disk.sample} {
+		w.sampling.Go(func() {
+			for timer := time.NewTimer(shortestPause); ; timer.Reset(sample()) {
+				select {
+				case <-ctx.Done():
+					return
+				case <-timer.C:
+				}
+			}
+		})
+	}
+}
+
+// Reserve reports whether the command may take this much more disk at once.
+func (w *Watch) Reserve(bytes int64) bool { return w.disk.reserve(bytes) }
+
+// CountOrphans catches a fork loop that gave up between two samples. Call it
+// when the command has ended, before its other processes are killed.
+func (w *Watch) CountOrphans() {
+	allowed := w.jail.MaxTasks()
+	if allowed == 0 {
+		return
+	}
+	_, procs := w.jail.Procs.list()
+	tasks := countTasks(procs)
+	// Its own children stood beside it; later generations may not have.
+	if !slices.ContainsFunc(procs, func(p process) bool { return p.parent != 1 }) {
+		tasks++
+	}
+	if tasks >= allowed {
+		w.hit(Pids)
+	}
+}
+
+// Verdict is what a command used, and which limits it met.
+type Verdict struct {
+	Usage receipt.Usage
+	// Hits lists the limits that were hit, whether or not the command survived.
+	Hits     []string
+	Warnings []string
+}
+
+// Finish takes the last measure, with PID 1's figures if it lived to give them.
+// A command that was over a limit by then still sets Exceeded, so the verdict
+// does not depend on when the samples fell.
+func (w *Watch) Finish(reaped *pid1.Finished) Verdict {
+	w.stop()
+	w.sampling.Wait()
+	if w.jail.Group.MemoryHit() {
+		w.hit(Memory)
+	}
+	if w.jail.Group.PidsHit() {
+		w.hit(Pids)
+	}
+	usage := w.sampler.finish(*cmp.Or(reaped, &pid1.Finished{}))
+	usage.DiskBytes = w.disk.finish()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return Verdict{Usage: usage, Hits: w.hits, Warnings: w.warnings}
+}
+
+// hit records a limit that the command may survive.
+func (w *Watch) hit(limit string) { w.addOnce(&w.hits, limit) }
+
+func (w *Watch) warn(warning string) { w.addOnce(&w.warnings, warning) }
+
+func (w *Watch) addOnce(list *[]string, item string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !slices.Contains(*list, item) {
+		*list = append(*list, item)
+	}
+}
+
+// exceed records a limit that ends the run.
+func (w *Watch) exceed(limit string) {
+	w.hit(limit)
+	select {
+	case w.Exceeded <- limit:
+	default:
+	}
+}
+
+// timeToFill returns how long a headroom is sure to last, within the pauses.
+func timeToFill(headroom, perSecond float64) time.Duration {
+	return max(shortestPause, time.Duration(min(headroom/perSecond, longestPause.Seconds())*float64(time.Second)))
+}

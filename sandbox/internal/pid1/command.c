@@ -1,0 +1,149 @@
+// The steps between PID 1's fork and the command's exec. Each one that fails
+// ends the launch, so the command never starts with a wall missing.
+#define _GNU_SOURCE
+#include "pid1.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#ifndef SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+#define SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV (1UL << 5)
+#endif
+
+static struct box_spec *map_spec(int fd)
+{
+	struct stat info;
+	void *spec = fstat(fd, &info) < 0 ? MAP_FAILED : mmap(NULL, info.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+	if (spec == MAP_FAILED)
+		box_fail("read the launch spec");
+	return spec;
+}
+
+// take_strings lists the next count strings and moves the cursor past them.
+static char **take_strings(char **cursor, uint32_t count)
+{
+	char **list = calloc(count + 1, sizeof *list);
+	if (!list)
+		box_fail("read the launch spec");
+	for (uint32_t i = 0; i < count; i++) {
+		list[i] = *cursor;
+		*cursor += strlen(*cursor) + 1;
+	}
+	return list;
+}
+
+static void attach_stdio(const int *fds, int terminal)
+{
+	sigset_t signals;
+	sigfillset(&signals);
+	// Blocked, SIGTTOU lets a background group take the terminal.
+	sigprocmask(SIG_SETMASK, &signals, NULL);
+	if (setpgid(0, 0) < 0 || (terminal >= 0 && tcsetpgrp(terminal, getpid()) < 0))
+		box_fail("start a process group");
+	for (int i = 0; i < 3; i++)
+		if (dup2(fds[BOX_FD_STDIN + i], i) < 0)
+			box_fail("attach the standard streams");
+	for (int number = 1; number < NSIG; number++)
+		signal(number, SIG_DFL);
+	sigemptyset(&signals);
+	sigprocmask(SIG_SETMASK, &signals, NULL);
+}
+
+static void write_own(const char *path, const char *format, uint32_t id)
+{
+	int fd = open(path, O_WRONLY | O_CLOEXEC);
+	if (fd < 0 || dprintf(fd, format, id) < 0)
+		box_fail("map the caller's ids");
+	close(fd);
+}
+
+// libcontainer needs uid 0 inside. One more user namespace gives the command
+// the caller's ids back, and puts PID 1 beyond its reach.
+static void take_callers_ids(const struct box_spec *spec)
+{
+	if (unshare(CLONE_NEWUSER | CLONE_NEWCGROUP) < 0)
+		box_fail("create the command's user namespace");
+	write_own("/proc/self/setgroups", "deny", 0);
+	write_own("/proc/self/uid_map", "%u 0 1", spec->uid);
+	write_own("/proc/self/gid_map", "%u 0 1", spec->gid);
+}
+
+static void lower_rlimit(int resource, rlim_t value)
+{
+	struct rlimit limit;
+	if (getrlimit(resource, &limit) < 0)
+		box_fail("read an rlimit");
+	limit.rlim_cur = limit.rlim_max = value < limit.rlim_max ? value : limit.rlim_max;
+	if (setrlimit(resource, &limit) < 0)
+		box_fail("set an rlimit");
+}
+
+void box_drop_capabilities(void)
+{
+	for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; capability++)
+		if (prctl(PR_CAPBSET_DROP, capability) < 0)
+			box_fail("drop capabilities");
+	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
+	if (syscall(SYS_capset, &header, none) < 0)
+		box_fail("drop capabilities");
+}
+
+// load_filter returns the listener, or -1 where an outer sandbox already has the
+// one that the kernel allows. Refused calls then fail with ENOSYS, unrecorded.
+static int load_filter(struct sock_fprog *filter)
+{
+	unsigned flags = SECCOMP_FILTER_FLAG_NEW_LISTENER;
+	int listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, filter);
+	if (listener < 0 && errno == EINVAL) // before Linux 5.19
+		listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, filter);
+	if (listener < 0 && (errno != EBUSY || syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, filter) < 0))
+		box_fail("load the seccomp filter");
+	return listener;
+}
+
+void box_become_command(const int *fds, int count, int terminal)
+{
+	const struct box_spec *spec = map_spec(fds[BOX_FD_SPEC]);
+	struct sock_fprog filter = {spec->filter_bytes / sizeof(struct sock_filter), (struct sock_filter *)(spec + 1)};
+	char *cursor = (char *)(spec + 1) + spec->filter_bytes;
+	char *directory = take_strings(&cursor, 1)[0];
+	char **arguments = take_strings(&cursor, spec->argc);
+	// execvp searches this environment's PATH.
+	environ = take_strings(&cursor, spec->envc);
+
+	// Before the cgroup namespace, so that its root is the command's cgroup.
+	for (int i = BOX_FD_CGROUPS; i < count; i++)
+		if (write(fds[i], "0", 1) < 0)
+			box_fail("join the cgroup");
+	attach_stdio(fds, terminal);
+	take_callers_ids(spec);
+	// After the user namespace, which makes the count the command's alone.
+	if (spec->max_tasks)
+		lower_rlimit(RLIMIT_NPROC, spec->max_tasks);
+	// Unlike 0, a limit of 1 also keeps dumps from the host's core_pattern program.
+	lower_rlimit(RLIMIT_CORE, 1);
+	box_drop_capabilities();
+	if (chdir(directory) < 0)
+		box_fail("enter the working directory");
+
+	// Last, so that a policy can deny the calls above.
+	struct box_message filtered = {.kind = BOX_FILTERED, .value = getpid()};
+	box_send(filtered, load_filter(&filter));
+	execvp(arguments[0], arguments);
+	box_fail(BOX_STEP_EXEC);
+}

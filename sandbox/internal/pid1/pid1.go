@@ -1,0 +1,198 @@
+// Package pid1 is the jail's first process and the keeper's line to it.
+//
+// The process itself is C, entered before the Go runtime starts: it has to work
+// between fork and exec, which Go cannot, and it saves a runtime's start-up.
+package pid1
+
+// #cgo CFLAGS: -Wall -Wextra -Wno-unused-parameter
+// #include "pid1.h"
+import "C"
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// StageVariable tells a re-executed box which part to play.
+const StageVariable = C.BOX_STAGE_VARIABLE
+
+// StageExit is the part of a process that is only wanted for its namespaces.
+const StageExit = C.BOX_STAGE_EXIT
+
+// Env makes box's own binary act as PID 1. The command's variables travel
+// apart, so that LD_PRELOAD cannot reach this process.
+var Env = []string{StageVariable + "=" + C.BOX_STAGE_PID1, "HOME=/"}
+
+// Conn is the keeper's end of the control socket.
+type Conn struct{ socket *os.File }
+
+// NewConn also returns the end that must be PID 1's descriptor 3.
+func NewConn() (*Conn, *os.File, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, fmt.Errorf("create PID 1's socket: %w", err)
+	}
+	return &Conn{os.NewFile(uintptr(pair[0]), "pid1")}, os.NewFile(uintptr(pair[1]), "keeper"), nil
+}
+
+// Close ends PID 1, and with it the jail.
+func (c *Conn) Close() error {
+	// A shutdown also wakes a Receive that is blocked.
+	_ = unix.Shutdown(int(c.socket.Fd()), unix.SHUT_RDWR)
+	return c.socket.Close()
+}
+
+// Launch describes the command to start.
+type Launch struct {
+	Args, Env []string
+	Dir       string
+	UID, GID  int
+	// Filter is a compiled seccomp program.
+	Filter []byte
+	// MaxTasks is RLIMIT_NPROC, or 0 to leave it.
+	MaxTasks int64
+	Stdio    [3]*os.File
+	// Cgroups are open files in which writing 0 moves the writer.
+	Cgroups []*os.File
+}
+
+// Launch starts the command. Receive reports how that went.
+func (c *Conn) Launch(l Launch) error {
+	fd, err := unix.MemfdCreate("box-launch", unix.MFD_CLOEXEC)
+	if err != nil {
+		return fmt.Errorf("create the launch spec: %w", err)
+	}
+	spec := os.NewFile(uintptr(fd), "launch spec")
+	defer spec.Close()
+	if _, err := spec.Write(l.encode()); err != nil {
+		return err
+	}
+	fds := []int{fd}
+	for _, file := range slices.Concat(l.Stdio[:], l.Cgroups) {
+		fds = append(fds, int(file.Fd()))
+	}
+	return c.send(C.BOX_LAUNCH, 0, unix.UnixRights(fds...))
+}
+
+func (l Launch) encode() []byte {
+	header := C.struct_box_spec{
+		uid: C.uint32_t(l.UID), gid: C.uint32_t(l.GID),
+		argc: C.uint32_t(len(l.Args)), envc: C.uint32_t(len(l.Env)),
+		filter_bytes: C.uint32_t(len(l.Filter)), max_tasks: C.uint32_t(l.MaxTasks),
+	}
+	var spec bytes.Buffer
+	_ = binary.Write(&spec, binary.NativeEndian, header) // a buffer cannot fail
+	spec.Write(l.Filter)
+	for _, text := range slices.Concat([]string{l.Dir}, l.Args, l.Env) {
+		spec.WriteString(text)
+		spec.WriteByte(0)
+	}
+	return spec.Bytes()
+}
+
+// SignalGroup signals the command's process group, as a terminal would.
+func (c *Conn) SignalGroup(signal syscall.Signal) error {
+	return c.send(C.BOX_SIGNAL_GROUP, signal, nil)
+}
+
+// SignalAll signals every process in the jail but PID 1.
+func (c *Conn) SignalAll(signal syscall.Signal) error {
+	return c.send(C.BOX_SIGNAL_ALL, signal, nil)
+}
+
+// Finish has PID 1 kill what is left, report Finished and exit.
+func (c *Conn) Finish() error {
+	return c.send(C.BOX_FINISH, 0, nil)
+}
+
+func (c *Conn) send(kind C.int32_t, signal syscall.Signal, rights []byte) error {
+	message := C.struct_box_message{kind: kind, value: C.int32_t(signal)}
+	// Never wait: a PID 1 that has stalled must not stall the keeper's clock.
+	err := unix.Sendmsg(int(c.socket.Fd()), bytesOf(&message), rights, nil, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT)
+	if err != nil {
+		return fmt.Errorf("write to the jail's PID 1: %w", err)
+	}
+	return nil
+}
+
+func bytesOf(message *C.struct_box_message) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(message)), unsafe.Sizeof(*message))
+}
+
+// The events that Receive returns.
+type (
+	// Filtered says that the command is about to start. Listener is nil if the
+	// kernel had none to give.
+	Filtered struct {
+		Pid      int
+		Listener *os.File
+	}
+	// Failed says that a step of the launch failed.
+	Failed struct {
+		Step  string
+		Errno syscall.Errno
+	}
+	// Stopped says that the command was suspended.
+	Stopped struct{ Signal syscall.Signal }
+	// Exited says that the command's first process has ended.
+	Exited struct{ Status syscall.WaitStatus }
+	// Finished says that every process has ended, and what they used.
+	Finished struct {
+		CPU            time.Duration
+		LargestProcess int64
+	}
+)
+
+// AtExec reports whether the jail was whole and only the program could not be run.
+func (f Failed) AtExec() bool { return f.Step == C.BOX_STEP_EXEC }
+
+func (f Failed) Error() string { return f.Step + ": " + f.Errno.Error() }
+func (f Failed) Unwrap() error { return f.Errno }
+
+// Receive waits for the next event, or returns io.EOF when PID 1 is gone.
+func (c *Conn) Receive() (any, error) {
+	var message C.struct_box_message
+	rights := make([]byte, unix.CmsgSpace(4))
+	n, rightsLen, _, _, err := unix.Recvmsg(int(c.socket.Fd()), bytesOf(&message), rights, unix.MSG_CMSG_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	if n != len(bytesOf(&message)) {
+		return nil, io.EOF
+	}
+	switch message.kind {
+	case C.BOX_FILTERED:
+		return Filtered{Pid: int(message.value), Listener: attachedFile(rights[:rightsLen])}, nil
+	case C.BOX_FAILED:
+		message.text[len(message.text)-1] = 0
+		return Failed{Step: C.GoString(&message.text[0]), Errno: syscall.Errno(message.value)}, nil
+	case C.BOX_STOPPED:
+		return Stopped{Signal: syscall.WaitStatus(message.value).StopSignal()}, nil
+	case C.BOX_EXITED:
+		return Exited{Status: syscall.WaitStatus(message.value)}, nil
+	case C.BOX_FINISHED:
+		return Finished{CPU: time.Duration(message.cpu_us) * time.Microsecond, LargestProcess: int64(message.max_rss_kb) << 10}, nil
+	}
+	return nil, fmt.Errorf("unknown message %d from the jail's PID 1", message.kind)
+}
+
+func attachedFile(rights []byte) *os.File {
+	messages, err := unix.ParseSocketControlMessage(rights)
+	if err != nil || len(messages) != 1 {
+		return nil
+	}
+	fds, err := unix.ParseUnixRights(&messages[0])
+	if err != nil || len(fds) != 1 {
+		return nil
+	}
+	return os.NewFile(uintptr(fds[0]), "seccomp listener")
+}

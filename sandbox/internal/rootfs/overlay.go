@@ -1,0 +1,133 @@
+package rootfs
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/view"
+)
+
+// Upper is the folder, in Options.Folder, that takes the workspace's changes.
+const Upper = "upper"
+
+func (r *Root) workspace(m view.Mount) (int, error) {
+	below, err := mountinfo.GetMounts(func(info *mountinfo.Info) (skip, stop bool) {
+		return info.Mountpoint == m.Path || !view.Within(info.Mountpoint, m.Path), false
+	})
+	if err != nil {
+		return -1, err
+	}
+	if len(below) > 0 {
+		return -1, fmt.Errorf("another filesystem is mounted inside it, at %s, and an overlay cannot span two; "+
+			"choose a narrower --workspace, or --changes direct", below[0].Mountpoint)
+	}
+	if err := r.makeUpper(m.Path, Upper); err != nil {
+		return -1, err
+	}
+	for _, home := range r.view.Homes {
+		if err := r.hideDotEntries(home); err != nil {
+			return -1, err
+		}
+	}
+	r.warnOfForeignOwner(m.Path)
+	fd, err := r.overlay(m, Upper)
+	if err != nil {
+		return -1, fmt.Errorf("%w; changes are kept in %s, which must be on a local filesystem such as ext4, XFS or Btrfs, "+
+			"not on NFS or another overlay; point XDG_STATE_HOME at one", err, filepath.Dir(r.options.Folder))
+	}
+	return fd, nil
+}
+
+func (r *Root) warnOfForeignOwner(workspace string) {
+	var stat unix.Stat_t
+	if !r.Owner.StandIn && unix.Stat(workspace, &stat) == nil && (int(stat.Uid) != r.Owner.UID || int(stat.Gid) != r.Owner.GID) {
+		r.Warnings = append(r.Warnings, "the workspace has another owner or group than yours, and an overlay cannot "+
+			"change such files (EOVERFLOW or EACCES); --changes direct can")
+	}
+}
+
+// cache falls back to read-only, which keeps the host's copy just as safe.
+func (r *Root) cache(m view.Mount) (int, error) {
+	upper := r.next("cache")
+	if r.makeUpper(m.Path, upper) == nil {
+		if fd, err := r.overlay(m, upper); err == nil {
+			return fd, nil
+		}
+	}
+	r.Warnings = append(r.Warnings, "the cache "+m.Path+" is read-only, because no overlay can be mounted on it")
+	return r.hostTree(m, readOnly)
+}
+
+// makeUpper copies a host folder's mode and times, which the overlay will show.
+func (r *Root) makeUpper(lower, name string) error {
+	var stat unix.Stat_t
+	if err := unix.Stat(lower, &stat); err != nil {
+		return err
+	}
+	upper := filepath.Join(r.options.Folder, name)
+	if err := r.makeOwnFolder(unix.AT_FDCWD, upper, stat.Mode&0o7777); err != nil && !errors.Is(err, unix.EEXIST) {
+		return fmt.Errorf("create %s: %w", upper, err)
+	}
+	return unix.UtimesNano(upper, []unix.Timespec{stat.Atim, stat.Mtim})
+}
+
+// hideDotEntries marks them as deleted before the overlay is mounted. The
+// command can make its own in their place, as in any private home.
+func (r *Root) hideDotEntries(home string) error {
+	var path string
+	for part := range strings.SplitSeq(home, "/") {
+		path = filepath.Join(path, part)
+		if err := r.makeUpper(filepath.Join(r.view.Workspace, path), filepath.Join(Upper, path)); err != nil {
+			return err
+		}
+	}
+	entries, err := view.DotEntries(filepath.Join(r.view.Workspace, home))
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if err := unix.Mknod(filepath.Join(r.options.Folder, Upper, home, entry.Name()), unix.S_IFCHR, 0); err != nil {
+			return fmt.Errorf("hide %s: %w", entry.Name(), err)
+		}
+	}
+	return nil
+}
+
+// overlay mounts the host's folder with upper, a name in Options.Folder, over it.
+func (r *Root) overlay(m view.Mount, upper string) (int, error) {
+	layer, work := r.next(Stage+"/layer"), r.next("work")
+	if err := errors.Join(os.Mkdir(layer, 0o755), os.Mkdir(filepath.Join(r.options.Folder, work), 0o700)); err != nil {
+		return -1, err
+	}
+	// Without these attributes the mount works, and replacing a folder fails later.
+	if err := unix.Setxattr(filepath.Join(r.options.Folder, work), "user.box", nil, 0); err != nil {
+		return -1, fmt.Errorf("set an extended attribute: %w", err)
+	}
+	lower, err := r.hostTree(m, readOnly)
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(lower)
+	if err := unix.MoveMount(lower, "", unix.AT_FDCWD, layer, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+		return -1, fmt.Errorf("mount the lower layer: %w", err)
+	}
+	folder, err := os.Open(r.options.Folder)
+	if err != nil {
+		return -1, err
+	}
+	defer folder.Close()
+	// No path of the user's enters the options, where commas and colons have a
+	// meaning. Without volatile, unmounting would sync the whole disk.
+	options := fmt.Sprintf("lowerdir=%s,upperdir=/proc/self/fd/%d/%s,workdir=/proc/self/fd/%[2]d/%[4]s,userxattr,volatile,index=off",
+		layer, folder.Fd(), upper, work)
+	if err := unix.Mount("box", layer, "overlay", 0, options); err != nil {
+		return -1, fmt.Errorf("mount an overlay: %w", err)
+	}
+	return clone(layer, writable)
+}

@@ -1,0 +1,129 @@
+package stdio
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"hash"
+	"io"
+	"os"
+	"sync"
+	"syscall"
+	"unicode/utf8"
+
+	"box/receipt"
+)
+
+const bufferSize = 64 << 10
+
+// budget is the output that all streams together may still pass on.
+type budget struct {
+	mu       sync.Mutex
+	left     int64
+	exceeded chan struct{}
+	exceed   func()
+}
+
+func newBudget(limit int64) *budget {
+	b := &budget{left: limit, exceeded: make(chan struct{})}
+	b.exceed = sync.OnceFunc(func() { close(b.exceeded) })
+	return b
+}
+
+// take returns how many of n bytes may pass.
+func (b *budget) take(n int) int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.left < 0 {
+		return n
+	}
+	if int64(n) > b.left {
+		n = int(b.left)
+		b.exceed()
+	}
+	b.left -= int64(n)
+	return n
+}
+
+// output passes one stream on, counting and hashing it.
+type output struct {
+	from   *os.File
+	to     io.Writer
+	budget *budget
+
+	// mu lets a caller who gave up on a stalled reader take the figures.
+	mu     sync.Mutex
+	stream receipt.Stream
+	hash   hash.Hash
+	failed error
+}
+
+func (s *Streams) newOutput(to io.Writer) *output {
+	if to == nil {
+		to = io.Discard
+	}
+	o := &output{to: to, budget: s.budget, hash: sha256.New()}
+	s.outputs = append(s.outputs, o)
+	return o
+}
+
+func (o *output) pump() {
+	buffer := make([]byte, bufferSize)
+	for {
+		n, err := o.from.Read(buffer)
+		if n > 0 && !o.pass(buffer[:n]) {
+			// The command then gets SIGPIPE, as it would without box.
+			_ = o.from.Close()
+			return
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+func (o *output) pass(data []byte) bool {
+	allowed := data[:o.budget.take(len(data))]
+	var written int
+	var err error
+	if len(allowed) > 0 {
+		written, err = o.to.Write(allowed)
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.hash.Write(data[:written])
+	o.stream.Bytes += int64(written)
+	o.stream.Truncated = o.stream.Truncated || written < len(data)
+	if written > 0 {
+		o.stream.EndsMidLine = data[written-1] != '\n'
+	}
+	o.failed = err
+	return err == nil
+}
+
+func (o *output) describe(captured bool) receipt.Stream {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	stream := o.stream
+	stream.SHA256 = hex.EncodeToString(o.hash.Sum(nil))
+	if buffer, ok := o.to.(*bytes.Buffer); ok && captured {
+		stream.EndsMidLine = false
+		if utf8.Valid(buffer.Bytes()) {
+			stream.Text = new(buffer.String())
+		} else {
+			stream.Base64 = buffer.Bytes()
+		}
+	}
+	return stream
+}
+
+// warning is silent on a reader that left, as `| head` does.
+func (o *output) warning() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.failed == nil || errors.Is(o.failed, syscall.EPIPE) {
+		return ""
+	}
+	return "the command's output was cut off: " + o.failed.Error()
+}

@@ -1,0 +1,211 @@
+// Package stdio connects the caller's streams to the command's. The command only
+// ever holds box's own pipes or pty: through /proc/self/fd it could reopen any
+// file of the caller's for writing, and type into a real terminal.
+package stdio
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"box/receipt"
+)
+
+// Options describes the caller's streams. Any of them may be nil.
+type Options struct {
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// Capture puts the output in the receipt instead.
+	Capture bool
+	// Limit bounds the output, unless it is negative.
+	Limit int64
+}
+
+// Streams carries one command's input and output.
+type Streams struct {
+	// Jail holds the command's ends.
+	Jail [3]*os.File
+	// NullStdin is true when the command should read /dev/null, not Jail[0]:
+	// tools such as ripgrep take an empty pipe for their input.
+	NullStdin bool
+	// Terminal is nil unless one of the caller's streams is a terminal.
+	Terminal *Terminal
+	// Exceeded closes when the output passes its limit.
+	Exceeded <-chan struct{}
+
+	options        Options
+	budget         *budget
+	stdout, stderr *output
+	outputs        []*output
+	merged         bool
+	input          *input
+	pumping        sync.WaitGroup
+}
+
+// Open makes the command's ends. Nothing flows until Start.
+func Open(options Options) (*Streams, error) {
+	if options.Capture {
+		options.Stdout, options.Stderr = &bytes.Buffer{}, &bytes.Buffer{}
+	}
+	s := &Streams{options: options, budget: newBudget(options.Limit), merged: sameDestination(options.Stdout, options.Stderr)}
+	s.Exceeded = s.budget.exceeded
+	s.stdout, s.stderr = s.newOutput(options.Stdout), s.newOutput(options.Stderr)
+	if err := errors.Join(s.openTerminal(), s.openOutputs(), s.openInput()); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func terminalOf(stream any) *os.File {
+	if file, ok := stream.(*os.File); ok && file != nil && term.IsTerminal(int(file.Fd())) {
+		return file
+	}
+	return nil
+}
+
+// sameDestination reports whether a reader would see both streams, in their order.
+func sameDestination(a, b any) bool {
+	first, second := statOf(a), statOf(b)
+	if first == nil || second == nil {
+		return a != nil && a != io.Discard && comparesEqual(a, b)
+	}
+	return first.Dev == second.Dev && first.Ino == second.Ino && !isNull(first)
+}
+
+// comparesEqual is == for writers that may be of a type that has none.
+func comparesEqual(a, b any) (equal bool) {
+	defer func() { _ = recover() }()
+	return a == b
+}
+
+func statOf(stream any) *unix.Stat_t {
+	var stat unix.Stat_t
+	if file, ok := stream.(*os.File); ok && unix.Fstat(int(file.Fd()), &stat) == nil {
+		return &stat
+	}
+	return nil
+}
+
+func isNull(stat *unix.Stat_t) bool {
+	return stat.Mode&unix.S_IFMT == unix.S_IFCHR && stat.Rdev == unix.Mkdev(1, 3)
+}
+
+func (s *Streams) openTerminal() (err error) {
+	keyboard := terminalOf(s.options.Stdin)
+	screen, shown := terminalOf(s.options.Stdout), s.stdout
+	if screen == nil {
+		screen, shown = terminalOf(s.options.Stderr), s.stderr
+	}
+	if screen == nil && keyboard == nil {
+		return nil
+	}
+	if screen == nil {
+		// A prompt on /dev/tty still has to be seen.
+		screen, shown = keyboard, s.newOutput(keyboard)
+	}
+	if s.Terminal, err = openTerminal(keyboard, screen, shown == s.stdout); err != nil {
+		return err
+	}
+	shown.from = s.Terminal.master
+	for i, attached := range []bool{keyboard != nil, shown == s.stdout, shown == s.stderr} {
+		if attached {
+			s.Jail[i] = s.Terminal.slave
+		}
+	}
+	return nil
+}
+
+func (s *Streams) openOutputs() (err error) {
+	if s.Jail[1] == nil {
+		if s.stdout.from, s.Jail[1], err = os.Pipe(); err != nil {
+			return err
+		}
+	}
+	if s.merged {
+		s.Jail[2] = s.Jail[1]
+	}
+	if s.Jail[2] == nil {
+		s.stderr.from, s.Jail[2], err = os.Pipe()
+	}
+	return err
+}
+
+func (s *Streams) openInput() (err error) {
+	if s.Jail[0] != nil {
+		return nil
+	}
+	stat := statOf(s.options.Stdin)
+	s.NullStdin = s.options.Stdin == nil || stat != nil && isNull(stat)
+	if s.input, err = newInput(s.options.Stdin); err == nil {
+		s.Jail[0] = s.input.jailEnd
+	}
+	return err
+}
+
+// Start lets the streams flow. Call it once the keeper holds the command's ends.
+func (s *Streams) Start() {
+	s.closeOutputEnds()
+	for _, o := range s.outputs {
+		if o.from != nil {
+			s.pumping.Go(o.pump)
+		}
+	}
+	if s.input != nil && !s.NullStdin {
+		s.input.start()
+	}
+	if s.Terminal != nil {
+		s.Terminal.start()
+	}
+}
+
+func (s *Streams) closeOutputEnds() {
+	for _, end := range s.Jail[1:] {
+		_ = end.Close()
+	}
+	if s.Terminal != nil {
+		_ = s.Terminal.slave.Close()
+	}
+}
+
+// Drained closes when the jail is gone and all of its output was passed on.
+func (s *Streams) Drained() <-chan struct{} {
+	drained := make(chan struct{})
+	go func() {
+		s.pumping.Wait()
+		close(drained)
+	}()
+	return drained
+}
+
+// Close gives the terminal back, and the input that the command did not read.
+func (s *Streams) Close() {
+	s.closeOutputEnds()
+	if s.input != nil {
+		s.input.close()
+	}
+	if s.Terminal != nil {
+		s.Terminal.close()
+	}
+	for _, o := range s.outputs {
+		_ = o.from.Close()
+	}
+}
+
+// Output describes what was passed on, and what went wrong with it.
+func (s *Streams) Output() (receipt.Output, []string) {
+	var warnings []string
+	for _, o := range s.outputs {
+		if warning := o.warning(); warning != "" {
+			warnings = append(warnings, warning)
+		}
+	}
+	return receipt.Output{
+		Stdout: s.stdout.describe(s.options.Capture), Stderr: s.stderr.describe(s.options.Capture), Merged: s.merged,
+	}, warnings
+}

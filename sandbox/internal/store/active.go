@@ -1,0 +1,107 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// cgroupList names the cgroups that a run made, one a line.
+const cgroupList = "cgroups"
+
+// Active is the folder of a run in progress. Its lock ends with the process
+// that holds it, which is how a sweep knows the folders of dead runs.
+type Active struct {
+	Dir  string
+	lock *os.File
+}
+
+func (s Store) activeDir() string { return filepath.Join(s.Dir, "active") }
+
+func lock(dir string, how int) (*os.File, error) {
+	file, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(file.Fd()), how); err != nil {
+		_ = file.Close()
+		return nil, fmt.Errorf("lock %s: %w", dir, err)
+	}
+	return file, nil
+}
+
+// Begin makes and locks the folder of a new run.
+func (s Store) Begin(id string) (*Active, error) {
+	if err := os.MkdirAll(s.activeDir(), 0o700); err != nil {
+		return nil, err
+	}
+	// This keeps a sweep from seeing the folder before it is locked.
+	all, err := lock(s.activeDir(), unix.LOCK_SH)
+	if err != nil {
+		return nil, err
+	}
+	defer all.Close()
+	a := &Active{Dir: filepath.Join(s.activeDir(), id)}
+	if err := os.Mkdir(a.Dir, 0o700); err != nil {
+		return nil, err
+	}
+	a.lock, err = lock(a.Dir, unix.LOCK_EX)
+	return a, err
+}
+
+// NoteCgroups records cgroups before they are made, for a sweep to find.
+func (a *Active) NoteCgroups(dirs []string) error {
+	return os.WriteFile(filepath.Join(a.Dir, cgroupList), []byte(strings.Join(dirs, "\n")), 0o600)
+}
+
+// Keep moves one entry of the run's folder to where finished runs are.
+func (s Store) Keep(a *Active, name string) error {
+	run := s.Run(filepath.Base(a.Dir))
+	if err := os.MkdirAll(run, 0o700); err != nil {
+		return err
+	}
+	return os.Rename(filepath.Join(a.Dir, name), filepath.Join(run, name))
+}
+
+// Remove deletes the run's cgroups and its folder. While a cgroup is still in
+// use the folder stays, so that a later sweep tries again.
+func (a *Active) Remove() error {
+	defer a.lock.Close()
+	list, _ := os.ReadFile(filepath.Join(a.Dir, cgroupList)) // most runs that lack it made none
+	for dir := range strings.Lines(string(list)) {
+		dir = strings.TrimSuffix(dir, "\n")
+		if err := unix.Rmdir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("remove the cgroup %s: %w", dir, err)
+		}
+	}
+	return os.RemoveAll(a.Dir)
+}
+
+// Sweep removes what killed runs left. What it cannot remove waits for the next one.
+func (s Store) Sweep() {
+	for _, dead := range s.claimDead() {
+		_ = dead.Remove()
+	}
+}
+
+func (s Store) claimDead() []*Active {
+	all, err := lock(s.activeDir(), unix.LOCK_EX|unix.LOCK_NB)
+	if err != nil {
+		return nil
+	}
+	defer all.Close()
+	names, _ := all.Readdirnames(-1)
+	var dead []*Active
+	for _, name := range names {
+		dir := filepath.Join(s.activeDir(), name)
+		if held, err := lock(dir, unix.LOCK_EX|unix.LOCK_NB); err == nil {
+			dead = append(dead, &Active{Dir: dir, lock: held})
+		}
+	}
+	return dead
+}

@@ -1,0 +1,179 @@
+// Package tree reads folders that a jail could write. It goes by descriptors,
+// follows no link, and opens nothing but folders and regular files.
+package tree
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// MaxPath bounds the paths in a tree, and with them a walk's depth and memory.
+const MaxPath = 16384
+
+// ErrTooDeep reports a path longer than MaxPath.
+var ErrTooDeep = fmt.Errorf("folders nest to a path of more than %d bytes", MaxPath)
+
+// Dir is an open folder.
+type Dir struct {
+	file *os.File
+	// path is relative to the top of the tree, and "" for the top.
+	path string
+}
+
+// Open opens the top of a tree. The path is trusted.
+func Open(path string) (*Dir, error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return &Dir{file: os.NewFile(uintptr(fd), path)}, nil
+}
+
+// Close releases the folder. A nil Dir is an absent folder, and closes too.
+func (d *Dir) Close() {
+	if d != nil {
+		_ = d.file.Close() // it was only read
+	}
+}
+
+// Fd returns the folder's descriptor.
+func (d *Dir) Fd() int { return int(d.file.Fd()) }
+
+// Names lists the folder, sorted. It works once for each Dir.
+func (d *Dir) Names() ([]string, error) {
+	if d == nil {
+		return nil, nil
+	}
+	names, err := d.file.Readdirnames(-1)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	slices.Sort(names)
+	return names, err
+}
+
+// Entry is one name in a folder.
+type Entry struct {
+	Parent *Dir
+	Name   string
+	// Path is relative to the top of the tree.
+	Path string
+	unix.Stat_t
+}
+
+// Lookup returns nil if there is no such entry.
+func (d *Dir) Lookup(name string) (*Entry, error) {
+	if d == nil {
+		return nil, nil
+	}
+	e := &Entry{Parent: d, Name: name, Path: name}
+	if d.path != "" {
+		e.Path = d.path + "/" + name
+	}
+	if len(e.Path) > MaxPath {
+		return nil, ErrTooDeep
+	}
+	err := unix.Fstatat(d.Fd(), name, &e.Stat_t, unix.AT_SYMLINK_NOFOLLOW)
+	if errors.Is(err, unix.ENOENT) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, e.fail("stat", err)
+	}
+	return e, nil
+}
+
+func (e *Entry) fail(op string, err error) error {
+	return &fs.PathError{Op: op, Path: e.Path, Err: err}
+}
+
+// Type returns the S_IF* bits of the entry's mode.
+func (e *Entry) Type() uint32 { return e.Mode & unix.S_IFMT }
+
+// IsDir is false for a nil Entry.
+func (e *Entry) IsDir() bool { return e != nil && e.Type() == unix.S_IFDIR }
+
+// Allocated returns the bytes that the entry takes on disk.
+func (e *Entry) Allocated() int64 { return e.Blocks * 512 }
+
+// Enter opens the entry as a folder. It returns nil if it is not one, or no longer.
+func (e *Entry) Enter() (*Dir, error) {
+	if !e.IsDir() {
+		return nil, nil
+	}
+	fd, err := unix.Openat(e.Parent.Fd(), e.Name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, e.fail("open", err)
+	}
+	return &Dir{file: os.NewFile(uintptr(fd), e.Path), path: e.Path}, nil
+}
+
+// Open opens the entry for reading, if it is a regular file.
+func (e *Entry) Open() (*os.File, error) {
+	if e.Type() != unix.S_IFREG {
+		return nil, e.fail("open", unix.EINVAL)
+	}
+	// Without O_NONBLOCK, a FIFO swapped in since the stat would hang the open.
+	fd, err := unix.Openat(e.Parent.Fd(), e.Name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, e.fail("open", err)
+	}
+	return os.NewFile(uintptr(fd), e.Path), nil
+}
+
+// Readlink returns the text of a symbolic link.
+func (e *Entry) Readlink() (string, error) {
+	text := make([]byte, unix.PathMax)
+	n, err := unix.Readlinkat(e.Parent.Fd(), e.Name, text)
+	if err != nil {
+		return "", e.fail("readlink", err)
+	}
+	return string(text[:n]), nil
+}
+
+// Walk visits everything below d, parents first, and enters the folders for
+// which visit returns true. It passes over entries that vanish meanwhile, and
+// folders that are closed to this process.
+func (d *Dir) Walk(visit func(*Entry) bool) error {
+	names, err := d.Names()
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if err := d.walkEntry(name, visit); err != nil && !errors.Is(err, unix.EACCES) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *Dir) walkEntry(name string, visit func(*Entry) bool) error {
+	e, err := d.Lookup(name)
+	if e == nil || !visit(e) {
+		return err
+	}
+	below, err := e.Enter()
+	if below == nil {
+		return err
+	}
+	defer below.Close()
+	return below.Walk(visit)
+}
+
+// Walk opens the tree at path and walks it.
+func Walk(path string, visit func(*Entry) bool) error {
+	top, err := Open(path)
+	if err != nil {
+		return err
+	}
+	defer top.Close()
+	return top.Walk(visit)
+}

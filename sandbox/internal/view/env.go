@@ -1,0 +1,49 @@
+package view
+
+import (
+	"cmp"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+)
+
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// harmlessVariables are passed with no policy: they say how to find programs
+// and how to print, and hold no secret.
+var harmlessVariables = []string{
+	"PATH", "TERM", "TZ", "LANG", "LANGUAGE",
+	// By name, because people use LC_* to carry tokens through ssh.
+	"LC_ALL", "LC_CTYPE", "LC_COLLATE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME",
+	"LC_ADDRESS", "LC_IDENTIFICATION", "LC_MEASUREMENT", "LC_NAME", "LC_PAPER", "LC_TELEPHONE",
+	"COLORTERM", "NO_COLOR", "FORCE_COLOR", "CLICOLOR", "CLICOLOR_FORCE", "LS_COLORS",
+}
+
+func (pl *planner) environment() []string {
+	env := maps.Clone(pl.located)
+	for _, entry := range pl.caller.Env {
+		if name, value, ok := strings.Cut(entry, "="); ok && name != "" && pl.passes(name) {
+			env[name] = value
+		}
+	}
+	env["PATH"] = cmp.Or(env["PATH"], defaultPath)
+	env["HOME"], env["PWD"] = pl.spelledHome, pl.Dir
+	env["USER"], env["LOGNAME"] = pl.caller.User, pl.caller.User
+	maps.Copy(env, pl.policy.Env.Set)
+
+	entries := make([]string, 0, len(env))
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		entries = append(entries, name+"="+env[name])
+	}
+	return entries
+}
+
+func (pl *planner) passes(name string) bool {
+	return slices.Contains(harmlessVariables, name) || slices.Contains(toolchainVariables, name) ||
+		slices.ContainsFunc(toolchains, func(t toolchain) bool { return t.variable == name }) ||
+		slices.ContainsFunc(pl.policy.Env.Pass, func(glob string) bool {
+			matched, _ := path.Match(glob, name) // the policy checked the glob
+			return matched
+		})
+}

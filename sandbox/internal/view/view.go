@@ -1,0 +1,164 @@
+// Package view plans what the command sees: its mounts and its environment.
+// Planning only reads the host, so it is tested without privileges.
+package view
+
+import (
+	"cmp"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Kind says what stands at a path in the jail.
+type Kind int
+
+// The kinds of mount. Each host path appears at the same path inside.
+const (
+	// ReadOnly, Writable and Device show the host's own file or folder.
+	ReadOnly Kind = iota + 1
+	Writable
+	Device
+	// Workspace and Cache are copy-on-write; a cache's changes are dropped.
+	Workspace
+	Cache
+	// Private is an empty folder on disk, and Memory one in RAM.
+	Private
+	Memory
+	// Link is a symbolic link to Text, and File a file that holds Text.
+	Link
+	File
+	// Hidden covers a host path with an empty one.
+	Hidden
+)
+
+// showsHost reports whether the host's files appear below a mount of this kind.
+func (k Kind) showsHost() bool {
+	return k == ReadOnly || k == Writable || k == Workspace || k == Cache
+}
+
+// Mount is one entry of the jail's file tree.
+type Mount struct {
+	Kind Kind
+	// Path is absolute and has no links above its last part.
+	Path string
+	Text string
+	// Callers marks the caller's own files, as against the system's. For root,
+	// only these are shown with the owner's rights.
+	Callers bool
+	// Create is true when the mount point lies in box's own storage. Elsewhere
+	// nothing is ever created, so no placeholder can appear in a host folder.
+	Create bool
+
+	rank rank
+}
+
+// rank settles which of two mounts on one path stands: the higher.
+type rank int
+
+const (
+	rankFiller rank = iota
+	rankSystem
+	rankToolchain
+	rankMask
+	rankOwn
+	rankGrant
+	rankWorkspace
+)
+
+// View is the plan of the jail's files and environment.
+type View struct {
+	// Mounts is in mounting order, parents first.
+	Mounts    []Mount
+	Workspace string
+	// Homes lists the home folders in the workspace, relative to it. Their
+	// dot-entries are private, and no part of the workspace.
+	Homes []string
+	Dir   string
+	Env   []string
+	// Warnings says what could not be shown as asked.
+	Warnings []string
+}
+
+// IsHomeDotEntry reports whether a path, relative to the workspace, is or is
+// inside a dot-entry of one of homes.
+func IsHomeDotEntry(homes []string, path string) bool {
+	return slices.ContainsFunc(homes, func(home string) bool {
+		if home == "." {
+			return path != "." && strings.HasPrefix(path, ".")
+		}
+		return strings.HasPrefix(path, home+"/.")
+	})
+}
+
+// Within reports whether path is dir or lies below it. Both must be clean.
+func Within(path, dir string) bool {
+	return dir == "/" || path == dir || strings.HasPrefix(path, dir) && path[len(dir)] == '/'
+}
+
+// Shows reports whether a host path is there for the command.
+func (v *View) Shows(path string) bool {
+	return v.cover(path).Kind.showsHost()
+}
+
+// ShowsCallersFiles reports whether a path is the caller's own, or box's.
+func (v *View) ShowsCallersFiles(path string) bool {
+	m := v.cover(path)
+	return m.Callers || !m.Kind.showsHost()
+}
+
+// LeadsToCallersFiles reports whether a path is, or is above, the caller's own.
+func (v *View) LeadsToCallersFiles(path string) bool {
+	return v.ShowsCallersFiles(path) || slices.ContainsFunc(v.Mounts, func(m Mount) bool { return m.Callers && Within(m.Path, path) })
+}
+
+// cover returns the mount that decides what stands at path, or the zero Mount
+// for box's own storage.
+func (v *View) cover(path string) Mount {
+	for _, m := range slices.Backward(v.Mounts) {
+		if !Within(path, m.Path) {
+			continue
+		}
+		if m.Kind == Workspace && IsHomeDotEntry(v.Homes, v.relative(path)) {
+			break
+		}
+		return m
+	}
+	return Mount{}
+}
+
+func (v *View) relative(path string) string {
+	relative, _ := filepath.Rel(v.Workspace, path) // both are absolute
+	return relative
+}
+
+// arrange sorts the wanted mounts, parents first, and keeps those that change
+// what the command sees.
+func (v *View) arrange(wanted []Mount) {
+	slices.SortStableFunc(wanted, func(a, b Mount) int {
+		return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(b.rank, a.rank))
+	})
+	for _, m := range slices.CompactFunc(wanted, func(a, b Mount) bool { return a.Path == b.Path }) {
+		above := v.cover(m.Path)
+		if m.neededBelow(above) {
+			m.Create = !above.Kind.showsHost()
+			v.Mounts = append(v.Mounts, m)
+		}
+	}
+}
+
+func (m Mount) neededBelow(above Mount) bool {
+	switch {
+	case above.Kind == Link:
+		return false
+	case !above.Kind.showsHost():
+		return m.Kind != Hidden && above.Kind != Hidden
+	case m.Kind == Link || m.rank == rankFiller:
+		return false
+	case m.Kind == ReadOnly:
+		// Below the system's folders, a grant still gives root the owner's rights.
+		return m.rank == rankGrant && !above.Callers
+	case m.Kind == Cache:
+		return above.Kind == ReadOnly
+	}
+	return true
+}

@@ -1,0 +1,86 @@
+package sandbox
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"box/policy"
+	"box/receipt"
+	"box/sandbox/internal/host"
+	"box/sandbox/internal/store"
+)
+
+// newRun starts the receipt as that of a run in which nothing has happened.
+func newRun(p *policy.Policy, command Command) *run {
+	command.Dir, _ = filepath.Abs(command.Dir) // check reports a folder that is gone
+	command.Workspace, _ = filepath.Abs(cmp.Or(command.Workspace, command.Dir))
+	silent := receipt.Stream{SHA256: fmt.Sprintf("%x", sha256.Sum256(nil))}
+	if command.Capture {
+		silent.Text = new("")
+	}
+	r := &receipt.Receipt{
+		Version: receipt.Version, ID: store.NewID(), StartedAt: time.Now().UTC().Truncate(time.Second),
+		Command: append([]string{}, command.Args...), Workdir: command.Dir, Workspace: command.Workspace,
+		Limits:  map[string]receipt.Limit{},
+		Output:  receipt.Output{Stdout: silent, Stderr: silent},
+		Changes: receipt.Changes{Mode: string(policy.Hold), State: receipt.NoChanges, Files: []receipt.File{}},
+		Network: []receipt.Connection{}, Denied: []receipt.Denial{}, Warnings: []string{},
+		Sandbox: receipt.Sandbox{Isolation: "namespaces", Rootless: os.Geteuid() != 0, BoxVersion: Version(), Kernel: host.Kernel()},
+	}
+	if p != nil && p.Validate() == nil {
+		r.Changes.Mode, r.Sandbox.PolicySHA256 = string(p.Filesystem.Changes), new(p.SHA256())
+	}
+	return &run{policy: p, command: command, receipt: r}
+}
+
+// record copies the keeper's facts into the receipt.
+func (r *run) record() {
+	o, rec := r.outcome, r.receipt
+	rec.Usage, rec.ProcessesEnded = o.Usage, o.ProcessesEnded
+	if o.Limits != nil {
+		rec.Limits = o.Limits
+	}
+	rec.Changes.State = cmp.Or(o.Changes.State, receipt.NoChanges)
+	rec.Changes.Total, rec.Changes.Files = o.Changes.Total, append(rec.Changes.Files, o.Changes.Files...)
+	rec.Denied, rec.DeniedTotal = append(rec.Denied, o.Denied...), len(o.Denied)
+	r.warn(o.Warnings...)
+	if o.ProcessesEnded != nil && *o.ProcessesEnded > 0 {
+		r.warn(fmt.Sprintf("box ended the processes that the command left running (%d)", *o.ProcessesEnded))
+	}
+}
+
+// refusal is an error for which box would not run, as against could not.
+type refusal struct{ error }
+
+func (r refusal) Unwrap() error { return r.error }
+
+// hostRefusal is a host that cannot isolate.
+type hostRefusal struct {
+	host.Diagnosis
+	failure error
+}
+
+func (h hostRefusal) Error() string {
+	return fmt.Sprintf("cannot build a jail: %s; %s (%v)", h.Cause, h.Fix, h.failure)
+}
+
+// diagnose adds the cause and the fix to a failure that was the host's doing.
+func diagnose(failure error) error {
+	if diagnosis, found := host.Gather().Diagnose(failure.Error()); found {
+		return refusal{hostRefusal{diagnosis, failure}}
+	}
+	return failure
+}
+
+// fail records a failure of box's own.
+func (r *run) fail(err error) {
+	r.receipt.Status, r.receipt.ExitCode, r.receipt.Message = receipt.Error, receipt.ExitBoxFailed, err.Error()
+	if errors.As(err, &refusal{}) || errors.As(err, new(*policy.UntrustedError)) {
+		r.receipt.Status = receipt.Refused
+	}
+}

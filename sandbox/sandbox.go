@@ -1,0 +1,84 @@
+package sandbox
+
+import (
+	"context"
+	"io"
+	"os"
+	"runtime/debug"
+	"sync/atomic"
+
+	"box/policy"
+	"box/receipt"
+	"box/sandbox/internal/keeper"
+	"box/sandbox/internal/store"
+)
+
+// Command says what to run, where, and with which streams.
+type Command struct {
+	// Args holds the program and its arguments.
+	Args []string
+	// Dir is where the command starts, by default the current folder. If that is
+	// outside the workspace, it starts at the workspace's top.
+	Dir string
+	// Workspace is the folder that the command works on, by default Dir.
+	Workspace string
+
+	// A nil Stdin is empty, and a nil Stdout or Stderr drops the output. For a
+	// stream that is a terminal, the command gets a pty.
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// Capture puts the output in the receipt instead of Stdout and Stderr.
+	Capture bool
+
+	// Signals are passed on to the command. All but SIGUSR1 and SIGUSR2 cancel
+	// the run: the command has five seconds to clean up, and is then killed.
+	Signals <-chan os.Signal
+}
+
+var initialized atomic.Bool
+
+// Init must be the first call in main, or in TestMain. It reports true in a
+// process that Run started, which must then exit with no other work.
+func Init() bool {
+	initialized.Store(true)
+	return keeper.Enter()
+}
+
+// Run runs a command in a fresh jail under a policy. Ending ctx cancels the run
+// as SIGTERM would.
+//
+// There is always a receipt. The error is for a failure of box's own, and is in
+// the receipt as well; how the command ended is never an error.
+func Run(ctx context.Context, p *policy.Policy, command Command) (*receipt.Receipt, error) {
+	r := newRun(p, command)
+	err := r.execute(ctx)
+	return r.receipt, err
+}
+
+// Reject returns the receipt of a run that cannot start, such as for a bad or
+// untrusted policy.
+func Reject(command Command, cause error) *receipt.Receipt {
+	r := newRun(nil, command)
+	r.fail(cause)
+	return r.receipt
+}
+
+// TrustStore returns the caller's record of trusted policies, which no jail can reach.
+func TrustStore() (policy.TrustStore, error) {
+	state, err := store.Open()
+	return policy.TrustStore{Dir: state.Dir + "/trust"}, err
+}
+
+// version is set by the linker in a build from the Makefile.
+var version string
+
+// Version returns box's version.
+func Version() string {
+	if version != "" {
+		return version
+	}
+	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" && build.Main.Version != "(devel)" {
+		return build.Main.Version
+	}
+	return "devel"
+}
