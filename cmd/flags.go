@@ -1,0 +1,79 @@
+package cmd
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"box/policy"
+)
+
+// keyFlags are the flags that set a policy key. The word in back quotes names
+// the value in the help.
+var keyFlags = []struct{ name, short, key, usage string }{
+	{"timeout", "", "limits.timeout", "wall-clock `DURATION` before the command is killed (default 10m)"},
+	{"cpu-time", "", "limits.cpu_time", "CPU `DURATION` of all its processes (default none)"},
+	{"cpus", "", "limits.cpus", "`NUMBER` of CPUs' worth that it may use at once (default none)"},
+	{"memory", "", "limits.memory", "memory `SIZE` of all its processes (default 4GB)"},
+	{"pids", "", "limits.pids", "`NUMBER` of processes and threads (default 2048)"},
+	{"disk", "", "limits.disk", "`SIZE` of all that it writes (default 10GB)"},
+	{"output", "", "limits.output", "`SIZE` of stdout plus stderr (default 64MB)"},
+	{"strict", "", "limits.strict", "refuse to run if memory, pids or cpus cannot have a cgroup"},
+	{"changes", "", "filesystem.changes", "`MODE` for its changes: hold, discard or direct (default hold)"},
+	{"read", "", "filesystem.read", "show one more host `PATH`, read-only; repeatable"},
+	{"write", "", "filesystem.write", "let it write one more host `PATH` directly; repeatable"},
+	{"env", "e", "env.pass", "pass the variable `NAME`, or set NAME=VALUE; repeatable"},
+	{"isolation", "", "isolation", "`NAME` of the wall: namespaces (the default)"},
+	// The policy refuses these by name, which tells more than "unknown flag".
+	{"hide", "", "filesystem.hide", ""},
+	{"allow-net", "", "network.allow", ""},
+	{"publish", "", "network.publish", ""},
+	{"audit", "", "audit", ""},
+	{"image", "", "image", ""},
+}
+
+// override is one use of a key flag.
+type override struct{ flag, key, value string }
+
+// policyFlags choose a policy and lay values over it.
+type policyFlags struct {
+	file      string
+	overrides []override
+}
+
+func (f *policyFlags) register(flags *pflag.FlagSet) {
+	flags.SortFlags = false
+	for _, k := range keyFlags {
+		collect := func(value string) error {
+			f.overrides = append(f.overrides, override{"--" + k.name, k.key, value})
+			return nil
+		}
+		if k.name == "strict" || k.name == "audit" {
+			flags.BoolFunc(k.name, k.usage, collect)
+		} else {
+			flags.FuncP(k.name, k.short, k.usage, collect)
+		}
+		flags.Lookup(k.name).Hidden = k.usage == ""
+	}
+	flags.StringVarP(&f.file, "policy", "p", "", "policy `FILE` (default: the nearest sandbox.toml)")
+}
+
+// applyTo lays the flags over a policy, in the order given.
+func (f *policyFlags) applyTo(p *policy.Policy) error {
+	here, _ := os.Getwd() // without it, only relative paths fail
+	for _, o := range f.overrides {
+		key, value := o.key, any(o.value)
+		if name, text, assigns := strings.Cut(o.value, "="); assigns && key == "env.pass" {
+			key, value = "env.set", map[string]string{name: text}
+		} else if key == "env.pass" {
+			// A flag overrides the policy.
+			delete(p.Env.Set, name)
+		}
+		if err := p.Set(key, value, here, o.flag); err != nil {
+			return fmt.Errorf("%s: %w", o.flag, err)
+		}
+	}
+	return nil
+}

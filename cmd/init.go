@@ -1,0 +1,74 @@
+package cmd
+
+import (
+	_ "embed" // for the template
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"box/policy"
+)
+
+//go:embed init.toml
+var starterPolicy string
+
+// projectKinds suggest lines for a project that is known by one of its files.
+var projectKinds = []struct{ name, markers, pass, set string }{
+	{"Python", "pyproject.toml requirements.txt setup.py", `"PYTHONPATH"`, "# Keep __pycache__ out of the changes.\nPYTHONDONTWRITEBYTECODE = \"1\"\n"},
+	{"Node", "package.json", `"NODE_ENV"`, "# There is no network to ask.\nnpm_config_update_notifier = \"false\"\n"},
+	{"Go", "go.mod", `"GOFLAGS"`, "# Use the modules that are already downloaded, and say so if one is not.\nGOPROXY = \"off\"\n"},
+	{"Rust", "Cargo.toml", `"RUST_BACKTRACE"`, "# Use the crates that are already downloaded, and say so if one is not.\nCARGO_NET_OFFLINE = \"true\"\n"},
+}
+
+func newInit() *cobra.Command {
+	return &cobra.Command{
+		Use:   "init",
+		Short: "Write a commented sandbox.toml that suits this project",
+		Long: `Write a sandbox.toml in the current folder, and trust it. The folder becomes the
+workspace for commands that are run in it or below it.`,
+		Example: "  box init\n  box policy show",
+		Args:    atMost(0),
+		RunE: func(*cobra.Command, []string) error {
+			if err := writeStarter(); err != nil {
+				return err
+			}
+			p, err := policy.Load(policy.FileName)
+			if err == nil {
+				err = trust(p)
+			}
+			if err != nil {
+				return err
+			}
+			return printLines("wrote and trusted " + policy.FileName)
+		},
+	}
+}
+
+func writeStarter() error {
+	file, err := os.OpenFile(policy.FileName, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("%s already exists; edit it, or remove it to start again", policy.FileName)
+	}
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(starterFor(os.DirFS(".")))
+	return errors.Join(err, file.Close())
+}
+
+func starterFor(project fs.FS) string {
+	pass, set := []string{`"CI"`}, "# NAME = \"value\"\n"
+	for _, kind := range projectKinds {
+		for marker := range strings.FieldsSeq(kind.markers) {
+			if _, err := fs.Stat(project, marker); err == nil {
+				pass, set = append(pass, kind.pass), set+"\n# "+kind.name+", for "+marker+".\n"+kind.set
+				break
+			}
+		}
+	}
+	return strings.NewReplacer("{pass}", strings.Join(pass, ", "), "{set}\n", set).Replace(starterPolicy)
+}

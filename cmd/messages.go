@@ -1,0 +1,87 @@
+package cmd
+
+// This file owns box's voice. A message is one line on stderr that starts with
+// "box:", in lower case and with no full stop: the place, the cause, the fix.
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/agnivade/levenshtein"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+func say(message string) {
+	fmt.Fprintln(os.Stderr, "box: "+printable(message))
+}
+
+// printable escapes what a terminal would obey. Messages quote file names and
+// policies, which may come from the command or from a stranger's repository.
+func printable(text string) string {
+	var escaped strings.Builder
+	for _, r := range text {
+		if unicode.IsGraphic(r) {
+			escaped.WriteRune(r)
+		} else {
+			escaped.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		}
+	}
+	return escaped.String()
+}
+
+// printLines writes a command's own result to stdout.
+func printLines(lines ...string) error {
+	for _, line := range lines {
+		if _, err := fmt.Println(printable(line)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func printJSON(value any) error {
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+func flagError(c *cobra.Command, err error) error {
+	hint := fmt.Sprintf("see `%s --help`", c.CommandPath())
+	if unknown := (*pflag.NotExistError)(nil); errors.As(err, &unknown) && unknown.GetSpecifiedShortnames() == "" {
+		best := 3 // any further off is another word
+		c.Flags().VisitAll(func(f *pflag.Flag) {
+			if distance := levenshtein.ComputeDistance(unknown.GetSpecifiedName(), f.Name); distance < best && !f.Hidden {
+				best, hint = distance, "did you mean --"+f.Name+"?"
+			}
+		})
+	}
+	return fmt.Errorf("%w; %s", err, hint)
+}
+
+func noUnknownCommand(c *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	c.SuggestionsMinimumDistance = 2
+	hint := fmt.Sprintf("see `%s --help`, or run a program with `box run -- PROGRAM`", c.CommandPath())
+	if near := c.SuggestionsFor(args[0]); len(near) > 0 {
+		hint = fmt.Sprintf("did you mean `%s %s`?", c.CommandPath(), near[0])
+	}
+	return fmt.Errorf("unknown command %q; %s", args[0], hint)
+}
+
+// atMost refuses more arguments than a command takes.
+func atMost(n int) cobra.PositionalArgs {
+	return func(c *cobra.Command, args []string) error {
+		if len(args) > n {
+			return fmt.Errorf("unexpected argument %q; the form is `%s`", args[n], c.UseLine())
+		}
+		return nil
+	}
+}

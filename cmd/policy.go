@@ -1,0 +1,96 @@
+package cmd
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"box/policy"
+)
+
+var errNoPolicy = errors.New("there is no " + policy.FileName + " here or above; name a file, or write one with `box init`")
+
+func newPolicy() *cobra.Command {
+	c := &cobra.Command{
+		Use:   "policy",
+		Short: "Check a policy, or show the one in effect",
+		Args:  noUnknownCommand,
+		RunE:  func(c *cobra.Command, _ []string) error { return c.Help() },
+	}
+	c.AddCommand(newPolicyCheck(), newPolicyShow())
+	return c
+}
+
+func newPolicyCheck() *cobra.Command {
+	var asJSON bool
+	c := &cobra.Command{
+		Use:     "check [FILE]",
+		Short:   "Check that a policy is valid, and list what it asks for",
+		Example: "  box policy check\n  box policy check ci/sandbox.toml",
+		Args:    atMost(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			p, err := findProject(firstOrEmpty(args))
+			if err != nil {
+				return err
+			}
+			needsTrust := p.checkTrust() != nil
+			switch {
+			case asJSON:
+				return printJSON(map[string]any{"file": p.file, "valid": true, "asks": p.policy.Asks(), "needs_trust": needsTrust})
+			case p.file == "":
+				return printLines("no " + policy.FileName + " here or above; the defaults apply")
+			}
+			lines := append([]string{p.file + " is valid"}, askLines(p.policy)...)
+			if needsTrust {
+				lines = append(lines, "box will refuse it until you accept it with `box trust`")
+			}
+			return printLines(lines...)
+		},
+	}
+	c.Flags().BoolVar(&asJSON, "json", false, "print the result as JSON")
+	return c
+}
+
+func askLines(p *policy.Policy) []string {
+	var lines []string
+	for _, ask := range p.Asks() {
+		lines = append(lines, "  asks for "+ask.String())
+	}
+	return lines
+}
+
+func newPolicyShow() *cobra.Command {
+	var flags policyFlags
+	var asJSON bool
+	c := &cobra.Command{
+		Use:     "show [FILE]",
+		Short:   "Print the effective policy, and where each value came from",
+		Example: "  box policy show\n  box policy show --memory 1GB",
+		Args:    atMost(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			p, err := findProject(cmp.Or(firstOrEmpty(args), flags.file))
+			if err != nil {
+				return err
+			}
+			if err := p.checkTrust(); err != nil {
+				say(err.Error())
+			}
+			if err := flags.applyTo(p.policy); err != nil {
+				return err
+			}
+			if asJSON {
+				return printJSON(p.policy.Settings())
+			}
+			var lines []string
+			for _, s := range p.policy.Settings() {
+				lines = append(lines, fmt.Sprintf("%-36s # %s", s, s.Origin))
+			}
+			return printLines(lines...)
+		},
+	}
+	flags.register(c.Flags())
+	c.Flags().BoolVar(&asJSON, "json", false, "print the settings as JSON")
+	return c
+}

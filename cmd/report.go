@@ -1,0 +1,114 @@
+package cmd
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"box/receipt"
+)
+
+// reporter puts a run's receipt where the flags say.
+type reporter struct {
+	json, quiet bool
+	path        string
+	// The receipt's place is opened before the run, so that a mistake costs no
+	// work and the command cannot swap a link in. One of the two is set.
+	folder *os.Root
+	stream *os.File
+}
+
+func (r *reporter) register(flags *pflag.FlagSet) {
+	flags.StringVar(&r.path, "receipt", "", "write the receipt to `FILE` instead of stderr")
+	flags.BoolVar(&r.json, "json", false, "capture the output into the receipt, and print only that, on stdout")
+	flags.BoolVarP(&r.quiet, "quiet", "q", false, "print no receipt")
+}
+
+func (r *reporter) open() error {
+	if r.path == "" {
+		return nil
+	}
+	info, err := os.Stat(r.path)
+	if err == nil && !info.Mode().IsRegular() || strings.HasPrefix(r.path, "/dev/fd/") || strings.HasPrefix(r.path, "/dev/std") {
+		// A rename would replace a device or a FIFO.
+		r.stream, err = os.OpenFile(r.path, os.O_WRONLY|os.O_APPEND, 0)
+	} else if err = unix.Access(filepath.Dir(r.path), unix.W_OK); err == nil {
+		r.folder, err = os.OpenRoot(filepath.Dir(r.path))
+	}
+	if failure := (*fs.PathError)(nil); errors.As(err, &failure) {
+		err = failure.Err
+	}
+	if err != nil {
+		return fmt.Errorf("--receipt %s: %w; name a file in a folder that you can write", r.path, err)
+	}
+	return nil
+}
+
+func (r *reporter) report(rec *receipt.Receipt) error {
+	onStderr := !r.json && !r.quiet && r.path == ""
+	notice := rec.Notice()
+	// Beside the receipt, only box's own failure is worth saying twice.
+	if onStderr && rec.Status != receipt.Error && rec.Status != receipt.Refused {
+		notice = ""
+	}
+	midLine := rec.Output.Stderr.EndsMidLine || rec.Output.Merged && rec.Output.Stdout.EndsMidLine
+	if midLine && (onStderr || notice != "") {
+		fmt.Fprintln(os.Stderr)
+	}
+	if notice != "" {
+		say(notice)
+	}
+	var err error
+	if r.path != "" {
+		err = r.writeFile(rec)
+	}
+	if r.json && !r.quiet {
+		err = errors.Join(err, printReceipt(os.Stdout, rec))
+	}
+	if onStderr {
+		_ = printReceipt(os.Stderr, rec) // there is nowhere left to complain
+	}
+	if err != nil {
+		return fmt.Errorf("the command ended with code %d, but its receipt could not be written: %w", rec.ExitCode, err)
+	}
+	return nil
+}
+
+func printReceipt(to *os.File, rec *receipt.Receipt) error {
+	encode := rec.Line
+	if term.IsTerminal(int(to.Fd())) {
+		encode = rec.Lines
+	}
+	text, err := encode()
+	if err == nil {
+		_, err = to.Write(text)
+	}
+	return err
+}
+
+// writeFile never leaves half a receipt under the name.
+func (r *reporter) writeFile(rec *receipt.Receipt) error {
+	if r.stream != nil {
+		return printReceipt(r.stream, rec)
+	}
+	temporary := ".box-receipt-" + rand.Text()
+	file, err := r.folder.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return err
+	}
+	if err = errors.Join(printReceipt(file, rec), file.Close()); err == nil {
+		err = r.folder.Rename(temporary, filepath.Base(r.path))
+	}
+	if err != nil {
+		_ = r.folder.Remove(temporary)
+	}
+	return err
+}

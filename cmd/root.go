@@ -1,0 +1,51 @@
+// Package cmd is box's command line.
+package cmd
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"box/receipt"
+	"box/sandbox"
+)
+
+// exitCode ends box with a code, when all there is to say has been said.
+type exitCode int
+
+func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
+
+// Main runs the command line and returns box's exit code.
+func Main() int {
+	err := newRoot().Execute()
+	var code exitCode
+	if err != nil && !errors.As(err, &code) {
+		say(err.Error())
+		return receipt.ExitBoxFailed
+	}
+	return int(code)
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "box",
+		Short: "Run a command in a sandbox, and get a receipt",
+		Long: `box runs a command with your own tools, but without the network, your secrets or
+write access to your files. It stops the command if it runs away, and prints a
+JSON receipt that says what happened. It needs no root, daemon or image.`,
+		Example: `  box run -- python script.py
+  box run --timeout 30s --memory 512MB -- npm test
+  box shell
+  box doctor`,
+		Version:       sandbox.Version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		Args:          noUnknownCommand,
+		RunE:          func(c *cobra.Command, _ []string) error { return c.Help() },
+	}
+	root.SetVersionTemplate("box {{.Version}}\n")
+	root.SetFlagErrorFunc(flagError)
+	root.AddCommand(newRun(), newShell(), newDoctor(), newInit(), newPolicy(), newTrust(), newSchema())
+	return root
+}

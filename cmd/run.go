@@ -1,0 +1,111 @@
+package cmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"box/policy"
+	"box/receipt"
+	"box/sandbox"
+)
+
+// runFlags are the flags of `box run` and `box shell`.
+type runFlags struct {
+	policyFlags
+	reporter
+	workspace string
+	// adjust changes the policy before the flags do.
+	adjust func(*policy.Policy) error
+}
+
+func (f *runFlags) register(c *cobra.Command) {
+	flags := c.Flags()
+	f.policyFlags.register(flags)
+	flags.StringVar(&f.workspace, "workspace", "", "`DIR` that it works on (default: the policy's folder, else the repository, else here)")
+	f.reporter.register(flags)
+	// What follows the program's name is the program's.
+	flags.SetInterspersed(false)
+}
+
+func newRun() *cobra.Command {
+	var flags runFlags
+	c := &cobra.Command{
+		Use:   "run [flags] -- CMD [ARG...]",
+		Short: "Run one command in a fresh jail and print its receipt",
+		Long: `Run one command in a fresh jail. It sees the workspace through a copy-on-write
+overlay, the system's programs and your toolchains, and has no network. Its
+receipt is the last line on stderr.
+
+The exit code is the command's own, or 124 for the timeout, 137 for another
+limit, 128+N for signal N, 125 if box failed, and 126 or 127 if the command could
+not be run or found. "none" lifts a limit.`,
+		Example: `  box run -- python script.py
+  box run --timeout 5s --memory 256MB -- python -c "print('hello sandbox')"
+  box run --read ~/datasets -e CI=1 -- make test
+  box run --json -- npm test | jq .exit_code`,
+		RunE: func(c *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return errors.New("no command to run; the form is `box run [flags] -- CMD [ARG...]`")
+			}
+			return flags.run(c.Context(), args)
+		},
+	}
+	flags.register(c)
+	return c
+}
+
+func (f *runFlags) run(ctx context.Context, args []string) error {
+	// A wrong flag gets no receipt, whatever the state of the policy.
+	if err := f.applyTo(policy.Default()); err != nil {
+		return err
+	}
+	if err := f.open(); err != nil {
+		return err
+	}
+	command := sandbox.Command{
+		Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Capture: f.json, Signals: catchSignals(),
+	}
+	var r *receipt.Receipt
+	if p, err := f.project(); err != nil {
+		r = sandbox.Reject(command, err)
+	} else {
+		command.Workspace = cmp.Or(f.workspace, p.workspace)
+		r, _ = sandbox.Run(ctx, p.policy, command) // the receipt tells of a failure
+	}
+	if err := f.report(r); err != nil {
+		return err
+	}
+	return exitCode(r.ExitCode)
+}
+
+func (f *runFlags) project() (*project, error) {
+	p, err := findProject(f.file)
+	if err == nil {
+		err = p.checkTrust()
+	}
+	if err == nil && f.adjust != nil {
+		err = f.adjust(p.policy)
+	}
+	if err == nil {
+		err = f.applyTo(p.policy)
+	}
+	return p, err
+}
+
+func catchSignals() <-chan os.Signal {
+	// Uncaught, a reader that leaves early would kill box before its receipt.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
+	// Under nohup, a hang-up must not end the run.
+	if !signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	return signals
+}

@@ -1,0 +1,39 @@
+package cmd
+
+import (
+	"cmp"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"box/policy"
+)
+
+func newShell() *cobra.Command {
+	flags := runFlags{adjust: liftShellDefaults}
+	c := &cobra.Command{
+		Use:   "shell [flags]",
+		Short: "Start your shell in a fresh jail",
+		Long: `Start $SHELL in the jail that "box run" would build. There is no time or output
+limit, unless a flag or the policy sets one.`,
+		Example: `  box shell
+  box shell --changes discard`,
+		Args: atMost(0),
+		RunE: func(c *cobra.Command, _ []string) error {
+			return flags.run(c.Context(), []string{cmp.Or(os.Getenv("SHELL"), "/bin/sh")})
+		},
+	}
+	flags.register(c)
+	return c
+}
+
+func liftShellDefaults(p *policy.Policy) error {
+	for _, s := range p.Settings() {
+		if s.Origin == policy.DefaultOrigin && (s.Key == "limits.timeout" || s.Key == "limits.output") {
+			if err := p.Set(s.Key, "none", "", "box shell"); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
