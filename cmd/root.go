@@ -44,7 +44,6 @@ JSON receipt that says what happened. It needs no root, daemon or image.`,
 		Args:          noUnknownCommand,
 		RunE:          func(c *cobra.Command, _ []string) error { return c.Help() },
 	}
-	root.SetVersionTemplate("box {{.Version}}\n")
 	root.SetFlagErrorFunc(flagError)
 	root.AddCommand(newRun(), newShell(), newDoctor(), newInit(), newPolicy(), newTrust(), newSchema())
 	return root

@@ -98,14 +98,18 @@ func (f *runFlags) project() (*project, error) {
 	return p, err
 }
 
+// catchSignals takes a thread switch for each signal, so it works beside the
+// start of the jail. A signal that comes first ends box, and the jail with it.
 func catchSignals() <-chan os.Signal {
-	// Uncaught, a reader that leaves early would kill box before its receipt.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	signals := make(chan os.Signal, 8)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
-	// Under nohup, a hang-up must not end the run.
-	if !signal.Ignored(syscall.SIGHUP) {
-		signal.Notify(signals, syscall.SIGHUP)
-	}
+	go func() {
+		signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
+		// Under nohup, a hang-up must not end the run.
+		if !signal.Ignored(syscall.SIGHUP) {
+			signal.Notify(signals, syscall.SIGHUP)
+		}
+		// Uncaught, a reader that leaves early would kill box before its receipt.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	}()
 	return signals
 }

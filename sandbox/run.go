@@ -100,10 +100,8 @@ func (r *run) startKeeper() (err error) {
 			r.keeper.Send(keeper.Order{Terminal: &keeper.TerminalModes{Original: original, Raw: raw}})
 		}
 	}
-	if r.keeper, err = keeper.Start(r.streams.Jail, keyboard); err != nil {
-		return diagnose(err)
-	}
-	return nil
+	r.keeper, err = keeper.Start(r.streams.Jail, keyboard)
+	return err
 }
 
 func (r *run) sendPlan() (err error) {

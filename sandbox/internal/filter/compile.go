@@ -23,6 +23,11 @@ func Compile(changes policy.Syscalls) ([]byte, error) {
 	if err := program.SetBadArchAction(seccomp.ActNotify); err != nil {
 		return nil, fmt.Errorf("refuse other ABIs: %w", err)
 	}
+	// The kernel runs the filter on every call number when it loads it, so a tree loads faster than a list.
+	const binaryTree = 2
+	if err := program.SetOptimize(binaryTree); err != nil {
+		return nil, err
+	}
 	for _, r := range rules(changes) {
 		if err := r.addTo(program); err != nil {
 			return nil, fmt.Errorf("add a rule for %s: %w", r.name, err)

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"bufio"
 	"encoding/gob"
 	"encoding/json"
 	"errors"
@@ -11,16 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"box/sandbox/internal/host"
 	"box/sandbox/internal/pid1"
 )
-
-// keeperCapabilities hold in the keeper's own user namespace, and so reach only
-// the caller's own files and the jail.
-var keeperCapabilities = []uintptr{
-	unix.CAP_SYS_ADMIN, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_CHOWN, unix.CAP_FSETID,
-	unix.CAP_SETUID, unix.CAP_SETGID, unix.CAP_SETFCAP, unix.CAP_SYS_PTRACE,
-}
 
 // Client is the caller's handle on a keeper.
 type Client struct {
@@ -31,11 +24,12 @@ type Client struct {
 	socket *os.File
 	mu     sync.Mutex
 	orders *gob.Encoder
+	unsent *bufio.Writer
 }
 
 // Start starts a keeper, which then waits for its plan. terminal may be nil.
 func Start(stdio [3]*os.File, terminal *os.File) (*Client, error) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, fmt.Errorf("create the keeper's socket: %w", err)
 	}
@@ -45,27 +39,18 @@ func Start(stdio [3]*os.File, terminal *os.File) (*Client, error) {
 	// The keeper writes to stderr only if it crashes.
 	files := []uintptr{closed, closed, uintptr(unix.Stderr), uintptr(pair[1]), stdio[0].Fd(), stdio[1].Fd(), stdio[2].Fd(), terminal.Fd()}
 	c.pid, err = syscall.ForkExec("/proc/self/exe", []string{"box-keeper"}, &syscall.ProcAttr{
-		Dir: "/", Env: []string{pid1.StageVariable + "=" + stage}, Files: files, Sys: ownNamespaces(),
+		Dir: "/", Files: files, Env: append([]string{"GOMAXPROCS=2"}, pid1.KeeperEnv...),
+		// In its own session, the keeper gets no signal from the terminal.
+		Sys: &syscall.SysProcAttr{Setsid: true},
 	})
 	if err != nil {
 		_ = c.socket.Close()
-		return nil, fmt.Errorf("create a user and mount namespace: %w", err)
+		return nil, fmt.Errorf("start box's keeper process: %w", err)
 	}
-	c.orders = gob.NewEncoder(c.socket)
+	c.unsent = bufio.NewWriter(c.socket)
+	c.orders = gob.NewEncoder(c.unsent)
 	c.Reports = receive[Report](json.NewDecoder(c.socket))
 	return c, nil
-}
-
-func ownNamespaces() *syscall.SysProcAttr {
-	// In its own session, the keeper gets no signal from the terminal.
-	attributes := &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNS}
-	if !host.CanMount() {
-		attributes.Cloneflags |= unix.CLONE_NEWUSER
-		attributes.UidMappings = []syscall.SysProcIDMap{{ContainerID: os.Geteuid(), HostID: os.Geteuid(), Size: 1}}
-		attributes.GidMappings = []syscall.SysProcIDMap{{ContainerID: os.Getegid(), HostID: os.Getegid(), Size: 1}}
-		attributes.AmbientCaps = keeperCapabilities
-	}
-	return attributes
 }
 
 // receive delivers a stream of messages, and closes the channel at its end.
@@ -88,7 +73,9 @@ func receive[T any](decoder interface{ Decode(any) error }) <-chan T {
 func (c *Client) Send(order Order) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	_ = c.orders.Encode(order)
+	if c.orders.Encode(order) == nil {
+		_ = c.unsent.Flush()
+	}
 }
 
 // Close ends the run if it is still going, and waits until the keeper is gone.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/runc/libcontainer/configs"
+	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"box/policy"
@@ -25,11 +26,15 @@ var readOnlyProc = []string{"/proc/sys", "/proc/sysrq-trigger", "/proc/bus", "/p
 
 // containerConfig describes the jail to libcontainer. The seccomp filter and the
 // cgroup are not in it: PID 1 puts those on the command alone.
-func containerConfig(id string, owner rootfs.Owner, syscalls policy.Syscalls, umask int) *configs.Config {
+func containerConfig(id string, owner rootfs.Owner, syscalls policy.Syscalls, umask int, awaitRoot func() error) *configs.Config {
 	// PID 1 needs the first to map uid 0 for the command, and the second to drop both.
 	forLaunch := []string{"CAP_SETFCAP", "CAP_SETPCAP"}
 	config := &configs.Config{
-		Rootfs: rootfs.Path, Readonlyfs: true, RootPropagation: unix.MS_REC | unix.MS_PRIVATE,
+		Rootfs: rootfs.Path, Readonlyfs: true,
+		// The keeper's mounts come through, and the keeper gets none from the host.
+		RootPropagation: unix.MS_REC | unix.MS_SLAVE,
+		// It runs before the pivot into the root.
+		Hooks:    configs.Hooks{configs.CreateRuntime: {configs.NewFunctionHook(func(*specs.State) error { return awaitRoot() })}},
 		Hostname: view.Hostname,
 		Namespaces: configs.Namespaces{
 			{Type: configs.NEWUSER}, {Type: configs.NEWNS}, {Type: configs.NEWPID}, {Type: configs.NEWNET},

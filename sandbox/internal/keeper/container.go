@@ -34,6 +34,10 @@ type container struct {
 
 func startContainer(id string, config *configs.Config) (*container, error) {
 	logrus.SetOutput(io.Discard)
+	// libcontainer hands this to its child, which starts faster on one thread.
+	if err := os.Setenv("GOMAXPROCS", "1"); err != nil {
+		return nil, err
+	}
 	conn, pid1End, err := pid1.NewConn()
 	if err != nil {
 		return nil, err

@@ -1,12 +1,15 @@
 package keeper
 
 import (
+	"cmp"
 	"encoding/gob"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -27,7 +30,7 @@ import (
 // Enter plays this process's part if box re-executed itself, and reports whether it did.
 func Enter() bool {
 	enterContainerInit()
-	if os.Getenv(pid1.StageVariable) != stage {
+	if !pid1.IsKeeper() {
 		return false
 	}
 	control := os.NewFile(controlFD, "caller")
@@ -47,6 +50,7 @@ type keeper struct {
 	*Plan
 	orders  <-chan Order
 	reports *json.Encoder
+	signals chan os.Signal
 	outcome Outcome
 	// abandoned is true once the caller is gone.
 	abandoned bool
@@ -65,10 +69,7 @@ type keeper struct {
 
 func (k *keeper) keep() {
 	k.umask = unix.Umask(0)
-	err := k.runSteps(k.makeFolder, k.makeCgroupAndRoot, k.guardProtectedPaths, k.startContainer, k.supervise)
-	if k.container != nil {
-		k.container.stop()
-	}
+	err := k.runSteps(pid1.KeeperError, k.makeFolder, k.prepareRoot, k.build, k.supervise)
 	if k.root != nil {
 		k.root.Close()
 	}
@@ -104,36 +105,41 @@ func (k *keeper) makeFolder() (err error) {
 	return nil
 }
 
-// makeCgroupAndRoot does both at once, since systemd takes a while to answer.
-func (k *keeper) makeCgroupAndRoot() error {
-	var cgroupErr, rootErr error
-	var making sync.WaitGroup
-	making.Go(func() {
-		k.group, cgroupErr = cgroup.Create(cgroup.Request{
-			Name: "box-" + k.ID, Limits: k.Policy.Limits, RuntimeDir: k.RuntimeDir, Note: k.folder.NoteCgroups,
-		})
-	})
+func (k *keeper) prepareRoot() (err error) {
 	options := rootfs.Options{Folder: k.folder.Dir, Console: k.Console}
 	if k.Policy.Limits.Disk != policy.None {
 		// A little over the limit, so that filling it is seen as a hit.
 		options.MemoryBytes = k.Policy.Limits.Disk + 1<<20
 	}
-	k.root, rootErr = rootfs.Assemble(&k.View, options)
-	making.Wait()
-	if err := errors.Join(rootErr, cgroupErr); err != nil {
+	k.root, err = rootfs.Prepare(&k.View, options)
+	return err
+}
+
+// build fills the root while systemd answers and libcontainer's child boots.
+func (k *keeper) build() error {
+	fillRoot := sync.OnceValue(func() error { return k.runSteps(k.root.Fill, k.guardProtectedPaths) })
+	go fillRoot() //nolint:errcheck // the calls below wait for it and get its error
+	err := k.runSteps(k.makeCgroup, k.checkStrict, func() error { return k.startContainer(fillRoot) })
+	if err := cmp.Or(fillRoot(), err); err != nil {
 		return err
 	}
-	k.warn(k.root.Warnings...)
-	k.warn(k.group.Warnings...)
+	k.warn(slices.Concat(k.root.Warnings, k.group.Warnings, filter.Warnings(k.Policy.Syscalls))...)
 	k.outcome.NoCgroup, k.outcome.RunsAsRoot = k.group.Missing, k.root.Owner.IsRoot()
-	return k.checkStrict()
+	return nil
+}
+
+func (k *keeper) makeCgroup() (err error) {
+	k.group, err = cgroup.Create(cgroup.Request{
+		Name: "box-" + k.ID, Limits: k.Policy.Limits, RuntimeDir: k.RuntimeDir, Note: k.folder.NoteCgroups,
+	})
+	return err
 }
 
 func (k *keeper) checkStrict() error {
 	if !k.Policy.Limits.Strict {
 		return nil
 	}
-	inForce := k.limitedJail().InForce()
+	inForce := limits.Jail{Limits: k.Policy.Limits, Group: k.group}.InForce()
 	for _, name := range []string{limits.Memory, limits.Pids, limits.CPUs} {
 		if limit, set := inForce[name]; set && limit.EnforcedBy != receipt.ByCgroup {
 			k.outcome.Refused = true
@@ -175,10 +181,13 @@ func (k *keeper) guardProtectedPaths() (err error) {
 	return nil
 }
 
-func (k *keeper) startContainer() error {
-	k.warn(filter.Warnings(k.Policy.Syscalls)...)
+func (k *keeper) startContainer(awaitRoot func() error) error {
+	// systemd sends these when the session ends. Catching them is slow, so it
+	// is done while libcontainer's child works.
+	k.signals = make(chan os.Signal, 1)
+	go signal.Notify(k.signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
 	return k.group.Shield(func() (err error) {
-		k.container, err = startContainer(k.ID, containerConfig(k.ID, k.root.Owner, k.Policy.Syscalls, k.umask))
+		k.container, err = startContainer(k.ID, containerConfig(k.ID, k.root.Owner, k.Policy.Syscalls, k.umask, awaitRoot))
 		return err
 	})
 }
@@ -224,6 +233,10 @@ func (k *keeper) cleanUp() {
 	}
 	if err := errors.Join(errs...); err != nil {
 		k.warn("the next run will try again to clean up: " + err.Error())
+	}
+	// Last, so that the kernel takes the namespaces down beside the work above.
+	if k.container != nil {
+		k.container.stop()
 	}
 	k.sweeping.Wait()
 }

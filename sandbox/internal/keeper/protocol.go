@@ -18,8 +18,6 @@ import (
 	"box/sandbox/internal/view"
 )
 
-const stage = "keeper"
-
 // The keeper's descriptors.
 const (
 	controlFD = 3 + iota

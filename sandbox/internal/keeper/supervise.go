@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"syscall"
 	"time"
 
@@ -128,9 +127,6 @@ func (e eventSource) Decode(into any) (err error) {
 
 func (s *supervision) follow() {
 	events := receive[any](eventSource{s.container.Conn})
-	// systemd sends these when the session ends.
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
 	for s.finished == nil {
 		select {
 		case event, open := <-events:
@@ -140,7 +136,7 @@ func (s *supervision) follow() {
 			s.handle(event)
 		case order, open := <-s.orders:
 			s.obey(order, open)
-		case received := <-signals:
+		case received := <-s.signals:
 			s.obey(Order{Signal: received.(syscall.Signal), Cancel: true}, true)
 		case limit := <-s.watch.Exceeded:
 			s.exceed(limit)

@@ -4,13 +4,11 @@
 #include "pid1.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -63,25 +61,6 @@ static void attach_stdio(const int *fds, int terminal)
 	sigprocmask(SIG_SETMASK, &signals, NULL);
 }
 
-static void write_own(const char *path, const char *format, uint32_t id)
-{
-	int fd = open(path, O_WRONLY | O_CLOEXEC);
-	if (fd < 0 || dprintf(fd, format, id) < 0)
-		box_fail("map the caller's ids");
-	close(fd);
-}
-
-// libcontainer needs uid 0 inside. One more user namespace gives the command
-// the caller's ids back, and puts PID 1 beyond its reach.
-static void take_callers_ids(const struct box_spec *spec)
-{
-	if (unshare(CLONE_NEWUSER | CLONE_NEWCGROUP) < 0)
-		box_fail("create the command's user namespace");
-	write_own("/proc/self/setgroups", "deny", 0);
-	write_own("/proc/self/uid_map", "%u 0 1", spec->uid);
-	write_own("/proc/self/gid_map", "%u 0 1", spec->gid);
-}
-
 static void lower_rlimit(int resource, rlim_t value)
 {
 	struct rlimit limit;
@@ -131,12 +110,16 @@ void box_become_command(const int *fds, int count, int terminal)
 		if (write(fds[i], "0", 1) < 0)
 			box_fail("join the cgroup");
 	attach_stdio(fds, terminal);
-	take_callers_ids(spec);
+	// libcontainer needs uid 0 inside. One more user namespace gives the command
+	// the caller's ids back, and puts PID 1 beyond its reach.
+	if (box_unshare_as(CLONE_NEWCGROUP, spec->uid, spec->gid) < 0)
+		box_fail("create the command's user namespace");
 	// After the user namespace, which makes the count the command's alone.
 	if (spec->max_tasks)
 		lower_rlimit(RLIMIT_NPROC, spec->max_tasks);
 	// Unlike 0, a limit of 1 also keeps dumps from the host's core_pattern program.
 	lower_rlimit(RLIMIT_CORE, 1);
+	prctl(PR_SET_TIMERSLACK, spec->timer_slack);
 	box_drop_capabilities();
 	if (chdir(directory) < 0)
 		box_fail("enter the working directory");

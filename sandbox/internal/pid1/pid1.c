@@ -11,7 +11,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
@@ -160,7 +159,7 @@ static void obey(pid_t command)
 	}
 }
 
-static _Noreturn void run(void)
+void box_run_pid1(void)
 {
 	sigset_t child_signal;
 	sigemptyset(&child_signal);
@@ -184,13 +183,4 @@ static _Noreturn void run(void)
 		if (watched[0].revents)
 			obey(command);
 	}
-}
-
-__attribute__((constructor)) static void enter_if_pid1(void)
-{
-	const char *stage = getenv(BOX_STAGE_VARIABLE);
-	if (stage && strcmp(stage, BOX_STAGE_PID1) == 0 && getpid() == 1)
-		run();
-	if (stage && strcmp(stage, BOX_STAGE_EXIT) == 0)
-		_exit(1);
 }

@@ -10,7 +10,9 @@ import "C"
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -22,16 +24,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// StageVariable tells a re-executed box which part to play.
-const StageVariable = C.BOX_STAGE_VARIABLE
-
-// StageExit is the part of a process that is only wanted for its namespaces.
-const StageExit = C.BOX_STAGE_EXIT
-
-// Env makes box's own binary act as PID 1. The command's variables travel
-// apart, so that LD_PRELOAD cannot reach this process.
-var Env = []string{StageVariable + "=" + C.BOX_STAGE_PID1, "HOME=/"}
-
 // Conn is the keeper's end of the control socket.
 type Conn struct{ socket *os.File }
 
@@ -41,15 +33,15 @@ func NewConn() (*Conn, *os.File, error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("create PID 1's socket: %w", err)
 	}
+	// Non-blocking, a wait for PID 1 ties up no thread.
+	if err := unix.SetNonblock(pair[0], true); err != nil {
+		return nil, nil, err
+	}
 	return &Conn{os.NewFile(uintptr(pair[0]), "pid1")}, os.NewFile(uintptr(pair[1]), "keeper"), nil
 }
 
 // Close ends PID 1, and with it the jail.
-func (c *Conn) Close() error {
-	// A shutdown also wakes a Receive that is blocked.
-	_ = unix.Shutdown(int(c.socket.Fd()), unix.SHUT_RDWR)
-	return c.socket.Close()
-}
+func (c *Conn) Close() error { return c.socket.Close() }
 
 // Launch describes the command to start.
 type Launch struct {
@@ -88,6 +80,7 @@ func (l Launch) encode() []byte {
 		uid: C.uint32_t(l.UID), gid: C.uint32_t(l.GID),
 		argc: C.uint32_t(len(l.Args)), envc: C.uint32_t(len(l.Env)),
 		filter_bytes: C.uint32_t(len(l.Filter)), max_tasks: C.uint32_t(l.MaxTasks),
+		timer_slack: C.box_callers_timer_slack,
 	}
 	var spec bytes.Buffer
 	_ = binary.Write(&spec, binary.NativeEndian, header) // a buffer cannot fail
@@ -116,8 +109,13 @@ func (c *Conn) Finish() error {
 
 func (c *Conn) send(kind C.int32_t, signal syscall.Signal, rights []byte) error {
 	message := C.struct_box_message{kind: kind, value: C.int32_t(signal)}
+	raw, err := c.socket.SyscallConn()
+	if err != nil {
+		return err
+	}
 	// Never wait: a PID 1 that has stalled must not stall the keeper's clock.
-	err := unix.Sendmsg(int(c.socket.Fd()), bytesOf(&message), rights, nil, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT)
+	closed := raw.Control(func(fd uintptr) { err = unix.Sendmsg(int(fd), bytesOf(&message), rights, nil, unix.MSG_NOSIGNAL) })
+	err = cmp.Or(closed, err)
 	if err != nil {
 		return fmt.Errorf("write to the jail's PID 1: %w", err)
 	}
@@ -161,17 +159,13 @@ func (f Failed) Unwrap() error { return f.Errno }
 // Receive waits for the next event, or returns io.EOF when PID 1 is gone.
 func (c *Conn) Receive() (any, error) {
 	var message C.struct_box_message
-	rights := make([]byte, unix.CmsgSpace(4))
-	n, rightsLen, _, _, err := unix.Recvmsg(int(c.socket.Fd()), bytesOf(&message), rights, unix.MSG_CMSG_CLOEXEC)
+	rights, err := c.read(bytesOf(&message))
 	if err != nil {
 		return nil, err
 	}
-	if n != len(bytesOf(&message)) {
-		return nil, io.EOF
-	}
 	switch message.kind {
 	case C.BOX_FILTERED:
-		return Filtered{Pid: int(message.value), Listener: attachedFile(rights[:rightsLen])}, nil
+		return Filtered{Pid: int(message.value), Listener: attachedFile(rights)}, nil
 	case C.BOX_FAILED:
 		message.text[len(message.text)-1] = 0
 		return Failed{Step: C.GoString(&message.text[0]), Errno: syscall.Errno(message.value)}, nil
@@ -183,6 +177,24 @@ func (c *Conn) Receive() (any, error) {
 		return Finished{CPU: time.Duration(message.cpu_us) * time.Microsecond, LargestProcess: int64(message.max_rss_kb) << 10}, nil
 	}
 	return nil, fmt.Errorf("unknown message %d from the jail's PID 1", message.kind)
+}
+
+// read waits for one whole packet, and returns what is attached to it.
+func (c *Conn) read(packet []byte) ([]byte, error) {
+	raw, err := c.socket.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	rights := make([]byte, unix.CmsgSpace(4))
+	var n, rightsLen int
+	closed := raw.Read(func(fd uintptr) bool {
+		n, rightsLen, _, _, err = unix.Recvmsg(int(fd), packet, rights, unix.MSG_CMSG_CLOEXEC)
+		return !errors.Is(err, unix.EAGAIN)
+	})
+	if closed != nil || err != nil || n != len(packet) {
+		return nil, io.EOF
+	}
+	return rights[:rightsLen], nil
 }
 
 func attachedFile(rights []byte) *os.File {

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #define BOX_STAGE_VARIABLE "_BOX_STAGE"
+#define BOX_STAGE_KEEPER "keeper"
 #define BOX_STAGE_PID1 "pid1"
 #define BOX_STAGE_EXIT "exit"
 
@@ -50,10 +51,17 @@ struct box_spec {
 	uint32_t argc, envc;
 	uint32_t filter_bytes;
 	uint32_t max_tasks; // RLIMIT_NPROC, or 0 to leave it
+	uint32_t timer_slack;
 };
 
 #define BOX_STEP_EXEC "exec"
 
+extern int box_keeper_error;
+extern uint32_t box_callers_timer_slack;
+
+// box_unshare_as enters a new user namespace in which the process has these ids.
+int box_unshare_as(int flags, uint32_t uid, uint32_t gid);
+_Noreturn void box_run_pid1(void);
 void box_send(struct box_message message, int fd);
 void box_drop_capabilities(void);
 _Noreturn void box_fail(const char *step);

@@ -24,7 +24,7 @@ func clone(path string, attributes uint64) (int, error) {
 	if err != nil {
 		return -1, fmt.Errorf("bind %s: %w", path, err)
 	}
-	if err := setAttributes(fd, unix.MountAttr{Attr_set: attributes}); err != nil {
+	if err := setAttributes(fd, unix.MountAttr{Attr_set: attributes, Propagation: unix.MS_PRIVATE}); err != nil {
 		_ = unix.Close(fd)
 		return -1, fmt.Errorf("restrict the mount of %s: %w", path, err)
 	}

@@ -91,7 +91,7 @@ func (maps idmaps) close() {
 // process keeps until it is reaped.
 func mappingNamespace(owner Owner) (int, error) {
 	pid, err := syscall.ForkExec("/proc/self/exe", []string{"box"}, &syscall.ProcAttr{
-		Env: []string{pid1.StageVariable + "=" + pid1.StageExit},
+		Env: pid1.ExitEnv,
 		Sys: &syscall.SysProcAttr{
 			Cloneflags:  unix.CLONE_NEWUSER,
 			UidMappings: []syscall.SysProcIDMap{{ContainerID: owner.UID, HostID: standInID, Size: 1}},

@@ -55,27 +55,24 @@ type Root struct {
 	fd      int
 	serial  int
 	idmaps  idmaps
+	// cacheOverlays maps a host folder to its overlay, or to "" if it can have none.
+	cacheOverlays map[string]string
 }
 
-// Assemble mounts the view at Path.
-func Assemble(v *view.View, options Options) (*Root, error) {
+// Prepare makes an empty root at Path. What Fill mounts there also appears in
+// mount namespaces that were copied from this one meanwhile.
+func Prepare(v *view.View, options Options) (*Root, error) {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return nil, fmt.Errorf("make a private mount namespace: %w", err)
 	}
-	r := &Root{view: v, options: options, idmaps: idmaps{}, fd: -1}
-	defer r.idmaps.close()
+	r := &Root{view: v, options: options, idmaps: idmaps{}, cacheOverlays: map[string]string{}, fd: -1}
 	r.Owner = r.chooseOwner()
-	if err := r.assemble(); err != nil {
-		r.Close()
-		return nil, err
-	}
-	return r, nil
+	return r, r.prepareStage()
 }
 
-func (r *Root) assemble() error {
-	if err := r.prepareStage(); err != nil {
-		return err
-	}
+// Fill mounts the view.
+func (r *Root) Fill() error {
+	defer r.idmaps.close()
 	for _, m := range r.view.Mounts {
 		if err := r.mount(m); err != nil {
 			return fmt.Errorf("show %s in the jail: %w", m.Path, err)
@@ -105,6 +102,7 @@ func (r *Root) prepareStage() error {
 		return fmt.Errorf("mount a tmpfs on %s: %w", Stage, err)
 	}
 	err := errors.Join(
+		unix.Mount("", Stage, "", unix.MS_SHARED, ""),
 		os.Mkdir(Path, 0o755), os.Mkdir(Path+"/proc", 0o755), os.MkdirAll(Path+"/dev/pts", 0o755),
 		os.Mkdir(emptyFolder, 0o555), os.WriteFile(emptyFile, nil, 0o444),
 	)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -79,6 +80,13 @@ func (a *Active) Remove() error {
 			return fmt.Errorf("remove the cgroup %s: %w", dir, err)
 		}
 	}
+	// Removing a folder can wait for the disk, so the parts go side by side.
+	parts, _ := a.lock.Readdirnames(-1)
+	var removing sync.WaitGroup
+	for _, part := range parts {
+		removing.Go(func() { _ = os.RemoveAll(filepath.Join(a.Dir, part)) })
+	}
+	removing.Wait()
 	return os.RemoveAll(a.Dir)
 }
 

@@ -41,11 +41,11 @@ func (pl *planner) addGitConfig() {
 		config.read(file, 0)
 	}
 	if config.text.Len() > 0 {
-		pl.addFile(pl.home+"/.gitconfig", config.text.String())
+		pl.addFile(pl.Home+"/.gitconfig", config.text.String())
 	}
 	// Without it, `git add -A` would take in what the caller always ignores.
 	if ignored, err := os.ReadFile(config.excludesFile); err == nil {
-		pl.addFile(pl.home+"/.config/git/ignore", string(ignored))
+		pl.addFile(pl.Home+"/.config/git/ignore", string(ignored))
 	}
 }
 

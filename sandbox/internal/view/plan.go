@@ -41,8 +41,8 @@ type planner struct {
 	caller Caller
 	policy *policy.Policy
 	wanted []Mount
-	// home has no links in it; spelledHome is $HOME.
-	home, spelledHome string
+	// spelledHome is $HOME.
+	spelledHome string
 	// located holds the variables that lead tools to their folders.
 	located map[string]string
 	// seenBins holds the program folders that were looked at.
@@ -80,7 +80,7 @@ func (pl *planner) addFile(path, text string) {
 
 // isCallers tells a toolchain in home from one that the whole system shares.
 func (pl *planner) isCallers(path string) bool {
-	return Within(path, pl.home)
+	return Within(path, pl.Home)
 }
 
 // follow resolves a path and recreates the links on the way, so that both
@@ -97,8 +97,8 @@ func (pl *planner) addHome() {
 		pl.spelledHome = filepath.Join("/home", pl.caller.User)
 	}
 	// A home that the host lacks is still made inside.
-	pl.home, _ = pl.follow(pl.spelledHome)
-	pl.add(Private, pl.home, rankOwn)
+	pl.Home, _ = pl.follow(pl.spelledHome)
+	pl.add(Private, pl.Home, rankOwn)
 }
 
 func (pl *planner) addWorkspace() error {
@@ -126,7 +126,7 @@ func (pl *planner) addWorkspace() error {
 }
 
 func (pl *planner) hideHomesInWorkspace() error {
-	for _, spelled := range append([]string{pl.home}, pl.caller.OtherHomes...) {
+	for _, spelled := range append([]string{pl.Home}, pl.caller.OtherHomes...) {
 		home, _, err := resolve(spelled)
 		if err != nil || !Within(home, pl.Workspace) || slices.Contains(pl.Homes, pl.relative(home)) {
 			continue

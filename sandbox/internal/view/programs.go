@@ -60,7 +60,7 @@ func (pl *planner) addToolchain(t toolchain, folder string) {
 	if folder != filepath.Join(pl.spelledHome, t.folder) {
 		pl.located[t.variable] = folder
 		// Outside home, a tool would find nowhere to make its cache.
-		if target, _ := pl.followForToolchain(folder); target != "" && t.cache != "" && !Within(target, pl.home) {
+		if target, _ := pl.followForToolchain(folder); target != "" && t.cache != "" && !Within(target, pl.Home) {
 			pl.add(Private, target, rankFiller)
 		}
 	}
@@ -102,7 +102,7 @@ func (pl *planner) followForToolchain(path string) (target string, found bool) {
 var sharedFolders = []string{"/tmp", "/var/tmp", "/var/lib", "/run/user", "/dev/shm"}
 
 func (pl *planner) tooWide(path string) bool {
-	personal := []string{pl.home + "/.local/share", pl.home + "/.config", pl.home + "/.cache", pl.home + "/.ssh"}
+	personal := []string{pl.Home + "/.local/share", pl.Home + "/.config", pl.Home + "/.cache", pl.Home + "/.ssh"}
 	return isKernelPath(path) || slices.ContainsFunc(slices.Concat(sharedFolders, personal), func(dir string) bool { return Within(dir, path) })
 }
 
@@ -150,7 +150,7 @@ func (pl *planner) addProgramFolder(dir string) {
 	pl.seenBins[dir] = true
 	pl.addParts(ReadOnly, dir, ".")
 	prefix := filepath.Dir(dir)
-	if name := filepath.Base(dir); name != "bin" && name != "condabin" || Within(pl.home, prefix) {
+	if name := filepath.Base(dir); name != "bin" && name != "condabin" || Within(pl.Home, prefix) {
 		return
 	}
 	if Within(prefix, "/opt") && prefix != "/opt" {

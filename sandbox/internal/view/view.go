@@ -68,8 +68,9 @@ const (
 // View is the plan of the jail's files and environment.
 type View struct {
 	// Mounts is in mounting order, parents first.
-	Mounts    []Mount
-	Workspace string
+	Mounts []Mount
+	// Workspace and Home have no links in them.
+	Workspace, Home string
 	// Homes lists the home folders in the workspace, relative to it. Their
 	// dot-entries are private, and no part of the workspace.
 	Homes []string
