@@ -55,6 +55,8 @@ func (f Facts) Diagnose(failure string) (Diagnosis, bool) {
 	says := func(errno unix.Errno) bool { return strings.Contains(strings.ToLower(failure), errno.Error()) }
 	denied := says(unix.EPERM) || says(unix.EACCES)
 	switch {
+	case !strings.Contains(failure, "namespace") && !strings.Contains(failure, "start the jail"):
+		return Diagnosis{}, false // a file of the user's, not a wall
 	case f.NamespacesOff != "" && (denied || says(unix.ENOSPC)):
 		return Diagnosis{"this host has user namespaces turned off", "turn them on with `sudo sysctl -w " + f.NamespacesOff + "`"}, true
 	case !denied:

@@ -81,7 +81,7 @@ func (c *Client) Send(order Order) {
 // Close ends the run if it is still going, and waits until the keeper is gone.
 func (c *Client) Close() {
 	_ = unix.Shutdown(int(c.socket.Fd()), unix.SHUT_WR)
-	for range c.Reports { //nolint:revive // only the end matters
+	for range c.Reports {
 	}
 	for {
 		if _, err := unix.Wait4(c.pid, nil, 0, nil); !errors.Is(err, unix.EINTR) {
