@@ -1,0 +1,48 @@
+# Each target installs what it lacks, on Debian or Ubuntu; see .ci/install.
+
+VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+LINTER := .tools/golangci-lint-v2.15.0
+PYTHON = $(if $(shell python --version 2>/dev/null),python,python3)
+
+.PHONY: build demo test test-full bench lint clean
+
+# A plain `go build` is the whole sandbox too. These flags only make it start faster.
+build:
+	@.ci/install build
+	go build -trimpath -tags runc_nocriu,netgo,osusergo -o box \
+		-ldflags '-s -w -linkmode external -extldflags -static -X box/sandbox.version=$(VERSION)' .
+
+demo: build
+	@.ci/install demo
+	cd testdata/demo && ../../box run --workspace . -- $(PYTHON) script.py
+	@test ! -e testdata/demo/summary.txt && echo "The receipt lists summary.txt, and the host does not have it:" && ls testdata/demo
+
+# Root runs the command-line tests once more, as an ordinary user.
+test:
+	@.ci/install build test
+	go test -count=1 ./...
+	@if [ "$$(id -u)" = 0 ]; then set -x; go test -count=1 ./cmd -ordinary-user; fi
+
+HEAVY := BOX_TEST_FULL=1 BOX_TEST_BINARY=$(CURDIR)/box go test -count=1 ./cmd -run 'TestScripts'
+
+test-full: build
+	@.ci/install test full
+	$(HEAVY)
+	@if [ "$$(id -u)" = 0 ]; then set -x; $(HEAVY) -ordinary-user; fi
+	.ci/test-in-vm
+
+bench: build
+	@.ci/install test bench
+	BOX_TEST_BINARY=$(CURDIR)/box go test ./cmd -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 30m -ordinary-user
+
+lint: $(LINTER)
+	@.ci/install build
+	go vet ./...
+	$(LINTER) run
+
+$(LINTER):
+	GOBIN=$(CURDIR)/.tools go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(lastword $(subst -, ,$@))
+	mv .tools/golangci-lint $@
+
+clean:
+	rm -rf box .tools
