@@ -28,8 +28,9 @@ func (g *Group) placeV2(request Request) error {
 		if own, err = enterScope(request); err != nil {
 			return err
 		}
-		err = g.placeBelow(own, request)
-		g.moveBack = nil // systemd removes the whole scope
+		// systemd removes the whole scope, with the leaf that this process is in.
+		err = errors.Join(g.placeBelow(own, request), request.Note(g.folders()))
+		g.moveBack = nil
 	} else {
 		err = g.placeBeside(own, request)
 	}

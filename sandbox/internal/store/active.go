@@ -69,24 +69,26 @@ func (s Store) Keep(a *Active, name string) error {
 	return os.Rename(filepath.Join(a.Dir, name), filepath.Join(run, name))
 }
 
-// Remove deletes the run's cgroups and its folder. While a cgroup is still in
-// use the folder stays, so that a later sweep tries again.
+// Remove deletes the run's folder and its cgroups. While a cgroup is still in
+// use its record stays, so that a later sweep tries again.
 func (a *Active) Remove() error {
 	defer a.lock.Close()
-	list, _ := os.ReadFile(filepath.Join(a.Dir, cgroupList)) // most runs that lack it made none
+	// Removing a folder can wait for the disk, so the parts go side by side.
+	parts, _ := a.lock.Readdirnames(-1)
+	var removing sync.WaitGroup
+	for _, part := range parts {
+		if part != cgroupList {
+			removing.Go(func() { _ = os.RemoveAll(filepath.Join(a.Dir, part)) })
+		}
+	}
+	removing.Wait()
+	list, _ := os.ReadFile(filepath.Join(a.Dir, cgroupList)) // a run that lacks it made none
 	for dir := range strings.Lines(string(list)) {
 		dir = strings.TrimSuffix(dir, "\n")
 		if err := unix.Rmdir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("remove the cgroup %s: %w", dir, err)
 		}
 	}
-	// Removing a folder can wait for the disk, so the parts go side by side.
-	parts, _ := a.lock.Readdirnames(-1)
-	var removing sync.WaitGroup
-	for _, part := range parts {
-		removing.Go(func() { _ = os.RemoveAll(filepath.Join(a.Dir, part)) })
-	}
-	removing.Wait()
 	return os.RemoveAll(a.Dir)
 }
 
