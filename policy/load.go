@@ -102,6 +102,12 @@ func syntaxHint(line, message string) string {
 		return "save the file as UTF-8"
 	case strings.Contains(message, "already"):
 		return "keep only one of them"
+	case strings.Contains(strings.TrimSuffix(line, "\r"), "\r"):
+		return "save the file with LF or CRLF line endings"
+	case strings.Contains(message, `\u00a0`):
+		return "replace the no-break space with a plain one"
+	case strings.HasPrefix(line, "```"):
+		return "remove the Markdown fence"
 	case strings.ContainsAny(line, "“”‘’"):
 		return `use straight quotes (")`
 	case strings.Contains(line, `\`):
