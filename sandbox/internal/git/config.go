@@ -1,0 +1,80 @@
+package git
+
+import (
+	"bytes"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/go-git/gcfg/v2"
+)
+
+// Values returns what a configuration file sets for some lower-case
+// "section.key" names, in any subsection.
+func Values(file string, names ...string) []string {
+	var values []string
+	// What stands before a syntax error still counts.
+	_ = gcfg.ReadWithCallback(bytes.NewReader(readFile(file, maxSmallFile)), func(section, _, key, value string, _ bool) error {
+		if slices.Contains(names, strings.ToLower(section+"."+key)) {
+			values = append(values, value)
+		}
+		return nil
+	})
+	return values
+}
+
+// Settings that name no program and no other file. Checking out a branch writes
+// the first kind, and making a repository the second.
+var (
+	branchSettings = []string{"branch.remote", "branch.merge", "branch.rebase"}
+	freshSettings  = []string{
+		"core.repositoryformatversion", "core.filemode", "core.bare", "core.logallrefupdates", "core.ignorecase",
+		"core.symlinks", "core.precomposeunicode", "core.autocrlf", "extensions.objectformat", "extensions.refstorage",
+		"remote.url", "remote.fetch", "remote.tagopt", "user.name", "user.email", "init.defaultbranch", "commit.gpgsign=false",
+	}
+)
+
+// Only lines exactly as git writes them are understood. A second parser that
+// read any more could disagree with git's about what a file means.
+var (
+	plainHeader = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\[([a-z]+)(?: "[^"\\\pC]*")?\]$`) })
+	plainValue  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\t([a-zA-Z]+) = ([^"\\;#\pC-][^"\\;#\pC]*)$`) })
+)
+
+// HarmlessConfig reports whether a change to a repository's configuration is of
+// the kind that init, clone and checkout make. before is nil for a new one.
+func HarmlessConfig(before, after []byte) bool {
+	harmless := branchSettings
+	if before == nil {
+		harmless = slices.Concat(branchSettings, freshSettings)
+	}
+	// A continued line would swallow the line that is put after it.
+	continues := bytes.Contains(after, []byte("\\\n")) || bytes.Contains(after, []byte("\\\r"))
+	return !continues && slices.Equal(otherLines(before, harmless), otherLines(after, harmless))
+}
+
+// otherLines returns the lines that are not harmless, each after its header.
+func otherLines(config []byte, harmless []string) []string {
+	var lines []string
+	var header, section string
+	for line := range strings.Lines(string(config)) {
+		line = strings.TrimSuffix(line, "\n")
+		if parts := plainHeader().FindStringSubmatch(line); parts != nil {
+			header, section = line, parts[1]
+			continue
+		}
+		// transport::address would run a remote helper.
+		if parts := plainValue().FindStringSubmatch(line); parts != nil && !strings.Contains(line, "::") {
+			name := section + "." + strings.ToLower(parts[1])
+			if slices.Contains(harmless, name) || slices.Contains(harmless, name+"="+parts[2]) {
+				continue
+			}
+		}
+		if strings.HasPrefix(strings.TrimSpace(line), "[") {
+			section = ""
+		}
+		lines = append(lines, header+line)
+	}
+	return lines
+}

@@ -1,0 +1,108 @@
+// Package git reads the few files of a git repository that box must understand.
+// It never runs git, which would obey the repository's own configuration.
+package git
+
+import (
+	"bytes"
+	"encoding/hex"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+const (
+	maxSmallFile = 1 << 20
+	maxLargeFile = 256 << 20
+)
+
+// Repository is where a work tree keeps its history. Its paths have no links.
+type Repository struct {
+	Top string
+	// Dir holds this work tree's HEAD and index, and Common the objects and refs.
+	Dir, Common string
+}
+
+// readFile returns nil for anything but a regular file within the limit.
+func readFile(path string, limit int64) []byte {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > limit {
+		return nil
+	}
+	data, _ := io.ReadAll(io.LimitReader(file, limit))
+	return data
+}
+
+func readLine(path string) string { return strings.TrimSpace(string(readFile(path, maxSmallFile))) }
+
+// from resolves a path that a file in dir gives, or returns "".
+func from(dir, path string) string {
+	if path == "" {
+		return ""
+	}
+	if !filepath.IsAbs(path) {
+		path = dir + "/" + path
+	}
+	resolved, _ := filepath.EvalSymlinks(path)
+	return resolved
+}
+
+// LinkTarget returns the path in the content of a .git file, or "".
+func LinkTarget(content []byte) string {
+	if path, ok := strings.CutPrefix(strings.TrimSpace(string(content)), "gitdir: "); ok {
+		return path
+	}
+	return ""
+}
+
+// Open returns the repository whose work tree starts at top, or nil. A .git file
+// can name any folder on the host, so it counts only if that folder points back.
+func Open(top string) *Repository {
+	marker := filepath.Join(top, ".git")
+	info, err := os.Lstat(marker)
+	if top == "" || err != nil {
+		return nil
+	}
+	if info.IsDir() {
+		return &Repository{Top: top, Dir: marker, Common: marker}
+	}
+	dir := from(top, LinkTarget(readFile(marker, maxSmallFile)))
+	if dir == "" || dir == top || strings.HasPrefix(dir, top+"/") {
+		return nil
+	}
+	r := &Repository{Top: top, Dir: dir, Common: dir}
+	if filepath.Base(filepath.Dir(dir)) == "worktrees" && from(dir, readLine(dir+"/gitdir")) == marker {
+		r.Common = filepath.Dir(filepath.Dir(dir))
+	} else if submodule := Values(dir+"/config", "core.worktree"); len(submodule) != 1 || from(dir, submodule[0]) != top {
+		return nil
+	}
+	if readLine(r.Common+"/HEAD") == "" {
+		return nil
+	}
+	return r
+}
+
+// Commit returns the id that HEAD leads to, or "".
+func (r *Repository) Commit() string {
+	if r == nil {
+		return ""
+	}
+	head := readLine(r.Dir + "/HEAD")
+	if ref, symbolic := strings.CutPrefix(head, "ref: "); symbolic && filepath.IsLocal(ref) {
+		if head = readLine(r.Common + "/" + ref); head == "" {
+			before, _, found := bytes.Cut(readFile(r.Common+"/packed-refs", maxLargeFile), []byte(" "+ref+"\n"))
+			if found {
+				head = string(before[bytes.LastIndexByte(before, '\n')+1:])
+			}
+		}
+	}
+	if id, err := hex.DecodeString(head); err != nil || len(id) != 20 && len(id) != 32 {
+		return ""
+	}
+	return strings.ToLower(head)
+}
