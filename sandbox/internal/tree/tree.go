@@ -5,6 +5,7 @@ package tree
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -72,7 +73,7 @@ func (d *Dir) Lookup(name string) (*Entry, error) {
 		return nil, nil
 	}
 	e := &Entry{Parent: d, Name: name, Path: name}
-	if d.path != "" {
+	if d.path != "" && d.path != "." {
 		e.Path = d.path + "/" + name
 	}
 	if len(e.Path) > MaxPath {
@@ -177,3 +178,43 @@ func Walk(path string, visit func(*Entry) bool) error {
 	defer top.Close()
 	return top.Walk(visit)
 }
+
+// Read returns the content of a regular file or the text of a link, up to a limit.
+func (e *Entry) Read(limit int64) ([]byte, error) {
+	if e.Type() == unix.S_IFLNK {
+		text, err := e.Readlink()
+		return []byte(text), err
+	}
+	if e.Size > limit {
+		return nil, e.fail("read", unix.EFBIG)
+	}
+	file, err := e.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data := make([]byte, e.Size)
+	_, err = io.ReadFull(file, data)
+	return data, err
+}
+
+// Volume identifies the mount, and the subvolume, within which a rename works.
+type Volume struct{ mount, device uint64 }
+
+// Volume returns the folder's volume.
+func (d *Dir) Volume() Volume { return volumeOf(d.Fd(), "") }
+
+// Volume returns the entry's volume, which for a mount point is not its parent's.
+func (e *Entry) Volume() Volume { return volumeOf(e.Parent.Fd(), e.Name) }
+
+func volumeOf(dir int, name string) Volume {
+	var stat unix.Statx_t
+	_ = unix.Statx(dir, name, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW, unix.STATX_MNT_ID, &stat) // zero matches no other
+	return Volume{stat.Mnt_id, unix.Mkdev(stat.Dev_major, stat.Dev_minor)}
+}
+
+// SameMount ignores the device, which an overlay reports differently for its files.
+func (v Volume) SameMount(other Volume) bool { return v.mount == other.mount }
+
+// Adopt wraps an open folder, and takes the descriptor over.
+func Adopt(fd int) *Dir { return &Dir{file: os.NewFile(uintptr(fd), "folder")} }

@@ -1,0 +1,122 @@
+package tree
+
+import (
+	"errors"
+	"io"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// Copier copies trees whole: modes, times, holes, and hard links between the
+// files that it copied.
+type Copier struct {
+	// Visit, if set, is asked before each entry. With false, a folder is copied empty.
+	Visit func(*Entry) (bool, error)
+
+	linked map[[2]uint64]int
+}
+
+// Close releases the files that were kept open to link to.
+func (c *Copier) Close() {
+	for _, fd := range c.linked {
+		_ = unix.Close(fd)
+	}
+	c.linked = nil
+}
+
+// Copy makes a copy of from under a name that is not taken.
+func (c *Copier) Copy(from *Entry, to *Dir, name string) (err error) {
+	descend := true
+	if c.Visit != nil {
+		if descend, err = c.Visit(from); err != nil {
+			return err
+		}
+	}
+	if err := c.create(from, to, name); err != nil {
+		return from.fail("copy", err)
+	}
+	made, err := to.Lookup(name)
+	if made == nil {
+		return errors.Join(err, from.fail("copy", unix.ENOENT))
+	}
+	if from.IsDir() && descend {
+		below, err := made.Enter()
+		if below == nil {
+			return errors.Join(err, from.fail("copy", unix.ENOTDIR))
+		}
+		defer below.Close()
+		if err := from.Each(func(child *Entry) error { return c.Copy(child, below, child.Name) }); err != nil {
+			return err
+		}
+	}
+	return made.Imitate(from)
+}
+
+func (c *Copier) create(from *Entry, to *Dir, name string) error {
+	switch from.Type() {
+	case unix.S_IFDIR:
+		return unix.Mkdirat(to.Fd(), name, 0o700)
+	case unix.S_IFREG:
+		return c.copyFile(from, to, name)
+	case unix.S_IFLNK:
+		text, err := from.Readlink()
+		if err != nil {
+			return err
+		}
+		return unix.Symlinkat(text, to.Fd(), name)
+	}
+	return unix.Mknodat(to.Fd(), name, from.Type()|0o600, int(from.Rdev))
+}
+
+// maxLinked bounds the descriptors that a Copier holds; further links become copies.
+const maxLinked = 500
+
+func (c *Copier) copyFile(from *Entry, to *Dir, name string) error {
+	id := [2]uint64{from.Dev, from.Ino}
+	if first, ok := c.linked[id]; ok && unix.Linkat(unix.AT_FDCWD, "/proc/self/fd/"+strconv.Itoa(first), to.Fd(), name, unix.AT_SYMLINK_FOLLOW) == nil {
+		return nil
+	}
+	source, err := from.Open()
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	fd, err := unix.Openat(to.Fd(), name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return err
+	}
+	if _, known := c.linked[id]; from.Nlink > 1 && !known && len(c.linked) < maxLinked {
+		if kept, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0); err == nil {
+			if c.linked == nil {
+				c.linked = map[[2]uint64]int{}
+			}
+			c.linked[id] = kept
+		}
+	}
+	target := os.NewFile(uintptr(fd), name)
+	return errors.Join(copyData(target, source, from.Size), target.Close())
+}
+
+// copyData skips holes, which a command can make of any size.
+func copyData(to, from *os.File, size int64) error {
+	for at := int64(0); at < size; {
+		end, err := int64(0), error(nil)
+		if at, err = from.Seek(at, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+			break
+		} else if err == nil {
+			end, err = from.Seek(at, unix.SEEK_HOLE)
+		}
+		if err != nil {
+			return err
+		}
+		_, fromErr := from.Seek(at, io.SeekStart)
+		_, toErr := to.Seek(at, io.SeekStart)
+		if _, err := io.CopyN(to, from, end-at); errors.Join(fromErr, toErr, err) != nil {
+			return errors.Join(fromErr, toErr, err)
+		}
+		at = end
+	}
+	return to.Truncate(size)
+}

@@ -1,0 +1,122 @@
+package tree
+
+import (
+	"errors"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Permissions are the bits of a mode that chmod sets.
+const Permissions = 0o7777
+
+// Each calls do for every entry of a folder, and stops at an error.
+func (e *Entry) Each(do func(*Entry) error) error {
+	dir, err := e.Enter()
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	names, err := dir.Names()
+	for _, name := range names {
+		var child *Entry
+		if child, err = dir.Lookup(name); child != nil {
+			err = do(child)
+		}
+		if err != nil {
+			break
+		}
+	}
+	return err
+}
+
+// Remove deletes the entry and all below it. A nil Entry is gone already.
+func (e *Entry) Remove() error {
+	if e == nil {
+		return nil
+	}
+	if err := e.Each((*Entry).Remove); err != nil {
+		return err
+	}
+	return e.Unlink()
+}
+
+// Unlink deletes a file, or a folder that is empty.
+func (e *Entry) Unlink() error {
+	flags := 0
+	if e.IsDir() {
+		flags = unix.AT_REMOVEDIR
+	}
+	return e.check("remove", unix.Unlinkat(e.Parent.Fd(), e.Name, flags))
+}
+
+// Move renames the entry, and never replaces another.
+func (e *Entry) Move(to *Dir, name string) error {
+	err := unix.Renameat2(e.Parent.Fd(), e.Name, to.Fd(), name, unix.RENAME_NOREPLACE)
+	if errors.Is(err, unix.EINVAL) { // NFS lacks the flag
+		if taken, _ := to.Lookup(name); taken == nil {
+			err = unix.Renameat(e.Parent.Fd(), e.Name, to.Fd(), name)
+		}
+	}
+	return e.check("move", err)
+}
+
+func (e *Entry) check(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return e.fail(op, err)
+}
+
+// Link names the entry for calls that take no descriptor. They must not follow links.
+func (e *Entry) Link() string {
+	return "/proc/self/fd/" + strconv.Itoa(e.Parent.Fd()) + "/" + e.Name
+}
+
+// Chmod changes a mode without following a link that was swapped in.
+func (e *Entry) Chmod(mode uint32) error {
+	fd, err := unix.Openat(e.Parent.Fd(), e.Name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return e.fail("chmod", err)
+	}
+	defer unix.Close(fd)
+	return e.check("chmod", unix.Chmod("/proc/self/fd/"+strconv.Itoa(fd), mode&Permissions))
+}
+
+// Chown gives the entry an owner, where this process may.
+func (e *Entry) Chown(uid, gid uint32) {
+	if uid != e.Uid || gid != e.Gid {
+		_ = unix.Fchownat(e.Parent.Fd(), e.Name, int(uid), int(gid), unix.AT_SYMLINK_NOFOLLOW)
+	}
+}
+
+// SetMtime sets the modification time, in nanoseconds.
+func (e *Entry) SetMtime(mtime int64) error {
+	times := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, unix.NsecToTimespec(mtime)}
+	return e.check("set the time of", unix.UtimesNanoAt(e.Parent.Fd(), e.Name, times, unix.AT_SYMLINK_NOFOLLOW))
+}
+
+// Xattrs lists the names of the entry's extended attributes.
+func (e *Entry) Xattrs() []string {
+	list := make([]byte, 4096)
+	n, _ := unix.Llistxattr(e.Link(), list) // a filesystem may have none
+	return strings.FieldsFunc(string(list[:max(n, 0)]), func(r rune) bool { return r == 0 })
+}
+
+// Imitate gives the entry another's owner, extended attributes, mode and time.
+func (e *Entry) Imitate(model *Entry) error {
+	e.Chown(model.Uid, model.Gid)
+	for _, name := range model.Xattrs() {
+		value := make([]byte, 64<<10)
+		if n, err := unix.Lgetxattr(model.Link(), name, value); err == nil {
+			_ = unix.Lsetxattr(e.Link(), name, value[:n], 0) // as cp -a, where the filesystem allows
+		}
+	}
+	if e.Type() != unix.S_IFLNK {
+		if err := e.Chmod(model.Mode); err != nil {
+			return err
+		}
+	}
+	return e.SetMtime(model.Mtim.Nano())
+}
