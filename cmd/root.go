@@ -36,15 +36,22 @@ write access to your files. It stops the command if it runs away, and prints a
 JSON receipt that says what happened. It needs no root, daemon or image.`,
 		Example: `  box run -- python script.py
   box run --timeout 30s --memory 512MB -- npm test
+  box diff && box apply
   box shell
   box doctor`,
 		Version:       sandbox.Version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		Args:          noUnknownCommand,
-		RunE:          func(c *cobra.Command, _ []string) error { return c.Help() },
+		PersistentPreRun: func(c *cobra.Command, _ []string) {
+			for _, note := range sandbox.Recover(c.Context()) {
+				say(note)
+			}
+		},
+		RunE: func(c *cobra.Command, _ []string) error { return c.Help() },
 	}
 	root.SetFlagErrorFunc(flagError)
 	root.AddCommand(newRun(), newShell(), newDoctor(), newInit(), newPolicy(), newTrust(), newSchema())
+	root.AddCommand(newLog(), newShow(), newDiff(), newApply(), newUndo(), newDiscard(), newExport(), newReplay(), newGC())
 	return root
 }

@@ -68,8 +68,9 @@ func (f *runFlags) run(ctx context.Context, args []string) error {
 	if err := f.open(); err != nil {
 		return err
 	}
+	meter := &progressMeter{}
 	command := sandbox.Command{
-		Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Capture: f.json, Signals: catchSignals(),
+		Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Capture: f.json, Signals: catchSignals(), Progress: meter.show,
 	}
 	var r *receipt.Receipt
 	if p, err := f.project(); err != nil {
@@ -78,6 +79,7 @@ func (f *runFlags) run(ctx context.Context, args []string) error {
 		command.Workspace = cmp.Or(f.workspace, p.workspace)
 		r, _ = sandbox.Run(ctx, p.policy, command) // the receipt tells of a failure
 	}
+	meter.clear()
 	if err := f.report(r); err != nil {
 		return err
 	}

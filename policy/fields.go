@@ -63,7 +63,7 @@ func boolField(place *bool) field {
 }
 
 func modeField(place *Mode) field {
-	return choiceField(place, []Mode{Hold, Discard, Direct}, "apply")
+	return choiceField(place, []Mode{Hold, Apply, Discard, Direct})
 }
 
 func isolationField(place *string) field {
@@ -105,6 +105,27 @@ func listField(place *[]string, rule itemRule) field {
 		},
 		get:  func() any { return append([]string{}, *place...) },
 		adds: true,
+	}
+}
+
+// commandField takes a program with its arguments, or a line for the shell.
+func commandField(place *[]string) field {
+	return field{
+		set: func(value any, _ string) error {
+			args, ok := stringList(value)
+			if !ok || len(args) > 0 && strings.TrimSpace(args[0]) == "" || strings.ContainsRune(strings.Join(args, ""), 0) {
+				return errors.New(`must be a command, such as ["scanner", "."] or "scanner ."`)
+			}
+			if line, isLine := value.(string); isLine {
+				// Plain words need no shell, and so a relative program is found.
+				if args = strings.Fields(line); strings.ContainsAny(line, "!\"#$&'()*;<=>?[\\`{|~\n") {
+					args = []string{"/bin/sh", "-c", line}
+				}
+			}
+			*place = args
+			return nil
+		},
+		get: func() any { return append([]string{}, *place...) },
 	}
 }
 

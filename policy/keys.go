@@ -37,6 +37,8 @@ var keys = []key{
 	},
 	grantKey("filesystem.read", func(p *Policy) *[]string { return &p.Filesystem.Read }, hostPath),
 	grantKey("filesystem.write", func(p *Policy) *[]string { return &p.Filesystem.Write }, hostPath),
+	{"filesystem.hide", func(p *Policy) field { return listField(&p.Filesystem.Hide, workspaceGlob) }, nil},
+	{"filesystem.check", func(p *Policy) field { return commandField(&p.Filesystem.Check) }, nil},
 	{"filesystem.protect", func(p *Policy) field { return listField(&p.Filesystem.Protect, workspaceGlob) }, nil},
 	grantKey("filesystem.unprotect", func(p *Policy) *[]string { return &p.Filesystem.Unprotect }, workspaceGlob),
 
@@ -51,7 +53,6 @@ var keys = []key{
 // refused, because ignoring one would promise a wall that is not there.
 var reserved = []string{
 	"audit", "image",
-	"filesystem.hide", "filesystem.check",
 	"network.allow", "network.deny", "network.ask", "network.publish", "network.http",
 	"commands.deny", "commands.ask",
 	"secrets",

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"reflect"
 	"time"
 )
 
@@ -50,6 +51,7 @@ type Mode string
 // The values of filesystem.changes.
 const (
 	Hold    Mode = "hold"
+	Apply   Mode = "apply"
 	Discard Mode = "discard"
 	Direct  Mode = "direct"
 )
@@ -60,9 +62,12 @@ type Filesystem struct {
 	// Read and Write hold absolute paths.
 	Read  []string
 	Write []string
-	// Protect and Unprotect hold globs, relative to the workspace.
+	// Hide, Protect and Unprotect hold globs, relative to the workspace.
+	Hide      []string
 	Protect   []string
 	Unprotect []string
+	// Check is a command that must pass on the changes before they are applied.
+	Check []string
 }
 
 // Env says which variables the command gets beyond the built-in few.
@@ -115,7 +120,10 @@ func (p *Policy) SHA256() string {
 		if k.name == "env.set" {
 			value = p.Env.setNames()
 		}
-		_, _ = fmt.Fprintf(hash, "%s=%#v\n", k.name, value)
+		// Only what differs from the default, so that a new key leaves old hashes true.
+		if !reflect.DeepEqual(k.bind(p).get(), k.bind(Default()).get()) {
+			_, _ = fmt.Fprintf(hash, "%s=%#v\n", k.name, value)
+		}
 	}
 	return hex.EncodeToString(hash.Sum(nil))
 }

@@ -34,18 +34,28 @@ func ProtectedEntries() []string {
 // Protects reports whether a path, relative to the workspace, is protected:
 // whether writing it could make the host run code or widen the next jail.
 func (f Filesystem) Protects(path string) bool {
-	if matchesAny(f.Unprotect, path) {
+	if f.Unprotects(path) {
 		return false
 	}
 	// Some filesystems ignore case, so .GIT/Config must count too.
-	parts := strings.Split(strings.ToLower(path), "/")
+	var room [16]string
+	parts := slices.AppendSeq(room[:0], strings.SplitSeq(strings.ToLower(path), "/"))
 	for i, part := range parts {
 		if slices.Contains(protectedNames, part) || part == ".git" && protectedBelowGit(parts[i+1:]) {
 			return true
 		}
 	}
-	return matchesAny(f.Protect, path)
+	return f.AddsProtection(path)
 }
+
+// AddsProtection reports whether filesystem.protect matches a path.
+func (f Filesystem) AddsProtection(path string) bool { return matchesAny(f.Protect, path) }
+
+// Unprotects reports whether filesystem.unprotect matches a path.
+func (f Filesystem) Unprotects(path string) bool { return matchesAny(f.Unprotect, path) }
+
+// Hides reports whether filesystem.hide matches a path.
+func (f Filesystem) Hides(path string) bool { return matchesAny(f.Hide, path) }
 
 func protectedBelowGit(parts []string) bool {
 	if len(parts) == 0 {

@@ -44,11 +44,13 @@ const (
 // Receipt says what happened in one run. A nil pointer is a figure that was
 // not measured, or a fact that does not apply.
 type Receipt struct {
-	Version   int       `json:"version"`
-	ID        string    `json:"id"`
-	Command   []string  `json:"command"`
-	Workdir   string    `json:"workdir"`
-	Workspace string    `json:"workspace"`
+	Version   int      `json:"version"`
+	ID        string   `json:"id"`
+	Command   []string `json:"command"`
+	Workdir   string   `json:"workdir"`
+	Workspace string   `json:"workspace"`
+	// GitCommit is the workspace's HEAD as the run began.
+	GitCommit *string   `json:"git_commit"`
 	StartedAt time.Time `json:"started_at"`
 	Status    Status    `json:"status"`
 	// ExitCode is box's own exit code.
@@ -125,6 +127,7 @@ type State string
 const (
 	NoChanges State = "none"
 	Held      State = "held"
+	Applied   State = "applied"
 	Discarded State = "discarded"
 	Direct    State = "direct"
 )
@@ -134,7 +137,10 @@ type Changes struct {
 	Mode  string `json:"mode"`
 	State State  `json:"state"`
 	Total int    `json:"total"`
-	Files []File `json:"files"`
+	// Held counts the changes that wait in the store, and Applied those that can be undone.
+	Held    int    `json:"held"`
+	Applied int    `json:"applied"`
+	Files   []File `json:"files"`
 }
 
 // Kind says what happened to a file.

@@ -33,7 +33,7 @@ func TestNotice(t *testing.T) {
 		t.Errorf("an ordinary run has the notice %q", got)
 	}
 	r.Limit, r.Message = new("pids"), "hit"
-	r.Changes = Changes{State: Held, Total: 2}
+	r.Changes = Changes{State: Held, Total: 2, Held: 2}
 	r.Denied, r.DeniedTotal = []Denial{{Kind: "syscall", Target: "bpf", Hint: "this"}}, 5
 	if got, want := r.Notice(), "hit; denied syscall bpf (allow it with this), 4 more; 2 changes held as run abc"; !strings.HasPrefix(got, want) {
 		t.Errorf("got %q, want %q", got, want)

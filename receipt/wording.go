@@ -16,8 +16,10 @@ func (r *Receipt) Notice() string {
 	if r.DeniedTotal > 0 {
 		parts = append(parts, r.deniedNotice())
 	}
-	if r.Changes.State == Held {
-		parts = append(parts, fmt.Sprintf("%s held as run %s, not written to the workspace", count(r.Changes.Total, "change"), r.ID))
+	if held := Count(r.Changes.Held, "change"); r.Changes.State == Held {
+		parts = append(parts, fmt.Sprintf("%s held as run %s; see `box diff` and `box apply`", held, r.ID))
+	} else if r.Changes.Held > 0 {
+		parts = append(parts, fmt.Sprintf("%s to protected paths held as run %s; see `box diff` and `box apply --protected`", held, r.ID))
 	}
 	return strings.Join(parts, "; ")
 }
@@ -38,7 +40,17 @@ func (r *Receipt) deniedNotice() string {
 	return "denied " + strings.Join(parts, ", ")
 }
 
-func count(n int, noun string) string {
+// Some names the first few of a list, and counts the rest.
+func Some(items []string) string {
+	const named = 5
+	if len(items) <= named {
+		return strings.Join(items, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(items[:named], ", "), len(items)-named)
+}
+
+// Count spells a number with its noun.
+func Count(n int, noun string) string {
 	if n != 1 {
 		noun += "s"
 	}

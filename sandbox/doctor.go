@@ -48,6 +48,7 @@ func Doctor(ctx context.Context) []Check {
 	probe := newRun(p, Command{
 		Args: []string{"/bin/sh", "-c", ": >probe; sync; cat /proc/self/status /proc/net/dev"}, Dir: workspace, Capture: true,
 	})
+	probe.unrecorded = true
 	if err := probe.execute(ctx); err != nil || probe.receipt.ExitCode != 0 {
 		return []Check{failedJail(probe.receipt, err)}
 	}

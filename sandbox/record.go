@@ -2,12 +2,15 @@ package sandbox
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"box/policy"
 	"box/receipt"
@@ -35,7 +38,7 @@ func newRun(p *policy.Policy, command Command) *run {
 	if p != nil && p.Validate() == nil {
 		r.Changes.Mode, r.Sandbox.PolicySHA256 = string(p.Filesystem.Changes), new(p.SHA256())
 	}
-	return &run{policy: p, command: command, receipt: r}
+	return &run{policy: p, command: command, receipt: r, began: time.Now()}
 }
 
 // record copies the keeper's facts into the receipt.
@@ -47,11 +50,56 @@ func (r *run) record() {
 	}
 	rec.Changes.State = cmp.Or(o.Changes.State, receipt.NoChanges)
 	rec.Changes.Total, rec.Changes.Files = o.Changes.Total, append(rec.Changes.Files, o.Changes.Files...)
+	rec.Changes.Held = o.Changes.Held
 	rec.Denied, rec.DeniedTotal = append(rec.Denied, o.Denied...), len(o.Denied)
 	r.warn(o.Warnings...)
 	if o.ProcessesEnded != nil && *o.ProcessesEnded > 0 {
 		r.warn(fmt.Sprintf("box ended the processes that the command left running (%d)", *o.ProcessesEnded))
 	}
+}
+
+// keep stores a run that got as far as a plan, and applies it if the policy says so.
+func (r *run) keep(ctx context.Context) error {
+	if r.unrecorded || r.view == nil {
+		return nil
+	}
+	err := r.save(r.request())
+	switch {
+	case err == nil && r.policy.Filesystem.Changes == policy.Apply:
+		warnings := len(r.receipt.Warnings)
+		if err = r.applyAtOnce(ctx); err != nil {
+			r.fail(err)
+		}
+		if err != nil || len(r.receipt.Warnings) > warnings {
+			_ = r.save(nil) // the stored receipt is right but for these words
+		}
+	case err != nil && r.receipt.Changes.State == receipt.Held:
+		err = fmt.Errorf("the changes are in %s, but cannot be applied without their receipt: %w", r.store.Run(r.receipt.ID), err)
+		r.fail(err)
+	case err != nil:
+		r.warn("the receipt could not be stored: " + err.Error())
+		err = nil
+	}
+	var kept int64
+	if disk := r.receipt.Usage.DiskBytes; disk != nil && r.receipt.Changes.Total > 0 {
+		kept = *disk
+	}
+	if r.store.NoteKept(kept) {
+		pruneInBackground(r.store)
+	}
+	return err
+}
+
+func (r *run) save(request *store.Request) error {
+	return r.store.Save(store.Record{Receipt: *r.receipt, StartedNS: r.began.UnixNano()}, request)
+}
+
+// request returns nil if the receipt says it all.
+func (r *run) request() *store.Request {
+	if r.policy.SHA256() == policy.Default().SHA256() && utf8.ValidString(strings.Join(r.command.Args, " ")+r.view.Dir+r.view.Workspace) {
+		return nil
+	}
+	return &store.Request{Args: r.command.Args, Dir: r.view.Dir, Workspace: r.view.Workspace, Policy: *r.policy}
 }
 
 // refusal is an error for which box would not run, as against could not.

@@ -28,6 +28,9 @@ type run struct {
 	policy  *policy.Policy
 	command Command
 	receipt *receipt.Receipt
+	began   time.Time
+	// unrecorded is true for a run of box's own, which the store does not keep.
+	unrecorded bool
 
 	store   store.Store
 	streams *stdio.Streams
@@ -37,6 +40,7 @@ type run struct {
 }
 
 func (r *run) execute(ctx context.Context) error {
+	r.warn(Recover(ctx)...)
 	// The keeper starts before there is a plan, to boot while it is made.
 	err := inOrder(r.check, r.openStore, r.openStreams, r.startKeeper, r.sendPlan, r.sendFilter)
 	if err == nil {
@@ -49,8 +53,7 @@ func (r *run) execute(ctx context.Context) error {
 	if err != nil {
 		r.fail(err)
 	}
-	r.saveReceipt()
-	return err
+	return errors.Join(err, r.keep(ctx))
 }
 
 func inOrder(steps ...func() error) error {
@@ -65,7 +68,7 @@ func inOrder(steps ...func() error) error {
 func (r *run) check() error {
 	switch {
 	case !initialized.Load():
-		return errors.New("the program must call sandbox.Init before sandbox.Run")
+		return errNoInit
 	case r.policy == nil:
 		return errors.New("there is no policy; start from policy.Default")
 	case len(r.command.Args) == 0:
@@ -118,11 +121,14 @@ func (r *run) sendPlan() (err error) {
 }
 
 func (r *run) sendFilter() error {
-	program, err := filter.Compile(r.policy.Syscalls)
+	program, err := filter.Compile(r.policy.Syscalls, filter.CanListen())
 	if err != nil {
 		return refusal{fmt.Errorf("%w; box needs a kernel with CONFIG_SECCOMP_FILTER and libseccomp 2.5 or later", err)}
 	}
 	r.keeper.Send(keeper.Order{Filter: program})
+	if commit := r.view.Repository.Commit(); commit != "" {
+		r.receipt.GitCommit = &commit
+	}
 	return nil
 }
 
@@ -203,17 +209,4 @@ func (r *run) awaitOutput(ctx context.Context) {
 
 func (r *run) warn(warnings ...string) {
 	r.receipt.Warnings = append(r.receipt.Warnings, warnings...)
-}
-
-func (r *run) saveReceipt() {
-	if r.receipt.Changes.State != receipt.Held {
-		return
-	}
-	line, err := r.receipt.Line()
-	if err == nil {
-		err = r.store.SaveReceipt(r.receipt.ID, line)
-	}
-	if err != nil {
-		r.warn("the receipt could not be stored: " + err.Error())
-	}
 }

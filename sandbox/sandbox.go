@@ -33,6 +33,8 @@ type Command struct {
 	// Signals are passed on to the command. All but SIGUSR1 and SIGUSR2 cancel
 	// the run: the command has five seconds to clean up, and is then killed.
 	Signals <-chan os.Signal
+	// Progress is told how far a long apply has come. It may be nil.
+	Progress func(done, total int)
 }
 
 var initialized atomic.Bool

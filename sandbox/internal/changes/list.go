@@ -3,9 +3,7 @@ package changes
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"encoding/hex"
-	"io"
 	"slices"
 	"unicode/utf8"
 
@@ -26,7 +24,7 @@ type List struct {
 
 	ordinary, protected []receipt.File
 	holeBytes           int64
-	hashes              map[[2]uint64]*string
+	hashes              map[[2]uint64][]byte
 }
 
 // Files returns the listed changes, by path.
@@ -37,23 +35,28 @@ func (l *List) Files() []receipt.File {
 	return files
 }
 
-func (l *List) add(kind receipt.Kind, e *tree.Entry, protected bool) {
+// add returns the file's hash, if it was listed with one.
+func (l *List) add(kind receipt.Kind, e *tree.Entry, protected bool) (hash []byte) {
 	l.Total++
 	list := &l.ordinary
 	if protected {
 		list = &l.protected
 	}
 	if len(*list) == receipt.MaxListed {
-		return
+		return nil
 	}
 	file := receipt.File{Path: e.Path, Kind: kind, Type: typeName(e.Type()), Protected: protected}
 	if !utf8.ValidString(e.Path) {
 		file.PathBase64 = []byte(e.Path)
 	}
 	if kind != receipt.Deleted && e.Type() == unix.S_IFREG {
-		file.Bytes, file.SHA256 = new(e.Size), l.hash(e)
+		file.Bytes, hash = new(e.Size), l.hash(e)
+	}
+	if hash != nil {
+		file.SHA256 = new(hex.EncodeToString(hash))
 	}
 	*list = append(*list, file)
+	return hash
 }
 
 func typeName(fileType uint32) string {
@@ -69,7 +72,7 @@ func typeName(fileType uint32) string {
 }
 
 // hash returns nil for a file that it cannot or will not read.
-func (l *List) hash(e *tree.Entry) *string {
+func (l *List) hash(e *tree.Entry) []byte {
 	id := [2]uint64{e.Dev, e.Ino}
 	if known, ok := l.hashes[id]; ok {
 		return known
@@ -79,24 +82,9 @@ func (l *List) hash(e *tree.Entry) *string {
 		return nil
 	}
 	l.holeBytes += holes
-	sum, err := digest(e)
-	if err != nil {
-		return nil
-	}
 	if l.hashes == nil {
-		l.hashes = map[[2]uint64]*string{}
+		l.hashes = map[[2]uint64][]byte{}
 	}
-	l.hashes[id] = &sum
-	return &sum
-}
-
-func digest(e *tree.Entry) (string, error) {
-	file, err := e.Open()
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	hash := sha256.New()
-	_, err = io.Copy(hash, io.LimitReader(file, e.Size))
-	return hex.EncodeToString(hash.Sum(nil)), err
+	l.hashes[id] = digest(e)
+	return l.hashes[id]
 }

@@ -14,7 +14,9 @@ import (
 
 // Compile returns the BPF program for the built-in profile with the policy's
 // changes. Whatever it does not allow goes to the Listener, other ABIs included.
-func Compile(changes policy.Syscalls) ([]byte, error) {
+//
+// A host that has no listener to give needs the program without assistance.
+func Compile(changes policy.Syscalls, assist bool) ([]byte, error) {
 	program, err := seccomp.NewFilter(seccomp.ActNotify)
 	if err != nil {
 		return nil, fmt.Errorf("seccomp with notifications is not available: %w", err)
@@ -28,7 +30,7 @@ func Compile(changes policy.Syscalls) ([]byte, error) {
 	if err := program.SetOptimize(binaryTree); err != nil {
 		return nil, err
 	}
-	for _, r := range rules(changes) {
+	for _, r := range rules(changes, assist) {
 		if err := r.addTo(program); err != nil {
 			return nil, fmt.Errorf("add a rule for %s: %w", r.name, err)
 		}
@@ -42,9 +44,13 @@ type rule struct {
 	matches []match
 }
 
-func rules(changes policy.Syscalls) []rule {
+func rules(changes policy.Syscalls, assist bool) []rule {
 	var all []rule
-	for _, g := range allowed {
+	passing := allowed
+	if !assist {
+		passing = slices.Concat(allowed, assisted)
+	}
+	for _, g := range passing {
 		for _, name := range g.names() {
 			all = append(all, rule{name: name, action: seccomp.ActAllow})
 		}
@@ -60,7 +66,7 @@ func rules(changes policy.Syscalls) []rule {
 
 	all = slices.DeleteFunc(all, func(r rule) bool { return slices.Contains(changes.Allow, r.name) })
 	for _, name := range changes.Allow {
-		if name != reserveSpace {
+		if !assist || !inAny(assisted, name) {
 			all = append(all, rule{name: name, action: seccomp.ActAllow})
 		}
 	}
@@ -109,7 +115,7 @@ func Allows(changes policy.Syscalls, names ...string) bool {
 func Warnings(changes policy.Syscalls) []string {
 	var warnings []string
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(changes.Allow))) {
-		if Allows(changes, name) && name != reserveSpace && !inAny(allowed, name) {
+		if Allows(changes, name) && !inAny(assisted, name) && !inAny(allowed, name) {
 			warnings = append(warnings, "syscalls.allow opens "+name+", which the built-in profile restricts")
 		}
 	}

@@ -4,14 +4,18 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
+	"strings"
 	"sync"
+	"unsafe"
 
 	seccomp "github.com/seccomp/libseccomp-golang"
 	"golang.org/x/sys/unix"
 
 	"box/policy"
 	"box/receipt"
+	"box/sandbox/internal/dirmove"
 )
 
 // x32Bit marks the calls of x86-64's 32-bit-pointer ABI.
@@ -23,6 +27,8 @@ type Listener struct {
 	Changes policy.Syscalls
 	// Reserve reports whether the command may take this much disk at once.
 	Reserve func(bytes int64) bool
+	// Mover sees the renames and links.
+	Mover *dirmove.Mover
 
 	mu     sync.Mutex
 	denied []receipt.Denial
@@ -32,6 +38,8 @@ type Listener struct {
 func (l *Listener) Serve(notifications *os.File) {
 	defer notifications.Close()
 	fd := seccomp.ScmpFd(notifications.Fd())
+	// The caller and the listener then hand one CPU back and forth (Linux 6.6).
+	_ = unix.IoctlSetInt(int(fd), unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	for {
 		ready := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
 		if _, err := unix.Poll(ready, -1); errors.Is(err, unix.EINTR) {
@@ -45,7 +53,7 @@ func (l *Listener) Serve(notifications *os.File) {
 		if err != nil {
 			continue
 		}
-		response := &seccomp.ScmpNotifResp{ID: request.ID, Error: int32(l.answer(request.Data))}
+		response := &seccomp.ScmpNotifResp{ID: request.ID, Error: int32(l.answer(int(request.Pid), request.Data))}
 		if response.Error == 0 {
 			response.Flags = seccomp.NotifRespFlagContinue
 		}
@@ -54,7 +62,7 @@ func (l *Listener) Serve(notifications *os.File) {
 }
 
 // answer returns the error for a call, or 0 to let it go on.
-func (l *Listener) answer(call seccomp.ScmpNotifData) unix.Errno {
+func (l *Listener) answer(pid int, call seccomp.ScmpNotifData) unix.Errno {
 	if native, _ := seccomp.GetNativeArch(); call.Arch != native {
 		l.record("the "+call.Arch.String()+" ABI", "")
 		return unix.ENOSYS
@@ -73,6 +81,14 @@ func (l *Listener) answer(call seccomp.ScmpNotifData) unix.Errno {
 		return unix.EPERM
 	case name == reserveSpace:
 		return l.answerReservation(call.Args[1], int64(call.Args[3]))
+	case strings.HasPrefix(name, "rename"):
+		l.prepareRename(pid, name, call.Args)
+		return 0
+	case name == "link" || name == "linkat":
+		if from, to := operands(name, call.Args); l.Mover.SpoilsClone(pid, from, to) {
+			return unix.EXDEV
+		}
+		return 0
 	case inAny(refused, name):
 		l.record(name, allowIt)
 		return unix.EPERM
@@ -84,6 +100,22 @@ func (l *Listener) answer(call seccomp.ScmpNotifData) unix.Errno {
 		}
 	}
 	return unix.ENOSYS
+}
+
+// operands returns the two paths of a rename or a link.
+func operands(name string, args []uint64) (from, to dirmove.Operand) {
+	if name == "rename" || name == "link" {
+		return dirmove.Operand{Dir: unix.AT_FDCWD, Address: args[0]}, dirmove.Operand{Dir: unix.AT_FDCWD, Address: args[1]}
+	}
+	return dirmove.Operand{Dir: int32(args[0]), Address: args[1]}, dirmove.Operand{Dir: int32(args[2]), Address: args[3]}
+}
+
+func (l *Listener) prepareRename(pid int, name string, args []uint64) {
+	from, to := operands(name, args)
+	l.Mover.Prepare(pid, from, to)
+	if name == "renameat2" && args[4]&unix.RENAME_EXCHANGE != 0 {
+		l.Mover.Prepare(pid, to, from)
+	}
 }
 
 func (l *Listener) answerReservation(mode uint64, length int64) unix.Errno {
@@ -111,4 +143,26 @@ func (l *Listener) Denied() []receipt.Denial {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Clone(l.denied)
+}
+
+// CanListen reports whether a filter here could have a listener. The kernel
+// allows one in a chain, and a sandbox around box may have it.
+func CanListen() bool {
+	if mode, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0); mode == unix.SECCOMP_MODE_DISABLED {
+		return true
+	}
+	answer := make(chan bool)
+	go func() {
+		// The thread ends with the goroutine, and takes the trial filter with it.
+		runtime.LockOSThread()
+		allowAll := unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW}
+		_ = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+		fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER,
+			uintptr(unsafe.Pointer(&unix.SockFprog{Len: 1, Filter: &allowAll})))
+		if errno == 0 {
+			_ = unix.Close(int(fd))
+		}
+		answer <- errno != unix.EBUSY
+	}()
+	return <-answer
 }

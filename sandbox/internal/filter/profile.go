@@ -28,7 +28,7 @@ var allowed = []group{
 	{
 		"paths, which the mount namespace confines; mknod can make no device without a capability",
 		`open openat openat2 creat stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2
-		getdents getdents64 getcwd chdir fchdir mkdir mkdirat rmdir rename renameat renameat2 link linkat symlink
+		getdents getdents64 getcwd chdir fchdir mkdir mkdirat rmdir symlink
 		symlinkat readlink readlinkat unlink unlinkat truncate mknod mknodat chmod fchmod fchmodat fchmodat2 chown
 		fchown lchown fchownat umask utime utimes utimensat futimesat name_to_handle_at
 		getxattr lgetxattr fgetxattr setxattr lsetxattr fsetxattr listxattr llistxattr flistxattr
@@ -175,11 +175,17 @@ var guarded = []guard{
 	},
 }
 
+// assisted calls go on once the listener has seen them.
+var assisted = []group{
+	{"fallocate fills a disk in one step, so the disk limit is asked first", reserveSpace},
+	{"an overlay cannot rename the host's folders until box has rebuilt them", "rename renameat renameat2"},
+	{"git must copy the host's objects, where an overlay would confuse it by linking them", "link linkat"},
+}
+
 const (
 	// clone3 keeps its flags in memory, where a filter cannot see them. ENOSYS
 	// sends C libraries back to clone.
-	opaqueClone = "clone3"
-	// fallocate fills a disk in one step, so the disk limit is asked first.
+	opaqueClone  = "clone3"
 	reserveSpace = "fallocate"
 )
 

@@ -15,7 +15,7 @@ const newerThanLibseccomp250 = `cachestat close_range epoll_pwait2 faccessat2 fc
 	futex_requeue map_shadow_stack mseal mount_setattr quotactl_fd landlock_create_ruleset landlock_add_rule landlock_restrict_self`
 
 func TestEveryCallIsRealAndHasOneReason(t *testing.T) {
-	groups := slices.Concat(allowed, refused, []group{{"see the constants", opaqueClone + " " + reserveSpace}})
+	groups := slices.Concat(allowed, refused, assisted, []group{{"see the constant", opaqueClone}})
 	for _, g := range guarded {
 		groups = append(groups, g.group)
 	}

@@ -27,7 +27,7 @@ type Client struct {
 	unsent *bufio.Writer
 }
 
-// Start starts a keeper, which then waits for its plan. terminal may be nil.
+// Start starts a keeper, which then waits for its plan. Any file may be nil.
 func Start(stdio [3]*os.File, terminal *os.File) (*Client, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
@@ -36,8 +36,12 @@ func Start(stdio [3]*os.File, terminal *os.File) (*Client, error) {
 	defer unix.Close(pair[1])
 	c := &Client{socket: os.NewFile(uintptr(pair[0]), "keeper")}
 	const closed = ^uintptr(0)
-	// The keeper writes to stderr only if it crashes.
 	files := []uintptr{closed, closed, uintptr(unix.Stderr), uintptr(pair[1]), stdio[0].Fd(), stdio[1].Fd(), stdio[2].Fd(), terminal.Fd()}
+	// The keeper writes to stderr only if it crashes. One with no streams may
+	// outlive the caller, and must not hold theirs open.
+	if stdio[1] == nil {
+		files[2] = closed
+	}
 	c.pid, err = syscall.ForkExec("/proc/self/exe", []string{"box-keeper"}, &syscall.ProcAttr{
 		Dir: "/", Files: files, Env: append([]string{"GOMAXPROCS=2"}, pid1.KeeperEnv...),
 		// In its own session, the keeper gets no signal from the terminal.

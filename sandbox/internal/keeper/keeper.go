@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -41,6 +42,8 @@ func Enter() bool {
 	if first := <-k.orders; first.Plan != nil {
 		k.Plan = first.Plan
 		k.keep()
+	} else if first.Task != nil {
+		k.work(*first.Task)
 	}
 	return true
 }
@@ -58,7 +61,9 @@ type keeper struct {
 
 	// umask is the caller's, for the command.
 	umask      int
+	began      time.Time
 	folder     *store.Active
+	index      *changes.PinnedIndex
 	group      *cgroup.Group
 	root       *rootfs.Root
 	protection *changes.Protection
@@ -68,10 +73,12 @@ type keeper struct {
 }
 
 func (k *keeper) keep() {
-	k.umask = unix.Umask(0)
+	k.began, k.umask = time.Now(), unix.Umask(0)
 	err := k.runSteps(pid1.KeeperError, k.makeFolder, k.prepareRoot, k.build, k.supervise)
+	// Unmounting takes as long as listing the changes, so they go side by side.
+	var unmounting sync.WaitGroup
 	if k.root != nil {
-		k.root.Close()
+		unmounting.Go(k.root.Close)
 	}
 	// Also after a failure, so that no work is lost or hidden.
 	if k.outcome.Built && !k.abandoned {
@@ -80,6 +87,7 @@ func (k *keeper) keep() {
 	if err != nil {
 		k.outcome.Failure = strings.ReplaceAll(err.Error(), "\n", "; ")
 	}
+	unmounting.Wait()
 	k.cleanUp()
 	_ = k.reports.Encode(Report{Outcome: &k.outcome}) // the caller may be gone
 }
@@ -110,6 +118,10 @@ func (k *keeper) prepareRoot() (err error) {
 	if k.Policy.Limits.Disk != policy.None {
 		// A little over the limit, so that filling it is seen as a hit.
 		options.MemoryBytes = k.Policy.Limits.Disk + 1<<20
+	}
+	k.index = changes.PinIndex(&k.View)
+	if masked := k.index.Mask(); masked != nil {
+		options.Replace = map[string][]byte{k.index.Path: masked}
 	}
 	k.root, err = rootfs.Prepare(&k.View, options)
 	return err
@@ -190,37 +202,6 @@ func (k *keeper) startContainer(awaitRoot func() error) error {
 		k.container, err = startContainer(k.ID, containerConfig(k.ID, k.root.Owner, k.Policy.Syscalls, k.umask, awaitRoot))
 		return err
 	})
-}
-
-func (k *keeper) settleChanges() error {
-	list, err := k.listChanges()
-	if err != nil {
-		err = fmt.Errorf("the list of changes is not complete: %w", err)
-	}
-	c := &k.outcome.Changes
-	c.Total, c.Files = list.Total, list.Files()
-	switch mode := k.Policy.Filesystem.Changes; {
-	case mode == policy.Direct:
-		c.State = receipt.Direct
-	case list.Total == 0 && err == nil:
-		c.State = receipt.NoChanges
-	case mode == policy.Discard:
-		c.State = receipt.Discarded
-	default:
-		if keepErr := k.Store.Keep(k.folder, rootfs.Upper); keepErr != nil {
-			c.State = receipt.Discarded
-			return errors.Join(err, fmt.Errorf("hold the changes: %w", keepErr))
-		}
-		c.State = receipt.Held
-	}
-	return err
-}
-
-func (k *keeper) listChanges() (*changes.List, error) {
-	if k.snapshot != nil {
-		return k.snapshot.Changes()
-	}
-	return changes.InOverlay(filepath.Join(k.folder.Dir, rootfs.Upper), k.protection)
 }
 
 func (k *keeper) cleanUp() {

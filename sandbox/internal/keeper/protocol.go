@@ -14,6 +14,7 @@ import (
 
 	"box/policy"
 	"box/receipt"
+	"box/sandbox/internal/clerk"
 	"box/sandbox/internal/store"
 	"box/sandbox/internal/view"
 )
@@ -47,6 +48,8 @@ type Plan struct {
 // arguments and paths that are not UTF-8. The plan comes first.
 type Order struct {
 	Plan *Plan
+	// Task comes in place of a plan, for work on the store.
+	Task *clerk.Task
 	// Filter follows the plan, so that it is compiled while the jail is built.
 	Filter []byte
 	// Signal is passed on to the command. With Cancel, a kill follows after the grace period.
@@ -66,6 +69,9 @@ type TerminalModes struct{ Original, Raw unix.Termios }
 type Report struct {
 	Suspended bool
 	Outcome   *Outcome
+	// Progress, as done and total, and Result answer a task.
+	Progress *[2]int
+	Result   *clerk.Result
 }
 
 // Outcome is the facts of a run.

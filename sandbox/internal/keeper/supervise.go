@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/policy"
+	"box/sandbox/internal/dirmove"
 	"box/sandbox/internal/filter"
 	"box/sandbox/internal/limits"
 	"box/sandbox/internal/pid1"
@@ -32,7 +33,8 @@ type supervision struct {
 	procs    *limits.Procs
 	watch    *limits.Watch
 	listener *filter.Listener
-	began    time.Time
+	mover    *dirmove.Mover
+	launched time.Time
 	// command is its pid in the jail, and so its process group.
 	command int
 	failure error
@@ -73,7 +75,14 @@ func (s *supervision) launch(program []byte) (err error) {
 	if s.watch, err = limits.NewWatch(jail); err != nil {
 		return err
 	}
-	s.listener = &filter.Listener{Changes: s.Policy.Syscalls, Reserve: s.watch.Reserve}
+	var overlays []string
+	for _, layer := range s.root.Layers {
+		overlays = append(overlays, layer.Host)
+	}
+	if s.mover, err = dirmove.New(s.container.pid, overlays); err != nil {
+		return err
+	}
+	s.listener = &filter.Listener{Changes: s.Policy.Syscalls, Reserve: s.watch.Reserve, Mover: s.mover}
 	launch := pid1.Launch{
 		Args: s.Args, Env: s.View.Env, Dir: s.View.Dir, UID: os.Geteuid(), GID: os.Getegid(),
 		Filter: program, MaxTasks: jail.MaxTasks(),
@@ -84,7 +93,7 @@ func (s *supervision) launch(program []byte) (err error) {
 	if launch.Cgroups, err = s.group.Doors(); err != nil {
 		return fmt.Errorf("open the cgroup: %w", err)
 	}
-	s.began = time.Now()
+	s.launched = time.Now()
 	if err := s.container.Launch(launch); err != nil {
 		return err
 	}
@@ -157,7 +166,8 @@ func (s *supervision) handle(event any) {
 	case pid1.Filtered:
 		s.command = e.Pid
 		if e.Listener == nil {
-			s.warn("refused system calls fail with ENOSYS and are not listed, because a sandbox around box has the one seccomp listener")
+			s.warn("a sandbox around box has the one seccomp listener, so refused system calls fail with ENOSYS and are not listed, " +
+				"and renaming one of the host's folders fails with EXDEV")
 		} else {
 			go s.listener.Serve(e.Listener)
 		}
@@ -231,7 +241,7 @@ func (s *supervision) finish() {
 		return
 	}
 	s.finishing, s.patience = true, time.After(pid1Patience)
-	s.outcome.Usage.WallMS = new(time.Since(s.began).Milliseconds())
+	s.outcome.Usage.WallMS = new(time.Since(s.launched).Milliseconds())
 	if s.outcome.Status != nil {
 		s.watch.CountOrphans()
 		left, _ := s.procs.Running(s.command)
@@ -250,6 +260,7 @@ func (s *supervision) conclude() error {
 	if s.finished == nil {
 		s.container.stop()
 	}
+	s.mover.Stop()
 	verdict := s.watch.Finish(s.finished)
 	verdict.Usage.WallMS = s.outcome.Usage.WallMS
 	s.outcome.Usage, s.outcome.Hits, s.outcome.Denied = verdict.Usage, verdict.Hits, s.listener.Denied()

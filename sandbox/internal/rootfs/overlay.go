@@ -7,50 +7,10 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"box/sandbox/internal/view"
 )
-
-// Upper is the folder, in Options.Folder, that takes the workspace's changes.
-const Upper = "upper"
-
-func (r *Root) workspace(m view.Mount) (int, error) {
-	below, err := mountinfo.GetMounts(func(info *mountinfo.Info) (skip, stop bool) {
-		return info.Mountpoint == m.Path || !view.Within(info.Mountpoint, m.Path), false
-	})
-	if err != nil {
-		return -1, err
-	}
-	if len(below) > 0 {
-		return -1, fmt.Errorf("another filesystem is mounted inside it, at %s, and an overlay cannot span two; "+
-			"choose a narrower --workspace, or --changes direct", below[0].Mountpoint)
-	}
-	if err := r.makeUpper(m.Path, Upper); err != nil {
-		return -1, err
-	}
-	for _, home := range r.view.Homes {
-		if err := r.hideDotEntries(home); err != nil {
-			return -1, err
-		}
-	}
-	r.warnOfForeignOwner(m.Path)
-	merged, err := r.overlay(m, Upper)
-	if err != nil {
-		return -1, fmt.Errorf("%w; changes are kept in %s, which must be on a local filesystem such as ext4, XFS or Btrfs, "+
-			"not on NFS or another overlay; point XDG_STATE_HOME at one", err, filepath.Dir(r.options.Folder))
-	}
-	return clone(merged, writable)
-}
-
-func (r *Root) warnOfForeignOwner(workspace string) {
-	var stat unix.Stat_t
-	if !r.Owner.StandIn && unix.Stat(workspace, &stat) == nil && (int(stat.Uid) != r.Owner.UID || int(stat.Gid) != r.Owner.GID) {
-		r.Warnings = append(r.Warnings, "the workspace has another owner or group than yours, and an overlay cannot "+
-			"change such files (EOVERFLOW or EACCES); --changes direct can")
-	}
-}
 
 // cache cuts the caches in home out of one overlay of all of it, since each
 // overlay costs start-up time. The rest of that overlay never enters the jail.
@@ -98,28 +58,6 @@ func (r *Root) makeUpper(lower, name string) error {
 		return fmt.Errorf("create %s: %w", upper, err)
 	}
 	return unix.UtimesNano(upper, []unix.Timespec{stat.Atim, stat.Mtim})
-}
-
-// hideDotEntries marks them as deleted before the overlay is mounted. The
-// command can make its own in their place, as in any private home.
-func (r *Root) hideDotEntries(home string) error {
-	var path string
-	for part := range strings.SplitSeq(home, "/") {
-		path = filepath.Join(path, part)
-		if err := r.makeUpper(filepath.Join(r.view.Workspace, path), filepath.Join(Upper, path)); err != nil {
-			return err
-		}
-	}
-	entries, err := view.DotEntries(filepath.Join(r.view.Workspace, home))
-	if err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		if err := unix.Mknod(filepath.Join(r.options.Folder, Upper, home, entry.Name()), unix.S_IFCHR, 0); err != nil {
-			return fmt.Errorf("hide %s: %w", entry.Name(), err)
-		}
-	}
-	return nil
 }
 
 // overlay mounts the host's folder with upper, a name in Options.Folder, over

@@ -40,6 +40,8 @@ type Options struct {
 	MemoryBytes int64
 	// Console is the host path of the command's terminal, or "".
 	Console string
+	// Replace gives files in the workspace's overlays another content, by host path.
+	Replace map[string][]byte
 }
 
 // Root is an assembled tree.
@@ -48,6 +50,7 @@ type Root struct {
 	Owner Owner
 	// Memory is the path of the tmpfs behind /dev/shm, or "".
 	Memory   string
+	Layers   []Layer
 	Warnings []string
 
 	view    *view.View

@@ -61,12 +61,12 @@ func (a *Active) NoteCgroups(dirs []string) error {
 }
 
 // Keep moves one entry of the run's folder to where finished runs are.
-func (s Store) Keep(a *Active, name string) error {
+func (s Store) Keep(a *Active, name, keptAs string) error {
 	run := s.Run(filepath.Base(a.Dir))
 	if err := os.MkdirAll(run, 0o700); err != nil {
 		return err
 	}
-	return os.Rename(filepath.Join(a.Dir, name), filepath.Join(run, name))
+	return os.Rename(filepath.Join(a.Dir, name), filepath.Join(run, keptAs))
 }
 
 // Remove deletes the run's folder and its cgroups. While a cgroup is still in

@@ -59,11 +59,3 @@ func claim(dir string) (string, error) {
 	}
 	return filepath.EvalSymlinks(dir)
 }
-
-// Run returns the folder of a finished run.
-func (s Store) Run(id string) string { return filepath.Join(s.Dir, "runs", id) }
-
-// SaveReceipt puts a run's receipt beside its held changes.
-func (s Store) SaveReceipt(id string, receipt []byte) error {
-	return os.WriteFile(filepath.Join(s.Run(id), "receipt.json"), receipt, 0o600)
-}

@@ -56,6 +56,10 @@ func Plan(p *policy.Policy, caller Caller, program string) (*View, error) {
 	if err := pl.addWorkspace(); err != nil {
 		return nil, err
 	}
+	if err := errors.Join(pl.findHidden(), pl.addInnerMounts()); err != nil {
+		return nil, err
+	}
+	pl.addRepository()
 	if err := pl.addGrants(); err != nil {
 		return nil, err
 	}
@@ -117,7 +121,7 @@ func (pl *planner) addWorkspace() error {
 		pl.Dir = pl.caller.Dir
 		_, _ = pl.follow(pl.Dir) // it resolved just now
 	}
-	if pl.policy.Filesystem.Changes == policy.Direct {
+	if pl.direct() {
 		pl.add(Writable, workspace, rankWorkspace)
 	} else {
 		pl.add(Workspace, workspace, rankWorkspace)
@@ -133,7 +137,7 @@ func (pl *planner) hideHomesInWorkspace() error {
 		}
 		pl.Homes = append(pl.Homes, pl.relative(home))
 		pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return m.Kind == Private && m.Path == home })
-		if pl.policy.Filesystem.Changes != policy.Direct {
+		if !pl.direct() {
 			continue // the overlay hides them
 		}
 		entries, err := DotEntries(home)

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"box/sandbox/internal/git"
 )
 
 // Kind says what stands at a path in the jail.
@@ -74,8 +76,14 @@ type View struct {
 	// Homes lists the home folders in the workspace, relative to it. Their
 	// dot-entries are private, and no part of the workspace.
 	Homes []string
-	Dir   string
-	Env   []string
+	// Hidden lists what filesystem.hide takes away, sorted and relative to the workspace.
+	Hidden []string
+	// InnerMounts lists the host's mount points inside the workspace.
+	InnerMounts []string
+	// Repository is the workspace's, or nil.
+	Repository *git.Repository
+	Dir        string
+	Env        []string
 	// Warnings says what could not be shown as asked.
 	Warnings []string
 }
@@ -158,6 +166,8 @@ func (m Mount) neededBelow(above Mount) bool {
 	case m.Kind == ReadOnly:
 		// Below the system's folders, a grant still gives root the owner's rights.
 		return m.rank == rankGrant && !above.Callers
+	case m.Kind == Workspace && m.rank != rankWorkspace:
+		return above.Kind != Writable
 	case m.Kind == Cache:
 		return above.Kind == ReadOnly
 	}

@@ -1,0 +1,90 @@
+package cmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"box/receipt"
+	"box/sandbox"
+)
+
+const forceUsage = "go on despite conflicts; what the host had is kept, and the opposite command brings it back"
+
+func newApply() *cobra.Command {
+	var options sandbox.MoveOptions
+	c := &cobra.Command{
+		Use:   "apply [ID] [PATH...]",
+		Short: "Write a run's held changes to the workspace",
+		Long: `Write a run's held changes to the workspace, or only those at or below some paths.
+If the host has changed one of the same paths since the run began, nothing is
+written. "box undo" takes an apply back.`,
+		Example: "  box apply\n  box apply k3v src/ README.md\n  box apply --protected",
+	}
+	c.Flags().BoolVar(&options.Force, "force", false, forceUsage)
+	c.Flags().BoolVar(&options.Protected, "protected", false, "also write git hooks, editor settings and the other protected paths")
+	return withHistory(c, func(h *historyCommand, args []string) error {
+		return h.move("applied", h.Apply, options, args, c.ArgsLenAtDash())
+	})
+}
+
+type mover func(context.Context, string, sandbox.MoveOptions) (*sandbox.Moved, error)
+
+// move takes the first argument for an id if a run has it, unless it follows "--".
+func (h *historyCommand) move(verb string, do mover, options sandbox.MoveOptions, args []string, dash int) error {
+	id := ""
+	if len(args) > 0 && (dash > 0 || dash < 0 && h.IsID(args[0])) {
+		id, args = args[0], args[1:]
+	}
+	ctx, stop := h.cancelable()
+	defer stop()
+	meter := &progressMeter{}
+	options.Paths, options.Progress = args, meter.show
+	moved, err := do(ctx, id, options)
+	meter.clear()
+	if conflict := (*sandbox.ConflictError)(nil); errors.As(err, &conflict) {
+		return errors.Join(h.listConflicts(conflict), err)
+	}
+	if err != nil && id == "" && dash < 0 && len(args) > 0 {
+		return fmt.Errorf("no run has the id %q, so it was taken for a path: %w", args[0], err)
+	}
+	if err != nil {
+		return err
+	}
+	if len(moved.Overridden) > 0 {
+		say("overrode the host's changes to " + receipt.Some(moved.Overridden) + "; they are kept in run " + moved.ID)
+	}
+	if len(moved.Protected) > 0 {
+		say(fmt.Sprintf("left out protected paths: %s; review them, then write them with `box apply --protected %s`", receipt.Some(moved.Protected), moved.ID))
+	}
+	return h.result(moved, fmt.Sprintf("%s %s of run %s", verb, receipt.Count(moved.Count, "change"), moved.ID))
+}
+
+// listConflicts gives the whole list, where the error names only the first few.
+func (h *historyCommand) listConflicts(conflict *sandbox.ConflictError) error {
+	lines := make([]string, len(conflict.Paths))
+	for i, path := range conflict.Paths {
+		lines[i] = "conflict: " + path
+	}
+	return h.result(map[string]any{"id": conflict.ID, "conflicts": conflict.Paths}, lines...)
+}
+
+// progressMeter keeps one line up to date, on a terminal only.
+type progressMeter struct{ shown bool }
+
+func (m *progressMeter) show(done, total int) {
+	if term.IsTerminal(int(os.Stderr.Fd())) {
+		m.shown = true
+		fmt.Fprintf(os.Stderr, "\rbox: moving files, %d%%", 100*done/total)
+	}
+}
+
+func (m *progressMeter) clear() {
+	if m.shown {
+		fmt.Fprint(os.Stderr, "\r\x1b[K")
+	}
+}

@@ -1,0 +1,62 @@
+package cmd
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"box/policy"
+	"box/sandbox"
+)
+
+// historyCommand is what the commands on stored runs share.
+type historyCommand struct {
+	*sandbox.History
+	ctx       context.Context
+	json      bool
+	workspace string
+}
+
+// withHistory completes a command with the shared flags and a way to run.
+func withHistory(c *cobra.Command, run func(h *historyCommand, args []string) error) *cobra.Command {
+	h := &historyCommand{}
+	c.Flags().BoolVar(&h.json, "json", false, "print the result as JSON")
+	c.Flags().StringVar(&h.workspace, "workspace", "", "the workspace `DIR` (default: the one that box run would use here)")
+	c.RunE = func(c *cobra.Command, args []string) (err error) {
+		if err := h.open(); err != nil {
+			return err
+		}
+		h.ctx = c.Context()
+		return run(h, args)
+	}
+	return c
+}
+
+// open reads no policy, so that a run that broke one can be undone.
+func (h *historyCommand) open() (err error) {
+	here, err := os.Getwd()
+	if err != nil {
+		here = os.Getenv("PWD") // an apply may have deleted it
+	}
+	project, _ := policy.Discover(here)
+	h.History, err = sandbox.OpenHistory(cmp.Or(h.workspace, project.Workspace(here)), cmp.Or(h.workspace, here))
+	h.Notify = say
+	return err
+}
+
+// cancelable lets box take a move back before it exits.
+func (h *historyCommand) cancelable() (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(h.ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+}
+
+// result prints a value as JSON, or else as lines.
+func (h *historyCommand) result(value any, lines ...string) error {
+	if h.json {
+		return printJSON(value)
+	}
+	return printLines(lines...)
+}

@@ -1,0 +1,96 @@
+package cmd
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"box/receipt"
+	"box/sandbox"
+)
+
+func newLog() *cobra.Command {
+	var all bool
+	var most int
+	c := &cobra.Command{
+		Use:     "log",
+		Short:   "List this workspace's runs, newest first",
+		Example: "  box log\n  box log --json | jq -r 'select(.changes.state == \"held\") | .id'",
+		Args:    atMost(0),
+	}
+	c.Flags().BoolVarP(&all, "all", "a", false, "list the runs of every workspace")
+	c.Flags().IntVarP(&most, "limit", "n", 0, "list at most `N` runs")
+	return withHistory(c, func(h *historyCommand, _ []string) error {
+		log := h.Log(h.ctx, all)
+		if most > 0 {
+			log = log[:min(most, len(log))]
+		}
+		if !h.json {
+			return printLines(logLines(log, all)...)
+		}
+		for _, run := range log {
+			if err := printJSON(run); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func logLines(log []sandbox.Logged, withWorkspace bool) []string {
+	if len(log) == 0 {
+		return []string{"no runs"}
+	}
+	const row = "%-10s  %-16s  %-13s  %-16s  %-10s  %s"
+	lines := []string{fmt.Sprintf(row, "ID", "STARTED", "RESULT", "CHANGES", "EXPIRES", "COMMAND")}
+	for _, run := range log {
+		command := shortCommand(run.Command)
+		if withWorkspace {
+			command += "  in " + run.Workspace
+		}
+		lines = append(lines, fmt.Sprintf(row, run.ID, run.StartedAt.Local().Format("2006-01-02 15:04"), shortResult(run.Receipt),
+			shortChanges(run.Changes), run.ExpiresAt.Local().Format(time.DateOnly), command))
+	}
+	return lines
+}
+
+func shortResult(r *receipt.Receipt) string {
+	switch {
+	case r.Status == receipt.Exited:
+		return "exit " + strconv.Itoa(r.ExitCode)
+	case r.Status == receipt.LimitExceeded && r.Limit != nil:
+		return *r.Limit + " limit"
+	}
+	return string(r.Status)
+}
+
+func shortChanges(c receipt.Changes) string {
+	switch {
+	case c.Applied > 0 && c.Held > 0:
+		return fmt.Sprintf("%d applied, %d held", c.Applied, c.Held)
+	case c.Applied > 0:
+		return fmt.Sprintf("%d applied", c.Applied)
+	case c.Total == 0:
+		return "none"
+	}
+	return fmt.Sprintf("%d %s", c.Total, c.State)
+}
+
+// shortCommand is for reading, not for pasting.
+func shortCommand(args []string) string {
+	const longest = 100
+	words := make([]string, len(args))
+	for i, arg := range args {
+		if words[i] = arg; arg == "" || strings.ContainsAny(arg, " \t\n") {
+			words[i] = "'" + arg + "'"
+		}
+	}
+	line := []rune(strings.Join(words, " "))
+	if len(line) > longest {
+		line = append(line[:longest], '…')
+	}
+	return string(line)
+}

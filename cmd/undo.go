@@ -1,0 +1,24 @@
+package cmd
+
+import (
+	"github.com/spf13/cobra"
+
+	"box/sandbox"
+)
+
+func newUndo() *cobra.Command {
+	var options sandbox.MoveOptions
+	c := &cobra.Command{
+		Use:   "undo [ID]",
+		Short: "Take a run's applied changes back",
+		Long: `Take back what "box apply" or "--changes apply" wrote, untracked files and .git
+included. The changes are then held again. If the host has changed one of the same
+paths since, nothing is written.`,
+		Example: "  box undo\n  box undo k3v --force",
+		Args:    atMost(1),
+	}
+	c.Flags().BoolVar(&options.Force, "force", false, forceUsage)
+	return withHistory(c, func(h *historyCommand, args []string) error {
+		return h.move("undid", h.Undo, options, args, len(args))
+	})
+}

@@ -1,0 +1,60 @@
+package sandbox
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"box/policy"
+	"box/sandbox/internal/clerk"
+	"box/sandbox/internal/store"
+)
+
+// checkOutputShown is how much of a failed check's last output its error quotes.
+const checkOutputShown = 1000
+
+// check runs filesystem.check in a jail whose workspace is a copy of the files
+// that are about to be applied. The real workspace is there too, read-only and
+// as the host has it, so a run cannot have changed the checker.
+func (h *History) check(ctx context.Context, request *store.Request, apply clerk.Task) error {
+	args := slices.Clone(request.Policy.Filesystem.Check)
+	if len(args) == 0 {
+		return nil
+	}
+	files, err := os.MkdirTemp("", "box-check-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(files)
+	apply.Op, apply.Dir, apply.Chosen = clerk.Export, files, true
+	if _, err := h.perform(ctx, apply, nil, nil); err != nil {
+		return fmt.Errorf("copy the changes for filesystem.check: %w", err)
+	}
+	if strings.Contains(args[0], "/") && !filepath.IsAbs(args[0]) {
+		args[0] = filepath.Join(request.Workspace, args[0])
+	}
+	var output bytes.Buffer
+	r := newRun(checkPolicy(request), Command{Args: args, Dir: files, Stdout: &output, Stderr: &output})
+	r.unrecorded = true
+	if err := r.execute(ctx); err == nil && r.receipt.ExitCode == 0 {
+		return nil
+	}
+	said := bytes.TrimSpace(output.Bytes()[max(0, output.Len()-checkOutputShown):])
+	return fmt.Errorf("filesystem.check failed (%s), so nothing was written: %s", r.receipt.Message, said)
+}
+
+// checkPolicy lets a check read what the run could, and write nothing. The
+// run's limits were chosen for the run, so it gets the defaults.
+func checkPolicy(request *store.Request) *policy.Policy {
+	p := policy.Default()
+	p.Limits.Strict, p.Filesystem.Changes = request.Policy.Limits.Strict, policy.Discard
+	p.Filesystem.Read = append(slices.Clone(request.Policy.Filesystem.Read), request.Workspace)
+	p.Env = policy.Env{Pass: request.Policy.Env.Pass, Set: map[string]string{"BOX_WORKSPACE": request.Workspace}}
+	maps.Copy(p.Env.Set, request.Policy.Env.Set)
+	return p
+}

@@ -1,0 +1,142 @@
+// Package clerk does the work on stored runs. It runs in a keeper process,
+// whose user namespace lets it read and move the caller's files whatever their mode.
+package clerk
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"box/sandbox/internal/changes"
+	"box/sandbox/internal/store"
+	"box/sandbox/internal/transaction"
+)
+
+// Op is what a task does.
+type Op int
+
+// The values of Op. Move is an apply or an undo.
+const (
+	Recover Op = iota + 1
+	Move
+	Diff
+	Stat
+	Export
+	Discard
+	Prune
+)
+
+// Task is one piece of work on the store.
+type Task struct {
+	Op    Op
+	Store store.Store
+	ID    string
+	// Choice and Force are for Move. With Chosen, Export also keeps to Choice.
+	Choice        transaction.Choice
+	Force, Chosen bool
+	// Dir is where Export copies to.
+	Dir string
+	// MaxAge is for Prune.
+	MaxAge time.Duration
+}
+
+// Result is what a task did.
+type Result struct {
+	Failure string
+	// Notes are things that the user should know.
+	Notes []string
+	// Count is of changes, or for Prune of runs.
+	Count int
+	Bytes int64
+	// Conflicts and Protected list paths; the latter are still held.
+	Conflicts, Protected []string
+	Files                []FileStat
+}
+
+// Desk is a task's link to its caller.
+type Desk struct {
+	Output   io.Writer
+	Progress func(done, total int)
+	Canceled func() bool
+}
+
+type clerk struct {
+	Task
+	Desk
+	Result
+}
+
+// Do carries a task out.
+func Do(task Task, desk Desk) *Result {
+	c := &clerk{Task: task, Desk: desk}
+	if err := c.do(); err != nil {
+		c.Failure = strings.ReplaceAll(err.Error(), "\n", "; ")
+	}
+	return &c.Result
+}
+
+func (c *clerk) do() error {
+	if c.Op == Prune {
+		c.Count, c.Bytes = c.Store.Prune(c.MaxAge, store.MaxBytes)
+		return nil
+	}
+	if c.Op == Recover || c.Op == Move {
+		host, err := c.Store.LockHost()
+		if err != nil {
+			return err
+		}
+		defer host.Close()
+		if c.recover(); c.Op == Recover {
+			return nil
+		}
+	}
+	if slices.Contains(c.Store.Pending(), c.ID) {
+		return fmt.Errorf("run %s is in the middle of an apply or undo", c.ID)
+	}
+	run, err := c.Store.LockRun(c.ID, c.Op == Move || c.Op == Discard)
+	if err != nil {
+		return err
+	}
+	defer run.Close()
+	return map[Op]func() error{Move: c.move, Diff: c.diff, Stat: c.diff, Export: c.export, Discard: c.discard}[c.Op]()
+}
+
+// recover needs the host's lock, which shows that no pending run is still at work.
+func (c *clerk) recover() {
+	for _, id := range c.Store.Pending() {
+		done, err := transaction.Recover(c.Store.Run(id))
+		if err == nil {
+			err = c.Store.SetPending(id, false)
+		}
+		if err != nil {
+			done = fmt.Sprintf("cannot settle the interrupted apply or undo of run %s: %v; nothing is lost, and the next box command tries again", id, err)
+		}
+		if done != "" {
+			c.note("%s", done)
+		}
+	}
+}
+
+func (c *clerk) note(format string, args ...any) {
+	c.Notes = append(c.Notes, fmt.Sprintf(format, args...))
+}
+
+func (c *clerk) manifest() (*changes.Manifest, error) {
+	manifest, err := changes.ReadManifest(c.Store.Run(c.ID))
+	if err != nil {
+		return nil, store.Damaged(c.ID, err)
+	}
+	return manifest, nil
+}
+
+var errCanceled = errors.New("canceled; nothing was changed")
+
+func (c *clerk) pause() error {
+	if c.Canceled() {
+		return errCanceled
+	}
+	return nil
+}

@@ -1,0 +1,139 @@
+package clerk
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"box/receipt"
+	"box/sandbox/internal/changes"
+	"box/sandbox/internal/store"
+	"box/sandbox/internal/transaction"
+	"box/sandbox/internal/tree"
+)
+
+func (c *clerk) move() error {
+	record, err := c.Store.Load(c.ID)
+	if err != nil {
+		return err
+	}
+	if err := c.Store.SetPending(c.ID, true); err != nil {
+		return err
+	}
+	result, err := transaction.Transaction{
+		Run: c.Store.Run(c.ID), Choice: c.Choice, Force: c.Force, Progress: c.Progress, Pause: c.pause,
+		Receipt: func(m *changes.Manifest, to io.Writer) error { return updated(*record, m).Encode(to) },
+	}.Do()
+	if errors.Is(err, transaction.ErrUnsettled) {
+		return err
+	}
+	_ = c.Store.SetPending(c.ID, false) // else the next command finds nothing to settle
+	switch {
+	case errors.Is(err, transaction.ErrDamaged):
+		return store.Damaged(c.ID, err)
+	case errors.Is(err, errCanceled):
+		return err
+	case err != nil:
+		return fmt.Errorf("%w; nothing was changed", err)
+	}
+	c.Count, c.Conflicts = result.Moved, result.Conflicts
+	for _, layer := range result.Manifest.Layers {
+		transaction.Choice{Paths: c.Choice.Paths, Protected: true}.Selected(layer, func(at string, n *changes.Node) {
+			if n.Protected && !c.Choice.Undo {
+				c.Protected = append(c.Protected, layer.Shown(at))
+			}
+		})
+	}
+	return nil
+}
+
+// updated returns the record as a manifest has it. A run counts as applied once
+// only protected paths are still held.
+func updated(record store.Record, m *changes.Manifest) store.Record {
+	c := &record.Changes
+	c.Applied = m.Count(func(n *changes.Node) bool { return n.Applied })
+	c.Held = m.Count(func(n *changes.Node) bool { return !n.Applied })
+	c.State = receipt.Applied
+	if c.Applied+c.Held == 0 {
+		c.State = receipt.Discarded
+	} else if c.Applied == 0 || slices.ContainsFunc(m.Layers, hasOrdinaryHeld) {
+		c.State = receipt.Held
+	}
+	return record
+}
+
+func hasOrdinaryHeld(layer *changes.Layer) (found bool) {
+	transaction.Choice{}.Selected(layer, func(string, *changes.Node) { found = true })
+	return found
+}
+
+// discard keeps what an undo of the applied part needs.
+func (c *clerk) discard() error {
+	record, err := c.Store.Load(c.ID)
+	if err != nil {
+		c.note("removed run %s, which was damaged", c.ID)
+		return c.Store.Remove(c.ID)
+	}
+	run := c.Store.Run(c.ID)
+	manifest, err := c.manifest()
+	if err != nil || record.Changes.Applied == 0 {
+		manifest = &changes.Manifest{}
+	}
+	var doomed []func() error
+	for i, layer := range manifest.Layers {
+		stored, err := tree.NewCursor(filepath.Join(run, changes.NewSide(i)))
+		if err != nil {
+			return store.Damaged(c.ID, err)
+		}
+		defer stored.Close()
+		dropHeld(".", layer.Top, func(at string) {
+			doomed = append(doomed, func() error { e, _ := stored.Lookup(at); return e.Remove() })
+		})
+	}
+	c.Count = record.Changes.Held
+	// The files go first only where nothing is left to undo, so that this works on a full disk.
+	if len(manifest.Layers) == 0 {
+		err = removeChanges(run)
+	} else {
+		err = store.WriteFile(filepath.Join(run, changes.ManifestFile), true, manifest.Encode)
+	}
+	for _, remove := range doomed {
+		if err == nil {
+			err = remove()
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return c.Store.Save(updated(*record, manifest), nil)
+}
+
+// dropHeld takes out the nodes that have nothing applied at or below them.
+func dropHeld(at string, n *changes.Node, drop func(at string)) (kept bool) {
+	n.Children = slices.DeleteFunc(n.Children, func(child *changes.Node) bool {
+		childPath := changes.Join(at, child.Name)
+		if dropHeld(childPath, child, drop) {
+			return false
+		}
+		drop(childPath)
+		return true
+	})
+	if !n.Applied {
+		n.New, n.Listed = n.Old, false
+	}
+	return n.Applied || len(n.Children) > 0
+}
+
+func removeChanges(run string) error {
+	errs := []error{os.RemoveAll(filepath.Join(run, changes.ManifestFile))}
+	entries, _ := os.ReadDir(run)
+	for _, entry := range entries {
+		if entry.IsDir() {
+			errs = append(errs, os.RemoveAll(filepath.Join(run, entry.Name())))
+		}
+	}
+	return errors.Join(errs...)
+}

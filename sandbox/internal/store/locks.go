@@ -1,0 +1,53 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// LockRun keeps others from changing a run, and with exclusive from reading it.
+// It does not wait, since the holder may be a diff in somebody's pager.
+func (s Store) LockRun(id string, exclusive bool) (*os.File, error) {
+	how := unix.LOCK_SH
+	if exclusive {
+		how = unix.LOCK_EX
+	}
+	held, err := lock(s.Run(id), how|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, fmt.Errorf("another box command is using run %s; try again when it has ended", id)
+	}
+	return held, err
+}
+
+func (s Store) pendingDir() string { return filepath.Join(s.Dir, "pending") }
+
+// LockHost waits until no other box is writing to a workspace. There is one lock
+// for all of them, because workspaces can nest and share a git folder.
+func (s Store) LockHost() (*os.File, error) {
+	if err := os.MkdirAll(s.pendingDir(), 0o700); err != nil {
+		return nil, err
+	}
+	return lock(s.pendingDir(), unix.LOCK_EX)
+}
+
+// Pending lists the runs whose apply or undo has begun and not ended.
+func (s Store) Pending() []string {
+	entries, _ := os.ReadDir(s.pendingDir()) // it is made by the first apply
+	ids := make([]string, len(entries))
+	for i, entry := range entries {
+		ids[i] = entry.Name()
+	}
+	return ids
+}
+
+// SetPending adds a run to Pending, or takes it off.
+func (s Store) SetPending(id string, pending bool) error {
+	if pending {
+		return os.WriteFile(filepath.Join(s.pendingDir(), id), nil, 0o600)
+	}
+	return os.Remove(filepath.Join(s.pendingDir(), id))
+}

@@ -1,0 +1,193 @@
+package store
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/gob"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"box/policy"
+	"box/receipt"
+)
+
+// The files in a finished run's folder, beside its changes.
+const (
+	ReceiptFile = "receipt.json"
+	requestFile = "request"
+)
+
+// Record is a stored receipt.
+type Record struct {
+	receipt.Receipt
+	// StartedNS orders runs that started within one second.
+	StartedNS int64 `json:"started_ns"`
+	// Touched is when the run was made, or last applied, undone or discarded.
+	Touched time.Time `json:"-"`
+}
+
+// Request is what a replay needs and a receipt does not hold exactly. It is
+// stored as gob, by field name, and only for a run that needs it.
+type Request struct {
+	Args           []string
+	Dir, Workspace string
+	Policy         policy.Policy
+}
+
+// Run returns the folder of a finished run.
+func (s Store) Run(id string) string { return filepath.Join(s.runsDir(), id) }
+
+func (s Store) runsDir() string { return filepath.Join(s.Dir, "runs") }
+
+// WriteFile replaces a file in one step. With durable, it also outlasts a power cut.
+func WriteFile(path string, durable bool, content func(io.Writer) error) error {
+	file, err := os.OpenFile(path+".part", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	if err = content(file); err == nil && durable {
+		err = file.Sync()
+	}
+	if err = errors.Join(err, file.Close()); err == nil {
+		err = os.Rename(file.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(file.Name())
+	}
+	return err
+}
+
+// Encode leaves out captured output, which may be large and is the caller's.
+func (r Record) Encode(to io.Writer) error {
+	r.Output.Stdout.Text, r.Output.Stdout.Base64, r.Output.Stderr.Text, r.Output.Stderr.Base64 = nil, nil, nil, nil
+	return json.NewEncoder(to).Encode(r)
+}
+
+// Save stores a run's receipt, and its request unless that is nil.
+func (s Store) Save(record Record, request *Request) error {
+	run := s.Run(record.ID)
+	err := os.MkdirAll(run, 0o700)
+	if err == nil && request != nil {
+		err = WriteFile(filepath.Join(run, requestFile), false, func(to io.Writer) error { return gob.NewEncoder(to).Encode(request) })
+	}
+	if err != nil {
+		return err
+	}
+	return WriteFile(filepath.Join(run, ReceiptFile), false, record.Encode)
+}
+
+// DamagedError is a run that cannot be read.
+type DamagedError struct {
+	ID    string
+	Cause error
+}
+
+// Damaged returns a *DamagedError.
+func Damaged(id string, cause error) error { return &DamagedError{id, cause} }
+
+func (e *DamagedError) Error() string {
+	return fmt.Sprintf("run %s is damaged: %v; `box discard %[1]s` drops it", e.ID, e.Cause)
+}
+
+// Load reads one run's receipt.
+func (s Store) Load(id string) (*Record, error) {
+	path := filepath.Join(s.Run(id), ReceiptFile)
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, Damaged(id, errors.New("it has no receipt"))
+	}
+	record := &Record{Touched: info.ModTime()}
+	data, err := os.ReadFile(path)
+	if err == nil {
+		err = json.Unmarshal(data, record)
+	}
+	switch {
+	case record.Version > receipt.Version:
+		return nil, fmt.Errorf("run %s has format %d; open it with the newer box that made it", id, record.Version)
+	case err != nil:
+		return nil, Damaged(id, fmt.Errorf("its receipt cannot be read (%w)", err))
+	case record.ID != id:
+		return nil, Damaged(id, errors.New("its receipt is not its own"))
+	}
+	return record, nil
+}
+
+// Request returns what a run was asked to do.
+func (s Store) Request(record *Record) (*Request, error) {
+	request := &Request{Args: record.Command, Dir: record.Workdir, Workspace: record.Workspace, Policy: *policy.Default()}
+	data, err := os.ReadFile(filepath.Join(s.Run(record.ID), requestFile))
+	if err == nil {
+		request.Args = nil
+		err = gob.NewDecoder(bytes.NewReader(data)).Decode(request)
+	} else if errors.Is(err, fs.ErrNotExist) {
+		// Without it, a lost file would turn a run's check or limits into the defaults.
+		if hash := record.Sandbox.PolicySHA256; hash != nil && *hash == request.Policy.SHA256() {
+			err = nil
+		}
+	}
+	if err != nil {
+		return nil, Damaged(record.ID, fmt.Errorf("its policy cannot be read (%w)", err))
+	}
+	return request, nil
+}
+
+func (s Store) ids() []string {
+	dir, err := os.Open(s.runsDir())
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	ids, _ := dir.Readdirnames(-1)
+	return ids
+}
+
+func (s Store) idsWith(prefix string) []string {
+	return slices.DeleteFunc(s.ids(), func(id string) bool { return !strings.HasPrefix(id, strings.ToLower(prefix)) })
+}
+
+// Has reports whether any run's id has a prefix.
+func (s Store) Has(prefix string) bool { return len(s.idsWith(prefix)) > 0 }
+
+// Resolve turns a prefix into the one id that has it.
+func (s Store) Resolve(prefix string) (string, error) {
+	matches := s.idsWith(prefix)
+	slices.Sort(matches)
+	switch len(matches) {
+	case 0:
+		return "", fmt.Errorf("no run has the id %q; `box log` lists them", prefix)
+	case 1:
+		return matches[0], nil
+	}
+	return "", fmt.Errorf("the id %q is ambiguous: %d runs start with it, such as %s; give more of it", prefix, len(matches), strings.Join(matches[:2], " and "))
+}
+
+// Entry is a run that has not been read yet.
+type Entry struct {
+	ID      string
+	Touched time.Time
+}
+
+// Entries lists the runs, the last touched first.
+func (s Store) Entries() []Entry {
+	var entries []Entry
+	for _, id := range s.ids() {
+		info, err := os.Stat(filepath.Join(s.Run(id), ReceiptFile))
+		if err != nil {
+			// A run that is ending has its folder a moment before its receipt.
+			if info, err = os.Stat(s.Run(id)); err != nil || time.Since(info.ModTime()) < time.Minute {
+				continue
+			}
+		}
+		entries = append(entries, Entry{id, info.ModTime()})
+	}
+	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Or(b.Touched.Compare(a.Touched), cmp.Compare(a.ID, b.ID)) })
+	return entries
+}

@@ -1,0 +1,188 @@
+package transaction
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"box/sandbox/internal/changes"
+	"box/sandbox/internal/store"
+	"box/sandbox/internal/tree"
+)
+
+// The files, in a run's folder, by which a transaction is recovered. In order:
+//
+//  1. the next manifest and receipt are written beside the present ones
+//  2. the journal is written
+//  3. copies are made, where the store is on another volume
+//  4. "moving" is made, and the files are renamed
+//  5. the next manifest replaces the present one: this is the commit
+//  6. spare copies go, the receipt is replaced, and the journal is removed
+//
+// Before 5, recovery takes everything back. After it, recovery finishes 6.
+const (
+	journalFile = "journal"
+	movingFile  = "moving"
+	next        = ".next"
+	// movedFile stays for good, and says that ctimes no longer tell anything.
+	movedFile = "moved"
+)
+
+// journal is a transaction's steps. It is stored as gob, by field name.
+type journal struct {
+	Undo  bool
+	Hosts []string
+	Steps []step
+
+	run    string
+	sites  []site
+	copier tree.Copier
+	// pause is called before everything that changes a file.
+	pause func() error
+}
+
+func (j *journal) file(name string) string { return filepath.Join(j.run, name) }
+
+func (j *journal) has(name string) bool {
+	_, err := os.Lstat(j.file(name))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func (j *journal) open() error {
+	j.copier.Visit = func(*tree.Entry) (bool, error) { return true, j.pause() }
+	for layer, host := range j.Hosts {
+		incoming, outgoing := j.file(changes.NewSide(layer)), j.file(changes.OldSide(layer))
+		if err := ignoring(os.Mkdir(outgoing, 0o700), fs.ErrExist); err != nil {
+			return err
+		}
+		if j.Undo {
+			incoming, outgoing = outgoing, incoming
+		}
+		var s site
+		var errs [4]error
+		s.host, errs[0] = tree.NewCursor(host)
+		s.stage, errs[1] = tree.NewCursor(host)
+		s.incoming, errs[2] = tree.NewCursor(incoming)
+		s.outgoing, errs[3] = tree.NewCursor(outgoing)
+		j.sites = append(j.sites, s)
+		for _, err := range errs {
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (j *journal) close() {
+	j.copier.Close()
+	for _, s := range j.sites {
+		for _, cursor := range []*tree.Cursor{s.host, s.stage, s.incoming, s.outgoing} {
+			cursor.Close()
+		}
+	}
+}
+
+// inOrder runs the parts of a transaction, with a pause before each.
+func (j *journal) inOrder(parts ...func() error) error {
+	for _, part := range parts {
+		if err := j.pause(); err != nil {
+			return err
+		}
+		if err := part(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j *journal) eachStep(do func(i int) error) func() error {
+	return func() error {
+		for i := range j.Steps {
+			if err := j.inOrder(func() error { return do(i) }); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+func (j *journal) write(name string, content func(io.Writer) error) func() error {
+	return func() error { return store.WriteFile(j.file(name), true, content) }
+}
+
+func (j *journal) mark(name string) func() error {
+	return func() error { return os.WriteFile(j.file(name), nil, 0o600) }
+}
+
+func (j *journal) remove(name string) func() error {
+	return func() error { return ignoring(os.Remove(j.file(name)), fs.ErrNotExist) }
+}
+
+func (j *journal) promote(name string) func() error {
+	return func() error { return os.Rename(j.file(name+next), j.file(name)) }
+}
+
+// commit runs the transaction up to its commit.
+func (j *journal) commit(manifest *changes.Manifest, receipt func(io.Writer) error, moved func(i int)) error {
+	return j.inOrder(
+		j.eachStep(j.clearWay),
+		j.write(changes.ManifestFile+next, manifest.Encode),
+		j.write(store.ReceiptFile+next, receipt),
+		j.write(journalFile, func(to io.Writer) error { return gob.NewEncoder(to).Encode(j) }),
+		j.eachStep(func(i int) error { moved(i); return j.prepare(i) }),
+		j.syncReplacements,
+		j.mark(movedFile), j.mark(movingFile),
+		j.eachStep(func(i int) error { moved(len(j.Steps) + i); return j.perform(i) }),
+		j.promote(changes.ManifestFile),
+	)
+}
+
+// settle brings the host wholly to the old or the new state, from any point.
+func (j *journal) settle() (committed bool, err error) {
+	j.copier.Close()
+	leftovers := []func() error{j.remove(changes.ManifestFile + next), j.remove(store.ReceiptFile + next)}
+	if !j.has(journalFile) {
+		return false, j.inOrder(leftovers...)
+	}
+	committed = !j.has(changes.ManifestFile + next)
+	var parts []func() error
+	if committed && j.has(store.ReceiptFile+next) {
+		parts = append(parts, j.promote(store.ReceiptFile))
+	} else if !committed && j.has(movingFile) {
+		parts = append(parts, j.eachStep(func(i int) error { return j.revert(len(j.Steps) - 1 - i) }))
+	}
+	parts = append(parts, j.remove(movingFile), j.eachStep(func(i int) error { return j.tidy(i, committed) }), j.remove(journalFile))
+	return committed, j.inOrder(append(parts, leftovers...)...)
+}
+
+// Recover settles a run's interrupted transaction, and says how; or "" if there was none.
+func Recover(run string) (string, error) { return recoverWith(run, func() error { return nil }) }
+
+func recoverWith(run string, pause func() error) (string, error) {
+	j := &journal{run: run, pause: pause}
+	defer j.close()
+	file, err := os.Open(j.file(journalFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		_, err := j.settle()
+		return "", err
+	}
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	if err := gob.NewDecoder(file).Decode(j); err != nil {
+		return "", fmt.Errorf("read the journal: %w", err)
+	}
+	if err := j.open(); err != nil {
+		return "", err
+	}
+	committed, err := j.settle()
+	verb := map[bool]string{true: "finished", false: "took back"}[committed]
+	noun := map[bool]string{true: "undo", false: "apply"}[j.Undo]
+	return fmt.Sprintf("%s the interrupted %s of run %s", verb, noun, filepath.Base(run)), err
+}

@@ -1,0 +1,126 @@
+package view
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+
+	"box/policy"
+	"box/sandbox/internal/git"
+)
+
+// Hides reports whether a path, relative to the workspace, is or is inside one
+// that filesystem.hide took away.
+func (v *View) Hides(at string) bool {
+	for ; len(v.Hidden) > 0 && at != "."; at = path.Dir(at) {
+		if _, found := slices.BinarySearch(v.Hidden, at); found {
+			return true
+		}
+	}
+	return false
+}
+
+func (pl *planner) direct() bool { return pl.policy.Filesystem.Changes == policy.Direct }
+
+// findHidden walks the workspace, which only a policy that hides something pays for.
+func (pl *planner) findHidden() error {
+	if len(pl.policy.Filesystem.Hide) == 0 {
+		return nil
+	}
+	var hidden []string
+	err := filepath.WalkDir(pl.Workspace, func(file string, entry fs.DirEntry, err error) error {
+		at := pl.relative(file)
+		switch {
+		case at == ".":
+			return err
+		case IsHomeDotEntry(pl.Homes, at) || strings.HasSuffix(file, "/.git/objects"):
+		// The command could open a folder that box cannot look into.
+		case err != nil || pl.policy.Filesystem.Hides(at):
+			hidden = append(hidden, at)
+			if target := Destination(file); target != file && target != pl.Workspace && pl.inWorkspace(target) && exists(target) {
+				hidden = append(hidden, pl.relative(target))
+			}
+		default:
+			return nil
+		}
+		if entry.IsDir() {
+			return fs.SkipDir
+		}
+		return nil
+	})
+	slices.Sort(hidden)
+	for _, at := range hidden {
+		if !pl.Hides(at) {
+			pl.Hidden = append(pl.Hidden, at)
+		}
+		if pl.direct() {
+			pl.add(Hidden, filepath.Join(pl.Workspace, at), rankOwn)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("look for the paths to hide: %w", err)
+	}
+	return nil
+}
+
+// addInnerMounts gives each filesystem inside the workspace an overlay of its
+// own, since one cannot span two.
+func (pl *planner) addInnerMounts() error {
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(pl.Workspace))
+	for _, m := range mounts {
+		if m.Mountpoint == pl.Workspace {
+			continue
+		}
+		pl.InnerMounts = append(pl.InnerMounts, m.Mountpoint)
+		if !pl.direct() && pl.inWorkspace(m.Mountpoint) && !pl.Hides(pl.relative(m.Mountpoint)) && isDir(m.Mountpoint) {
+			pl.addOverlay(m.Mountpoint)
+		}
+	}
+	return err
+}
+
+func (pl *planner) addOverlay(folder string) {
+	pl.wanted = append(pl.wanted, Mount{Kind: Workspace, Path: folder, Callers: true, rank: rankOwn})
+}
+
+// addRepository shows the git folder of a linked worktree, a submodule, or the
+// repository that the workspace is a part of. The other files stay out of sight.
+func (pl *planner) addRepository() {
+	project, _ := policy.Discover(pl.Workspace) // a bad policy file is no matter here
+	repository := git.Open(project.Repository)
+	if repository == nil || len(pl.Homes) > 0 {
+		return
+	}
+	pl.Repository = repository
+	isPart := repository.Top != pl.Workspace
+	switch {
+	case Within(repository.Common, pl.Workspace):
+		return
+	case !pl.direct():
+		pl.addOverlay(repository.Common)
+	case !isPart:
+		pl.wanted = append(pl.wanted, Mount{Kind: ReadOnly, Path: repository.Common, Callers: true, rank: rankOwn})
+	default:
+		return // without an overlay on its index, git would take the rest for deleted
+	}
+	if isPart {
+		pl.located["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1" // each overlay is a filesystem
+	}
+	if link, _ := os.ReadFile(repository.Top + "/.git"); filepath.IsAbs(git.LinkTarget(link)) {
+		_, _ = pl.follow(git.LinkTarget(link)) // it resolved just now
+	}
+	for dir := pl.Workspace; dir != repository.Top; {
+		dir = filepath.Dir(dir)
+		for _, name := range []string{".git", ".gitignore", ".gitattributes"} {
+			if info, err := os.Lstat(dir + "/" + name); err == nil && info.Mode().IsRegular() {
+				pl.wanted = append(pl.wanted, Mount{Kind: ReadOnly, Path: dir + "/" + name, Callers: true, rank: rankOwn})
+			}
+		}
+	}
+}
