@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -25,6 +26,7 @@ func (s *scratch) time(args []string) float64 {
 	if err := command.Run(); err != nil {
 		s.t.Fatalf("%q: %v", args, err)
 	}
+	s.largestProcessKB = command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss
 	return time.Since(began).Seconds() * 1000
 }
 
@@ -57,6 +59,8 @@ func BenchmarkStart(b *testing.B) {
 	for _, scene := range []struct{ name, setUp string }{
 		{"10-files", "seq 10 | xargs touch"},
 		{"200000-files", "for d in $(seq 200); do mkdir $d; seq -f $d/%g 1000 | xargs touch; done; sync"},
+		{"10000-stored-runs", `box run -q -- true; cd ~/.local/state/box/runs; r=$(cat */receipt.json)
+			seq 10000 | xargs mkdir; for i in $(seq 10000); do echo "$r" >$i/receipt.json; done; sync`},
 		{"toolchains-in-home", "cd; mkdir -p go/pkg/mod .cache/go-build .cache/pip .npm/_cacache .npm/_npx .pyenv .local/lib"},
 	} {
 		b.Run(scene.name, func(b *testing.B) {
@@ -76,6 +80,32 @@ func BenchmarkCPUBound(b *testing.B) {
 func BenchmarkCompile(b *testing.B) {
 	job := []string{"sh", "-ec", `export GOCACHE=$(mktemp -d); go build net/http; rm -r "$GOCACHE"`}
 	compare(b, newScratch(b), 3, 1, boxed(job...), job)
+}
+
+// BenchmarkApply writes small files, a hundred to a folder, and applies them.
+func BenchmarkApply(b *testing.B) {
+	const program = `import os, sys
+for i in range(int(sys.argv[1])):
+    if i % 100 == 0: os.makedirs(f"out/{i // 100}")
+    with open(f"out/{i // 100}/{i}", "w") as file: file.write("small\n" * 20)`
+	for _, size := range []struct{ files, turns int }{{20_000, 9}, {200_000, 3}} {
+		b.Run(fmt.Sprint(size.files, "-files"), func(b *testing.B) {
+			job := []string{"python3", "-c", program, strconv.Itoa(size.files)}
+			var boxTimes, peerTimes []float64
+			var peak int64
+			// Each has a new folder: deleting files slows the making of the next ones.
+			for range size.turns {
+				bare, s := newScratch(b), newScratch(b)
+				s.shell("sync")
+				peerTimes = append(peerTimes, bare.time(job))
+				s.shell("sync")
+				boxTimes = append(boxTimes, s.time(append([]string{"box", "run", "-q", "--changes", "apply", "--"}, job...)))
+				peak = max(peak, s.largestProcessKB)
+			}
+			report(b, median(boxTimes), median(peerTimes))
+			b.ReportMetric(float64(peak)/1024, "largest-MB")
+		})
+	}
 }
 
 // BenchmarkStreamingMemory sums the peaks of box's own processes.

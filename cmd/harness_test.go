@@ -104,6 +104,8 @@ func searchPath() string {
 type scratch struct {
 	t             testing.TB
 	project, home string
+	// largestProcessKB is the peak memory of the last command that was timed.
+	largestProcessKB int64
 }
 
 func newScratch(t testing.TB) *scratch {
