@@ -45,18 +45,20 @@ var keys = []key{
 	grantKey("env.pass", func(p *Policy) *[]string { return &p.Env.Pass }, variableGlob),
 	{"env.set", func(p *Policy) field { return variablesField(&p.Env.Set) }, nil},
 
+	grantKey("network.allow", func(p *Policy) *[]string { return &p.Network.Allow }, networkRule),
+	{"network.deny", func(p *Policy) field { return listField(&p.Network.Deny, networkRule) }, nil},
+	{"network.ask", func(p *Policy) field { return boolField(&p.Network.Ask) }, func(p *Policy) bool { return p.Network.Ask }},
+	{"network.publish", func(p *Policy) field { return publishField(&p.Network.Publish) }, func(p *Policy) bool { return len(p.Network.Publish) > 0 }},
+	{"network.http", func(p *Policy) field { return httpField(&p.Network.HTTP) }, nil},
+	{"secrets", func(p *Policy) field { return secretsField(&p.Secrets) }, func(p *Policy) bool { return len(p.Secrets) > 0 }},
+
 	grantKey("syscalls.allow", func(p *Policy) *[]string { return &p.Syscalls.Allow }, syscallName),
 	{"syscalls.deny", func(p *Policy) field { return listField(&p.Syscalls.Deny, deniableSyscall) }, nil},
 }
 
 // reserved names the keys of features that this version lacks. They are
 // refused, because ignoring one would promise a wall that is not there.
-var reserved = []string{
-	"audit", "image",
-	"network.allow", "network.deny", "network.ask", "network.publish", "network.http",
-	"commands.deny", "commands.ask",
-	"secrets",
-}
+var reserved = []string{"audit", "image", "commands.deny", "commands.ask"}
 
 var errUnsupported = errors.New("not supported by this version of box; remove it")
 
@@ -82,7 +84,7 @@ func grantKey(name string, list func(*Policy) *[]string, item itemRule) key {
 
 // Set gives a key a value, as a line of a policy file would: it replaces a
 // single value and adds to a list or table. The value is a string, bool,
-// int64, float64, []string or map[string]string. Relative paths start at dir.
+// int64, float64, or a list or table as Setting.Value has it. Relative paths start at dir.
 // Settings reports origin as the place that the value came from.
 func (p *Policy) Set(name string, value any, dir, origin string) error {
 	i := slices.IndexFunc(keys, func(k key) bool { return k.name == name })

@@ -22,8 +22,11 @@ type Policy struct {
 	Limits     Limits
 	Filesystem Filesystem
 	Env        Env
-	Syscalls   Syscalls
-	Isolation  string
+	Network    Network
+	// Secrets is keyed by the variable that holds each one's placeholder.
+	Secrets   map[string]Secret
+	Syscalls  Syscalls
+	Isolation string
 
 	// origins maps a key to the places that set it, in order.
 	origins map[string][]string
@@ -100,7 +103,8 @@ func Default() *Policy {
 	}
 }
 
-// Validate holds a policy that was built in code to the rules of a file.
+// Validate holds a policy that was built in code to the rules of a file, and
+// checks that its keys agree. Call it once the flags are in.
 func (p *Policy) Validate() error {
 	scratch := Default()
 	for _, k := range keys {
@@ -108,7 +112,7 @@ func (p *Policy) Validate() error {
 			return fmt.Errorf("%s: %w", k.name, err)
 		}
 	}
-	return nil
+	return p.checkHosts()
 }
 
 // SHA256 identifies the effective policy. It covers the names in env.set but

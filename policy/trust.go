@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -82,7 +83,13 @@ func (s TrustStore) Trust(p *Policy) error {
 func (s TrustStore) record(p *Policy) (file string, content []byte) {
 	path := filepath.Join(resolved(filepath.Dir(p.file)), filepath.Base(p.file))
 	content = fmt.Appendf(nil, "path %q\nsha256 %x\n", path, p.content)
-	for _, grant := range slices.Concat(p.Filesystem.Read, p.Filesystem.Write) {
+	grants := slices.Concat(p.Filesystem.Read, p.Filesystem.Write)
+	for _, name := range slices.Sorted(maps.Keys(p.Secrets)) {
+		if file := p.Secrets[name].FromFile; file != "" {
+			grants = append(grants, file)
+		}
+	}
+	for _, grant := range grants {
 		content = fmt.Appendf(content, "grant %q\n", resolved(grant))
 	}
 	return filepath.Join(s.Dir, fmt.Sprintf("%x", sha256.Sum256([]byte(path)))), content
