@@ -26,10 +26,10 @@ var keyFlags = []struct{ name, short, key, usage string }{
 	{"write", "", "filesystem.write", "let it write one more host `PATH` directly; repeatable"},
 	{"hide", "", "filesystem.hide", "hide the workspace paths that match `GLOB`; repeatable"},
 	{"env", "e", "env.pass", "pass the variable `NAME`, or set NAME=VALUE; repeatable"},
+	{"allow-net", "", "network.allow", "let it reach `RULE`: host[:port], *.host, an IP or CIDR, localhost:PORT, @pypi, @npm, @go, @crates or @github; repeatable"},
+	{"publish", "", "network.publish", "lead `PORT[:INNER]` on the host's loopback to its server; repeatable"},
 	{"isolation", "", "isolation", "`NAME` of the wall: namespaces (the default)"},
 	// The policy refuses these by name, which tells more than "unknown flag".
-	{"allow-net", "", "network.allow", ""},
-	{"publish", "", "network.publish", ""},
 	{"audit", "", "audit", ""},
 	{"image", "", "image", ""},
 }

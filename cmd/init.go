@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -17,11 +18,11 @@ import (
 var starterPolicy string
 
 // projectKinds suggest lines for a project that is known by one of its files.
-var projectKinds = []struct{ name, markers, pass, set string }{
-	{"Python", "pyproject.toml requirements.txt setup.py", `"PYTHONPATH"`, "# Keep __pycache__ out of the changes.\nPYTHONDONTWRITEBYTECODE = \"1\"\n"},
-	{"Node", "package.json", `"NODE_ENV"`, "# There is no network to ask.\nnpm_config_update_notifier = \"false\"\n"},
-	{"Go", "go.mod", `"GOFLAGS"`, "# Use the modules that are already downloaded, and say so if one is not.\nGOPROXY = \"off\"\n"},
-	{"Rust", "Cargo.toml", `"RUST_BACKTRACE"`, "# Use the crates that are already downloaded, and say so if one is not.\nCARGO_NET_OFFLINE = \"true\"\n"},
+var projectKinds = []struct{ name, markers, registry, pass, set string }{
+	{"Python", "pyproject.toml requirements.txt setup.py", `"@pypi"`, `"PYTHONPATH"`, "# Keep __pycache__ out of the changes.\nPYTHONDONTWRITEBYTECODE = \"1\"\n"},
+	{"Node", "package.json", `"@npm"`, `"NODE_ENV"`, "# Keep npm's look for a newer npm out of the denials.\nnpm_config_update_notifier = \"false\"\n"},
+	{"Go", "go.mod", `"@go"`, `"GOFLAGS"`, ""},
+	{"Rust", "Cargo.toml", `"@crates"`, `"RUST_BACKTRACE"`, ""},
 }
 
 func newInit() *cobra.Command {
@@ -61,14 +62,15 @@ func writeStarter() error {
 }
 
 func starterFor(project fs.FS) string {
-	pass, set := []string{`"CI"`}, "# NAME = \"value\"\n"
+	allow, pass, set := []string{`"example.com"`}, []string{`"CI"`}, "# NAME = \"value\"\n"
 	for _, kind := range projectKinds {
-		for marker := range strings.FieldsSeq(kind.markers) {
-			if _, err := fs.Stat(project, marker); err == nil {
-				pass, set = append(pass, kind.pass), set+"\n# "+kind.name+", for "+marker+".\n"+kind.set
-				break
-			}
+		if !slices.ContainsFunc(strings.Fields(kind.markers), func(marker string) bool { _, err := fs.Stat(project, marker); return err == nil }) {
+			continue
+		}
+		allow, pass = append(allow, kind.registry), append(pass, kind.pass)
+		if kind.set != "" {
+			set += "\n# For " + kind.name + ".\n" + kind.set
 		}
 	}
-	return strings.NewReplacer("{pass}", strings.Join(pass, ", "), "{set}\n", set).Replace(starterPolicy)
+	return strings.NewReplacer("{allow}", strings.Join(allow, ", "), "{pass}", strings.Join(pass, ", "), "{set}\n", set).Replace(starterPolicy)
 }

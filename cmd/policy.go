@@ -32,6 +32,9 @@ func newPolicyCheck() *cobra.Command {
 		Args:    atMost(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			p, err := findProject(firstOrEmpty(args))
+			if err == nil {
+				err = p.policy.Validate()
+			}
 			if err != nil {
 				return err
 			}

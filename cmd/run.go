@@ -39,8 +39,8 @@ func newRun() *cobra.Command {
 		Use:   "run [flags] -- CMD [ARG...]",
 		Short: "Run one command in a fresh jail and print its receipt",
 		Long: `Run one command in a fresh jail. It sees the workspace through a copy-on-write
-overlay, the system's programs and your toolchains, and has no network. Its
-receipt is the last line on stderr.
+overlay, the system's programs and your toolchains, and has no network but
+what you allow. Its receipt is the last line on stderr.
 
 The exit code is the command's own, or 124 for the timeout, 137 for another
 limit, 128+N for signal N, 125 if box failed, and 126 or 127 if the command could
@@ -48,6 +48,7 @@ not be run or found. "none" lifts a limit.`,
 		Example: `  box run -- python script.py
   box run --timeout 5s --memory 256MB -- python -c "print('hello sandbox')"
   box run --read ~/datasets -e CI=1 -- make test
+  box run --allow-net @npm --changes apply -- npm install
   box run --json -- npm test | jq .exit_code`,
 		RunE: func(c *cobra.Command, args []string) error {
 			if len(args) == 0 {

@@ -12,6 +12,7 @@ import (
 
 	"box/policy"
 	"box/sandbox/internal/clerk"
+	"box/sandbox/internal/seal"
 	"box/sandbox/internal/store"
 )
 
@@ -41,6 +42,8 @@ func (h *History) check(ctx context.Context, request *store.Request, apply clerk
 	var output bytes.Buffer
 	r := newRun(checkPolicy(request), Command{Args: args, Dir: files, Stdout: &output, Stderr: &output})
 	r.unrecorded = true
+	// The check has no use for them, and must not see them either.
+	r.secrets, _ = seal.Read(request.Policy.Secrets)
 	if err := r.execute(ctx); err == nil && r.receipt.ExitCode == 0 {
 		return nil
 	}

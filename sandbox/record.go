@@ -51,8 +51,10 @@ func (r *run) record() {
 	rec.Changes.State = cmp.Or(o.Changes.State, receipt.NoChanges)
 	rec.Changes.Total, rec.Changes.Files = o.Changes.Total, append(rec.Changes.Files, o.Changes.Files...)
 	rec.Changes.Held = o.Changes.Held
-	rec.Denied, rec.DeniedTotal = append(rec.Denied, o.Denied...), len(o.Denied)
-	r.warn(o.Warnings...)
+	rec.Network, rec.NetworkTotal = append(rec.Network, o.Network.Reached...), len(o.Network.Reached)
+	rec.Denied, rec.DeniedTotal = append(append(rec.Denied, o.Denied...), o.Network.Denied...), len(o.Denied)+o.Network.DeniedTotal
+	rec.Denied = rec.Denied[:min(len(rec.Denied), receipt.MaxListed)]
+	r.warn(append(o.Warnings, o.Network.Warnings...)...)
 	if o.ProcessesEnded != nil && *o.ProcessesEnded > 0 {
 		r.warn(fmt.Sprintf("box ended the processes that the command left running (%d)", *o.ProcessesEnded))
 	}

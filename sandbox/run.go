@@ -18,6 +18,7 @@ import (
 	"box/sandbox/internal/host"
 	"box/sandbox/internal/keeper"
 	"box/sandbox/internal/limits"
+	"box/sandbox/internal/seal"
 	"box/sandbox/internal/stdio"
 	"box/sandbox/internal/store"
 	"box/sandbox/internal/view"
@@ -32,6 +33,7 @@ type run struct {
 	// unrecorded is true for a run of box's own, which the store does not keep.
 	unrecorded bool
 
+	secrets seal.Secrets
 	store   store.Store
 	streams *stdio.Streams
 	keeper  *keeper.Client
@@ -42,7 +44,7 @@ type run struct {
 func (r *run) execute(ctx context.Context) error {
 	r.warn(Recover(ctx)...)
 	// The keeper starts before there is a plan, to boot while it is made.
-	err := inOrder(r.check, r.openStore, r.openStreams, r.startKeeper, r.sendPlan, r.sendFilter)
+	err := inOrder(r.sealSecrets, r.check, r.openStore, r.openStreams, r.startKeeper, r.sendPlan, r.sendFilter)
 	if err == nil {
 		err = r.follow(ctx)
 	}
@@ -108,7 +110,7 @@ func (r *run) startKeeper() (err error) {
 }
 
 func (r *run) sendPlan() (err error) {
-	if r.view, err = view.Plan(r.policy, describeCaller(r.command, r.store), r.command.Args[0]); err != nil {
+	if r.view, err = view.Plan(r.policy, r.withoutSecrets(describeCaller(r.command, r.store)), r.command.Args[0]); err != nil {
 		return err
 	}
 	r.receipt.Workdir, r.receipt.Workspace = r.view.Dir, r.view.Workspace
@@ -116,16 +118,18 @@ func (r *run) sendPlan() (err error) {
 	r.keeper.Send(keeper.Order{Plan: &keeper.Plan{
 		ID: r.receipt.ID, Store: r.store, Policy: *r.policy, View: *r.view, Args: r.command.Args,
 		RuntimeDir: os.Getenv("XDG_RUNTIME_DIR"), NullStdin: r.streams.NullStdin, Console: r.streams.Terminal.Console(),
+		Host: r.describeNetwork(), CanAsk: r.streams.Terminal.CanAsk(),
 	}})
 	return nil
 }
 
 func (r *run) sendFilter() error {
-	program, err := filter.Compile(r.policy.Syscalls, filter.CanListen())
+	assisted := filter.CanListen()
+	program, err := filter.Compile(r.policy.Syscalls, assisted)
 	if err != nil {
 		return refusal{fmt.Errorf("%w; box needs a kernel with CONFIG_SECCOMP_FILTER and libseccomp 2.5 or later", err)}
 	}
-	r.keeper.Send(keeper.Order{Filter: program})
+	r.keeper.Send(keeper.Order{Filter: program, Unassisted: !assisted})
 	if commit := r.view.Repository.Commit(); commit != "" {
 		r.receipt.GitCommit = &commit
 	}
@@ -149,6 +153,9 @@ func (r *run) follow(ctx context.Context) error {
 			if report.Suspended && r.streams.Terminal.Suspend() {
 				r.keeper.Send(keeper.Order{Signal: unix.SIGCONT})
 			}
+			if report.Question != "" {
+				r.streams.Terminal.Ask(report.Question, r.sendAnswer)
+			}
 			r.outcome = report.Outcome
 		case received, open := <-signals:
 			if number, ok := received.(syscall.Signal); ok {
@@ -169,6 +176,14 @@ func (r *run) follow(ctx context.Context) error {
 	return nil
 }
 
+func (r *run) sendAnswer(yes bool) {
+	answer := keeper.No
+	if yes {
+		answer = keeper.Yes
+	}
+	r.keeper.Send(keeper.Order{Answer: answer})
+}
+
 func cancels(signal os.Signal) bool { return signal != unix.SIGUSR1 && signal != unix.SIGUSR2 }
 
 // release waits for the keeper and the last output, and restores the terminal.
@@ -179,6 +194,7 @@ func (r *run) release(ctx context.Context) {
 	if r.streams == nil {
 		return
 	}
+	r.streams.Terminal.StopAsking()
 	r.awaitOutput(ctx)
 	if r.outcome == nil || r.outcome.Status != nil && r.outcome.Status.Signaled() {
 		r.streams.Terminal.ResetScreen()

@@ -28,7 +28,8 @@ type Listener struct {
 	// Reserve reports whether the command may take this much disk at once.
 	Reserve func(bytes int64) bool
 	// Mover sees the renames and links.
-	Mover *dirmove.Mover
+	Mover   *dirmove.Mover
+	Gateway Gateway
 
 	mu     sync.Mutex
 	denied []receipt.Denial
@@ -81,6 +82,8 @@ func (l *Listener) answer(pid int, call seccomp.ScmpNotifData) unix.Errno {
 		return unix.EPERM
 	case name == reserveSpace:
 		return l.answerReservation(call.Args[1], int64(call.Args[3]))
+	case name == "connect":
+		return l.answerConnect(pid, call.Args)
 	case strings.HasPrefix(name, "rename"):
 		l.prepareRename(pid, name, call.Args)
 		return 0

@@ -79,7 +79,7 @@ var allowed = []group{
 	},
 	{
 		"using sockets, which the network namespace confines",
-		`bind listen accept accept4 connect shutdown getsockname getpeername getsockopt setsockopt sendto recvfrom
+		`bind listen accept accept4 shutdown getsockname getpeername getsockopt setsockopt sendto recvfrom
 		sendmsg recvmsg sendmmsg recvmmsg`,
 	},
 	{
@@ -180,6 +180,7 @@ var assisted = []group{
 	{"fallocate fills a disk in one step, so the disk limit is asked first", reserveSpace},
 	{"an overlay cannot rename the host's folders until box has rebuilt them", "rename renameat renameat2"},
 	{"git must copy the host's objects, where an overlay would confuse it by linking them", "link linkat"},
+	{"the gateway listens where the command is about to connect, and records what it refuses", "connect"},
 }
 
 const (

@@ -24,6 +24,7 @@ import (
 	"box/sandbox/internal/limits"
 	"box/sandbox/internal/pid1"
 	"box/sandbox/internal/rootfs"
+	"box/sandbox/internal/seal"
 	"box/sandbox/internal/store"
 	"box/sandbox/internal/view"
 )
@@ -69,12 +70,13 @@ type keeper struct {
 	protection *changes.Protection
 	snapshot   *changes.Snapshot
 	container  *container
+	authority  *seal.Authority
 	sweeping   sync.WaitGroup
 }
 
 func (k *keeper) keep() {
 	k.began, k.umask = time.Now(), unix.Umask(0)
-	err := k.runSteps(pid1.KeeperError, k.makeFolder, k.prepareRoot, k.build, k.supervise)
+	err := k.runSteps(pid1.KeeperError, k.makeFolder, k.prepareTrust, k.prepareRoot, k.build, k.supervise)
 	// Unmounting takes as long as listing the changes, so they go side by side.
 	var unmounting sync.WaitGroup
 	if k.root != nil {

@@ -15,6 +15,7 @@ import (
 	"box/policy"
 	"box/receipt"
 	"box/sandbox/internal/clerk"
+	"box/sandbox/internal/egress"
 	"box/sandbox/internal/store"
 	"box/sandbox/internal/view"
 )
@@ -42,6 +43,9 @@ type Plan struct {
 	NullStdin bool
 	// Console is the host path of the command's pty, or "".
 	Console string
+	Host    egress.Host
+	// CanAsk is true if the caller has a user to put questions to.
+	CanAsk bool
 }
 
 // Order is a message to the keeper. It travels as gob, which unlike JSON keeps
@@ -52,14 +56,27 @@ type Order struct {
 	Task *clerk.Task
 	// Filter follows the plan, so that it is compiled while the jail is built.
 	Filter []byte
+	// Unassisted says that the filter can have no listener.
+	Unassisted bool
 	// Signal is passed on to the command. With Cancel, a kill follows after the grace period.
 	Signal syscall.Signal
 	Cancel bool
 	// Exceeded stops the run for a limit that the caller watches.
 	Exceeded string
+	// Answer follows a Report's Question.
+	Answer Answer
 	// Terminal says how to restore the caller's terminal, should the caller die.
 	Terminal *TerminalModes
 }
+
+// Answer is the user's. It is never zero, which gob would not send.
+type Answer int
+
+// The values of Answer.
+const (
+	No Answer = iota + 1
+	Yes
+)
 
 // TerminalModes are the caller's terminal before and after box made it raw.
 type TerminalModes struct{ Original, Raw unix.Termios }
@@ -68,7 +85,9 @@ type TerminalModes struct{ Original, Raw unix.Termios }
 // keeps a measured zero apart from null. The outcome comes last.
 type Report struct {
 	Suspended bool
-	Outcome   *Outcome
+	// Question is for the user to answer with yes or no.
+	Question string
+	Outcome  *Outcome
 	// Progress, as done and total, and Result answer a task.
 	Progress *[2]int
 	Result   *clerk.Result
@@ -95,6 +114,7 @@ type Outcome struct {
 	Changes        receipt.Changes
 	ProcessesEnded *int
 	Denied         []receipt.Denial
+	Network        egress.Summary
 	Warnings       []string
 	// NoCgroup says why a limit has no cgroup. RunsAsRoot is true if root had no stand-in.
 	NoCgroup   string

@@ -12,6 +12,7 @@ import (
 
 	"box/policy"
 	"box/sandbox/internal/dirmove"
+	"box/sandbox/internal/egress"
 	"box/sandbox/internal/filter"
 	"box/sandbox/internal/limits"
 	"box/sandbox/internal/pid1"
@@ -30,14 +31,20 @@ const (
 // supervision follows one command from its launch to the end of its last process.
 type supervision struct {
 	*keeper
-	procs    *limits.Procs
-	watch    *limits.Watch
-	listener *filter.Listener
-	mover    *dirmove.Mover
-	launched time.Time
+	procs     *limits.Procs
+	watch     *limits.Watch
+	listener  *filter.Listener
+	mover     *dirmove.Mover
+	gateway   *egress.Gateway
+	questions chan question
+	// unanswered holds the questions that the caller has, the first one first.
+	unanswered []question
+	launched   time.Time
 	// command is its pid in the jail, and so its process group.
 	command int
 	failure error
+	// unassisted is true if the filter can have no listener.
+	unassisted bool
 
 	// A timer is nil until it applies.
 	timeout, grace, linger, patience <-chan time.Time
@@ -47,7 +54,7 @@ type supervision struct {
 }
 
 func (k *keeper) supervise() error {
-	s := &supervision{keeper: k}
+	s := &supervision{keeper: k, questions: make(chan question)}
 	program := s.awaitFilter()
 	if program == nil {
 		return nil
@@ -62,7 +69,7 @@ func (k *keeper) supervise() error {
 // awaitFilter returns nil if the run was called off first.
 func (s *supervision) awaitFilter() []byte {
 	order, open := <-s.orders
-	s.abandoned = !open
+	s.abandoned, s.unassisted = !open, order.Unassisted
 	return order.Filter
 }
 
@@ -82,7 +89,15 @@ func (s *supervision) launch(program []byte) (err error) {
 	if s.mover, err = dirmove.New(s.container.pid, overlays); err != nil {
 		return err
 	}
-	s.listener = &filter.Listener{Changes: s.Policy.Syscalls, Reserve: s.watch.Reserve, Mover: s.mover}
+	if err := s.openGateway(); err != nil {
+		return err
+	}
+	s.listener = &filter.Listener{Changes: s.Policy.Syscalls, Reserve: s.watch.Reserve, Mover: s.mover, Gateway: s.gateway}
+	if s.unassisted {
+		if err := s.gateway.ListenThroughout(); err != nil {
+			return fmt.Errorf("open the allowed ports: %w", err)
+		}
+	}
 	launch := pid1.Launch{
 		Args: s.Args, Env: s.View.Env, Dir: s.View.Dir, UID: os.Geteuid(), GID: os.Getegid(),
 		Filter: program, MaxTasks: jail.MaxTasks(),
@@ -147,6 +162,9 @@ func (s *supervision) follow() {
 			s.obey(order, open)
 		case received := <-s.signals:
 			s.obey(Order{Signal: received.(syscall.Signal), Cancel: true}, true)
+		case q := <-s.questions:
+			s.unanswered = append(s.unanswered, q)
+			_ = s.reports.Encode(Report{Question: q.text})
 		case limit := <-s.watch.Exceeded:
 			s.exceed(limit)
 		case <-s.timeout:
@@ -167,7 +185,7 @@ func (s *supervision) handle(event any) {
 		s.command = e.Pid
 		if e.Listener == nil {
 			s.warn("a sandbox around box has the one seccomp listener, so refused system calls fail with ENOSYS and are not listed, " +
-				"and renaming one of the host's folders fails with EXDEV")
+				"nor are refused addresses and ports, and renaming one of the host's folders fails with EXDEV")
 		} else {
 			go s.listener.Serve(e.Listener)
 		}
@@ -198,6 +216,9 @@ func (s *supervision) obey(order Order, open bool) {
 		s.restoreTerminal()
 	case order.Terminal != nil:
 		s.terminal = order.Terminal
+	case order.Answer != 0 && len(s.unanswered) > 0:
+		s.unanswered[0].answer <- order.Answer == Yes
+		s.unanswered = s.unanswered[1:]
 	case order.Exceeded != "":
 		s.exceed(order.Exceeded)
 	case order.Signal != 0:
@@ -261,6 +282,11 @@ func (s *supervision) conclude() error {
 		s.container.stop()
 	}
 	s.mover.Stop()
+	for _, q := range s.unanswered {
+		q.answer <- false
+	}
+	s.gateway.Close()
+	s.outcome.Network = s.gateway.Record.Summary()
 	verdict := s.watch.Finish(s.finished)
 	verdict.Usage.WallMS = s.outcome.Usage.WallMS
 	s.outcome.Usage, s.outcome.Hits, s.outcome.Denied = verdict.Usage, verdict.Hits, s.listener.Denied()

@@ -51,6 +51,8 @@ type output struct {
 	from   *os.File
 	to     io.Writer
 	budget *budget
+	// floor is nil unless box may have a question for the user.
+	floor *sync.RWMutex
 
 	// mu lets a caller who gave up on a stalled reader take the figures.
 	mu     sync.Mutex
@@ -84,6 +86,10 @@ func (o *output) pump() {
 }
 
 func (o *output) pass(data []byte) bool {
+	if o.floor != nil {
+		o.floor.RLock()
+		defer o.floor.RUnlock()
+	}
 	allowed := data[:o.budget.take(len(data))]
 	var written int
 	var err error

@@ -113,6 +113,9 @@ func (s *Streams) openTerminal() (err error) {
 		return err
 	}
 	shown.from = s.Terminal.master
+	for _, o := range s.outputs {
+		o.floor = &s.Terminal.floor
+	}
 	for i, attached := range []bool{keyboard != nil, shown == s.stdout, shown == s.stderr} {
 		if attached {
 			s.Jail[i] = s.Terminal.slave

@@ -38,6 +38,7 @@ type Terminal struct {
 	signals     chan os.Signal
 	stop        *stopper
 	working     sync.WaitGroup
+	questions
 
 	mu sync.Mutex
 	// original is nil unless the keyboard is raw.
@@ -51,6 +52,8 @@ func openTerminal(keyboard, screen *os.File, isStdout bool) (*Terminal, error) {
 		Keyboard: keyboard, Insisted: make(chan struct{}, 1),
 		screen: screen, interactive: keyboard != nil && isStdout, signals: make(chan os.Signal, 1),
 	}
+	t.ended = make(chan struct{})
+	t.end = sync.OnceFunc(func() { close(t.ended) })
 	modes, err := unix.IoctlGetTermios(int(screen.Fd()), unix.TCGETS)
 	if err != nil {
 		return nil, fmt.Errorf("read the terminal's modes: %w", err)
@@ -152,7 +155,7 @@ func (t *Terminal) forwardKeys() {
 		if errors.Is(err, unix.EAGAIN) {
 			continue
 		}
-		if err != nil || n == 0 && t.interactive || !t.send(keys[:n]) {
+		if err != nil || n == 0 && t.interactive || !t.divert(keys[:n]) && !t.send(keys[:n]) {
 			return
 		}
 	}
@@ -239,6 +242,7 @@ func (t *Terminal) ResetScreen() {
 }
 
 func (t *Terminal) close() {
+	t.end()
 	signal.Stop(t.signals)
 	close(t.signals)
 	t.stop.signal()

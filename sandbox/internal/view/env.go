@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"box/policy"
 )
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -22,6 +24,7 @@ var harmlessVariables = []string{
 
 func (pl *planner) environment() []string {
 	env := maps.Clone(pl.located)
+	pl.shortenRetries(env)
 	for _, entry := range pl.caller.Env {
 		if name, value, ok := strings.Cut(entry, "="); ok && name != "" && pl.passes(name) {
 			env[name] = value
@@ -31,12 +34,29 @@ func (pl *planner) environment() []string {
 	env["HOME"], env["PWD"] = pl.spelledHome, pl.Dir
 	env["USER"], env["LOGNAME"] = pl.caller.User, pl.caller.User
 	maps.Copy(env, pl.policy.Env.Set)
+	maps.Copy(env, pl.caller.Placeholders)
 
 	entries := make([]string, 0, len(env))
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		entries = append(entries, name+"="+env[name])
 	}
 	return entries
+}
+
+// impatience stops package managers from waiting out a refusal, npm for over a minute.
+var impatience = map[string]map[string]string{
+	"registry.npmjs.org": {"npm_config_fetch_retry_mintimeout": "100", "npm_config_fetch_retry_maxtimeout": "500"},
+	"pypi.org":           {"PIP_RETRIES": "1"},
+	"index.crates.io":    {"CARGO_NET_RETRY": "1"},
+}
+
+func (pl *planner) shortenRetries(env map[string]string) {
+	allowed, _ := policy.ParseRules(pl.policy.Network.Allow...) // the policy is valid
+	for registry, variables := range impatience {
+		if !slices.ContainsFunc(allowed, func(r policy.Rule) bool { return r.CoversName(registry) }) {
+			maps.Copy(env, variables)
+		}
+	}
 }
 
 func (pl *planner) passes(name string) bool {
@@ -46,4 +66,15 @@ func (pl *planner) passes(name string) bool {
 			matched, _ := path.Match(glob, name) // the policy checked the glob
 			return matched
 		})
+}
+
+// AddOwnFile puts a file of box's in the jail, and points variables at it.
+func (v *View) AddOwnFile(name, text string, variables []string) {
+	// Nothing of the host's is ever shown there.
+	file := "/dev/box/" + name
+	v.Mounts = append(v.Mounts, Mount{Kind: File, Path: file, Text: text, Create: true})
+	for _, variable := range variables {
+		v.Env = slices.DeleteFunc(v.Env, func(entry string) bool { return strings.HasPrefix(entry, variable+"=") })
+		v.Env = append(v.Env, variable+"="+file)
+	}
 }

@@ -23,6 +23,10 @@ type Caller struct {
 	OtherHomes []string
 	// Secret lists box's own folders, which no jail may see.
 	Secret []string
+	// Sealed lists the files that hold sealed secrets, and Placeholders maps
+	// variables to what stands in for their values.
+	Sealed       []string
+	Placeholders map[string]string
 }
 
 // Getenv returns one of the caller's variables.
@@ -66,6 +70,7 @@ func Plan(p *policy.Policy, caller Caller, program string) (*View, error) {
 	pl.addSystem()
 	pl.addToolchains(program)
 	pl.addGitConfig()
+	pl.hideSealed()
 	if err := pl.hideSecrets(); err != nil {
 		return nil, err
 	}
@@ -196,6 +201,17 @@ func (pl *planner) addGrant(kind Kind, path string) error {
 	}
 	pl.add(kind, target, rankGrant)
 	return nil
+}
+
+// hideSealed covers the files of sealed secrets, even from a grant. findHidden
+// sees to those in the workspace.
+func (pl *planner) hideSealed() {
+	for _, spelled := range pl.caller.Sealed {
+		if file := Destination(spelled); !pl.inWorkspace(file) && !isKernelPath(file) {
+			pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return m.Path == file })
+			pl.add(Hidden, file, rankOwn)
+		}
+	}
 }
 
 func (pl *planner) hideSecrets() error {

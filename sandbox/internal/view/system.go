@@ -22,7 +22,7 @@ var systemPaths = []string{
 // systemCredentials can hold secrets and are often readable by every user, or
 // by a group that the caller is in.
 var systemCredentials = []string{
-	"/etc/environment", "/etc/gitconfig", "/etc/npmrc", "/etc/pip.conf", "/etc/netrc", "/usr/local/etc/npmrc",
+	"/etc/environment", "/etc/gitconfig", "/etc/npmrc", "/etc/pip.conf", "/etc/netrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc",
 	"/etc/apt/auth.conf", "/etc/apt/auth.conf.d", "/etc/ssl/private", "/etc/krb5.keytab",
 	"/etc/docker", "/etc/kubernetes", "/etc/rancher",
 }
@@ -83,6 +83,5 @@ func (pl *planner) addIdentity() {
 	pl.addFile("/etc/passwd", passwd+"nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n")
 	pl.addFile("/etc/group", group+"nogroup:x:65534:\n")
 	pl.addFile("/etc/hosts", "127.0.0.1 localhost "+Hostname+"\n::1 localhost ip6-localhost\n")
-	// With no server named, a look-up goes to loopback and fails at once.
-	pl.addFile("/etc/resolv.conf", "")
+	pl.addFile("/etc/resolv.conf", "nameserver 127.0.0.1\n")
 }

@@ -28,13 +28,31 @@ func (v *View) Hides(at string) bool {
 
 func (pl *planner) direct() bool { return pl.policy.Filesystem.Changes == policy.Direct }
 
-// findHidden walks the workspace, which only a policy that hides something pays for.
 func (pl *planner) findHidden() error {
-	if len(pl.policy.Filesystem.Hide) == 0 {
-		return nil
+	hidden, err := pl.matchHidden()
+	for _, spelled := range pl.caller.Sealed {
+		if file := Destination(spelled); pl.inWorkspace(file) && exists(file) {
+			hidden = append(hidden, pl.relative(file))
+		}
 	}
-	var hidden []string
-	err := filepath.WalkDir(pl.Workspace, func(file string, entry fs.DirEntry, err error) error {
+	slices.Sort(hidden)
+	for _, at := range hidden {
+		if !pl.Hides(at) {
+			pl.Hidden = append(pl.Hidden, at)
+		}
+		if pl.direct() {
+			pl.add(Hidden, filepath.Join(pl.Workspace, at), rankOwn)
+		}
+	}
+	return err
+}
+
+// matchHidden walks the workspace, which only a policy that hides something pays for.
+func (pl *planner) matchHidden() (hidden []string, err error) {
+	if len(pl.policy.Filesystem.Hide) == 0 {
+		return nil, nil
+	}
+	err = filepath.WalkDir(pl.Workspace, func(file string, entry fs.DirEntry, err error) error {
 		at := pl.relative(file)
 		switch {
 		case at == ".":
@@ -54,19 +72,10 @@ func (pl *planner) findHidden() error {
 		}
 		return nil
 	})
-	slices.Sort(hidden)
-	for _, at := range hidden {
-		if !pl.Hides(at) {
-			pl.Hidden = append(pl.Hidden, at)
-		}
-		if pl.direct() {
-			pl.add(Hidden, filepath.Join(pl.Workspace, at), rankOwn)
-		}
-	}
 	if err != nil {
-		return fmt.Errorf("look for the paths to hide: %w", err)
+		return nil, fmt.Errorf("look for the paths to hide: %w", err)
 	}
-	return nil
+	return hidden, nil
 }
 
 // addInnerMounts gives each filesystem inside the workspace an overlay of its

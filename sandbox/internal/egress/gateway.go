@@ -1,0 +1,162 @@
+// Package egress is a jail's only way out. The jail has no route: the gateway
+// answers its DNS with stand-in addresses, listens on those from inside the
+// jail's network namespace, and dials the real ones from the host's.
+//
+// The wall is that each accepted connection is judged here. Seeing the command's
+// connect calls only tells the gateway where to listen and what to record.
+package egress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"box/policy"
+	"box/sandbox/internal/egress/rules"
+	"box/sandbox/internal/seal"
+)
+
+const (
+	maxConnections = 2048
+	// flushTime is how long what the command sent last has to reach its server.
+	flushTime = time.Second
+)
+
+// Host is what a gateway needs from the caller's environment.
+type Host struct {
+	Secrets seal.Secrets
+	Proxies Proxies
+	// Authorities holds the caller's own, in PEM.
+	Authorities []byte
+}
+
+// Config describes a gateway.
+type Config struct {
+	Network policy.Network
+	Host    Host
+	// Authority is needed if the policy has secrets or HTTP rules.
+	Authority *seal.Authority
+	// Ask puts a destination to the user, and waits. It is nil if nobody can be asked.
+	Ask    func(ctx context.Context, target string) bool
+	Record *Record
+}
+
+// Gateway serves one network namespace.
+type Gateway struct {
+	Config
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	inside   *namespace
+	rules    atomic.Pointer[rules.Rules]
+	names    nameTable
+	doors    doors
+	loopback loopbackServers
+	answers  answers
+	web      func() *web
+
+	connections atomic.Int64
+	// sending counts the connections that may still hold bytes from the command.
+	sending atomic.Int64
+}
+
+// Open starts a gateway in the network namespace of a process.
+func Open(pid int, config Config) (*Gateway, error) {
+	g := &Gateway{Config: config, loopback: loopbackServers{pid: pid}}
+	g.ctx, g.cancel = context.WithCancel(context.Background())
+	g.web = sync.OnceValue(g.newWeb)
+	allowed, err := rules.New(config.Network)
+	if err != nil {
+		return nil, err
+	}
+	g.rules.Store(allowed)
+	if g.inside, err = openNamespace(pid); err != nil {
+		return nil, fmt.Errorf("open the jail's network: %w", err)
+	}
+	if err = g.inside.do(g.startResolver); err != nil {
+		err = fmt.Errorf("start the jail's resolver: %w", err)
+	} else {
+		err = g.publish()
+	}
+	if err != nil {
+		g.Close()
+		return nil, err
+	}
+	return g, nil
+}
+
+// Close ends every connection. Call it once the jail's processes are gone.
+func (g *Gateway) Close() {
+	for deadline := time.Now().Add(flushTime); (g.sending.Load() > 0 || g.doors.haveWaiting()) && time.Now().Before(deadline); {
+		time.Sleep(200 * time.Microsecond)
+	}
+	g.cancel()
+	g.inside.close()
+}
+
+// closeAtEnd closes something with the gateway, unless the result is called first.
+func (g *Gateway) closeAtEnd(c interface{ Close() error }) (closeNow func()) {
+	stop := context.AfterFunc(g.ctx, func() { _ = c.Close() })
+	return func() {
+		stop()
+		_ = c.Close()
+	}
+}
+
+// accept serves a listener until it is closed.
+func (g *Gateway) accept(listener *net.TCPListener, serve func(*visit), accepted func()) {
+	for {
+		conn, err := listener.AcceptTCP()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			time.Sleep(10 * time.Millisecond) // out of descriptors, until some connection ends
+			continue
+		}
+		g.sending.Add(1)
+		v := &visit{TCPConn: conn, sent: sync.OnceFunc(func() { g.sending.Add(-1) })}
+		accepted()
+		go func() {
+			defer v.sent()
+			defer g.closeAtEnd(conn)()
+			defer g.connections.Add(-1)
+			if g.connections.Add(1) > maxConnections {
+				g.refuse(v, &rules.Refusal{Target: fmt.Sprintf("a connection beyond %d at once", maxConnections)})
+				return
+			}
+			serve(v)
+		}()
+	}
+}
+
+// visit is one accepted connection.
+type visit struct {
+	*net.TCPConn
+	// sent says that it holds nothing more from the command.
+	sent func()
+}
+
+func (v *visit) destination() netip.AddrPort {
+	address := v.LocalAddr().(*net.TCPAddr).AddrPort()
+	return netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
+}
+
+// refuse records why a connection ends, and resets it.
+func (g *Gateway) refuse(v *visit, cause error) {
+	g.note(cause)
+	_ = v.SetLinger(0)
+}
+
+// note records a refusal as a denial, and any other failure as a warning.
+func (g *Gateway) note(cause error) {
+	if refusal := (*rules.Refusal)(nil); errors.As(cause, &refusal) {
+		g.Record.deny(refusal)
+	} else if g.ctx.Err() == nil && !errors.Is(cause, errLeft) {
+		g.Record.warn(cause.Error())
+	}
+}

@@ -1,0 +1,241 @@
+package egress
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/url"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"box/policy"
+	"box/sandbox/internal/egress/rules"
+	"box/sandbox/internal/seal"
+)
+
+const (
+	maxRequests = 1024
+	maxStreams  = 100
+)
+
+var silent = log.New(io.Discard, "", 0)
+
+// web serves the connections whose every request box must see: plain HTTP, and
+// TLS to a host that has a secret or an HTTP rule.
+type web struct {
+	*Gateway
+	roots       func() *x509.CertPool
+	secretHosts []rules.Hosts
+	requests    chan struct{}
+}
+
+func (g *Gateway) newWeb() *web {
+	// Requests leave much garbage, and a thousand connections must stay small.
+	debug.SetGCPercent(50)
+	w := &web{Gateway: g, requests: make(chan struct{}, maxRequests)}
+	w.roots = sync.OnceValue(func() *x509.CertPool { return seal.Roots(g.Host.Authorities) })
+	for _, secret := range g.Host.Secrets {
+		hosts, _ := policy.ParseRules(secret.Hosts...) // without hosts, it goes nowhere
+		w.secretHosts = append(w.secretHosts, hosts)
+	}
+	return w
+}
+
+func (w *web) secretsFor(target rules.Target) (secrets seal.Secrets) {
+	for i, hosts := range w.secretHosts {
+		if hosts.Covers(target) {
+			secrets = append(secrets, w.Host.Secrets[i])
+		}
+	}
+	return secrets
+}
+
+// conversation is the requests on one connection.
+type conversation struct {
+	*web
+	client *client
+	mu     sync.Mutex
+	site   *site
+	// handled is true once the client has made a request.
+	handled bool
+}
+
+// webConn lets the HTTP server say when it has done with a connection.
+type webConn struct {
+	net.Conn
+	client *client
+	spoke  atomic.Bool
+	closed chan struct{}
+	once   sync.Once
+}
+
+func (c *webConn) Read(into []byte) (int, error) {
+	n, err := c.client.Read(into)
+	if n > 0 {
+		c.spoke.Store(true)
+	}
+	return n, err
+}
+
+func (c *webConn) CloseWrite() error { return c.client.CloseWrite() }
+
+func (c *webConn) Close() error {
+	c.once.Do(func() { close(c.closed) })
+	return c.Conn.Close()
+}
+
+// oneConnection is a listener that ends with the only connection it has.
+type oneConnection struct {
+	next   net.Conn
+	closed <-chan struct{}
+}
+
+func (l *oneConnection) Accept() (conn net.Conn, err error) {
+	if conn, l.next = l.next, nil; conn == nil {
+		<-l.closed
+		return nil, net.ErrClosed
+	}
+	return conn, nil
+}
+
+func (*oneConnection) Close() error   { return nil }
+func (*oneConnection) Addr() net.Addr { return &net.TCPAddr{} }
+
+func (w *web) serve(c *client) error {
+	conn := &webConn{Conn: c.TCPConn, client: c, closed: make(chan struct{})}
+	talk := &conversation{web: w, client: c}
+	server := &http.Server{
+		Handler: talk, ErrorLog: silent, ReadHeaderTimeout: greetingTime, MaxHeaderBytes: maxGreeting, DisableGeneralOptionsHandler: true,
+		Protocols: new(http.Protocols), HTTP2: &http.HTTP2Config{MaxConcurrentStreams: maxStreams, MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: 128 << 10},
+	}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetHTTP2(c.isTLS)
+	server.Protocols.SetUnencryptedHTTP2(!c.isTLS)
+	listener := &oneConnection{next: conn, closed: conn.closed}
+	if c.isTLS {
+		secured, err := w.terminate(conn, c.named)
+		if err != nil {
+			return err
+		}
+		listener.next = secured
+	}
+	_ = server.Serve(listener) // it always ends in an error
+	talk.mu.Lock()
+	defer talk.mu.Unlock()
+	talk.leaveSite()
+	if !talk.handled && !c.isTLS && conn.spoke.Load() {
+		return &rules.Refusal{Target: c.target.HostPort() + " without an HTTP request of at most 64 KB"}
+	}
+	return nil
+}
+
+func (w *web) terminate(conn net.Conn, named rules.Target) (*tls.Conn, error) {
+	certificate, err := w.Authority.Issue(named.Host())
+	if err != nil {
+		return nil, err
+	}
+	secured := tls.Server(conn, &tls.Config{Certificates: []tls.Certificate{certificate}, NextProtos: []string{"h2", "http/1.1"}, SessionTicketsDisabled: true})
+	_ = conn.SetDeadline(time.Now().Add(greetingTime))
+	if err := secured.Handshake(); err != nil {
+		return nil, fmt.Errorf("a client broke off TLS to %s, where box stands in for the server; it must speak HTTP and trust $SSL_CERT_FILE", named.HostPort())
+	}
+	return secured, conn.SetDeadline(time.Time{})
+}
+
+func (t *conversation) ServeHTTP(reply http.ResponseWriter, request *http.Request) {
+	t.mu.Lock()
+	t.handled = true
+	t.mu.Unlock()
+	select {
+	case t.requests <- struct{}{}:
+		defer func() { <-t.requests }()
+	default:
+		t.fail(reply, &rules.Refusal{Target: fmt.Sprintf("a request beyond %d at once", maxRequests)})
+		return
+	}
+	target, named, err := t.destinationOf(request)
+	if err == nil {
+		err = t.checkRequest(request, target, named)
+	}
+	if err != nil {
+		t.fail(reply, err)
+		return
+	}
+	t.siteFor(target, named, request).forward(reply, request)
+}
+
+func (t *conversation) destinationOf(request *http.Request) (target, named rules.Target, err error) {
+	c := t.client
+	if request.Host == "" { // HTTP/1.0
+		return c.target, c.named, nil
+	}
+	target, named, err = t.follow(c.target, (&url.URL{Host: request.Host}).Hostname())
+	if err == nil && c.isTLS && named != c.named {
+		err = &rules.Refusal{Target: named.String() + " inside TLS to " + c.named.String()}
+	}
+	return target, named, err
+}
+
+// overrides ask a server to read another method or path than the request's own.
+var overrides = []string{"X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override", "X-Original-URL", "X-Rewrite-URL"}
+
+func (t *conversation) checkRequest(request *http.Request, targets ...rules.Target) error {
+	method := request.Method
+	if method == http.MethodConnect {
+		return &rules.Refusal{Target: "CONNECT through " + targets[0].String()}
+	}
+	// Any other upgrade, such as h2c, would carry requests that box cannot see.
+	if upgrade := request.Header.Values("Upgrade"); len(upgrade) == 1 && strings.EqualFold(upgrade[0], "websocket") && method == http.MethodGet {
+		method = rules.WebSocket
+	} else {
+		request.Header.Del("Upgrade")
+	}
+	for _, target := range targets {
+		if !t.rules.Load().Restricts(target) {
+			continue
+		}
+		if refusal := t.rules.Load().CheckRequest(target, method, request.URL); refusal != nil {
+			return refusal
+		}
+		for _, name := range overrides {
+			request.Header.Del(name)
+			request.Header.Del(strings.ReplaceAll(name, "-", "_"))
+		}
+	}
+	return nil
+}
+
+// fail tells the client what the receipt will say.
+func (t *conversation) fail(reply http.ResponseWriter, cause error) {
+	t.note(cause)
+	status, text := http.StatusBadGateway, cause.Error()
+	if refusal := (*rules.Refusal)(nil); errors.As(cause, &refusal) {
+		status, text = http.StatusForbidden, refusal.Error()
+	}
+	http.Error(reply, "box: "+text, status)
+}
+
+func (t *conversation) siteFor(target, named rules.Target, request *http.Request) *site {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.site == nil || t.site.target != target || t.site.named != named {
+		t.leaveSite()
+		t.site = t.newSite(target, named, request.ProtoMajor == 2)
+	}
+	return t.site
+}
+
+// leaveSite needs t.mu.
+func (t *conversation) leaveSite() {
+	if t.site != nil {
+		t.site.transport.CloseIdleConnections()
+	}
+}

@@ -1,0 +1,149 @@
+package stdio
+
+import (
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// settleTime is how long the keyboard must be quiet before a question is shown.
+	settleTime = 300 * time.Millisecond
+	// plainScreen ends a sequence that the command left open, and undoes hidden
+	// text and other character sets.
+	plainScreen = "\x18\x1b\\\x0f\x1b(B\x1b[0m\x1b[?25h"
+	interrupt   = 0x03
+)
+
+// questions puts box's questions to the user. The command has a pty of its own,
+// so it could answer only by making the terminal reply to a query. Its output
+// therefore waits during a question, what came before is dropped, and the one
+// answer that counts is a line that holds nothing but a yes.
+type questions struct {
+	// floor is held by a question, and shared by the command's outputs.
+	floor sync.RWMutex
+
+	keysMu sync.Mutex
+	// keys is nil unless a question has the keyboard.
+	keys     chan byte
+	previous chan struct{}
+	ended    chan struct{}
+	end      func()
+}
+
+// CanAsk reports whether there is a keyboard.
+func (t *Terminal) CanAsk() bool { return t != nil && t.Keyboard != nil }
+
+// Ask returns at once. The answers come in the order of the questions.
+func (t *Terminal) Ask(question string, answer func(yes bool)) {
+	turn, done := t.previous, make(chan struct{})
+	t.previous = done
+	t.working.Go(func() {
+		defer close(done)
+		if turn != nil {
+			<-turn
+		}
+		answer(t.prompt(question))
+	})
+}
+
+// StopAsking answers every open question with no.
+func (t *Terminal) StopAsking() {
+	if t != nil {
+		t.end()
+	}
+}
+
+// divert gives keys to a question, and reports whether there is one.
+func (q *questions) divert(keys []byte) bool {
+	q.keysMu.Lock()
+	defer q.keysMu.Unlock()
+	for _, key := range keys {
+		select {
+		case q.keys <- key:
+		default:
+		}
+	}
+	return q.keys != nil
+}
+
+func (q *questions) takeKeys(keys chan byte) {
+	q.keysMu.Lock()
+	defer q.keysMu.Unlock()
+	q.keys = keys
+}
+
+func (t *Terminal) prompt(question string) bool {
+	if !t.claim() {
+		return false // box is in the background, or a pager has the keys
+	}
+	t.floor.Lock()
+	defer t.floor.Unlock()
+	keys := make(chan byte, 4096)
+	t.takeKeys(keys)
+	defer t.takeKeys(nil)
+	_, _ = t.screen.WriteString(plainScreen)
+	if !t.settle(keys) {
+		return false
+	}
+	_, _ = t.screen.WriteString("\r\nbox: " + question + "? [y/N] ")
+	line, err := t.readLine(keys)
+	if t.interactive || err != nil {
+		_, _ = t.screen.WriteString("\r\n")
+	}
+	line = strings.ToLower(line)
+	return err == nil && (line == "y" || line == "yes")
+}
+
+// settle drops what was typed ahead, or sent by the terminal.
+func (t *Terminal) settle(keys <-chan byte) bool {
+	for {
+		select {
+		case key := <-keys:
+			if key == interrupt {
+				t.send([]byte{key})
+				return false
+			}
+		case <-t.ended:
+			return false
+		case <-time.After(settleTime):
+			// In a pipeline the terminal holds half a line back.
+			return unix.IoctlSetInt(int(t.Keyboard.Fd()), unix.TCFLSH, unix.TCIFLUSH) == nil
+		}
+	}
+}
+
+var errUnanswered = errors.New("no answer")
+
+func (t *Terminal) readLine(keys <-chan byte) (string, error) {
+	const backspace, longest = 0x7f, 80
+	var line []byte
+	for len(line) < longest {
+		var echo string
+		select {
+		case <-t.ended:
+			return "", errUnanswered
+		case key := <-keys:
+			switch {
+			case key == '\r' || key == '\n':
+				return string(line), nil
+			case key == interrupt:
+				t.send([]byte{key})
+				return "", errUnanswered
+			case key == backspace && len(line) > 0:
+				line, echo = line[:len(line)-1], "\b \b"
+			case key < ' ' || key > backspace:
+				return "", errUnanswered
+			case key != backspace:
+				line, echo = append(line, key), string(key)
+			}
+		}
+		if t.interactive {
+			_, _ = t.screen.WriteString(echo)
+		}
+	}
+	return "", errUnanswered
+}

@@ -1,0 +1,48 @@
+package sandbox
+
+import (
+	"maps"
+	"slices"
+
+	"box/sandbox/internal/egress"
+	"box/sandbox/internal/seal"
+	"box/sandbox/internal/view"
+)
+
+// sealSecrets reads the values, and takes them out of the arguments and the
+// variables that are stored, where the user's shell may have put them.
+func (r *run) sealSecrets() (err error) {
+	if r.policy == nil || len(r.policy.Secrets) == 0 {
+		return nil
+	}
+	r.secrets, err = seal.Read(r.policy.Secrets)
+	r.command.Args = r.secrets.Seal(r.command.Args)
+	r.receipt.Command = slices.Clone(r.command.Args)
+	sealed := *r.policy
+	sealed.Env.Set = maps.Clone(sealed.Env.Set)
+	for name, value := range sealed.Env.Set {
+		sealed.Env.Set[name] = r.secrets.Seal([]string{value})[0]
+	}
+	r.policy = &sealed
+	return err
+}
+
+// withoutSecrets keeps the values out of every variable and file that a view could pass on.
+func (r *run) withoutSecrets(c view.Caller) view.Caller {
+	c.Env, c.Placeholders = r.secrets.Seal(c.Env), map[string]string{}
+	for _, secret := range r.secrets {
+		c.Placeholders[secret.Name] = secret.Placeholder()
+		if secret.FromFile != "" {
+			c.Sealed = append(c.Sealed, secret.FromFile)
+		}
+	}
+	return c
+}
+
+// describeNetwork gathers what a gateway needs, if the policy opens any way out.
+func (r *run) describeNetwork() egress.Host {
+	if len(r.policy.Network.Allow) == 0 && !r.policy.Network.Ask {
+		return egress.Host{}
+	}
+	return egress.Host{Secrets: r.secrets, Proxies: egress.CallersProxies(), Authorities: seal.CallersAuthorities()}
+}
