@@ -23,7 +23,7 @@ test:
 	go test -count=1 ./...
 	@if [ "$$(id -u)" = 0 ]; then set -x; go test -count=1 ./cmd -ordinary-user; fi
 
-HEAVY := BOX_TEST_FULL=1 BOX_TEST_BINARY=$(CURDIR)/box go test -count=1 ./cmd -run 'TestScripts'
+HEAVY := BOX_TEST_FULL=1 BOX_TEST_BINARY=$(CURDIR)/box go test -count=1 ./cmd -run 'TestScripts|TestNetwork'
 
 test-full: build
 	@.ci/install test full

@@ -108,7 +108,6 @@ for i in range(int(sys.argv[1])):
 	}
 }
 
-// BenchmarkStreamingMemory sums the peaks of box's own processes.
 func BenchmarkStreamingMemory(b *testing.B) {
 	box := newScratch(b).command("box", "run", "-q", "--output", "none", "--", "sh", "-c", "head -c 1G /dev/zero; cat")
 	stdin, err := box.StdinPipe()
@@ -124,15 +123,19 @@ func BenchmarkStreamingMemory(b *testing.B) {
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(1024/time.Since(began).Seconds(), "MB/s")
-	keeper := childOf(b, box.Process.Pid)
-	var peak float64
-	for _, pid := range []int{box.Process.Pid, keeper, childOf(b, keeper)} {
+	b.ReportMetric(residentMB(b, box.Process.Pid), "resident-MB")
+	must(b, stdin.Close())
+	must(b, box.Wait())
+}
+
+// residentMB sums the peaks of box's own processes.
+func residentMB(b *testing.B, box int) (peak float64) {
+	keeper := childOf(b, box)
+	for _, pid := range []int{box, keeper, childOf(b, keeper)} {
 		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 		must(b, err)
 		kilobytes, _ := strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64)
 		peak += kilobytes / 1024
 	}
-	b.ReportMetric(peak, "resident-MB")
-	must(b, stdin.Close())
-	must(b, box.Wait())
+	return peak
 }

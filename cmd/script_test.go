@@ -89,6 +89,10 @@ func setUpScript(env *testscript.Env, testdata string) error {
 	if os.Geteuid() == 0 {
 		env.Setenv("AS_SELF", "--propagation=private")
 	}
+	if scene != "" {
+		env.Setenv("SCENE", scene)
+		env.Setenv("SSL_CERT_FILE", scene+"/authority.pem")
+	}
 	env.Values[receiptKey{}] = new(seenReceipt)
 	return errors.Join(os.MkdirAll(env.Cd, 0o755), os.MkdirAll(env.Getenv("HOME"), 0o700))
 }
