@@ -33,8 +33,10 @@ func TestAskingTheUser(t *testing.T) {
 	})
 	t.Run("the command cannot answer", func(t *testing.T) {
 		s := asking(t, `stty -echo; (sleep 1; echo y >/dev/tty; printf '\033[?1$p') & echo ready; curl -s http://self.test:8080/; wait`)
-		s.expect("ready")
-		s.press("y\r") // typed ahead, or at a prompt of the command's
+		// What arrives just before the question was typed ahead, or asked for by the command.
+		if s.expect(`\x18`); !strings.Contains(s.text(), "[y/N]") {
+			s.press("y\r")
+		}
 		s.expect(`\[y/N\] `)
 		time.Sleep(1500 * time.Millisecond)
 		if strings.Contains(s.text(), "$p") {

@@ -34,6 +34,7 @@ import (
 //	7000       greets first, and after the client's EOF says how much came
 //	7001       sends as many bytes as the client's first line says
 //	7002       echoes
+//	7003       reads only after three seconds
 func startServers() error {
 	secured, err := serverTLS()
 	web := &http.Server{Handler: http.HandlerFunc(serveWeb), TLSConfig: secured, ErrorLog: log.New(io.Discard, "", 0), Protocols: new(http.Protocols)}
@@ -45,6 +46,7 @@ func startServers() error {
 		443:  func(l net.Listener) error { return web.ServeTLS(l, "", "") },
 		8443: func(l net.Listener) error { return web.ServeTLS(l, "", "") },
 		3128: func(l net.Listener) error { return http.Serve(l, http.HandlerFunc(serveProxy)) },
+		7003: each(func(c net.Conn) { time.Sleep(3 * time.Second); countQuietly(c) }),
 		7000: each(greetAndCount), 7001: each(sendBulk), 7002: each(func(c net.Conn) { _, _ = io.Copy(c, struct{ io.Reader }{c}) }),
 	} {
 		listener, listenErr := net.Listen("tcp", fmt.Sprint(":", port))
@@ -84,9 +86,13 @@ func each(serve func(net.Conn)) func(net.Listener) error {
 
 func greetAndCount(conn net.Conn) {
 	_, _ = fmt.Fprintln(conn, "hello from", conn.LocalAddr())
-	n, _ := io.Copy(io.Discard, conn)
-	note("counted", n)
-	_, _ = fmt.Fprintln(conn, "got", n)
+	_, _ = fmt.Fprintln(conn, "got", countQuietly(conn))
+}
+
+func countQuietly(conn net.Conn) int64 {
+	n, err := io.Copy(io.Discard, conn)
+	note("counted", n, err)
+	return n
 }
 
 func sendBulk(conn net.Conn) {
@@ -193,6 +199,8 @@ func serveWeb(w http.ResponseWriter, r *http.Request) {
 		var size int
 		_, _ = fmt.Sscan(r.URL.RawQuery, &size)
 		writeZeros(w, size)
+	case r.URL.Path == "/slow":
+		<-r.Context().Done()
 	case r.URL.Path == "/cut":
 		_, _ = io.WriteString(w, "the first half")
 		_ = http.NewResponseController(w).Flush()
@@ -228,7 +236,8 @@ func upgradeAndEcho(w http.ResponseWriter, r *http.Request) {
 	}
 	_, _ = fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\nupgraded for %s\n",
 		r.Header.Get("Upgrade"), r.Header.Get("Authorization"))
-	_, _ = io.Copy(conn, buffered)
+	n, _ := io.Copy(conn, buffered)
+	_, _ = fmt.Fprintln(conn, "echoed", n)
 	_ = conn.Close()
 }
 

@@ -15,6 +15,8 @@ type field struct {
 	set func(value any, dir string) error
 	// get returns the value as a file would spell it.
 	get func() any
+	// amount is set for a limit, and is infinite for none.
+	amount func() float64
 	// adds is true when set extends the value instead of replacing it.
 	adds bool
 }

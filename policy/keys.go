@@ -3,6 +3,7 @@ package policy
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -63,13 +64,20 @@ var reserved = []string{"audit", "image", "commands.deny", "commands.ask"}
 var errUnsupported = errors.New("not supported by this version of box; remove it")
 
 func limitKey[T int64 | float64](name string, limit func(*Limits) *T, u unit[T]) key {
+	bind := func(p *Policy) field {
+		f := limitField(limit(&p.Limits), u)
+		f.amount = func() float64 {
+			if *limit(&p.Limits) == None {
+				return math.Inf(1)
+			}
+			return float64(*limit(&p.Limits))
+		}
+		return f
+	}
 	return key{
 		name,
-		func(p *Policy) field { return limitField(limit(&p.Limits), u) },
-		func(p *Policy) bool {
-			asked, usual := *limit(&p.Limits), *limit(&Default().Limits)
-			return usual != None && (asked == None || asked > usual)
-		},
+		bind,
+		func(p *Policy) bool { return bind(p).amount() > bind(Default()).amount() },
 	}
 }
 

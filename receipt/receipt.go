@@ -44,8 +44,12 @@ const (
 // Receipt says what happened in one run. A nil pointer is a figure that was
 // not measured, or a fact that does not apply.
 type Receipt struct {
-	Version   int      `json:"version"`
-	ID        string   `json:"id"`
+	Version int    `json:"version"`
+	ID      string `json:"id"`
+	// Box is the named box that the command ran in. Job and JobLine identify a job of a batch.
+	Box       string   `json:"box,omitempty"`
+	Job       string   `json:"job,omitempty"`
+	JobLine   int      `json:"line,omitempty"`
 	Command   []string `json:"command"`
 	Workdir   string   `json:"workdir"`
 	Workspace string   `json:"workspace"`

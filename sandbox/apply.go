@@ -48,9 +48,12 @@ func (e *ConflictError) Error() string {
 
 // Apply writes a run's held changes to the workspace: all that were chosen, or none.
 func (h *History) Apply(ctx context.Context, id string, options MoveOptions) (*Moved, error) {
+	if h.isBox(id) {
+		return h.applyBox(ctx, id, options)
+	}
 	w := withHeld
 	if !options.Protected && id == "" {
-		w.suits = func(c receipt.Changes) bool { return c.State == receipt.Held }
+		w.suits = func(c receipt.Changes) bool { return c.State == receipt.Held && c.Held > 0 }
 	}
 	record, err := h.find(ctx, id, w)
 	if err != nil {

@@ -23,7 +23,8 @@ const MaxAge = store.MaxAge
 // History is the stored runs, as seen from one workspace.
 //
 // Its methods take a run's id or a unique prefix of one. With "", they take the
-// workspace's latest run that they can act on.
+// workspace's latest run that they can act on. Diff, Stat, Export and Apply also
+// take the name of a box.
 type History struct {
 	// Notify is told what the user should know beside a result. It may be nil.
 	Notify func(note string)
@@ -87,16 +88,19 @@ func (h *History) Log(ctx context.Context, all bool) []Logged {
 
 // Show returns a run's receipt, with the present state of its changes. An id may be any workspace's.
 func (h *History) Show(ctx context.Context, id string) (*receipt.Receipt, error) {
-	record, err := h.find(ctx, id, wish{what: "runs", anywhere: true, suits: func(receipt.Changes) bool { return true }})
+	record, err := h.find(ctx, id, wish{what: "runs", anywhere: true})
 	if err != nil {
 		return nil, err
 	}
 	return &record.Receipt, nil
 }
 
-// IsID reports whether a word is a run's id, or the start of one. A short word
-// that also names a file is taken for the file.
+// IsID reports whether a word is a box's name, a run's id, or the start of an id.
+// A short start that also names a file is taken for the file.
 func (h *History) IsID(word string) bool {
+	if h.isBox(word) {
+		return true
+	}
 	const whole = 10
 	if _, err := os.Lstat(word); err == nil && len(word) < whole {
 		return false
@@ -106,10 +110,16 @@ func (h *History) IsID(word string) bool {
 
 // A wish says which runs a command can act on.
 type wish struct {
-	what  string
+	what string
+	// suits is nil if any run will do.
 	suits func(receipt.Changes) bool
 	// anywhere accepts another workspace's id. lastTouched orders by the last apply, not the start.
 	anywhere, lastTouched bool
+}
+
+// takes passes over a command in a named box if changes are wanted, since the box has those.
+func (w wish) takes(r *store.Record) bool {
+	return w.suits == nil || r.Box == "" && w.suits(r.Changes)
 }
 
 var (
@@ -133,13 +143,20 @@ func (h *History) find(ctx context.Context, prefix string, w wish) (*store.Recor
 		return nil, err
 	case !w.anywhere && !h.owns(record) && !view.Within(h.dir, record.Workspace):
 		return nil, fmt.Errorf("run %s is from another workspace, %s; go there, or name it with --workspace", id, record.Workspace)
-	case !w.suits(record.Changes):
-		return nil, fmt.Errorf("run %s has no %s: %s", id, w.what, whereabouts[record.Changes.State])
+	case !w.takes(record):
+		return nil, fmt.Errorf("run %s has no %s: %s", id, w.what, whereabouts(record))
 	}
 	return record, nil
 }
 
-var whereabouts = map[receipt.State]string{
+func whereabouts(r *store.Record) string {
+	if r.Box != "" {
+		return "it ran in box " + r.Box + ", so give that name"
+	}
+	return states[r.Changes.State]
+}
+
+var states = map[receipt.State]string{
 	receipt.NoChanges: "it changed nothing",
 	receipt.Held:      "its changes are held",
 	receipt.Applied:   "its changes are already applied",
@@ -159,14 +176,14 @@ func (h *History) latest(w wish) (latest *store.Record, err error) {
 		case err != nil:
 			h.notify(err.Error())
 		case !h.owns(record):
-		case !w.suits(record.Changes):
+		case !w.takes(record):
 			passedOver = cmp.Or(passedOver, record)
 		case latest == nil || record.StartedNS > latest.StartedNS:
 			latest = record
 		}
 	}
 	if latest == nil && passedOver != nil {
-		return nil, fmt.Errorf("%s has no %s; of the last run, %s, %s", h.workspace, w.what, passedOver.ID, whereabouts[passedOver.Changes.State])
+		return nil, fmt.Errorf("%s has no %s; of the last run, %s, %s", h.workspace, w.what, passedOver.ID, whereabouts(passedOver))
 	} else if latest == nil {
 		return nil, fmt.Errorf("%s has no %s; `box log --all` lists the runs of every workspace", h.workspace, w.what)
 	}

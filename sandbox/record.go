@@ -45,6 +45,9 @@ func newRun(p *policy.Policy, command Command) *run {
 func (r *run) record() {
 	o, rec := r.outcome, r.receipt
 	rec.Usage, rec.ProcessesEnded = o.Usage, o.ProcessesEnded
+	if o.Commit != "" {
+		rec.GitCommit = &o.Commit
+	}
 	if o.Limits != nil {
 		rec.Limits = o.Limits
 	}
@@ -62,7 +65,7 @@ func (r *run) record() {
 
 // keep stores a run that got as far as a plan, and applies it if the policy says so.
 func (r *run) keep(ctx context.Context) error {
-	if r.unrecorded || r.view == nil {
+	if r.unrecorded || !r.planned || r.receipt.Job != "" && r.receipt.Changes.State != receipt.Held {
 		return nil
 	}
 	err := r.save(r.request())
@@ -75,7 +78,7 @@ func (r *run) keep(ctx context.Context) error {
 		if err != nil || len(r.receipt.Warnings) > warnings {
 			_ = r.save(nil) // the stored receipt is right but for these words
 		}
-	case err != nil && r.receipt.Changes.State == receipt.Held:
+	case err != nil && r.receipt.Changes.Held > 0:
 		err = fmt.Errorf("the changes are in %s, but cannot be applied without their receipt: %w", r.store.Run(r.receipt.ID), err)
 		r.fail(err)
 	case err != nil:
@@ -83,7 +86,7 @@ func (r *run) keep(ctx context.Context) error {
 		err = nil
 	}
 	var kept int64
-	if disk := r.receipt.Usage.DiskBytes; disk != nil && r.receipt.Changes.Total > 0 {
+	if disk := r.receipt.Usage.DiskBytes; disk != nil && r.receipt.Changes.Total > 0 && r.receipt.Box == "" {
 		kept = *disk
 	}
 	if r.store.NoteKept(kept) {
@@ -98,10 +101,10 @@ func (r *run) save(request *store.Request) error {
 
 // request returns nil if the receipt says it all.
 func (r *run) request() *store.Request {
-	if r.policy.SHA256() == policy.Default().SHA256() && utf8.ValidString(strings.Join(r.command.Args, " ")+r.view.Dir+r.view.Workspace) {
+	if r.receipt.Box != "" || r.policy.SHA256() == policy.Default().SHA256() && utf8.ValidString(strings.Join(r.command.Args, " ")+r.command.Dir+r.command.Workspace) {
 		return nil
 	}
-	return &store.Request{Args: r.command.Args, Dir: r.view.Dir, Workspace: r.view.Workspace, Policy: *r.policy}
+	return &store.Request{Args: r.command.Args, Dir: r.command.Dir, Workspace: r.command.Workspace, Policy: *r.policy}
 }
 
 // refusal is an error for which box would not run, as against could not.

@@ -30,9 +30,12 @@ type Replayed struct {
 // Replay runs a run again in the workspace as it is now, and discards the
 // changes. Input is not stored, so the caller gives it again. Signals is as in Command.
 func (h *History) Replay(ctx context.Context, id string, stdin io.Reader, signals <-chan os.Signal) (*Replayed, error) {
-	record, err := h.find(ctx, id, wish{what: "runs", suits: func(receipt.Changes) bool { return true }})
+	record, err := h.find(ctx, id, wish{what: "runs"})
 	if err != nil {
 		return nil, err
+	}
+	if record.Box != "" || record.Job != "" {
+		return nil, fmt.Errorf("run %s was in a named box or a batch, and the files that it started from are not stored", record.ID)
 	}
 	if record.Usage.WallMS == nil {
 		return nil, fmt.Errorf("run %s never started its command, so there is nothing to replay", record.ID)

@@ -48,11 +48,20 @@ func (h *History) Export(ctx context.Context, id, dir string) (int, error) {
 	return result.Count, err
 }
 
-func (h *History) review(ctx context.Context, id string, task clerk.Task, output io.Writer) (*clerk.Result, error) {
-	record, err := h.find(ctx, id, withChanges)
-	if err != nil {
-		return &clerk.Result{}, err
+func (h *History) review(ctx context.Context, id string, task clerk.Task, output io.Writer) (result *clerk.Result, err error) {
+	result = &clerk.Result{}
+	review := func(id string) (err error) {
+		task.ID = id
+		result, err = h.perform(ctx, task, output, nil)
+		return err
 	}
-	task.ID = record.ID
-	return h.perform(ctx, task, output, nil)
+	if h.isBox(id) {
+		err = h.reviewBox(ctx, id, review)
+		return result, err
+	}
+	record, err := h.find(ctx, id, withChanges)
+	if err == nil {
+		err = review(record.ID)
+	}
+	return result, err
 }

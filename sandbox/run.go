@@ -3,7 +3,6 @@ package sandbox
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -14,7 +13,6 @@ import (
 
 	"box/policy"
 	"box/receipt"
-	"box/sandbox/internal/filter"
 	"box/sandbox/internal/host"
 	"box/sandbox/internal/keeper"
 	"box/sandbox/internal/limits"
@@ -32,19 +30,37 @@ type run struct {
 	began   time.Time
 	// unrecorded is true for a run of box's own, which the store does not keep.
 	unrecorded bool
+	// venue is where the command runs; nil means a jail of its own.
+	venue venue
 
 	secrets seal.Secrets
 	store   store.Store
 	streams *stdio.Streams
 	keeper  *keeper.Client
+	// view is nil in a named box, whose keeper has it.
 	view    *view.View
+	planned bool
 	outcome *keeper.Outcome
 }
 
+// A venue is a keeper that was started for more than one command.
+type venue interface {
+	// enter has a keeper accept the run's command, and sets r.keeper.
+	enter(ctx context.Context, r *run) error
+	// leave is called when there is an outcome, or no hope of one.
+	leave(r *run)
+}
+
 func (r *run) execute(ctx context.Context) error {
-	r.warn(Recover(ctx)...)
-	// The keeper starts before there is a plan, to boot while it is made.
-	err := inOrder(r.sealSecrets, r.check, r.openStore, r.openStreams, r.startKeeper, r.sendPlan, r.sendFilter)
+	if r.venue == nil {
+		r.warn(Recover(ctx)...)
+	}
+	err := inOrder(r.sealSecrets, r.check, r.openStore, r.openStreams)
+	if err == nil && r.venue != nil {
+		err = r.venue.enter(ctx, r)
+	} else if err == nil {
+		err = r.startAlone()
+	}
 	if err == nil {
 		err = r.follow(ctx)
 	}
@@ -69,14 +85,20 @@ func inOrder(steps ...func() error) error {
 
 func (r *run) check() error {
 	switch {
-	case !initialized.Load():
-		return errNoInit
-	case r.policy == nil:
-		return errors.New("there is no policy; start from policy.Default")
 	case len(r.command.Args) == 0:
 		return errors.New("there is no command to run")
 	case slices.ContainsFunc(r.command.Args, func(arg string) bool { return strings.ContainsRune(arg, 0) }):
 		return errors.New("an argument holds a NUL character")
+	}
+	return r.checkHost()
+}
+
+func (r *run) checkHost() error {
+	switch {
+	case !initialized.Load():
+		return errNoInit
+	case r.policy == nil:
+		return errors.New("there is no policy; start from policy.Default")
 	case r.command.Dir == "":
 		return errors.New("the current folder no longer exists; change to one that does")
 	}
@@ -87,53 +109,23 @@ func (r *run) check() error {
 }
 
 func (r *run) openStore() (err error) {
-	r.store, err = store.Open()
+	if r.store.Dir == "" {
+		r.store, err = store.Open()
+	}
 	return err
 }
 
 func (r *run) openStreams() (err error) {
 	c := r.command
-	r.streams, err = stdio.Open(stdio.Options{Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Capture: c.Capture, Limit: r.policy.Limits.Output})
-	return err
-}
-
-func (r *run) startKeeper() (err error) {
-	var keyboard *os.File
-	if terminal := r.streams.Terminal; terminal != nil {
-		keyboard = terminal.Keyboard
-		terminal.OnRaw = func(original, raw unix.Termios) {
+	r.streams, err = stdio.Open(stdio.Options{
+		Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Capture: c.Capture, Limit: r.policy.Limits.Output, Outlived: r.receipt.Box != "",
+	})
+	if err == nil && r.streams.Terminal != nil {
+		r.streams.Terminal.OnRaw = func(original, raw unix.Termios) {
 			r.keeper.Send(keeper.Order{Terminal: &keeper.TerminalModes{Original: original, Raw: raw}})
 		}
 	}
-	r.keeper, err = keeper.Start(r.streams.Jail, keyboard)
 	return err
-}
-
-func (r *run) sendPlan() (err error) {
-	if r.view, err = view.Plan(r.policy, r.withoutSecrets(describeCaller(r.command, r.store)), r.command.Args[0]); err != nil {
-		return err
-	}
-	r.receipt.Workdir, r.receipt.Workspace = r.view.Dir, r.view.Workspace
-	r.warn(r.view.Warnings...)
-	r.keeper.Send(keeper.Order{Plan: &keeper.Plan{
-		ID: r.receipt.ID, Store: r.store, Policy: *r.policy, View: *r.view, Args: r.command.Args,
-		RuntimeDir: os.Getenv("XDG_RUNTIME_DIR"), NullStdin: r.streams.NullStdin, Console: r.streams.Terminal.Console(),
-		Host: r.describeNetwork(), CanAsk: r.streams.Terminal.CanAsk(),
-	}})
-	return nil
-}
-
-func (r *run) sendFilter() error {
-	assisted := filter.CanListen()
-	program, err := filter.Compile(r.policy.Syscalls, assisted)
-	if err != nil {
-		return refusal{fmt.Errorf("%w; box needs a kernel with CONFIG_SECCOMP_FILTER and libseccomp 2.5 or later", err)}
-	}
-	r.keeper.Send(keeper.Order{Filter: program, Unassisted: !assisted})
-	if commit := r.view.Repository.Commit(); commit != "" {
-		r.receipt.GitCommit = &commit
-	}
-	return nil
 }
 
 // follow relays between the user and the keeper until there is an outcome.
@@ -148,7 +140,7 @@ func (r *run) follow(ctx context.Context) error {
 		select {
 		case report, open := <-r.keeper.Reports:
 			if !open {
-				return errors.New("box's keeper process was killed, and the command with it")
+				return errKeeperKilled
 			}
 			if report.Suspended && r.streams.Terminal.Suspend() {
 				r.keeper.Send(keeper.Order{Signal: unix.SIGCONT})
@@ -188,7 +180,9 @@ func cancels(signal os.Signal) bool { return signal != unix.SIGUSR1 && signal !=
 
 // release waits for the keeper and the last output, and restores the terminal.
 func (r *run) release(ctx context.Context) {
-	if r.keeper != nil {
+	if r.venue != nil {
+		defer r.venue.leave(r)
+	} else if r.keeper != nil {
 		r.keeper.Close()
 	}
 	if r.streams == nil {

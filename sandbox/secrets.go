@@ -15,7 +15,12 @@ func (r *run) sealSecrets() (err error) {
 	if r.policy == nil || len(r.policy.Secrets) == 0 {
 		return nil
 	}
-	r.secrets, err = seal.Read(r.policy.Secrets)
+	// A keeper that is already running has the values, so this caller may lack them.
+	if r.secrets == nil {
+		if r.secrets, err = seal.Read(r.policy.Secrets); r.venue != nil {
+			err = nil
+		}
+	}
 	r.command.Args = r.secrets.Seal(r.command.Args)
 	r.receipt.Command = slices.Clone(r.command.Args)
 	sealed := *r.policy
@@ -40,9 +45,10 @@ func (r *run) withoutSecrets(c view.Caller) view.Caller {
 }
 
 // describeNetwork gathers what a gateway needs, if the policy opens any way out.
-func (r *run) describeNetwork() egress.Host {
+func (r *run) describeNetwork() (egress.Host, error) {
 	if len(r.policy.Network.Allow) == 0 && !r.policy.Network.Ask {
-		return egress.Host{}
+		return egress.Host{}, nil
 	}
-	return egress.Host{Secrets: r.secrets, Proxies: egress.CallersProxies(), Authorities: seal.CallersAuthorities()}
+	proxies, err := egress.CallersProxies()
+	return egress.Host{Secrets: r.secrets, Proxies: proxies, Authorities: seal.CallersAuthorities()}, err
 }

@@ -25,8 +25,8 @@ func perform(ctx context.Context, task clerk.Task, output io.Writer, progress fu
 	if err != nil {
 		return result, err
 	}
-	k, err := keeper.Start([3]*os.File{1: theirs}, nil)
-	_ = theirs.Close()
+	k, err := keeper.Start(false)
+	defer theirs.Close()
 	if err != nil {
 		return result, errors.Join(err, ours.Close())
 	}
@@ -36,7 +36,8 @@ func perform(ctx context.Context, task clerk.Task, output io.Writer, progress fu
 		_, err := io.Copy(cmp.Or(output, io.Discard), ours)
 		copied <- errors.Join(err, ours.Close())
 	}()
-	k.Send(keeper.Order{Task: &task})
+	k.Send(keeper.Opening{Task: &task}, theirs)
+	_ = theirs.Close()
 	defer context.AfterFunc(ctx, func() { k.Send(keeper.Order{Cancel: true}) })()
 	for report := range k.Reports {
 		if report.Progress != nil && progress != nil {
@@ -70,8 +71,8 @@ func Recover(ctx context.Context) []string {
 
 // pruneInBackground leaves a keeper to it, so that no run waits for a prune.
 func pruneInBackground(state store.Store) {
-	if k, err := keeper.Start([3]*os.File{}, nil); err == nil {
-		k.Send(keeper.Order{Task: &clerk.Task{Op: clerk.Prune, Store: state, MaxAge: store.MaxAge}})
+	if k, err := keeper.Start(true); err == nil {
+		k.Send(keeper.Opening{Task: &clerk.Task{Op: clerk.Prune, Store: state, MaxAge: store.MaxAge}})
 		go k.Close()
 	}
 }

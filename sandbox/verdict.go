@@ -13,6 +13,7 @@ import (
 
 	"box/policy"
 	"box/receipt"
+	"box/sandbox/internal/keeper"
 	"box/sandbox/internal/limits"
 	"box/sandbox/internal/view"
 )
@@ -29,14 +30,10 @@ func (r *run) judge() error {
 		}
 	default:
 	}
-	switch {
-	case o.Refused:
-		return refusal{errors.New(o.Failure)}
-	case o.Failure != "" && !o.Built:
-		return diagnose(errors.New(o.Failure))
-	case o.Failure != "":
-		return errors.New(o.Failure)
-	case o.ExecError != 0 && len(o.Hits) == 0:
+	if err := failureOf(o); err != nil {
+		return err
+	}
+	if o.ExecError != 0 && len(o.Hits) == 0 {
 		r.judgeExec(o.ExecError)
 		return nil
 	}
@@ -45,6 +42,18 @@ func (r *run) judge() error {
 		r.judgeCancel(o.Canceled)
 	}
 	r.judgeLimits()
+	return nil
+}
+
+func failureOf(o *keeper.Outcome) error {
+	switch {
+	case o.Refused:
+		return refusal{errors.New(o.Failure)}
+	case o.Failure != "" && !o.Built:
+		return diagnose(errors.New(o.Failure))
+	case o.Failure != "":
+		return errors.New(o.Failure)
+	}
 	return nil
 }
 
@@ -127,7 +136,11 @@ func (r *run) describeHit(name string) string {
 	}
 	settings := r.policy.Settings()
 	value := settings[slices.IndexFunc(settings, func(s policy.Setting) bool { return s.Key == "limits."+name })].Value
-	return fmt.Sprintf("%s the %v %s limit; raise it with --%s", words.effect, value, words.noun, strings.ReplaceAll(name, "_", "-"))
+	fix := "raise it with --" + strings.ReplaceAll(name, "_", "-")
+	if r.receipt.Box != "" && name != limits.Timeout && name != limits.Output && name != limits.CPUTime {
+		fix += " of box create"
+	}
+	return fmt.Sprintf("%s the %v %s limit; %s", words.effect, value, words.noun, fix)
 }
 
 func (r *run) judgeExec(errno syscall.Errno) {
@@ -142,7 +155,7 @@ func (r *run) judgeExec(errno syscall.Errno) {
 // notFoundHint looks for the program on the host, to say why the jail lacks it.
 func (r *run) notFoundHint(program string) string {
 	if strings.Contains(program, "/") && !filepath.IsAbs(program) {
-		program = filepath.Join(r.view.Dir, program)
+		program = filepath.Join(r.command.Dir, program)
 	}
 	path, err := exec.LookPath(program)
 	if err != nil {
@@ -150,6 +163,9 @@ func (r *run) notFoundHint(program string) string {
 			return "; to run a line of shell, put sh -c before it"
 		}
 		return ""
+	}
+	if r.view == nil {
+		return "; the host has it, so it or its interpreter is outside this box, or was deleted there"
 	}
 	if path = view.Destination(path); !r.view.Shows(path) {
 		return fmt.Sprintf("; %s is outside the jail, so add it with --read", path)

@@ -149,3 +149,23 @@ func (g *Group) Remove() error {
 	}
 	return errors.Join(errs...)
 }
+
+// Sibling makes another group in the place that this one found, with those of
+// its controllers that the limits need.
+func (g *Group) Sibling(request Request) (*Group, error) {
+	sibling := &Group{Missing: g.Missing, unified: g.unified, limits: request.Limits, dirs: map[string]string{}}
+	dirs := map[string]string{}
+	for controller, dir := range g.dirs {
+		if controller != CPU || request.Limits.CPUs != policy.None {
+			dirs[controller] = filepath.Join(filepath.Dir(dir), request.Name)
+		}
+	}
+	err := sibling.make(request, dirs)
+	if err == nil && len(dirs) > 0 {
+		err = sibling.setLimits()
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("make the job's cgroup: %w", err), sibling.Remove())
+	}
+	return sibling, nil
+}

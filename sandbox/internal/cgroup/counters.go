@@ -43,7 +43,7 @@ func (g *Group) PeakPids() (int64, bool) { return g.read(Pids, "pids.peak", "") 
 // MemoryHit reports whether this group's limit had a process killed. The count
 // of kills alone also covers the caller's limit and the host's own memory.
 func (g *Group) MemoryHit() bool {
-	if kills, _ := g.read(Memory, g.pick("memory.oom_control", "memory.events"), "oom_kill"); kills == 0 || g.limits.Memory == policy.None {
+	if kills := g.MemoryKills(); kills == 0 || g.limits.Memory == policy.None {
 		return false
 	}
 	if g.unified {
@@ -59,12 +59,23 @@ func (g *Group) MemoryHit() bool {
 // PidsHit reports whether this group's limit refused a process or thread. The
 // count of refusals alone can also cover the caller's limit.
 func (g *Group) PidsHit() bool {
-	refusals, _ := g.read(Pids, "pids.events", "max")
 	peak, known := g.PeakPids()
-	return refusals > 0 && g.limits.Pids != policy.None && (!known || peak >= g.limits.Pids)
+	return g.RefusedForks() > 0 && g.limits.Pids != policy.None && (!known || peak >= g.limits.Pids)
 }
 
 func hasSwap() bool {
 	var info unix.Sysinfo_t
 	return unix.Sysinfo(&info) != nil || info.Totalswap > 0
+}
+
+// MemoryKills counts the processes that were killed for memory, at anyone's limit.
+func (g *Group) MemoryKills() int64 {
+	kills, _ := g.read(Memory, g.pick("memory.oom_control", "memory.events"), "oom_kill")
+	return kills
+}
+
+// RefusedForks counts the processes and threads that were refused, at anyone's limit.
+func (g *Group) RefusedForks() int64 {
+	refusals, _ := g.read(Pids, "pids.events", "max")
+	return refusals
 }

@@ -46,6 +46,13 @@ func PinIndex(v *view.View) *PinnedIndex {
 	return x
 }
 
+// Close lets go of the index, if there is one.
+func (x *PinnedIndex) Close() {
+	if x != nil {
+		_ = x.file.Close()
+	}
+}
+
 func (x *PinnedIndex) parse() *git.Index {
 	data, _ := io.ReadAll(io.NewSectionReader(x.file, 0, git.MaxIndex)) // what is cut short does not parse
 	return git.ParseIndex(data)

@@ -56,6 +56,9 @@ func (p *Protection) guards(at string, old, current *tree.Entry) bool {
 		return !p.linksInside(at, current)
 	case name == "head" && old == nil && p.gitFolders[path.Dir(at)]:
 		return p.wakesHostsFiles(path.Dir(at))
+	case name == "git-rebase-todo" && current != nil:
+		todo, err := current.Read(maxGitFile)
+		return err != nil || current.Type() != unix.S_IFREG || git.TodoRunsCommands(todo)
 	case !p.covers(at):
 		return false
 	}

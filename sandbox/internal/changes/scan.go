@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/receipt"
+	"box/sandbox/internal/layers"
 	"box/sandbox/internal/tree"
 	"box/sandbox/internal/view"
 )
@@ -31,6 +32,8 @@ type Scan struct {
 	Protection *Protection
 	// Began is a moment before the command could see the host.
 	Began time.Time
+	// Synced maps paths to a later moment, at which a named box was applied there.
+	Synced map[string]time.Time
 	// Index is the workspace's git index as the run began, or nil.
 	Index *PinnedIndex
 	// StandIn is the id that root's jail wrote files as, or 0.
@@ -52,6 +55,8 @@ type folder struct {
 	hasCopies bool
 	// raced is true if the host added or removed an entry during the run.
 	raced bool
+	// swapped is true if the host moved this folder, or one above it, here meanwhile.
+	swapped bool
 }
 
 // Add scans one overlay.
@@ -108,7 +113,7 @@ func (s *Scan) children(f *folder) (nodes []*Node, keepsHidden bool, err error) 
 // child also drops from the upper layer whatever is no new side of a change.
 func (s *Scan) child(f *folder, old, current *tree.Entry) (node *Node, err error) {
 	junk := current
-	if isWhiteout(current) {
+	if layers.IsWhiteout(current) {
 		current = nil
 	}
 	if either := either(current, old); either != nil && !s.ignores(either.Path, current) {
@@ -161,14 +166,23 @@ func (s *Scan) compare(parent *folder, old, current *tree.Entry) (*Node, error) 
 		s.describe(node, kind, shown, old, current)
 	}
 	// A file that was copied up, and has no original any more, was deleted meanwhile.
-	node.Raced = old != nil && !old.IsDir() && s.changedMeanwhile(old) && !s.Index.unchanged(s.layer.Host, old) ||
+	node.Raced = old != nil && !old.IsDir() && (parent.swapped || s.changedMeanwhile(old)) && !s.Index.unchanged(s.layer.Host, old) ||
 		old == nil && parent.raced && !current.IsDir() && slices.Contains(marked, "origin")
 	return node, nil
 }
 
 func (s *Scan) changedMeanwhile(e *tree.Entry) bool {
 	// A time in the future is another machine's clock, and tells nothing.
-	return e != nil && e.Ctim.Nano() > s.Began.UnixNano() && e.Ctim.Nano() <= time.Now().UnixNano()
+	if e == nil || e.Ctim.Nano() <= s.Began.UnixNano() || e.Ctim.Nano() > time.Now().UnixNano() {
+		return false
+	}
+	shown := s.layer.Shown(e.Path)
+	for at, synced := range s.Synced {
+		if (at == "." || Below(shown, at)) && e.Ctim.Nano() <= synced.UnixNano() {
+			return false
+		}
+	}
+	return true
 }
 
 func (s *Scan) enter(parent *folder, old, current *tree.Entry, marked []string) ([]*Node, bool, error) {
@@ -176,6 +190,8 @@ func (s *Scan) enter(parent *folder, old, current *tree.Entry, marked []string) 
 		path: either(current, old).Path, raced: s.changedMeanwhile(old), hasCopies: slices.Contains(marked, "impure"),
 		replaced: parent.replaced || !current.IsDir() || slices.Contains(marked, "opaque"),
 	}
+	// A rename touches both folders, but gives the one that moved no new modification time.
+	f.swapped = parent.swapped || parent.raced && f.raced && old.Mtim.Nano() < s.Began.UnixNano()
 	var beforeErr, nowErr error
 	f.before, beforeErr = old.Enter()
 	defer f.before.Close()
@@ -237,10 +253,6 @@ func (s *Scan) tidy(parent *folder, e *tree.Entry) (marked []string, err error) 
 	}
 	return marked, err
 }
-
-// isWhiteout reports whether an entry is the overlay's mark of a deletion, the
-// only kind of device that a jail can make.
-func isWhiteout(e *tree.Entry) bool { return e != nil && e.Type() == unix.S_IFCHR }
 
 // differ tells a change from a file that was only opened for writing, which
 // also copies it into the upper layer.

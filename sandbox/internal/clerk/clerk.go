@@ -10,9 +10,12 @@ import (
 	"strings"
 	"time"
 
+	"box/receipt"
+	"box/sandbox/internal/boxes"
 	"box/sandbox/internal/changes"
 	"box/sandbox/internal/store"
 	"box/sandbox/internal/transaction"
+	"box/sandbox/internal/view"
 )
 
 // Op is what a task does.
@@ -27,6 +30,12 @@ const (
 	Export
 	Discard
 	Prune
+	// These are for named boxes.
+	Capture
+	Compact
+	Collect
+	// Forget removes a run that was only a capture.
+	Forget
 )
 
 // Task is one piece of work on the store.
@@ -41,6 +50,8 @@ type Task struct {
 	Dir string
 	// MaxAge is for Prune.
 	MaxAge time.Duration
+	Box    *boxes.Box
+	View   *view.View
 }
 
 // Result is what a task did.
@@ -54,6 +65,7 @@ type Result struct {
 	// Conflicts and Protected list paths; the latter are still held.
 	Conflicts, Protected []string
 	Files                []FileStat
+	Changes              receipt.Changes
 }
 
 // Desk is a task's link to its caller.
@@ -79,9 +91,19 @@ func Do(task Task, desk Desk) *Result {
 }
 
 func (c *clerk) do() error {
-	if c.Op == Prune {
+	switch c.Op {
+	case Prune:
 		c.Count, c.Bytes = c.Store.Prune(c.MaxAge, store.MaxBytes)
+		_ = boxes.Collect(c.Store) // `box ls` tells of a box that cannot be read
 		return nil
+	case Capture:
+		return c.capture()
+	case Compact:
+		return c.compact()
+	case Collect:
+		return boxes.Collect(c.Store)
+	case Forget:
+		return c.Store.Remove(c.ID)
 	}
 	if c.Op == Recover || c.Op == Move {
 		host, err := c.Store.LockHost()

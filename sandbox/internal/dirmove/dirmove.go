@@ -11,6 +11,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -32,18 +33,20 @@ type Mover struct {
 	root *os.File
 	// overlays holds the mounts in which folders may be rebuilt.
 	overlays []tree.Volume
+	// frozen maps an overlay's place to the folders between its upper layer and the host.
+	frozen   map[string][]string
 	stopping atomic.Bool
 	busy     sync.Mutex
 }
 
-// New serves the overlays at some paths of the jail whose PID 1 has this pid.
-func New(pid1 int, overlays []string) (*Mover, error) {
+// New serves the jail whose PID 1 has this pid. overlays maps each one's place to its frozen layers.
+func New(pid1 int, overlays map[string][]string) (*Mover, error) {
 	root, err := os.Open("/proc/" + strconv.Itoa(pid1) + "/root")
 	if err != nil {
 		return nil, err
 	}
-	m := &Mover{root: root}
-	for _, path := range overlays {
+	m := &Mover{root: root, frozen: overlays}
+	for path := range overlays {
 		if dir := m.openDir(path); dir != nil {
 			m.overlays = append(m.overlays, dir.Volume())
 			dir.Close()
@@ -122,11 +125,21 @@ func (m *Mover) Prepare(pid int, from, to Operand) {
 	}
 }
 
-// fromHost reports whether the host has such an entry in the same place.
+// fromHost reports whether the host, or a frozen layer, has such an entry in the same place.
 func (m *Mover) fromHost(e *tree.Entry) bool {
 	parent, _ := os.Readlink("/proc/self/fd/" + strconv.Itoa(e.Parent.Fd()))
-	info, err := os.Lstat(parent + "/" + e.Name)
-	return err == nil && info.IsDir() == e.IsDir()
+	places := []string{parent + "/" + e.Name}
+	for top, layers := range m.frozen {
+		if at, inside := strings.CutPrefix(places[0], top+"/"); inside {
+			for _, layer := range layers {
+				places = append(places, layer+"/"+at)
+			}
+		}
+	}
+	return slices.ContainsFunc(places, func(place string) bool {
+		info, err := os.Lstat(place)
+		return err == nil && info.IsDir() == e.IsDir()
+	})
 }
 
 func (m *Mover) rebuild(folder *tree.Entry, overlay tree.Volume) error {

@@ -21,7 +21,7 @@ func (g *Gateway) mayAsk(target rules.Target, refusal *rules.Refusal) bool {
 	g.answers.mu.Lock()
 	defer g.answers.mu.Unlock()
 	_, asked := g.answers.given[target]
-	return g.Ask != nil && refusal.Unlisted && !asked && len(g.answers.given) < maxQuestions
+	return g.Network.Ask && g.CanAsk() && refusal.Unlisted && !asked && len(g.answers.given) < maxQuestions
 }
 
 // permit judges a target, and asks the user if the policy says so.
@@ -45,7 +45,7 @@ func (g *Gateway) ask(target rules.Target) {
 	yes := g.Ask(g.ctx, target.HostPort())
 	if yes {
 		g.rules.Store(g.rules.Load().With(target))
-		g.Record.warn("the user allowed " + target.HostPort() + " when asked")
+		g.records.warn("the user allowed " + target.HostPort() + " when asked")
 	}
 	g.answers.mu.Lock()
 	defer g.answers.mu.Unlock()

@@ -22,7 +22,7 @@ func (g *Gateway) Connecting(destination netip.AddrPort, isTCP func() bool) unix
 	if target.Port == 0 || !isTCP() {
 		// Resolvers sort addresses by connecting to them, which sends nothing.
 		if !isLoopback && !standIns.Contains(destination.Addr()) && target.Port != 0 && !g.doors.isRouted(destination.Addr()) {
-			g.Record.deny(&rules.Refusal{Target: "UDP to " + target.HostPort()})
+			g.records.deny(&rules.Refusal{Target: "UDP to " + target.HostPort()})
 		}
 		return 0
 	}
@@ -33,14 +33,14 @@ func (g *Gateway) Connecting(destination netip.AddrPort, isTCP func() bool) unix
 	}
 	if refusal != nil && !g.mayAsk(target, refusal) {
 		// Clients try both of loopback's addresses, and that counts once.
-		g.Record.denyCounting(refusal, destination.Addr() != netip.IPv6Loopback())
+		g.records.denyCounting(refusal, destination.Addr() != netip.IPv6Loopback())
 		if isLoopback {
 			return 0
 		}
 		return unix.ECONNREFUSED
 	}
 	if err := g.expect(destination); err != nil && (!isLoopback || !errors.Is(err, unix.EADDRINUSE)) {
-		g.Record.warn("could not open the way to " + target.HostPort() + ": " + err.Error())
+		g.records.warn("could not open the way to " + target.HostPort() + ": " + err.Error())
 	}
 	return 0
 }

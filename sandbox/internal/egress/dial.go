@@ -72,7 +72,7 @@ func (g *Gateway) checkAddress(target rules.Target, address netip.Addr) error {
 // dial connects to a target that was permitted. Without tunnel, a connection
 // through the caller's proxy ends at the proxy, for plain HTTP.
 func (g *Gateway) dial(ctx context.Context, target rules.Target, tunnel bool) (*upstream, error) {
-	if err := g.Record.hasRoomFor(target); err != nil {
+	if err := g.records.hasRoomFor(target); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTime)
@@ -87,7 +87,7 @@ func (g *Gateway) dial(ctx context.Context, target rules.Target, tunnel bool) (*
 	if err != nil {
 		return nil, fmt.Errorf("could not reach %s: %w", target.HostPort(), err)
 	}
-	tally, err := g.Record.reached(target)
+	tally, err := g.records.reached(target)
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}

@@ -18,8 +18,6 @@ const (
 	doorPatience = 5 * time.Second
 	// maxRoutes bounds the addresses, outside the stand-ins, that the command can dial.
 	maxRoutes = 10_000
-	// The command can bind no port below this one.
-	firstUnprivilegedPort = 1024
 )
 
 // doors are the gateway's listeners in the jail. A listener keeps the command
@@ -67,7 +65,7 @@ func (g *Gateway) expect(address netip.AddrPort) error {
 		all.mu.Lock()
 		defer all.mu.Unlock()
 		// A door that is in nobody's way stays for the next connection.
-		if d.due -= min(count, d.due); all.open[address] == d && d.due == 0 && (count > 1 || address.Port() >= firstUnprivilegedPort) {
+		if d.due -= min(count, d.due); all.open[address] == d && d.due == 0 && (count > 1 || address.Port() >= g.lowestPort) {
 			delete(all.open, address)
 			d.timer.Stop()
 			closeNow()

@@ -38,7 +38,7 @@ func (d *download) Read(into []byte) (int, error) {
 		case splicing <- struct{}{}:
 			defer func() { <-splicing }()
 			n, err := io.CopyN(d.reply, d.server.Conn, d.left)
-			d.server.received.Add(n)
+			d.server.addReceived(n)
 			if err != nil {
 				return 0, io.ErrUnexpectedEOF
 			}

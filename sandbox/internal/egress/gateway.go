@@ -23,8 +23,8 @@ import (
 
 const (
 	maxConnections = 2048
-	// flushTime is how long what the command sent last has to reach its server.
-	flushTime = time.Second
+	// When the command has ended, a connection has flushTime to be made, and uploadTime to send the rest.
+	flushTime, uploadTime = time.Second, 30 * time.Second
 )
 
 // Host is what a gateway needs from the caller's environment.
@@ -41,9 +41,9 @@ type Config struct {
 	Host    Host
 	// Authority is needed if the policy has secrets or HTTP rules.
 	Authority *seal.Authority
-	// Ask puts a destination to the user, and waits. It is nil if nobody can be asked.
+	// Ask puts a destination to the user, and waits. CanAsk reports whether there is one now.
+	CanAsk func() bool
 	Ask    func(ctx context.Context, target string) bool
-	Record *Record
 }
 
 // Gateway serves one network namespace.
@@ -58,16 +58,21 @@ type Gateway struct {
 	doors    doors
 	loopback loopbackServers
 	answers  answers
+	records  records
 	web      func() *web
 
 	connections atomic.Int64
 	// sending counts the connections that may still hold bytes from the command.
-	sending atomic.Int64
+	// relaying counts those of them that are passing bytes on.
+	sending, relaying atomic.Int64
+	halfClosed        halfClosed
+	// lowestPort is the lowest that the command can bind.
+	lowestPort uint16
 }
 
 // Open starts a gateway in the network namespace of a process.
 func Open(pid int, config Config) (*Gateway, error) {
-	g := &Gateway{Config: config, loopback: loopbackServers{pid: pid}}
+	g := &Gateway{Config: config, loopback: loopbackServers{pid: pid}, lowestPort: 1024}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	g.web = sync.OnceValue(g.newWeb)
 	allowed, err := rules.New(config.Network)
@@ -84,24 +89,43 @@ func Open(pid int, config Config) (*Gateway, error) {
 		err = g.publish()
 	}
 	if err != nil {
-		g.Close()
+		g.Close(true)
 		return nil, err
 	}
 	return g, nil
 }
 
-// Close ends every connection. Call it once the jail's processes are gone.
-func (g *Gateway) Close() {
-	for deadline := time.Now().Add(flushTime); (g.sending.Load() > 0 || g.doors.haveWaiting()) && time.Now().Before(deadline); {
-		time.Sleep(200 * time.Microsecond)
+// Flush waits until the bytes that are being spliced have been counted.
+func (g *Gateway) Flush() { await(2*burstTime, func() bool { return len(splicing) == 0 }) }
+
+// Close ends every connection, once what the command sent has left. Call it
+// when the jail's processes are gone. In a hurry, it waits only a moment.
+func (g *Gateway) Close(hurry bool) {
+	await(flushTime, func() bool { return g.sending.Load() == 0 && !g.doors.haveWaiting() })
+	if !hurry {
+		await(uploadTime, func() bool { return g.relaying.Load() == 0 })
+	}
+	if g.relaying.Load() > 0 {
+		g.records.warn("a server had not taken all that the command sent, and its connection was reset")
 	}
 	g.cancel()
+	await(flushTime, func() bool { return g.connections.Load() == 0 })
 	g.inside.close()
+}
+
+func await(patience time.Duration, done func() bool) {
+	for began := time.Now(); !done() && time.Since(began) < patience; {
+		time.Sleep(200*time.Microsecond + time.Since(began)/16)
+	}
 }
 
 // closeAtEnd closes something with the gateway, unless the result is called first.
 func (g *Gateway) closeAtEnd(c interface{ Close() error }) (closeNow func()) {
-	stop := context.AfterFunc(g.ctx, func() { _ = c.Close() })
+	return closeWith(g.ctx, c)
+}
+
+func closeWith(ctx context.Context, c interface{ Close() error }) (closeNow func()) {
+	stop := context.AfterFunc(ctx, func() { _ = c.Close() })
 	return func() {
 		stop()
 		_ = c.Close()
@@ -120,12 +144,15 @@ func (g *Gateway) accept(listener *net.TCPListener, serve func(*visit), accepted
 		}
 		g.sending.Add(1)
 		v := &visit{TCPConn: conn, sent: sync.OnceFunc(func() { g.sending.Add(-1) })}
+		v.ctx, v.end = context.WithCancel(g.ctx)
 		accepted()
 		go func() {
-			defer v.sent()
-			defer g.closeAtEnd(conn)()
 			defer g.connections.Add(-1)
-			if g.connections.Add(1) > maxConnections {
+			defer g.halfClosed.remove(v)
+			defer v.sent()
+			defer v.end()
+			defer closeWith(v.ctx, conn)()
+			if g.connections.Add(1) > maxConnections && !g.halfClosed.evict() {
 				g.refuse(v, &rules.Refusal{Target: fmt.Sprintf("a connection beyond %d at once", maxConnections)})
 				return
 			}
@@ -139,6 +166,8 @@ type visit struct {
 	*net.TCPConn
 	// sent says that it holds nothing more from the command.
 	sent func()
+	ctx  context.Context
+	end  context.CancelFunc
 }
 
 func (v *visit) destination() netip.AddrPort {
@@ -155,8 +184,8 @@ func (g *Gateway) refuse(v *visit, cause error) {
 // note records a refusal as a denial, and any other failure as a warning.
 func (g *Gateway) note(cause error) {
 	if refusal := (*rules.Refusal)(nil); errors.As(cause, &refusal) {
-		g.Record.deny(refusal)
+		g.records.deny(refusal)
 	} else if g.ctx.Err() == nil && !errors.Is(cause, errLeft) {
-		g.Record.warn(cause.Error())
+		g.records.warn(cause.Error())
 	}
 }

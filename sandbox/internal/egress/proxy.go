@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"testing/iotest"
 	"time"
 
@@ -28,7 +29,19 @@ const proxiedLookupTime = 2 * time.Second
 type Proxies httpproxy.Config
 
 // CallersProxies reads this process's variables.
-func CallersProxies() Proxies { return Proxies(*httpproxy.FromEnvironment()) }
+func CallersProxies() (Proxies, error) {
+	config := httpproxy.FromEnvironment()
+	for name, text := range map[string]string{"HTTP_PROXY": config.HTTPProxy, "HTTPS_PROXY": config.HTTPSProxy} {
+		if !strings.Contains(text, "://") {
+			text = "http://" + text
+		}
+		// The library would go without it in silence. Its error would quote the password.
+		if _, err := url.Parse(text); err != nil {
+			return Proxies{}, errors.New(name + " is not a URL; write it as http://user:password@host:port, with special characters escaped")
+		}
+	}
+	return Proxies(*config), nil
+}
 
 // serving returns the proxy for a target, or nil. Every port but 80 goes as HTTPS does.
 func (p Proxies) serving(target rules.Target) (*url.URL, error) {
@@ -73,7 +86,7 @@ func (g *Gateway) openProxy(ctx context.Context, via *url.URL, target rules.Targ
 		if err != nil {
 			return nil, err
 		}
-		return socks.Dial("tcp", target.HostPort())
+		return socks.(proxy.ContextDialer).DialContext(ctx, "tcp", target.HostPort())
 	case via.Scheme == "https":
 		dialer, port = &tls.Dialer{Config: &tls.Config{RootCAs: g.web().roots()}}, "443"
 	case via.Scheme != "http":

@@ -3,6 +3,7 @@ package egress
 import (
 	"fmt"
 	"net"
+	"os"
 	"slices"
 )
 
@@ -12,6 +13,9 @@ func (g *Gateway) publish() error {
 		var outer, inner uint16
 		if n, _ := fmt.Sscanf(ports, "%d:%d", &outer, &inner); n == 1 {
 			inner = outer
+		}
+		if err := g.permitBinding(inner); err != nil {
+			return fmt.Errorf("cannot let the command bind port %d: %w; use one from 1024", inner, err)
 		}
 		for i, address := range []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback} {
 			listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: address, Port: int(outer)})
@@ -36,7 +40,17 @@ func (g *Gateway) leadIn(v *visit, port uint16) {
 		_ = v.SetLinger(0) // the server has not started yet
 		return
 	}
-	defer g.closeAtEnd(server)()
-	// Here the command is at the far end, and what it sent last is what must arrive.
-	relay(&visit{TCPConn: server.(*net.TCPConn), sent: v.sent}, &upstream{v.TCPConn, new(tally)})
+	defer server.Close() //nolint:errcheck // the relay has dealt with its failures
+	g.relay(v, server.(*net.TCPConn), &upstream{v.TCPConn, nil})
+}
+
+// permitBinding lets the command have a port that is for root alone.
+func (g *Gateway) permitBinding(port uint16) error {
+	if port >= g.lowestPort {
+		return nil
+	}
+	g.lowestPort = port
+	return g.inside.do(func() error {
+		return os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", fmt.Append(nil, port), 0)
+	})
 }

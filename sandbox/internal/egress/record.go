@@ -30,8 +30,7 @@ type Record struct {
 	warnings []string
 }
 
-// NewRecord returns an empty record.
-func NewRecord() *Record {
+func newRecord() *Record {
 	return &Record{tallies: map[rules.Target]*tally{}, places: map[uint64]int{}, seed: maphash.MakeSeed()}
 }
 
@@ -62,10 +61,8 @@ func (r *Record) reached(target rules.Target) (*tally, error) {
 	return r.tallies[target], nil
 }
 
-func (r *Record) deny(refusal *rules.Refusal) { r.denyCounting(refusal, true) }
-
-// denyCounting lists a refusal. Without counts, it is half of an attempt whose other half counts.
-func (r *Record) denyCounting(refusal *rules.Refusal, counts bool) {
+// deny lists a refusal. Without counts, it is half of an attempt whose other half counts.
+func (r *Record) deny(refusal *rules.Refusal, counts bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	key := maphash.String(r.seed, refusal.Target)
@@ -107,8 +104,7 @@ type Summary struct {
 	Warnings    []string
 }
 
-// Summary returns the record as it stands.
-func (r *Record) Summary() Summary {
+func (r *Record) summary() Summary {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s := Summary{Denied: slices.Clone(r.denied), DeniedTotal: r.total, Warnings: slices.Clone(r.warnings)}

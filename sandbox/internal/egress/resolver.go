@@ -56,7 +56,7 @@ func (t *nameTable) target(destination netip.AddrPort) rules.Target {
 
 // startResolver runs inside. The command cannot bind port 53 itself, so this is never in its way.
 func (g *Gateway) startResolver() error {
-	if len(g.Network.Allow) > 0 || g.Ask != nil {
+	if len(g.Network.Allow) > 0 || g.Network.Ask {
 		if err := addStandIns(); err != nil {
 			return err
 		}
@@ -92,7 +92,7 @@ func (g *Gateway) reply(untrusted []byte) []byte {
 	}}
 	if question, err := parser.Question(); err != nil || header.OpCode != 0 {
 		reply.RCode = dnsmessage.RCodeFormatError
-		g.Record.deny(&rules.Refusal{Target: "a malformed DNS query"})
+		g.records.deny(&rules.Refusal{Target: "a malformed DNS query"})
 	} else {
 		reply.Questions = []dnsmessage.Question{question}
 		reply.Answers, reply.RCode = g.answer(question)
@@ -111,7 +111,7 @@ func (g *Gateway) answer(question dnsmessage.Question) ([]dnsmessage.Resource, d
 	switch {
 	case refusal != nil:
 		// One look-up asks for both families, and counts once.
-		g.Record.denyCounting(refusal, question.Type != dnsmessage.TypeAAAA)
+		g.records.denyCounting(refusal, question.Type != dnsmessage.TypeAAAA)
 		return nil, dnsmessage.RCodeNameError
 	case question.Type != dnsmessage.TypeA || question.Class != dnsmessage.ClassINET:
 		return nil, dnsmessage.RCodeSuccess

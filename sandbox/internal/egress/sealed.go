@@ -15,8 +15,10 @@ import (
 
 // fetchSealed puts the secrets into a request, and takes them out of the response.
 func (s *site) fetchSealed(request *http.Request) (*http.Response, error) {
-	request.Header.Del("Accept-Encoding")
-	request.Header.Del("Sec-WebSocket-Extensions")
+	// The mask must see an echo unpacked and whole.
+	for _, name := range []string{"Accept-Encoding", "Sec-WebSocket-Extensions", "Range", "If-Range"} {
+		request.Header.Del(name)
+	}
 	if err := s.secrets.Unseal(request.Header); err != nil {
 		return nil, &rules.Refusal{Target: s.named.String() + ": " + err.Error()}
 	}
@@ -56,6 +58,8 @@ func (m *maskedBody) Write(data []byte) (int, error) {
 	}
 	return 0, io.ErrClosedPipe
 }
+
+func (m *maskedBody) CloseWrite() error { return closeWrite(m.body) }
 
 // Close is when the trailers are there.
 func (m *maskedBody) Close() error {

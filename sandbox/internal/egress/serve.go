@@ -137,14 +137,14 @@ func (l listenOnly) Read(into []byte) (int, error) { return l.Reader.Read(into) 
 func (listenOnly) Write([]byte) (int, error)       { return 0, io.ErrClosedPipe }
 
 func (g *Gateway) passThrough(c *client) error {
-	server, err := g.dial(g.ctx, c.target, true)
+	server, err := g.dial(c.ctx, c.target, true)
 	if err != nil {
 		return err
 	}
-	defer g.closeAtEnd(server)()
+	defer server.Close() //nolint:errcheck // the relay has dealt with its failures
 	if _, err := c.greeting.WriteTo(server); err == nil {
 		c.greeting = bytes.Buffer{}
-		relay(c.visit, server)
+		g.relay(c.visit, c.TCPConn, server)
 	}
 	return nil
 }

@@ -74,6 +74,8 @@ func (c *closingWithGateway) Close() error {
 	return nil
 }
 
+func (c *closingWithGateway) CloseWrite() error { return closeWrite(c.Conn) }
+
 type buffers struct{ sync.Pool }
 
 var copyBuffers = &buffers{sync.Pool{New: func() any { return new([32 << 10]byte) }}}
@@ -84,7 +86,7 @@ func (b *buffers) Put(used []byte) { b.Pool.Put((*[32 << 10]byte)(used)) }
 func (s *site) forward(reply http.ResponseWriter, request *http.Request) {
 	if request.ProtoMajor == 1 {
 		// A client that has closed its sending half still wants the answer.
-		request = request.WithContext(s.ctx)
+		request = request.WithContext(s.client.ctx)
 		_ = http.NewResponseController(reply).EnableFullDuplex()
 	}
 	send := func(out *http.Request) (*http.Response, error) {
@@ -137,13 +139,16 @@ func (s *site) rewrite(r *httputil.ProxyRequest) {
 	if s.client.isTLS {
 		r.Out.URL.Scheme = "https"
 	}
+	restricted := s.rules.Load().Restricts(s.named) || s.rules.Load().Restricts(s.target)
 	// An HTTP proxy dials what the Host field says, port included.
 	if s.transport.Proxy != nil {
 		r.Out.Host = strings.TrimSuffix(s.target.HostPort(), ":80")
 		r.Out.URL.Opaque = ""
+	} else if raw, _, _ := strings.Cut(r.In.RequestURI, "?"); !restricted && strings.HasPrefix(raw, "/") && !strings.HasPrefix(raw, "//") {
+		r.Out.URL.Opaque = raw // else it may be escaped anew
 	}
 	for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
-		if values, set := r.In.Header[name]; set && !s.rules.Load().Restricts(s.named) {
+		if values, set := r.In.Header[name]; set && !restricted {
 			r.Out.Header[name] = values
 		}
 	}

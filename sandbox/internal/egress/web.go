@@ -26,6 +26,8 @@ const (
 	maxStreams  = 100
 )
 
+var errWebFull = &rules.Refusal{Target: fmt.Sprintf("an HTTP request beyond %d or %d MB at once", maxRequests, maxWebMemory>>20)}
+
 var silent = log.New(io.Discard, "", 0)
 
 // web serves the connections whose every request box must see: plain HTTP, and
@@ -34,13 +36,14 @@ type web struct {
 	*Gateway
 	roots       func() *x509.CertPool
 	secretHosts []rules.Hosts
-	requests    chan struct{}
+	requests    atomic.Int64
+	memory      webMemory
 }
 
 func (g *Gateway) newWeb() *web {
 	// Requests leave much garbage, and a thousand connections must stay small.
 	debug.SetGCPercent(50)
-	w := &web{Gateway: g, requests: make(chan struct{}, maxRequests)}
+	w := &web{Gateway: g}
 	w.roots = sync.OnceValue(func() *x509.CertPool { return seal.Roots(g.Host.Authorities) })
 	for _, secret := range g.Host.Secrets {
 		hosts, _ := policy.ParseRules(secret.Hosts...) // without hosts, it goes nowhere
@@ -64,23 +67,29 @@ type conversation struct {
 	client *client
 	mu     sync.Mutex
 	site   *site
-	// handled is true once the client has made a request.
-	handled bool
+	// handled counts the client's requests, and active those in progress.
+	handled, active atomic.Int64
 }
 
 // webConn lets the HTTP server say when it has done with a connection.
 type webConn struct {
 	net.Conn
-	client *client
-	spoke  atomic.Bool
+	*conversation
+	read   atomic.Int64
+	full   atomic.Bool
 	closed chan struct{}
 	once   sync.Once
 }
 
 func (c *webConn) Read(into []byte) (int, error) {
 	n, err := c.client.Read(into)
-	if n > 0 {
-		c.spoke.Store(true)
+	if c.read.Add(int64(n)); n > 0 && c.active.Load() == 0 && c.memory.isFull() {
+		c.full.Store(true)
+		return 0, net.ErrClosed
+	}
+	if errors.Is(err, io.EOF) {
+		c.halfClosed.add(c.client.visit)
+		time.AfterFunc(burstTime, c.client.sent)
 	}
 	return n, err
 }
@@ -110,8 +119,9 @@ func (*oneConnection) Close() error   { return nil }
 func (*oneConnection) Addr() net.Addr { return &net.TCPAddr{} }
 
 func (w *web) serve(c *client) error {
-	conn := &webConn{Conn: c.TCPConn, client: c, closed: make(chan struct{})}
+	defer w.memory.enter()()
 	talk := &conversation{web: w, client: c}
+	conn := &webConn{Conn: c.TCPConn, conversation: talk, closed: make(chan struct{})}
 	server := &http.Server{
 		Handler: talk, ErrorLog: silent, ReadHeaderTimeout: greetingTime, MaxHeaderBytes: maxGreeting, DisableGeneralOptionsHandler: true,
 		Protocols: new(http.Protocols), HTTP2: &http.HTTP2Config{MaxConcurrentStreams: maxStreams, MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: 128 << 10},
@@ -131,8 +141,11 @@ func (w *web) serve(c *client) error {
 	talk.mu.Lock()
 	defer talk.mu.Unlock()
 	talk.leaveSite()
-	if !talk.handled && !c.isTLS && conn.spoke.Load() {
-		return &rules.Refusal{Target: c.target.HostPort() + " without an HTTP request of at most 64 KB"}
+	if conn.full.Load() {
+		return errWebFull
+	}
+	if read := conn.read.Load(); talk.handled.Load() == 0 && (read > maxGreeting || read > 0 && !c.isTLS) {
+		return &rules.Refusal{Target: c.target.HostPort() + " without a valid HTTP request of at most 64 KB"}
 	}
 	return nil
 }
@@ -151,14 +164,12 @@ func (w *web) terminate(conn net.Conn, named rules.Target) (*tls.Conn, error) {
 }
 
 func (t *conversation) ServeHTTP(reply http.ResponseWriter, request *http.Request) {
-	t.mu.Lock()
-	t.handled = true
-	t.mu.Unlock()
-	select {
-	case t.requests <- struct{}{}:
-		defer func() { <-t.requests }()
-	default:
-		t.fail(reply, &rules.Refusal{Target: fmt.Sprintf("a request beyond %d at once", maxRequests)})
+	t.handled.Add(1)
+	t.active.Add(1)
+	defer t.active.Add(-1)
+	defer t.requests.Add(-1)
+	if t.requests.Add(1) > maxRequests && !t.halfClosed.evict() || t.memory.isFull() && !t.halfClosed.evict() {
+		t.fail(reply, errWebFull)
 		return
 	}
 	target, named, err := t.destinationOf(request)
@@ -166,6 +177,10 @@ func (t *conversation) ServeHTTP(reply http.ResponseWriter, request *http.Reques
 		err = t.checkRequest(request, target, named)
 	}
 	if err != nil {
+		// Some clients miss an answer that comes while they are still sending.
+		if request.ContentLength > 0 && request.Header.Get("Expect") == "" {
+			_, _ = io.CopyN(io.Discard, request.Body, maxGreeting)
+		}
 		t.fail(reply, err)
 		return
 	}

@@ -106,3 +106,13 @@ func (r *Repository) Commit() string {
 	}
 	return strings.ToLower(head)
 }
+
+// TodoRunsCommands reports whether `git rebase --continue` would run a command from this list.
+func TodoRunsCommands(todo []byte) bool {
+	for line := range strings.Lines(string(todo)) {
+		if words := strings.Fields(line); len(words) > 0 && (words[0] == "exec" || words[0] == "x") {
+			return true
+		}
+	}
+	return false
+}

@@ -1,7 +1,7 @@
 package keeper
 
 import (
-	"bufio"
+	"bytes"
 	"encoding/gob"
 	"encoding/json"
 	"errors"
@@ -17,80 +17,121 @@ import (
 
 // Client is the caller's handle on a keeper.
 type Client struct {
-	// Reports closes when the keeper is gone.
+	// Reports closes when the keeper is gone, or has hung up.
 	Reports <-chan Report
 
+	// pid is 0 unless the keeper is this process's child.
 	pid    int
-	socket *os.File
+	link   *link
 	mu     sync.Mutex
 	orders *gob.Encoder
-	unsent *bufio.Writer
+	unsent bytes.Buffer
 }
 
-// Start starts a keeper, which then waits for its plan. Any file may be nil.
-func Start(stdio [3]*os.File, terminal *os.File) (*Client, error) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+func newClient(l *link, pid int) *Client {
+	c := &Client{link: l, pid: pid, Reports: receive[Report](json.NewDecoder(l))}
+	c.orders = gob.NewEncoder(&c.unsent)
+	return c
+}
+
+// Start starts a keeper, which then waits for its opening. It writes to stderr
+// only if it crashes, and one that may outlast the caller must not hold that open.
+func Start(outlasts bool) (*Client, error) {
+	ours, theirs, err := newPair()
 	if err != nil {
 		return nil, fmt.Errorf("create the keeper's socket: %w", err)
 	}
-	defer unix.Close(pair[1])
-	c := &Client{socket: os.NewFile(uintptr(pair[0]), "keeper")}
+	defer theirs.Close()
 	const closed = ^uintptr(0)
-	files := []uintptr{closed, closed, uintptr(unix.Stderr), uintptr(pair[1]), stdio[0].Fd(), stdio[1].Fd(), stdio[2].Fd(), terminal.Fd()}
-	// The keeper writes to stderr only if it crashes. One with no streams may
-	// outlive the caller, and must not hold theirs open.
-	if stdio[1] == nil {
+	files := []uintptr{closed, closed, uintptr(unix.Stderr), theirs.Fd()}
+	if outlasts {
 		files[2] = closed
 	}
-	c.pid, err = syscall.ForkExec("/proc/self/exe", []string{"box-keeper"}, &syscall.ProcAttr{
+	pid, err := syscall.ForkExec("/proc/self/exe", []string{"box-keeper"}, &syscall.ProcAttr{
 		Dir: "/", Files: files, Env: append([]string{"GOMAXPROCS=2"}, pid1.KeeperEnv...),
 		// In its own session, the keeper gets no signal from the terminal.
 		Sys: &syscall.SysProcAttr{Setsid: true},
 	})
 	if err != nil {
-		_ = c.socket.Close()
+		_ = ours.socket.Close()
 		return nil, fmt.Errorf("start box's keeper process: %w", err)
 	}
-	c.unsent = bufio.NewWriter(c.socket)
-	c.orders = gob.NewEncoder(c.unsent)
-	c.Reports = receive[Report](json.NewDecoder(c.socket))
-	return c, nil
+	return newClient(ours, pid), nil
 }
 
-// receive delivers a stream of messages, and closes the channel at its end.
-func receive[T any](decoder interface{ Decode(any) error }) <-chan T {
-	messages := make(chan T)
-	go func() {
-		defer close(messages)
-		for {
-			var message T
-			if decoder.Decode(&message) != nil {
-				return
-			}
-			messages <- message
-		}
-	}()
-	return messages
+// Dial returns nil if no keeper listens in a folder.
+func Dial(home string) *Client {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	if atSocket(home, func(path string) error { return unix.Connect(fd, &unix.SockaddrUnix{Name: path}) }) != nil || unix.SetNonblock(fd, true) != nil {
+		_ = unix.Close(fd)
+		return nil
+	}
+	return newClient(&link{socket: os.NewFile(uintptr(fd), "keeper")}, 0)
 }
 
-// Send gives an order. A keeper that is gone shows in Reports, not here.
-func (c *Client) Send(order Order) {
+// atSocket gives the socket in a folder a path that is short enough for an address.
+func atSocket(home string, use func(path string) error) error {
+	dir, err := unix.Open(home, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	return use(fmt.Sprintf("/proc/self/fd/%d/socket", dir))
+}
+
+// Join opens one more line to the same keeper.
+func (c *Client) Join() (*Client, error) {
+	ours, theirs, err := newPair()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	c.Send(Order{Join: true}, theirs)
+	return newClient(ours, 0), nil
+}
+
+// Send sends an Opening or an Order. A keeper that is gone shows in Reports, not here.
+func (c *Client) Send(message any, attached ...*os.File) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.orders.Encode(order) == nil {
-		_ = c.unsent.Flush()
+	if c.orders.Encode(message) == nil {
+		_ = c.link.write(c.unsent.Bytes(), attached)
 	}
+	c.unsent = bytes.Buffer{}
 }
 
-// Close ends the run if it is still going, and waits until the keeper is gone.
+// Control returns nil if the keeper is gone.
+func (c *Client) Control(control Control, layer string) *BoxStatus {
+	c.Send(Order{Control: control, Layer: layer})
+	return (<-c.Reports).Status
+}
+
+// Close ends a command that is still going, and waits until the keeper has done with this line.
 func (c *Client) Close() {
-	_ = unix.Shutdown(int(c.socket.Fd()), unix.SHUT_WR)
+	c.link.closeWrite()
 	for range c.Reports {
 	}
-	for {
+	c.reap()
+	_ = c.link.socket.Close()
+}
+
+// Leave hangs up on a keeper that goes on.
+func (c *Client) Leave() {
+	_ = c.link.socket.Close()
+	go func() {
+		for range c.Reports {
+		}
+		c.reap()
+	}()
+}
+
+func (c *Client) reap() {
+	for c.pid != 0 {
 		if _, err := unix.Wait4(c.pid, nil, 0, nil); !errors.Is(err, unix.EINTR) {
-			break
+			return
 		}
 	}
-	_ = c.socket.Close()
 }

@@ -3,6 +3,7 @@ package keeper
 import (
 	"io/fs"
 	"os"
+	"strings"
 
 	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/runc/libcontainer/configs"
@@ -11,6 +12,7 @@ import (
 
 	"box/policy"
 	"box/sandbox/internal/filter"
+	"box/sandbox/internal/pid1"
 	"box/sandbox/internal/rootfs"
 	"box/sandbox/internal/view"
 )
@@ -26,11 +28,11 @@ var readOnlyProc = []string{"/proc/sys", "/proc/sysrq-trigger", "/proc/bus", "/p
 
 // containerConfig describes the jail to libcontainer. The seccomp filter and the
 // cgroup are not in it: PID 1 puts those on the command alone.
-func containerConfig(id string, owner rootfs.Owner, syscalls policy.Syscalls, umask int, awaitRoot func() error) *configs.Config {
+func containerConfig(id, root string, owner rootfs.Owner, syscalls policy.Syscalls, umask int, awaitRoot func() error) *configs.Config {
 	// PID 1 needs the first to map uid 0 for the command, and the second to drop both.
 	forLaunch := []string{"CAP_SETFCAP", "CAP_SETPCAP"}
 	config := &configs.Config{
-		Rootfs: rootfs.Path, Readonlyfs: true,
+		Rootfs: root, Readonlyfs: true,
 		// The keeper's mounts come through, and the keeper gets none from the host.
 		RootPropagation: unix.MS_REC | unix.MS_SLAVE,
 		// It runs before the pivot into the root.
@@ -48,7 +50,7 @@ func containerConfig(id string, owner rootfs.Owner, syscalls policy.Syscalls, um
 		Capabilities:    &configs.Capabilities{Bounding: forLaunch, Effective: forLaunch, Permitted: forLaunch},
 		NoNewPrivileges: true,
 		Networks:        []*configs.Network{{Type: "loopback"}},
-		Mounts:          kernelMounts(),
+		Mounts:          kernelMounts(root),
 		MaskPaths:       maskedProc,
 		ReadonlyPaths:   readOnlyProc,
 		Umask:           new(uint32(umask)),
@@ -65,13 +67,13 @@ func containerConfig(id string, owner rootfs.Owner, syscalls policy.Syscalls, um
 	return config
 }
 
-func kernelMounts() []*configs.Mount {
+func kernelMounts(root string) []*configs.Mount {
 	const inert = unix.MS_NOSUID | unix.MS_NOEXEC
 	return []*configs.Mount{
 		{Device: "proc", Source: "proc", Destination: "/proc", Flags: inert | unix.MS_NODEV},
 		// Binding /dev tells libcontainer to leave it as the view has it.
-		{Device: "bind", Source: rootfs.Path + "/dev", Destination: "/dev", Flags: unix.MS_BIND | unix.MS_REC | unix.MS_RDONLY | unix.MS_NOSUID | unix.MS_NODEV},
-		{Device: "devpts", Source: "devpts", Destination: "/dev/pts", Flags: inert, Data: "newinstance,ptmxmode=0666,mode=0620,max=256"},
+		{Device: "bind", Source: root + "/dev", Destination: "/dev", Flags: unix.MS_BIND | unix.MS_REC | unix.MS_RDONLY | unix.MS_NOSUID | unix.MS_NODEV},
+		{Device: "devpts", Source: "devpts", Destination: "/dev/pts", Flags: inert, Data: pid1.PtsOptions},
 	}
 }
 
@@ -91,4 +93,19 @@ func closeProcToRoot(config *configs.Config) {
 			config.ReadonlyPaths = append(config.ReadonlyPaths, "/proc/"+name)
 		}
 	}
+}
+
+// leaveToJobs takes from a ready jail, which runs no command, the walls that each
+// job builds for itself. Under a masked /proc, the kernel would mount no other.
+func leaveToJobs(config *configs.Config) {
+	config.MaskPaths, config.ReadonlyPaths, config.Sysctl, config.NoNewKeyring = nil, nil, nil, true
+}
+
+// jobWalls returns those walls.
+func jobWalls(config *configs.Config) pid1.Spawn {
+	walls := pid1.Spawn{Masked: config.MaskPaths, ReadOnly: config.ReadonlyPaths, OwnNetwork: true, OwnKeyring: !config.NoNewKeyring}
+	for name := range config.Sysctl {
+		walls.SetToOne = append(walls.SetToOne, "/proc/sys/"+strings.ReplaceAll(name, ".", "/"))
+	}
+	return walls
 }

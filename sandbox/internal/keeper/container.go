@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 
 	"github.com/opencontainers/runc/libcontainer"
 	"github.com/opencontainers/runc/libcontainer/configs"
@@ -28,8 +29,11 @@ func enterContainerInit() {
 type container struct {
 	*pid1.Conn
 	// pid is PID 1's on the host.
-	pid     int
+	pid int
+	// One of these is set: libcontainer's process, or a job's pidfd.
 	process *libcontainer.Process
+	handle  *os.File
+	stopped sync.Once
 }
 
 func startContainer(id string, config *configs.Config) (*container, error) {
@@ -46,7 +50,7 @@ func startContainer(id string, config *configs.Config) (*container, error) {
 	// /proc/self/exe is by then libcontainer's sealed copy, not the host's file.
 	process := &libcontainer.Process{Args: []string{"/proc/self/exe"}, Env: pid1.Env, Cwd: "/", ExtraFiles: []*os.File{pid1End}, Init: true}
 	// libcontainer's state lives on the stage, and so ends with the keeper.
-	inner, err := libcontainer.Create(rootfs.Stage+"/libcontainer", id, config)
+	inner, err := libcontainer.Create(rootfs.StagePath+"/libcontainer", id, config)
 	if err == nil {
 		err = inner.Run(process)
 	}
@@ -69,14 +73,27 @@ func (c *container) restoreAffinity() error {
 	return unix.SchedSetaffinity(c.pid, &cpus)
 }
 
-// kill ends PID 1, whereupon the kernel ends everything in the jail.
+// kill ends PID 1, whereupon the kernel ends everything in the jail. It may be gone already.
 func (c *container) kill() {
-	_ = c.process.Signal(unix.SIGKILL) // it may be gone already
+	if c.process != nil {
+		_ = c.process.Signal(unix.SIGKILL)
+	} else {
+		_ = unix.PidfdSendSignal(int(c.handle.Fd()), unix.SIGKILL, nil, 0)
+	}
 }
 
 // stop returns when no process of the jail is left.
 func (c *container) stop() {
-	c.kill()
-	_, _ = c.process.Wait() // its status says nothing of the command's
-	_ = c.Close()
+	c.stopped.Do(func() {
+		c.kill()
+		if c.process != nil {
+			_, _ = c.process.Wait() // its status says nothing of the command's
+		} else {
+			for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+				_, err = unix.Poll([]unix.PollFd{{Fd: int32(c.handle.Fd()), Events: unix.POLLIN}}, -1)
+			}
+			_ = c.handle.Close()
+		}
+		_ = c.Close()
+	})
 }

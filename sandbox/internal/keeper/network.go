@@ -19,37 +19,27 @@ func (k *keeper) prepareTrust() (err error) {
 		extra = append(k.authority.PEM(), extra...)
 	}
 	if len(extra) > 0 {
-		k.View.AddOwnFile("authorities.pem", string(seal.Bundle(extra)), seal.BundleVariables)
+		bundle := string(seal.Bundle(extra))
+		k.View.AddOwnFile("authorities.pem", bundle, seal.BundleVariables)
+		// For the clients that read no variable.
+		k.View.Cover(seal.SystemBundle(), bundle)
 		k.View.AddOwnFile("extra-authorities.pem", string(extra), seal.ExtraVariables)
 	}
 	return nil
 }
 
-func (s *supervision) openGateway() (err error) {
-	config := egress.Config{Network: s.Policy.Network, Host: s.Host, Authority: s.authority, Record: egress.NewRecord()}
-	if s.Policy.Network.Ask && s.CanAsk {
-		config.Ask = func(ctx context.Context, target string) bool { return s.ask(ctx, "let the command connect to "+target) }
-	}
-	s.gateway, err = egress.Open(s.container.pid, config)
-	return err
-}
-
-// question waits for the user.
-type question struct {
-	text   string
-	answer chan bool
-}
-
-// ask may be called from any goroutine.
-func (s *supervision) ask(ctx context.Context, text string) bool {
-	q := question{text, make(chan bool, 1)}
-	for questions := s.questions; ; questions = nil {
-		select {
-		case questions <- q:
-		case yes := <-q.answer:
-			return yes
-		case <-ctx.Done():
-			return false
+func (j *jail) openGateway() (err error) {
+	j.gateway, err = egress.Open(j.container.pid, egress.Config{
+		Network: j.Policy.Network, Host: j.Host, Authority: j.authority,
+		CanAsk: func() bool { return j.askers.latest() != nil },
+		Ask: func(ctx context.Context, target string) bool {
+			return j.askers.latest().ask(ctx, "let the command connect to "+target)
+		},
+	})
+	if err == nil && j.unassisted {
+		if err = j.gateway.ListenThroughout(); err != nil {
+			return fmt.Errorf("open the allowed ports: %w", err)
 		}
 	}
+	return err
 }

@@ -1,14 +1,15 @@
-// Package keeper is the process that builds one jail, watches it and clears it
+// Package keeper is the process that builds jails, watches them and clears them
 // away, and the caller's handle on that process.
 //
 // The keeper has a user and a mount namespace of its own. That lets an ordinary
-// user assemble the root, read whatever the command wrote regardless of its
-// mode, and start libcontainer without copying the binary. It also outlives a
-// caller that is killed, and cleans up after it.
+// user assemble a root, read whatever a command wrote regardless of its mode,
+// and start libcontainer without copying the binary. It also outlives a caller
+// that is killed, and cleans up after it.
 package keeper
 
 import (
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -20,44 +21,66 @@ import (
 	"box/sandbox/internal/view"
 )
 
-// The keeper's descriptors.
+const controlFD = 3
+
+// Opening is the first message to a new keeper. Messages to it travel as gob,
+// which unlike JSON keeps arguments and paths that are not UTF-8.
+type Opening struct {
+	Plan *Plan
+	// Task comes in place of a plan, for work on the store. Its output is attached.
+	Task *clerk.Task
+}
+
+// Mode says what a keeper's jail is for.
+type Mode int
+
+// The values of Mode.
 const (
-	controlFD = 3 + iota
-	stdinFD
-	stdoutFD
-	stderrFD
-	// terminalFD is the caller's own terminal, which never enters the jail.
-	terminalFD
+	// Single runs one command.
+	Single Mode = iota
+	// Jobs keeps a jail ready, and clones a fresh one from it for each command.
+	Jobs
+	// Named runs every command in the one jail of a named box.
+	Named
 )
 
 // Plan is all that the keeper needs to build a jail.
 type Plan struct {
+	Mode   Mode
 	ID     string
 	Store  store.Store
 	Policy policy.Policy
 	View   view.View
-	Args   []string
+	Host   egress.Host
 	// RuntimeDir is the caller's XDG_RUNTIME_DIR.
 	RuntimeDir string
-	// NullStdin gives the command /dev/null in place of the stream.
-	NullStdin bool
-	// Console is the host path of the command's pty, or "".
+	// Console is the host path of a single command's pty, or "".
 	Console string
-	Host    egress.Host
-	// CanAsk is true if the caller has a user to put questions to.
-	CanAsk bool
+	// Live and Frozen are a named box's layers. Jobs can start from frozen ones too.
+	Live   string
+	Frozen []string
+	// Began is when those layers first saw the host, and Synced when they were applied.
+	Began  time.Time
+	Synced map[string]time.Time
+	// Home is the folder of the keeper's socket. With one, the keeper outlasts
+	// its caller, until it has had no command for Idle.
+	Home string
+	Idle time.Duration
 }
 
-// Order is a message to the keeper. It travels as gob, which unlike JSON keeps
-// arguments and paths that are not UTF-8. The plan comes first.
+// Order is any later message to the keeper.
 type Order struct {
-	Plan *Plan
-	// Task comes in place of a plan, for work on the store.
-	Task *clerk.Task
 	// Filter follows the plan, so that it is compiled while the jail is built.
 	Filter []byte
 	// Unassisted says that the filter can have no listener.
 	Unassisted bool
+	Command    *Command
+	// Join has a socket attached, on which the keeper then takes commands too.
+	Join bool
+	// Control is for a named box. A checkpoint may fill Layer.
+	Control Control
+	Layer   string
+
 	// Signal is passed on to the command. With Cancel, a kill follows after the grace period.
 	Signal syscall.Signal
 	Cancel bool
@@ -67,6 +90,47 @@ type Order struct {
 	Answer Answer
 	// Terminal says how to restore the caller's terminal, should the caller die.
 	Terminal *TerminalModes
+}
+
+// Command is one command. Attached are its three streams, then the caller's
+// terminal if Keyboard is set, and then the outputs' other ends if it may leave processes.
+type Command struct {
+	ID   string
+	Args []string
+	Dir  string
+	// Env is the caller's, of which the policy passes a part. Set goes on top.
+	Env    []string
+	Set    map[string]string
+	Limits policy.Limits
+	// Given holds files for a job's workspace, by host path.
+	Given map[string]string
+	// NullStdin gives the command /dev/null in place of the stream.
+	NullStdin bool
+	Keyboard  bool
+	Attached  int
+}
+
+// Control is something that a named box's keeper does between commands.
+type Control int
+
+// The values of Control.
+const (
+	Status Control = iota + 1
+	// Pause holds the box's processes still until the caller hangs up.
+	Pause
+	// Checkpoint stops the keeper if the box has no processes, and else copies its live layer.
+	Checkpoint
+	// Stop ends the box's processes and the keeper. Abandon also spares it the syncing.
+	Stop
+	Abandon
+)
+
+// BoxStatus answers a Control.
+type BoxStatus struct {
+	Commands, Processes int
+	// Stopped is true once nothing can write to the live layer.
+	Stopped bool
+	Failure string
 }
 
 // Answer is the user's. It is never zero, which gob would not send.
@@ -84,7 +148,10 @@ type TerminalModes struct{ Original, Raw unix.Termios }
 // Report is a message from the keeper. It travels as JSON, which unlike gob
 // keeps a measured zero apart from null. The outcome comes last.
 type Report struct {
-	Suspended bool
+	// Ready says that a keeper of many commands takes them now, and Accepted that it has taken one.
+	Ready, Accepted bool
+	Status          *BoxStatus
+	Suspended       bool
 	// Question is for the user to answer with yes or no.
 	Question string
 	Outcome  *Outcome
@@ -113,9 +180,11 @@ type Outcome struct {
 	Limits         map[string]receipt.Limit
 	Changes        receipt.Changes
 	ProcessesEnded *int
-	Denied         []receipt.Denial
-	Network        egress.Summary
-	Warnings       []string
+	// Commit is the workspace's, where the caller made no plan.
+	Commit   string
+	Denied   []receipt.Denial
+	Network  egress.Summary
+	Warnings []string
 	// NoCgroup says why a limit has no cgroup. RunsAsRoot is true if root had no stand-in.
 	NoCgroup   string
 	RunsAsRoot bool

@@ -2,62 +2,81 @@ package keeper
 
 import (
 	"errors"
-	"fmt"
 	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
 
 	"box/policy"
 	"box/receipt"
 	"box/sandbox/internal/changes"
-	"box/sandbox/internal/store"
+	"box/sandbox/internal/clerk"
+	"box/sandbox/internal/layers"
+	"box/sandbox/internal/rootfs"
 )
 
-// settleChanges lists what the command did, and keeps it if the policy says so.
-func (k *keeper) settleChanges() error {
-	c := &k.outcome.Changes
-	if k.snapshot != nil {
-		list, err := k.snapshot.Changes()
-		c.State, c.Total, c.Files = receipt.Direct, list.Total, list.Files()
-		return incomplete(err)
+// settle deals with the changes of a jail that has ended, also after a failure,
+// so that no work is lost or hidden.
+func (j *jail) settle(caller *session, failure error) {
+	// Unmounting takes as long as listing the changes, so they go side by side.
+	var unmounting sync.WaitGroup
+	if j.root != nil && !j.isLayered() {
+		unmounting.Go(j.root.Close)
 	}
-	scan := &changes.Scan{Protection: k.protection, Began: k.began, Index: k.index}
-	if k.root.Owner.StandIn {
-		scan.StandIn = uint32(k.root.Owner.UID)
+	if j.outcome.Built && !caller.abandoned {
+		failure = errors.Join(failure, j.settleChanges())
+	}
+	j.outcome.fail(failure)
+	unmounting.Wait()
+}
+
+func (o *Outcome) fail(err error) {
+	if err != nil {
+		o.Failure = strings.ReplaceAll(err.Error(), "\n", "; ")
+	}
+}
+
+// isLayered is true for a job that starts with other files than the host's.
+func (j *jail) isLayered() bool { return len(j.Frozen)+len(j.given) > 0 }
+
+// settleChanges lists what the command did, and keeps it if the policy says so.
+func (j *jail) settleChanges() error {
+	c, mode := &j.outcome.Changes, j.Policy.Filesystem.Changes
+	if j.snapshot != nil {
+		list, err := j.snapshot.Changes()
+		c.State, c.Total, c.Files = receipt.Direct, list.Total, list.Files()
+		return clerk.Incomplete(err)
+	}
+	if mode == policy.Discard && j.isLayered() {
+		return j.survey(&changes.Survey{Protection: j.protection}, c, receipt.Discarded)
+	}
+	held := clerk.Holding{Scan: changes.Scan{Protection: j.protection, Began: j.began, Index: j.index}, Store: j.Store, ID: j.id}
+	if j.root.Owner.StandIn {
+		held.StandIn = rootfs.StandInID
 	}
 	var err error
-	for _, layer := range k.root.Layers {
-		err = errors.Join(err, scan.Add(layer.Host, filepath.Join(k.folder.Dir, layer.Upper)))
+	for _, layer := range j.root.Layers {
+		// What is held must be whole without the box that the job started from.
+		if from := layers.InSlot(filepath.Base(layer.Upper), j.Frozen...); len(from) > 0 {
+			held.Began, held.Synced = j.Began, j.Synced
+			err = errors.Join(err, held.AddMerged(layer.Host, layer.Upper+"-whole", slices.Insert(from, 0, layer.Upper)))
+		} else {
+			err = errors.Join(err, held.Add(layer.Host, layer.Upper))
+		}
 	}
-	c.State, c.Total, c.Files = receipt.Discarded, scan.List.Total, scan.List.Files()
-	if c.Total == 0 && err == nil {
-		c.State = receipt.NoChanges
-	} else if k.Policy.Filesystem.Changes != policy.Discard {
-		err = errors.Join(incomplete(err), k.hold(scan, err == nil))
-	}
+	*c, err = held.Finish(err, mode != policy.Discard)
 	return err
 }
 
-func incomplete(err error) error {
-	if err != nil {
-		return fmt.Errorf("the list of changes is not complete: %w", err)
+// survey lists what changed in the jail since the last look.
+func (j *jail) survey(survey *changes.Survey, into *receipt.Changes, state receipt.State) error {
+	var overlays []changes.Overlay
+	for _, layer := range j.root.Layers {
+		overlays = append(overlays, changes.Overlay{Host: layer.Host, Upper: layer.Upper, Frozen: layer.Frozen})
 	}
-	return nil
-}
-
-// hold keeps the files even without a whole manifest, for the user to fetch.
-func (k *keeper) hold(scan *changes.Scan, whole bool) error {
-	run := k.Store.Run(k.ID)
-	for i, layer := range k.root.Layers {
-		if err := k.Store.Keep(k.folder, layer.Upper, changes.NewSide(i)); err != nil {
-			return fmt.Errorf("hold the changes: %w", err)
-		}
+	list, err := survey.Look(overlays)
+	if into.Total, into.Files = list.Total, list.Files(); list.Total > 0 {
+		into.State = state
 	}
-	k.outcome.Changes.State, k.outcome.Changes.Held = receipt.Held, scan.List.Total
-	if whole {
-		err := store.WriteFile(filepath.Join(run, changes.ManifestFile), false, scan.Manifest.Encode)
-		if err == nil {
-			return nil
-		}
-		return fmt.Errorf("the changes cannot be applied (%w), but their files are in %s", err, run)
-	}
-	return fmt.Errorf("the changes cannot be applied, but their files are in %s", run)
+	return clerk.Incomplete(err)
 }

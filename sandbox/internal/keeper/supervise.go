@@ -2,8 +2,8 @@ package keeper
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"syscall"
 	"time"
@@ -11,132 +11,130 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/policy"
-	"box/sandbox/internal/dirmove"
 	"box/sandbox/internal/egress"
 	"box/sandbox/internal/filter"
 	"box/sandbox/internal/limits"
 	"box/sandbox/internal/pid1"
-	"box/sandbox/internal/rootfs"
 )
 
 const (
 	// Grace is how long a canceled command has to clean up.
 	Grace = 5 * time.Second
-	// lingerPause spaces the looks at a group that is still cleaning up.
+	// lingerPause spaces the looks at processes that have yet to end.
 	lingerPause = 10 * time.Millisecond
-	// pid1Patience is how long PID 1 has to end the others before it is killed itself.
-	pid1Patience = 2 * time.Second
+	// endPatience is how long a command's processes have to end before the whole jail's are killed.
+	endPatience = 2 * time.Second
 )
 
-// supervision follows one command from its launch to the end of its last process.
+// A berth is a command's place in a jail: all of it, or a share of a named box.
+type berth interface {
+	// end ends the command's processes, or lets them go. It sets again to be called once more.
+	end(s *supervision)
+	// kill is for processes that did not end.
+	kill(s *supervision)
+	// conclude takes the last measure.
+	conclude(s *supervision) limits.Verdict
+}
+
+// supervision follows one command from its launch to its end.
 type supervision struct {
-	*keeper
-	procs     *limits.Procs
-	watch     *limits.Watch
-	listener  *filter.Listener
-	mover     *dirmove.Mover
-	gateway   *egress.Gateway
+	*jail
+	*session
+	*Command
+	berth   berth
+	outcome *Outcome
+	// conn leads to the PID 1 or the shepherd that starts the command.
+	conn     *pid1.Conn
+	events   <-chan any
+	exceeded <-chan string
+	attached []*os.File
+	terminal *TerminalModes
+	listener *filter.Listener
+	traffic  *egress.Record
+	launched time.Time
+	// pid is the command's in the jail, and so its process group.
+	pid     int
+	failure error
+
 	questions chan question
 	// unanswered holds the questions that the caller has, the first one first.
 	unanswered []question
-	launched   time.Time
-	// command is its pid in the jail, and so its process group.
-	command int
-	failure error
-	// unassisted is true if the filter can have no listener.
-	unassisted bool
+	ended      chan struct{}
 
 	// A timer is nil until it applies.
-	timeout, grace, linger, patience <-chan time.Time
-	// finishing is true once PID 1 was told to end all that is left.
+	timeout, grace, linger, again, patience <-chan time.Time
+	// finishing is true once the berth was told to end.
 	finishing bool
-	finished  *pid1.Finished
+	// exited is what was used up to the command's exit, and finished in all.
+	exited, finished *pid1.Finished
 }
 
-func (k *keeper) supervise() error {
-	s := &supervision{keeper: k, questions: make(chan question)}
-	program := s.awaitFilter()
-	if program == nil {
-		return nil
+func (s *supervision) run() error {
+	s.questions, s.ended = make(chan question), make(chan struct{})
+	s.describe(s.outcome)
+	if s.Keyboard {
+		defer s.askers.add(s)()
 	}
-	if err := s.launch(program); err != nil {
-		return err
+	s.events, s.traffic = receive[any](eventSource{s.conn}), s.gateway.Begin()
+	if s.failure = s.launch(); s.failure == nil {
+		s.follow()
 	}
-	s.follow()
-	return s.conclude()
+	close(s.ended)
+	s.conclude()
+	return s.failure
 }
 
-// awaitFilter returns nil if the run was called off first.
-func (s *supervision) awaitFilter() []byte {
-	order, open := <-s.orders
-	s.abandoned, s.unassisted = !open, order.Unassisted
-	return order.Filter
-}
-
-func (s *supervision) launch(program []byte) (err error) {
-	jail := s.limitedJail()
-	if s.procs, err = limits.OpenProcs(s.container.pid); err != nil {
-		return err
-	}
-	jail.Procs, jail.SignalAll = s.procs, s.container.SignalAll
-	if s.watch, err = limits.NewWatch(jail); err != nil {
-		return err
-	}
-	var overlays []string
-	for _, layer := range s.root.Layers {
-		overlays = append(overlays, layer.Host)
-	}
-	if s.mover, err = dirmove.New(s.container.pid, overlays); err != nil {
-		return err
-	}
-	if err := s.openGateway(); err != nil {
-		return err
-	}
+func (s *supervision) launch() (err error) {
 	s.listener = &filter.Listener{Changes: s.Policy.Syscalls, Reserve: s.watch.Reserve, Mover: s.mover, Gateway: s.gateway}
-	if s.unassisted {
-		if err := s.gateway.ListenThroughout(); err != nil {
-			return fmt.Errorf("open the allowed ports: %w", err)
-		}
-	}
+	limited := s.limited(s.Limits)
 	launch := pid1.Launch{
-		Args: s.Args, Env: s.View.Env, Dir: s.View.Dir, UID: os.Geteuid(), GID: os.Getegid(),
-		Filter: program, MaxTasks: jail.MaxTasks(),
+		Args: s.Host.Secrets.Seal(s.Args), Env: s.environment(), Dir: s.Dir, UID: os.Geteuid(), GID: os.Getegid(),
+		Filter: s.filter, MaxTasks: limited.MaxTasks(),
 	}
-	if launch.Stdio, err = s.commandStdio(); err != nil {
+	if launch.Stdio, err = s.stdio(); err != nil {
 		return err
 	}
-	if launch.Cgroups, err = s.group.Doors(); err != nil {
+	if s.NullStdin {
+		defer launch.Stdio[0].Close()
+	}
+	launch.Cgroups, err = s.group.Doors()
+	defer closeAll(launch.Cgroups)
+	if err != nil {
 		return fmt.Errorf("open the cgroup: %w", err)
 	}
 	s.launched = time.Now()
-	if err := s.container.Launch(launch); err != nil {
+	if err := s.conn.Launch(launch); err != nil {
 		return err
 	}
-	s.outcome.Built, s.outcome.Limits = true, jail.InForce()
-	if s.Policy.Limits.Timeout != policy.None {
-		s.timeout = time.After(s.Policy.Limits.Timeout)
+	s.outcome.Built, s.outcome.Limits = true, limited.InForce()
+	if s.Limits.Timeout != policy.None {
+		s.timeout = time.After(s.Limits.Timeout)
 	}
-	s.watch.Start()
 	return nil
 }
 
-// streams stay open until the keeper exits, so that the caller sees them end only then.
-var streams [3]*os.File
+func (s *supervision) environment() []string {
+	p := s.Policy
+	p.Env.Set = map[string]string{}
+	maps.Copy(p.Env.Set, s.Policy.Env.Set)
+	maps.Copy(p.Env.Set, s.Set)
+	return s.Host.Secrets.Seal(s.view.Environment(&p, s.Env, s.Dir))
+}
 
-func (s *supervision) commandStdio() ([3]*os.File, error) {
-	for i := range streams {
-		streams[i] = os.NewFile(uintptr(stdinFD+i), "stream")
+func (s *supervision) stdio() (stdio [3]*os.File, err error) {
+	if copy(stdio[:], s.attached) < len(stdio) || len(s.attached) < s.Attached {
+		return stdio, fmt.Errorf("receive the command's streams: %w", unix.EMFILE)
+	}
+	for _, stream := range stdio {
 		// They are box's own pipes or pty. Only their owner can open /dev/stdout.
 		if owner := s.root.Owner; owner.StandIn {
-			if err := streams[i].Chown(owner.UID, owner.GID); err != nil {
-				return streams, err
+			if err := stream.Chown(owner.UID, owner.GID); err != nil {
+				return stdio, err
 			}
 		}
 	}
-	stdio := streams
-	var err error
 	if s.NullStdin {
-		stdio[0], err = os.Open(rootfs.Path + "/dev/null")
+		stdio[0], err = os.Open(fmt.Sprintf("/proc/%d/root/dev/null", s.container.pid))
 	}
 	return stdio, err
 }
@@ -150,22 +148,27 @@ func (e eventSource) Decode(into any) (err error) {
 }
 
 func (s *supervision) follow() {
-	events := receive[any](eventSource{s.container.Conn})
+	orders, terminated := s.orders, s.terminated
 	for s.finished == nil {
 		select {
-		case event, open := <-events:
+		case event, open := <-s.events:
 			if !open {
 				return
 			}
 			s.handle(event)
-		case order, open := <-s.orders:
-			s.obey(order, open)
-		case received := <-s.signals:
-			s.obey(Order{Signal: received.(syscall.Signal), Cancel: true}, true)
+		case order, open := <-orders:
+			if s.obey(order); !open {
+				orders, s.abandoned = nil, true
+				s.finish()
+				s.restoreTerminal()
+			}
+		case <-terminated:
+			terminated = nil
+			s.obey(Order{Signal: s.terminatedBy, Cancel: true})
 		case q := <-s.questions:
 			s.unanswered = append(s.unanswered, q)
-			_ = s.reports.Encode(Report{Question: q.text})
-		case limit := <-s.watch.Exceeded:
+			s.report(Report{Question: q.text})
+		case limit := <-s.exceeded:
 			s.exceed(limit)
 		case <-s.timeout:
 			s.exceed(limits.Timeout)
@@ -173,8 +176,10 @@ func (s *supervision) follow() {
 			s.finishUnlessCleaningUp()
 		case <-s.grace:
 			s.finish()
+		case <-s.again:
+			s.berth.end(s)
 		case <-s.patience:
-			s.container.kill()
+			s.berth.kill(s)
 		}
 	}
 }
@@ -182,9 +187,9 @@ func (s *supervision) follow() {
 func (s *supervision) handle(event any) {
 	switch e := event.(type) {
 	case pid1.Filtered:
-		s.command = e.Pid
+		s.pid = e.Pid
 		if e.Listener == nil {
-			s.warn("a sandbox around box has the one seccomp listener, so refused system calls fail with ENOSYS and are not listed, " +
+			s.outcome.warn("a sandbox around box has the one seccomp listener, so refused system calls fail with ENOSYS and are not listed, " +
 				"nor are refused addresses and ports, and renaming one of the host's folders fails with EXDEV")
 		} else {
 			go s.listener.Serve(e.Listener)
@@ -196,24 +201,21 @@ func (s *supervision) handle(event any) {
 			s.failure, s.outcome.Built = fmt.Errorf("start the command: %w", e), false
 		}
 	case pid1.Stopped:
-		// Any other stop is a debugger's, or box's own throttle.
+		// Any other stop is a debugger's, or box's own.
 		if e.Signal == unix.SIGTSTP {
-			_ = s.reports.Encode(Report{Suspended: true})
+			s.report(Report{Suspended: true})
 		}
 	case pid1.Exited:
-		s.outcome.Status = &e.Status
+		s.outcome.Status, s.exited = &e.Status, &e.SoFar
 		s.finishUnlessCleaningUp()
 	case pid1.Finished:
+		s.finish()
 		s.finished = &e
 	}
 }
 
-func (s *supervision) obey(order Order, open bool) {
+func (s *supervision) obey(order Order) {
 	switch {
-	case !open:
-		s.orders, s.abandoned = nil, true
-		s.finish()
-		s.restoreTerminal()
 	case order.Terminal != nil:
 		s.terminal = order.Terminal
 	case order.Answer != 0 && len(s.unanswered) > 0:
@@ -222,9 +224,9 @@ func (s *supervision) obey(order Order, open bool) {
 	case order.Exceeded != "":
 		s.exceed(order.Exceeded)
 	case order.Signal != 0:
-		_ = s.container.SignalGroup(order.Signal) // the kill does not depend on it
+		_ = s.conn.SignalGroup(order.Signal) // the kill does not depend on it
 		if order.Cancel && s.outcome.Canceled == 0 && !s.finishing {
-			_ = s.container.SignalGroup(unix.SIGCONT)
+			_ = s.conn.SignalGroup(unix.SIGCONT)
 			s.outcome.Canceled, s.grace = order.Signal, time.After(Grace)
 		}
 	}
@@ -232,8 +234,13 @@ func (s *supervision) obey(order Order, open bool) {
 
 // restoreTerminal acts for a caller that was killed, unless its shell already has.
 func (s *supervision) restoreTerminal() {
-	if now, err := unix.IoctlGetTermios(terminalFD, unix.TCGETS); err == nil && s.terminal != nil && *now == s.terminal.Raw {
-		_ = unix.IoctlSetTermios(terminalFD, unix.TCSETS, &s.terminal.Original)
+	if !s.Keyboard || s.terminal == nil {
+		return
+	}
+	// It is the caller's own, and never enters the jail.
+	keyboard := int(s.attached[3].Fd())
+	if now, err := unix.IoctlGetTermios(keyboard, unix.TCGETS); err == nil && *now == s.terminal.Raw {
+		_ = unix.IoctlSetTermios(keyboard, unix.TCSETS, &s.terminal.Original)
 	}
 }
 
@@ -248,7 +255,7 @@ func (s *supervision) exceed(limit string) {
 // signal: a shell may die of it at once while its child is still tidying.
 func (s *supervision) finishUnlessCleaningUp() {
 	if s.outcome.Canceled != 0 && !s.finishing {
-		if _, inGroup := s.procs.Running(s.command); inGroup > 0 {
+		if _, inGroup := s.procs.Running(s.pid); inGroup > 0 {
 			s.linger = time.After(lingerPause)
 			return
 		}
@@ -256,48 +263,28 @@ func (s *supervision) finishUnlessCleaningUp() {
 	s.finish()
 }
 
-// finish ends every process, the command's first one too if it is still there.
 func (s *supervision) finish() {
-	if s.finishing {
-		return
-	}
-	s.finishing, s.patience = true, time.After(pid1Patience)
-	s.outcome.Usage.WallMS = new(time.Since(s.launched).Milliseconds())
-	if s.outcome.Status != nil {
-		s.watch.CountOrphans()
-		left, _ := s.procs.Running(s.command)
-		s.outcome.ProcessesEnded = &left
-	}
-	if s.container.Finish() != nil {
-		s.container.kill()
+	if !s.finishing {
+		s.finishing, s.patience = true, time.After(endPatience)
+		s.outcome.Usage.WallMS = new(time.Since(s.launched).Milliseconds())
+		s.berth.end(s)
 	}
 }
 
-func (s *supervision) conclude() error {
-	if !s.finishing {
-		s.failure = cmp.Or(s.failure, errors.New("the jail's PID 1 was killed, and the command with it"))
+func (s *supervision) conclude() {
+	verdict := s.berth.conclude(s)
+	if s.outcome.Network = s.gateway.End(s.traffic); s.launched.IsZero() {
+		return
 	}
-	// The disk is measured when nothing can write any more.
-	if s.finished == nil {
-		s.container.stop()
-	}
-	s.mover.Stop()
-	for _, q := range s.unanswered {
-		q.answer <- false
-	}
-	s.gateway.Close()
-	s.outcome.Network = s.gateway.Record.Summary()
-	verdict := s.watch.Finish(s.finished)
 	verdict.Usage.WallMS = s.outcome.Usage.WallMS
 	s.outcome.Usage, s.outcome.Hits, s.outcome.Denied = verdict.Usage, verdict.Hits, s.listener.Denied()
-	s.warn(verdict.Warnings...)
+	s.outcome.warn(verdict.Warnings...)
 	select {
-	case limit := <-s.watch.Exceeded:
+	case limit := <-s.exceeded:
 		s.outcome.Exceeded = cmp.Or(s.outcome.Exceeded, limit)
 	default:
 	}
-	if s.outcome.Status == nil && s.finishing {
+	if s.outcome.Status == nil && s.failure == nil {
 		s.outcome.Status = new(syscall.WaitStatus(unix.SIGKILL))
 	}
-	return s.failure
 }

@@ -16,26 +16,27 @@ const progressPause = 100 * time.Millisecond
 
 // work does a task in place of keeping a jail. Any further order, or the end of
 // the caller, cancels it.
-func (k *keeper) work(task clerk.Task) {
+func (s *session) work(task clerk.Task) {
 	var canceled atomic.Bool
 	go func() {
 		signals := make(chan os.Signal, 1)
 		signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
 		select {
-		case <-k.orders:
+		case <-s.orders:
 		case <-signals:
 		}
 		canceled.Store(true)
 	}()
+	output := append(s.link.take(1), nil)[0]
 	reported := time.Now()
 	result := clerk.Do(task, clerk.Desk{
-		Output: os.NewFile(stdoutFD, "output"), Canceled: canceled.Load,
+		Output: output, Canceled: canceled.Load,
 		Progress: func(done, total int) {
 			if time.Since(reported) > progressPause {
 				reported = time.Now()
-				_ = k.reports.Encode(Report{Progress: &[2]int{done, total}})
+				s.report(Report{Progress: &[2]int{done, total}})
 			}
 		},
 	})
-	_ = k.reports.Encode(Report{Result: result}) // the caller may be gone
+	s.report(Report{Result: result})
 }

@@ -37,7 +37,11 @@ type diskMeter struct {
 	growth, allGrowth int64
 	used, peak        int64
 	nextWalk          time.Time
+	walkTook          time.Duration
 	failed            bool
+	// tolerated is how much a named box that is over its limit holds. A command
+	// may run there, to make room, as long as it adds nothing.
+	tolerated int64
 }
 
 func newDiskMeter(w *Watch) (*diskMeter, error) {
@@ -54,6 +58,12 @@ func newDiskMeter(w *Watch) (*diskMeter, error) {
 		}
 	}
 	var err error
+	if d.Lasting {
+		d.own = -d.FrozenBytes
+		d.used, err = d.measure()
+		d.tolerated = d.used
+		return d, err
+	}
 	d.own, err = treeBytes(d.Folder, func(*unix.Stat_t) bool { return true })
 	return d, err
 }
@@ -71,10 +81,10 @@ func (d *diskMeter) sample() time.Duration {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.noteGrowth()
-	if d.mayExceed(0) || time.Now().After(d.nextWalk) {
+	if (d.growth > 0 || !d.Lasting) && (d.mayExceed(0) || time.Now().After(d.nextWalk)) {
 		d.walk()
 	}
-	if d.Limits.Disk == policy.None {
+	if d.Limits.Disk == policy.None || d.Lasting && d.growth == 0 && len(d.watch.openTerms()) == 0 && d.used > d.Limits.Disk {
 		return longestPause
 	}
 	return timeToFill(float64(d.Limits.Disk-d.used-d.growth), fastestFill)
@@ -110,16 +120,32 @@ func (d *diskMeter) reserve(bytes int64) bool {
 func (d *diskMeter) walk() {
 	began := time.Now()
 	used, err := d.measure()
-	d.nextWalk = time.Now().Add(max(walkEvery, walkSpacing*time.Since(began)))
+	d.walkTook = time.Since(began)
+	d.nextWalk = time.Now().Add(max(walkEvery, walkSpacing*d.walkTook))
 	d.used, d.growth, d.peak = used, 0, max(d.peak, used)
 	if err != nil {
 		d.failed = true
 		d.watch.warn("the disk use could not be measured: " + err.Error())
 	}
 	// What cannot be measured cannot be held to the limit.
-	if d.Limits.Disk != policy.None && (used > d.Limits.Disk || err != nil) {
+	if d.Limits.Disk != policy.None && (used > max(d.Limits.Disk, d.tolerated) || err != nil) {
 		d.watch.exceed(Disk)
 	}
+	if d.Lasting {
+		d.tolerated = min(d.tolerated, used)
+	}
+}
+
+// glance returns what a named box holds, or nil if counting that would be slow and is not needed.
+func (d *diskMeter) glance() *int64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.noteGrowth(); !d.mayExceed(0) && d.walkTook > shortestPause {
+		return nil
+	}
+	d.walk()
+	d.tolerated = max(d.tolerated, d.used)
+	return new(d.used)
 }
 
 func (d *diskMeter) measure() (int64, error) {

@@ -1,6 +1,7 @@
 package limits
 
 import (
+	"maps"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -37,6 +38,8 @@ func (m *memoryMeter) check(procs []process, previous map[int]process) time.Dura
 	if m.Group.Has(cgroup.Memory) {
 		return longestPause
 	}
+	// A pid comes round again in a box that lasts.
+	maps.DeleteFunc(m.victims, func(pid int, _ bool) bool { return previous[pid].pid == 0 })
 	var counted []process
 	for _, p := range procs {
 		// A new child may be a vfork, which shows its parent's memory as its own.
@@ -54,7 +57,7 @@ func (m *memoryMeter) check(procs []process, previous map[int]process) time.Dura
 		if overLimit() && largest != 0 {
 			m.watch.hit(Memory)
 			m.victims[largest] = true
-			m.Procs.kill(largest)
+			m.Procs.signal(largest, unix.SIGKILL)
 		}
 	}
 	if m.Limits.Memory == policy.None {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,12 +21,50 @@ const (
 )
 
 // Procs reads the jail's own /proc, which lists its processes and no others.
-type Procs struct{ dir *os.File }
+type Procs struct {
+	dir *os.File
+	// shepherds holds the pids of box's own processes, beside PID 1.
+	shepherds sync.Map
+}
 
 // OpenProcs opens the /proc of the jail whose PID 1 has this pid on the host.
 func OpenProcs(hostPid int) (*Procs, error) {
 	dir, err := os.Open("/proc/" + strconv.Itoa(hostPid) + "/root/proc")
-	return &Procs{dir}, err
+	return &Procs{dir: dir}, err
+}
+
+// Close lets go of the jail.
+func (p *Procs) Close() { _ = p.dir.Close() }
+
+// NoteShepherd keeps one of box's own processes out of every count, until forget is called.
+func (p *Procs) NoteShepherd(pid int) (forget func()) {
+	p.shepherds.Store(pid, true)
+	return func() { p.shepherds.Delete(pid) }
+}
+
+// below returns a shepherd, and the processes that descend from it.
+func (p *Procs) below(pid int) (shepherd process, descendants []process) {
+	shepherd, _ = parseStat(pid, p.read(pid, "stat"))
+	children := map[int][]process{}
+	_, all := p.list()
+	for _, proc := range all {
+		children[proc.parent] = append(children[proc.parent], proc)
+	}
+	descendants = children[pid]
+	for i := 0; i < len(descendants); i++ {
+		descendants = append(descendants, children[descendants[i].pid]...)
+		delete(children, descendants[i].pid)
+	}
+	return shepherd, descendants
+}
+
+// KillBelow kills the processes that descend from a shepherd now, and wakes it.
+func (p *Procs) KillBelow(shepherd int) {
+	_, descendants := p.below(shepherd)
+	for _, proc := range descendants {
+		p.signal(proc.pid, unix.SIGKILL)
+	}
+	p.signal(shepherd, unix.SIGCONT)
 }
 
 // process is what /proc/PID/stat says.
@@ -83,8 +122,8 @@ func (p *Procs) read(pid int, file string) []byte {
 func (p *Procs) list() (pid1 process, others []process) {
 	for _, pid := range p.numbers(".") {
 		proc, err := parseStat(pid, p.read(pid, "stat"))
-		switch {
-		case err != nil:
+		switch _, isShepherd := p.shepherds.Load(pid); {
+		case err != nil || isShepherd:
 		case pid == 1:
 			pid1 = proc
 		default:
@@ -174,9 +213,9 @@ func (p *Procs) unnamedBytes(counts func(link string, stat *unix.Stat_t) bool) i
 
 func isMemfd(link string, _ *unix.Stat_t) bool { return strings.HasPrefix(link, "/memfd:") }
 
-func (p *Procs) kill(pid int) {
+func (p *Procs) signal(pid int, signal unix.Signal) {
 	if handle, err := p.open(strconv.Itoa(pid), unix.O_DIRECTORY); err == nil {
-		_ = unix.PidfdSendSignal(int(handle.Fd()), unix.SIGKILL, nil, 0)
+		_ = unix.PidfdSendSignal(int(handle.Fd()), signal, nil, 0)
 		_ = handle.Close()
 	}
 }

@@ -27,9 +27,9 @@ type sampler struct {
 	memory *memoryMeter
 
 	started, last time.Time
-	previous      map[int]process
-	// cpu never falls. dropped is the part that no process will account for.
-	cpu, dropped time.Duration
+	cpuCounter
+	// cpu never falls.
+	cpu time.Duration
 	// credit is the CPU time that the rate still allows.
 	credit    time.Duration
 	paused    bool
@@ -50,7 +50,7 @@ func (s *sampler) sample() time.Duration {
 	if !counted || !s.Group.Has(cgroup.Memory) || !s.Group.Has(cgroup.Pids) {
 		first, procs := s.Procs.list()
 		pause = min(pause, s.checkTasks(countTasks(procs)), s.memory.check(procs, s.previous))
-		if sampled := s.sumCPU(first, procs); !counted {
+		if sampled := s.sum(first, procs); !counted {
 			cpu = sampled
 		}
 	}
@@ -69,8 +69,14 @@ func countTasks(procs []process) int64 {
 	return tasks
 }
 
-// sumCPU also remembers the processes for the next sample.
-func (s *sampler) sumCPU(first process, procs []process) time.Duration {
+// cpuCounter sums the CPU time of a tree of processes, from sample to sample.
+type cpuCounter struct {
+	previous map[int]process
+	// dropped is the part that no process will account for.
+	dropped time.Duration
+}
+
+func (s *cpuCounter) sum(first process, procs []process) time.Duration {
 	sum := first.reapedCPU
 	current := make(map[int]process, len(procs))
 	for _, p := range procs {

@@ -43,6 +43,9 @@ type Jail struct {
 	// and the host paths in Direct.
 	Folder, SharedMemory string
 	Direct               []string
+	// Lasting is true for a named box, whose Folder is not new. FrozenBytes is what it holds elsewhere.
+	Lasting     bool
+	FrozenBytes int64
 	// ExemptFromRlimit is true for a jail that runs as root.
 	ExemptFromRlimit bool
 	SignalAll        func(syscall.Signal) error
@@ -62,6 +65,7 @@ type Watch struct {
 	mu       sync.Mutex
 	hits     []string
 	warnings []string
+	terms    []*Term
 }
 
 // NewWatch takes the jail's measure before the command starts.
@@ -128,6 +132,14 @@ func (w *Watch) Start() {
 	}
 }
 
+// Stop ends the sampling.
+func (w *Watch) Stop() {
+	if w.stop != nil {
+		w.stop()
+	}
+	w.sampling.Wait()
+}
+
 // Reserve reports whether the command may take this much more disk at once.
 func (w *Watch) Reserve(bytes int64) bool { return w.disk.reserve(bytes) }
 
@@ -161,8 +173,7 @@ type Verdict struct {
 // A command that was over a limit by then still sets Exceeded, so the verdict
 // does not depend on when the samples fell.
 func (w *Watch) Finish(reaped *pid1.Finished) Verdict {
-	w.stop()
-	w.sampling.Wait()
+	w.Stop()
 	if w.jail.Group.MemoryHit() {
 		w.hit(Memory)
 	}
@@ -177,7 +188,12 @@ func (w *Watch) Finish(reaped *pid1.Finished) Verdict {
 }
 
 // hit records a limit that the command may survive.
-func (w *Watch) hit(limit string) { w.addOnce(&w.hits, limit) }
+func (w *Watch) hit(limit string) {
+	w.addOnce(&w.hits, limit)
+	for _, term := range w.openTerms() {
+		w.addOnce(&term.hits, limit)
+	}
+}
 
 func (w *Watch) warn(warning string) { w.addOnce(&w.warnings, warning) }
 
@@ -192,8 +208,18 @@ func (w *Watch) addOnce(list *[]string, item string) {
 // exceed records a limit that ends the run.
 func (w *Watch) exceed(limit string) {
 	w.hit(limit)
+	offer(w.Exceeded, limit)
+	if w.jail.Lasting {
+		for _, term := range w.openTerms() {
+			offer(term.Exceeded, limit)
+		}
+		_ = w.jail.SignalAll(syscall.SIGKILL) // what is lost is sent again at the next sample
+	}
+}
+
+func offer(exceeded chan<- string, limit string) {
 	select {
-	case w.Exceeded <- limit:
+	case exceeded <- limit:
 	default:
 	}
 }

@@ -11,25 +11,14 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #ifndef SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
 #define SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV (1UL << 5)
 #endif
-
-static struct box_spec *map_spec(int fd)
-{
-	struct stat info;
-	void *spec = fstat(fd, &info) < 0 ? MAP_FAILED : mmap(NULL, info.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
-	if (spec == MAP_FAILED)
-		box_fail("read the launch spec");
-	return spec;
-}
 
 // take_strings lists the next count strings and moves the cursor past them.
 static char **take_strings(char **cursor, uint32_t count)
@@ -95,9 +84,26 @@ static int load_filter(struct sock_fprog *filter)
 	return listener;
 }
 
+static void join_cgroup(const int *cgroups, int count)
+{
+	for (int i = 0; i < count; i++)
+		if (write(cgroups[i], "0", 1) < 0)
+			box_fail("join the cgroup");
+}
+
+void box_enter_new_namespaces(const struct box_spec *spec, const int *cgroups, int count)
+{
+	// Before the cgroup namespace, so that its root is the command's cgroup.
+	join_cgroup(cgroups, count);
+	// libcontainer needs uid 0 inside. One more user namespace gives the command
+	// the caller's ids back, and puts PID 1 beyond its reach.
+	if (box_unshare_as(CLONE_NEWCGROUP, spec->uid, spec->gid) < 0)
+		box_fail("create the command's user namespace");
+}
+
 void box_become_command(const int *fds, int count, int terminal)
 {
-	const struct box_spec *spec = map_spec(fds[BOX_FD_SPEC]);
+	const struct box_spec *spec = box_map(fds[BOX_FD_SPEC], NULL);
 	struct sock_fprog filter = {spec->filter_bytes / sizeof(struct sock_filter), (struct sock_filter *)(spec + 1)};
 	char *cursor = (char *)(spec + 1) + spec->filter_bytes;
 	char *directory = take_strings(&cursor, 1)[0];
@@ -105,15 +111,14 @@ void box_become_command(const int *fds, int count, int terminal)
 	// execvp searches this environment's PATH.
 	environ = take_strings(&cursor, spec->envc);
 
-	// Before the cgroup namespace, so that its root is the command's cgroup.
-	for (int i = BOX_FD_CGROUPS; i < count; i++)
-		if (write(fds[i], "0", 1) < 0)
-			box_fail("join the cgroup");
 	attach_stdio(fds, terminal);
-	// libcontainer needs uid 0 inside. One more user namespace gives the command
-	// the caller's ids back, and puts PID 1 beyond its reach.
-	if (box_unshare_as(CLONE_NEWCGROUP, spec->uid, spec->gid) < 0)
-		box_fail("create the command's user namespace");
+	if (box_shared_user < 0) {
+		box_enter_new_namespaces(spec, fds + BOX_FD_CGROUPS, count - BOX_FD_CGROUPS);
+	} else {
+		join_cgroup(fds + BOX_FD_CGROUPS, count - BOX_FD_CGROUPS);
+		if (setns(box_shared_user, CLONE_NEWUSER) < 0 || setns(box_shared_cgroup, CLONE_NEWCGROUP) < 0)
+			box_fail("join the box's user namespace");
+	}
 	// After the user namespace, which makes the count the command's alone.
 	if (spec->max_tasks)
 		lower_rlimit(RLIMIT_NPROC, spec->max_tasks);

@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"slices"
 	"syscall"
 	"time"
@@ -34,7 +35,7 @@ func NewConn() (*Conn, *os.File, error) {
 		return nil, nil, fmt.Errorf("create PID 1's socket: %w", err)
 	}
 	// Non-blocking, a wait for PID 1 ties up no thread.
-	if err := unix.SetNonblock(pair[0], true); err != nil {
+	if err := errors.Join(unix.SetNonblock(pair[0], true), unix.SetsockoptInt(pair[0], unix.SOL_SOCKET, unix.SO_PASSCRED, 1)); err != nil {
 		return nil, nil, err
 	}
 	return &Conn{os.NewFile(uintptr(pair[0]), "pid1")}, os.NewFile(uintptr(pair[1]), "keeper"), nil
@@ -59,20 +60,32 @@ type Launch struct {
 
 // Launch starts the command. Receive reports how that went.
 func (c *Conn) Launch(l Launch) error {
-	fd, err := unix.MemfdCreate("box-launch", unix.MFD_CLOEXEC)
-	if err != nil {
-		return fmt.Errorf("create the launch spec: %w", err)
+	return c.sendFiles(C.BOX_LAUNCH, l.encode(), slices.Concat(l.Stdio[:], l.Cgroups))
+}
+
+// sendFiles sends a spec, unless it is nil, and then the files.
+func (c *Conn) sendFiles(kind C.int32_t, content []byte, files []*os.File) error {
+	var fds []int
+	if content != nil {
+		fd, err := unix.MemfdCreate("box-spec", unix.MFD_CLOEXEC)
+		if err != nil {
+			return fmt.Errorf("create a spec for PID 1: %w", err)
+		}
+		spec := os.NewFile(uintptr(fd), "spec")
+		defer spec.Close()
+		if _, err := spec.Write(content); err != nil {
+			return err
+		}
+		fds = append(fds, fd)
 	}
-	spec := os.NewFile(uintptr(fd), "launch spec")
-	defer spec.Close()
-	if _, err := spec.Write(l.encode()); err != nil {
-		return err
-	}
-	fds := []int{fd}
-	for _, file := range slices.Concat(l.Stdio[:], l.Cgroups) {
+	for _, file := range files {
 		fds = append(fds, int(file.Fd()))
 	}
-	return c.send(C.BOX_LAUNCH, 0, unix.UnixRights(fds...))
+	if len(fds) > C.BOX_FD_MAX {
+		return fmt.Errorf("the jail has more than %d writable places", C.BOX_FD_MAX-C.BOX_FD_TREES)
+	}
+	defer runtime.KeepAlive(files)
+	return c.send(kind, 0, unix.UnixRights(fds...))
 }
 
 func (l Launch) encode() []byte {
@@ -113,8 +126,11 @@ func (c *Conn) send(kind C.int32_t, signal syscall.Signal, rights []byte) error 
 	if err != nil {
 		return err
 	}
-	// Never wait: a PID 1 that has stalled must not stall the keeper's clock.
-	closed := raw.Control(func(fd uintptr) { err = unix.Sendmsg(int(fd), bytesOf(&message), rights, nil, unix.MSG_NOSIGNAL) })
+	closed := raw.Write(func(fd uintptr) bool {
+		err = unix.Sendmsg(int(fd), bytesOf(&message), rights, nil, unix.MSG_NOSIGNAL)
+		// A signal never waits: a PID 1 that has stalled must not stall the keeper's clock.
+		return rights == nil || !errors.Is(err, unix.EAGAIN)
+	})
 	err = cmp.Or(closed, err)
 	if err != nil {
 		return fmt.Errorf("write to the jail's PID 1: %w", err)
@@ -128,6 +144,12 @@ func bytesOf(message *C.struct_box_message) []byte {
 
 // The events that Receive returns.
 type (
+	// Ready says that a new PID 1 or shepherd awaits its launch.
+	Ready struct {
+		Pid, HostPid int
+		// Handle is the pidfd of a job's PID 1.
+		Handle *os.File
+	}
 	// Filtered says that the command is about to start. Listener is nil if the
 	// kernel had none to give.
 	Filtered struct {
@@ -142,7 +164,11 @@ type (
 	// Stopped says that the command was suspended.
 	Stopped struct{ Signal syscall.Signal }
 	// Exited says that the command's first process has ended.
-	Exited struct{ Status syscall.WaitStatus }
+	Exited struct {
+		Status syscall.WaitStatus
+		// SoFar is what the processes that have ended used.
+		SoFar Finished
+	}
 	// Finished says that every process has ended, and what they used.
 	Finished struct {
 		CPU            time.Duration
@@ -163,18 +189,22 @@ func (c *Conn) Receive() (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	file, sender := attachments(rights)
+	used := Finished{CPU: time.Duration(message.cpu_us) * time.Microsecond, LargestProcess: int64(message.max_rss_kb) << 10}
 	switch message.kind {
+	case C.BOX_READY:
+		return Ready{Pid: int(message.value), HostPid: sender, Handle: file}, nil
 	case C.BOX_FILTERED:
-		return Filtered{Pid: int(message.value), Listener: attachedFile(rights)}, nil
+		return Filtered{Pid: int(message.value), Listener: file}, nil
 	case C.BOX_FAILED:
 		message.text[len(message.text)-1] = 0
 		return Failed{Step: C.GoString(&message.text[0]), Errno: syscall.Errno(message.value)}, nil
 	case C.BOX_STOPPED:
 		return Stopped{Signal: syscall.WaitStatus(message.value).StopSignal()}, nil
 	case C.BOX_EXITED:
-		return Exited{Status: syscall.WaitStatus(message.value)}, nil
+		return Exited{Status: syscall.WaitStatus(message.value), SoFar: used}, nil
 	case C.BOX_FINISHED:
-		return Finished{CPU: time.Duration(message.cpu_us) * time.Microsecond, LargestProcess: int64(message.max_rss_kb) << 10}, nil
+		return used, nil
 	}
 	return nil, fmt.Errorf("unknown message %d from the jail's PID 1", message.kind)
 }
@@ -185,7 +215,7 @@ func (c *Conn) read(packet []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	rights := make([]byte, unix.CmsgSpace(4))
+	rights := make([]byte, unix.CmsgSpace(4)+unix.CmsgSpace(unix.SizeofUcred))
 	var n, rightsLen int
 	closed := raw.Read(func(fd uintptr) bool {
 		n, rightsLen, _, _, err = unix.Recvmsg(int(fd), packet, rights, unix.MSG_CMSG_CLOEXEC)
@@ -197,14 +227,14 @@ func (c *Conn) read(packet []byte) ([]byte, error) {
 	return rights[:rightsLen], nil
 }
 
-func attachedFile(rights []byte) *os.File {
-	messages, err := unix.ParseSocketControlMessage(rights)
-	if err != nil || len(messages) != 1 {
-		return nil
+func attachments(control []byte) (file *os.File, sender int) {
+	messages, _ := unix.ParseSocketControlMessage(control) // the kernel wrote them
+	for _, message := range messages {
+		if fds, err := unix.ParseUnixRights(&message); err == nil && len(fds) == 1 {
+			file = os.NewFile(uintptr(fds[0]), "from the jail")
+		} else if credentials, err := unix.ParseUnixCredentials(&message); err == nil {
+			sender = int(credentials.Pid)
+		}
 	}
-	fds, err := unix.ParseUnixRights(&messages[0])
-	if err != nil || len(fds) != 1 {
-		return nil
-	}
-	return os.NewFile(uintptr(fds[0]), "seccomp listener")
+	return file, sender
 }

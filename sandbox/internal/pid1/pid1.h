@@ -2,6 +2,7 @@
 #ifndef BOX_PID1_H
 #define BOX_PID1_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #define BOX_STAGE_VARIABLE "_BOX_STAGE"
@@ -13,17 +14,21 @@
 #define BOX_CONTROL_FD 3
 
 enum box_kind {
-	// From the keeper.
-	BOX_LAUNCH = 1,   // descriptors: see box_launch_fd
+	// From the keeper. The first message says what part a PID 1 plays.
+	BOX_LAUNCH = 1,   // run one command; descriptors: see box_launch_fd
+	BOX_SPAWN,        // make a job's jail; descriptors: see box_spawn_fd
+	BOX_SHARE,        // take many commands; descriptors: a spec, then the cgroup files
+	BOX_SHEPHERD,     // start a shepherd for one of those; descriptor: its socket
 	BOX_SIGNAL_GROUP, // value: a signal for the command's process group
 	BOX_SIGNAL_ALL,   // value: a signal for every process
 	BOX_FINISH,       // kill what is left, answer BOX_FINISHED and exit
 
 	// To the keeper.
+	BOX_READY,    // value: the sender's pid; descriptor, from a job's PID 1: its pidfd
 	BOX_FILTERED, // value: the command's pid; descriptor: the seccomp listener, if any
 	BOX_FAILED,   // value: errno; text: the step
 	BOX_STOPPED,  // value: the wait status of the suspended command
-	BOX_EXITED,   // value: the wait status
+	BOX_EXITED,   // value: the wait status; cpu_us and max_rss_kb so far
 	BOX_FINISHED, // cpu_us and max_rss_kb, over all processes
 };
 
@@ -41,8 +46,28 @@ enum box_launch_fd {
 	BOX_FD_STDOUT,
 	BOX_FD_STDERR,
 	BOX_FD_CGROUPS, // the first of the cgroup files to join
-	BOX_FD_MAX = 16,
+	BOX_FD_MAX = 128,
 };
+
+enum box_spawn_fd {
+	BOX_FD_STEPS,
+	BOX_FD_SOCKET,
+	BOX_FD_TREES, // the first of the detached mounts
+};
+
+// The steps file is a list of these letters, each followed by a path and a NUL.
+enum box_step {
+	BOX_ATTACH = 'a',     // the next tree goes here
+	BOX_PROC = 'p',       // mount a new proc
+	BOX_PTS = 't',        // mount a new devpts
+	BOX_SET_ONE = '1',    // write 1 to this sysctl
+	BOX_MASK = 'm',       // cover with something empty
+	BOX_READ_ONLY = 'r',  // make read-only
+	BOX_LOOPBACK = 'n',   // make a network namespace
+	BOX_KEYRING = 'k',    // join a new session keyring
+};
+
+#define BOX_PTS_OPTIONS "newinstance,ptmxmode=0666,mode=0620,max=256"
 
 // The spec file holds this header, the filter, and then the directory, the
 // arguments and the environment, each ended by a NUL.
@@ -59,12 +84,36 @@ struct box_spec {
 extern int box_keeper_error;
 extern uint32_t box_callers_timer_slack;
 
+// stages.c
+int box_map_ids(uint32_t uid, uint32_t outer_uid, uint32_t gid, uint32_t outer_gid);
 // box_unshare_as enters a new user namespace in which the process has these ids.
 int box_unshare_as(int flags, uint32_t uid, uint32_t gid);
-_Noreturn void box_run_pid1(void);
+
+// control.c
 void box_send(struct box_message message, int fd);
-void box_drop_capabilities(void);
+// box_receive returns how many descriptors came with the message, or -1 at the socket's end.
+int box_receive(struct box_message *message, int fds[BOX_FD_MAX]);
 _Noreturn void box_fail(const char *step);
+void *box_map(int fd, size_t *size);
+void box_close_all(const int *fds, int count);
+
+// pid1.c
+_Noreturn void box_run_pid1(void);
+int box_watch_children(void);
+void box_hide(void);
+_Noreturn void box_finish(void);
+_Noreturn void box_supervise(const int *fds, int count);
+
+// command.c
+void box_drop_capabilities(void);
+void box_enter_new_namespaces(const struct box_spec *spec, const int *cgroups, int count);
 _Noreturn void box_become_command(const int *fds, int count, int terminal);
+
+// spawn.c: it returns twice, the second time in the new jail's PID 1.
+void box_spawn(const int *fds, int count);
+
+// shared.c
+extern int box_shared_user, box_shared_cgroup;
+_Noreturn void box_share(const int *fds, int count);
 
 #endif

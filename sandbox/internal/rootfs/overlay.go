@@ -1,6 +1,7 @@
 package rootfs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -12,11 +13,36 @@ import (
 	"box/sandbox/internal/view"
 )
 
+// Layer is one overlay.
+type Layer struct {
+	Host string
+	// Upper is the folder that takes the changes.
+	Upper string
+	// Frozen lists the folders between that and the host, the newest first.
+	Frozen []string
+	// Merged is the overlay's place on the stage.
+	Merged string
+}
+
+func (r *Root) newLayer(m view.Mount) Layer {
+	layer := Layer{Host: m.Path, Upper: filepath.Join(cmp.Or(r.options.Top, r.options.Folder), m.Slot())}
+	for _, frozen := range r.options.Frozen {
+		if slot := filepath.Join(frozen, m.Slot()); unix.Access(slot, unix.F_OK) == nil {
+			layer.Frozen = append(layer.Frozen, slot)
+		}
+	}
+	return layer
+}
+
+// isStacked is true in a named box, and in a job that starts from one.
+func (r *Root) isStacked() bool { return r.options.Top != "" || len(r.options.Frozen) > 0 }
+
 // cache cuts the caches in home out of one overlay of all of it, since each
 // overlay costs start-up time. The rest of that overlay never enters the jail.
 func (r *Root) cache(m view.Mount) (int, error) {
 	tops := []string{m.Path}
-	if view.Within(m.Path, r.view.Home) && sameFilesystem(m.Path, r.view.Home) {
+	// Frozen layers lie in home, and the kernel refuses a layer inside another.
+	if !r.isStacked() && view.Within(m.Path, r.view.Home) && sameFilesystem(m.Path, r.view.Home) {
 		tops = []string{r.view.Home, m.Path}
 	}
 	for _, top := range tops {
@@ -34,11 +60,11 @@ func (r *Root) cache(m view.Mount) (int, error) {
 
 // cacheOverlay returns "" if the folder cannot have one.
 func (r *Root) cacheOverlay(m view.Mount) string {
-	upper := r.next("cache")
-	if r.makeUpper(m.Path, upper) != nil {
+	layer := r.newLayer(m)
+	if r.makeUpper(m.Path, layer.Upper) != nil {
 		return ""
 	}
-	merged, _ := r.overlay(m, upper)
+	merged, _ := r.overlay(layer, &m)
 	return merged
 }
 
@@ -47,49 +73,65 @@ func sameFilesystem(a, b string) bool {
 	return unix.Stat(a, &first) == nil && unix.Stat(b, &second) == nil && first.Dev == second.Dev
 }
 
-// makeUpper copies a host folder's mode and times, which the overlay will show.
-func (r *Root) makeUpper(lower, name string) error {
+// makeUpper copies a lower folder's mode and times, which the overlay will show.
+func (r *Root) makeUpper(lower, upper string) error {
 	var stat unix.Stat_t
 	if err := unix.Stat(lower, &stat); err != nil {
 		return err
 	}
-	upper := filepath.Join(r.options.Folder, name)
 	if err := r.makeOwnFolder(unix.AT_FDCWD, upper, stat.Mode&0o7777); err != nil && !errors.Is(err, unix.EEXIST) {
 		return fmt.Errorf("create %s: %w", upper, err)
 	}
 	return unix.UtimesNano(upper, []unix.Timespec{stat.Atim, stat.Mtim})
 }
 
-// overlay mounts the host's folder with upper, a name in Options.Folder, over
-// it, and returns the mount's place on the stage.
-func (r *Root) overlay(m view.Mount, upper string) (string, error) {
-	layer, work := r.next(Stage+"/layer"), r.next("work")
-	if err := errors.Join(os.Mkdir(layer, 0o755), os.Mkdir(filepath.Join(r.options.Folder, work), 0o700)); err != nil {
+// overlay mounts a layer over the host's folder, or with a nil host over nothing,
+// and returns the mount's place on the stage.
+func (r *Root) overlay(layer Layer, host *view.Mount) (string, error) {
+	merged, work := r.next(r.scratch+"/layer"), r.next(r.options.Folder+"/work")
+	if err := errors.Join(os.Mkdir(merged, 0o755), os.Mkdir(work, 0o700)); err != nil {
 		return "", err
 	}
 	// Without these attributes the mount works, and replacing a folder fails later.
-	if err := unix.Setxattr(filepath.Join(r.options.Folder, work), "user.box", nil, 0); err != nil {
+	if err := unix.Setxattr(work, "user.box", nil, 0); err != nil {
 		return "", fmt.Errorf("set an extended attribute: %w", err)
 	}
-	lower, err := r.hostTree(m, readOnly)
-	if err != nil {
-		return "", err
+	// No path of the user's enters the options, where commas and colons have a meaning.
+	var names []string
+	for _, folder := range append([]string{layer.Upper, work}, layer.Frozen...) {
+		fd, err := unix.Open(folder, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return "", fmt.Errorf("open %s: %w", folder, err)
+		}
+		defer unix.Close(fd)
+		names = append(names, fmt.Sprint("/proc/self/fd/", fd))
 	}
-	defer unix.Close(lower)
-	if err := unix.MoveMount(lower, "", unix.AT_FDCWD, layer, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
-		return "", fmt.Errorf("mount the lower layer: %w", err)
+	if host != nil {
+		lower, err := r.hostTree(*host, readOnly)
+		if err != nil {
+			return "", err
+		}
+		defer unix.Close(lower)
+		if err := unix.MoveMount(lower, "", unix.AT_FDCWD, merged, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+			return "", fmt.Errorf("mount the lower layer: %w", err)
+		}
+		names = append(names, merged)
 	}
-	folder, err := os.Open(r.options.Folder)
-	if err != nil {
-		return "", err
-	}
-	defer folder.Close()
-	// No path of the user's enters the options, where commas and colons have a
-	// meaning. Without volatile, unmounting would sync the whole disk.
-	options := fmt.Sprintf("lowerdir=%s,upperdir=/proc/self/fd/%d/%s,workdir=/proc/self/fd/%[2]d/%[4]s,userxattr,volatile,index=off",
-		layer, folder.Fd(), upper, work)
-	if err := unix.Mount("box", layer, "overlay", 0, options); err != nil {
+	// Without volatile, unmounting would sync the whole disk.
+	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,userxattr,volatile,index=off", strings.Join(names[2:], ":"), names[0], names[1])
+	if err := unix.Mount("box", merged, "overlay", 0, options); err != nil {
 		return "", fmt.Errorf("mount an overlay: %w", err)
 	}
-	return layer, nil
+	return merged, nil
+}
+
+// Refresh makes the workspace's overlays forget what they have looked up, so
+// that they show what the host has changed since.
+func (r *Root) Refresh() {
+	for _, layer := range r.Layers {
+		if fd, err := unix.Fspick(unix.AT_FDCWD, layer.Merged, unix.FSPICK_CLOEXEC); err == nil {
+			_ = unix.FsconfigReconfigure(fd) // without it, some of those changes show later
+			_ = unix.Close(fd)
+		}
+	}
 }

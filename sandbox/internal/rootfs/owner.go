@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -14,9 +15,9 @@ import (
 	"box/sandbox/internal/view"
 )
 
-// standInID owns nothing: it is above the ranges that distributions and
+// StandInID owns nothing: it is above the ranges that distributions and
 // container runtimes hand out, and below those that programs take as negative.
-const standInID = 2_000_000_000
+const StandInID = 2_000_000_000
 
 // Owner is who the jail's processes are on the host.
 type Owner struct {
@@ -31,20 +32,20 @@ func (o Owner) IsRoot() bool { return o.UID == 0 }
 
 // chooseOwner takes the stand-in if the workspace can be shown as its own,
 // which needs an ID-mapped mount; overlays take those from Linux 5.19.
-func (r *Root) chooseOwner() Owner {
+func (s *Stage) chooseOwner(path string) Owner {
 	caller := Owner{UID: os.Geteuid(), GID: os.Getegid()}
 	if !caller.IsRoot() || !host.KernelAtLeast(5, 19) {
 		return caller
 	}
-	workspace, err := clone(r.view.Workspace, readOnly)
+	workspace, err := clone(path, readOnly)
 	if err != nil {
 		return caller
 	}
 	defer unix.Close(workspace)
-	if r.idmaps.apply(workspace) != nil {
+	if s.idmaps.apply(workspace) != nil {
 		return caller
 	}
-	return Owner{UID: standInID, GID: standInID, StandIn: true}
+	return Owner{UID: StandInID, GID: StandInID, StandIn: true}
 }
 
 // hostTree clones a host path. The caller's files become the stand-in's own.
@@ -62,29 +63,28 @@ func (r *Root) hostTree(m view.Mount, attributes uint64) (int, error) {
 }
 
 // idmaps holds a user namespace for each owner that is mapped to the stand-in.
-type idmaps map[Owner]int
+type idmaps struct {
+	mu         sync.Mutex
+	namespaces map[Owner]int
+}
 
 // apply shows the owner of a detached mount's top as the stand-in.
-func (maps idmaps) apply(mount int) error {
+func (m *idmaps) apply(mount int) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	var stat unix.Stat_t
 	if err := unix.Fstat(mount, &stat); err != nil {
 		return err
 	}
 	owner := Owner{UID: int(stat.Uid), GID: int(stat.Gid)}
-	if _, known := maps[owner]; !known {
+	if _, known := m.namespaces[owner]; !known {
 		namespace, err := mappingNamespace(owner)
 		if err != nil {
 			return err
 		}
-		maps[owner] = namespace
+		m.namespaces[owner] = namespace
 	}
-	return setAttributes(mount, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(maps[owner])})
-}
-
-func (maps idmaps) close() {
-	for _, namespace := range maps {
-		_ = unix.Close(namespace)
-	}
+	return setAttributes(mount, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(m.namespaces[owner])})
 }
 
 // mappingNamespace starts a process only for its user namespace, which the
@@ -94,8 +94,8 @@ func mappingNamespace(owner Owner) (int, error) {
 		Env: pid1.ExitEnv,
 		Sys: &syscall.SysProcAttr{
 			Cloneflags:  unix.CLONE_NEWUSER,
-			UidMappings: []syscall.SysProcIDMap{{ContainerID: owner.UID, HostID: standInID, Size: 1}},
-			GidMappings: []syscall.SysProcIDMap{{ContainerID: owner.GID, HostID: standInID, Size: 1}},
+			UidMappings: []syscall.SysProcIDMap{{ContainerID: owner.UID, HostID: StandInID, Size: 1}},
+			GidMappings: []syscall.SysProcIDMap{{ContainerID: owner.GID, HostID: StandInID, Size: 1}},
 		},
 	})
 	if err != nil {
@@ -108,18 +108,18 @@ func mappingNamespace(owner Owner) (int, error) {
 
 // hideRootOnlyFiles serves a root that has no stand-in, as in most containers.
 // It is slow, because it has to look at every file of the system.
-func (r *Root) hideRootOnlyFiles() error {
+func (r *Root) hideRootOnlyFiles(mounts []view.Mount) error {
 	if !r.Owner.IsRoot() {
 		return nil
 	}
 	var private []string
-	for _, m := range r.view.Mounts {
+	for _, m := range mounts {
 		var stat unix.Stat_t
 		// In a user namespace, root may own none of the system's files.
 		if m.Kind != view.ReadOnly || m.Callers || unix.Stat(m.Path, &stat) != nil || stat.Uid != 0 || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 			continue
 		}
-		err := tree.Walk(Path+m.Path, func(e *tree.Entry) bool {
+		err := tree.Walk(r.Path+m.Path, func(e *tree.Entry) bool {
 			public := e.Mode&unix.S_IROTH != 0 && (!e.IsDir() || e.Mode&unix.S_IXOTH != 0)
 			if public && !e.IsDir() {
 				return false

@@ -15,17 +15,6 @@ import (
 )
 
 const (
-	// Stage is a tmpfs for box's own use. It lies over a folder that every
-	// host has, every user can enter, and nothing in a view comes from.
-	Stage = "/dev/pts"
-	// Path is the assembled root.
-	Path = Stage + "/root"
-
-	emptyFile   = Stage + "/empty-file"
-	emptyFolder = Stage + "/empty-folder"
-)
-
-const (
 	writable = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
 	readOnly = writable | unix.MOUNT_ATTR_RDONLY
 	// A device can be written on a read-only mount, but its mode cannot be changed.
@@ -36,87 +25,92 @@ const (
 type Options struct {
 	// Folder is an empty folder on disk.
 	Folder string
+	// Top is a layer that lasts, to take the writes in Folder's place.
+	Top string
+	// Frozen lists the layers between the writes and the host, the newest first.
+	Frozen []string
+	// Given holds files that the workspace has from the start, by host path.
+	Given map[string]string
 	// MemoryBytes caps /dev/shm, unless it is zero.
 	MemoryBytes int64
-	// Console is the host path of the command's terminal, or "".
-	Console string
 	// Replace gives files in the workspace's overlays another content, by host path.
 	Replace map[string][]byte
 }
 
 // Root is an assembled tree.
 type Root struct {
-	// Owner is who the jail's processes are on the host.
-	Owner Owner
+	*Stage
+	Path string
 	// Memory is the path of the tmpfs behind /dev/shm, or "".
-	Memory   string
-	Layers   []Layer
-	Warnings []string
+	Memory string
+	// Layers lists the overlays whose changes count, and Others the rest that have frozen layers.
+	Layers, Others []Layer
+	Warnings       []string
 
 	view    *view.View
 	options Options
+	// scratch is a tmpfs that holds Path, and all that is mounted for it.
+	scratch string
 	fd      int
 	serial  int
-	idmaps  idmaps
 	// cacheOverlays maps a host folder to its overlay, or to "" if it can have none.
 	cacheOverlays map[string]string
 }
 
-// Prepare makes an empty root at Path. What Fill mounts there also appears in
-// mount namespaces that were copied from this one meanwhile.
-func Prepare(v *view.View, options Options) (*Root, error) {
-	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
-		return nil, fmt.Errorf("make a private mount namespace: %w", err)
+// NewRoot makes an empty root.
+func (s *Stage) NewRoot(v *view.View, options Options) (*Root, error) {
+	r := &Root{Stage: s, view: v, options: options, cacheOverlays: map[string]string{}, fd: -1}
+	r.scratch = StagePath + "/" + strconv.FormatInt(s.roots.Add(1), 10)
+	r.Path = r.scratch + "/root"
+	err := os.Mkdir(r.scratch, 0o755)
+	if err == nil {
+		err = mountMemory(r.scratch)
 	}
-	r := &Root{view: v, options: options, idmaps: idmaps{}, cacheOverlays: map[string]string{}, fd: -1}
-	r.Owner = r.chooseOwner()
-	return r, r.prepareStage()
+	if err == nil {
+		err = os.Mkdir(r.Path, 0o755)
+	}
+	if err == nil {
+		r.fd, err = unix.Open(r.Path, unix.O_PATH|unix.O_CLOEXEC, 0)
+	}
+	return r, err
 }
 
-// Fill mounts the view.
+// Share readies the root for libcontainer. What is mounted there later also
+// appears in mount namespaces that were copied from this one meanwhile.
+func (r *Root) Share() error {
+	err := errors.Join(unix.Mount("", r.scratch, "", unix.MS_SHARED, ""), os.Mkdir(r.Path+"/proc", 0o755), os.MkdirAll(r.Path+"/dev/pts", 0o755))
+	if err != nil || r.console < 0 {
+		return err
+	}
+	// There, ttyname(3) finds it.
+	return r.attach(r.console, view.Mount{Path: "/dev/console", Create: true})
+}
+
+// Fill mounts the whole view.
 func (r *Root) Fill() error {
-	defer r.idmaps.close()
-	for _, m := range r.view.Mounts {
+	if err := r.mountAll(r.view.Mounts); err != nil {
+		return err
+	}
+	return r.hideRootOnlyFiles(r.view.Mounts)
+}
+
+func (r *Root) mountAll(mounts []view.Mount) error {
+	for _, m := range mounts {
 		if err := r.mount(m); err != nil {
 			return fmt.Errorf("show %s in the jail: %w", m.Path, err)
 		}
 	}
-	return r.hideRootOnlyFiles()
+	return nil
 }
 
 // Close unmounts everything, so that Options.Folder can be removed.
 func (r *Root) Close() {
-	if r.fd >= 0 {
-		_ = unix.Close(r.fd)
-		_ = unix.Unmount(Stage, unix.MNT_DETACH) // else they end with the namespace
+	if r.fd < 0 {
+		return
 	}
-}
-
-func (r *Root) prepareStage() error {
-	console := -1
-	if r.options.Console != "" {
-		var err error
-		// Before the stage covers it.
-		if console, err = clone(r.options.Console, device); err != nil {
-			return err
-		}
-	}
-	if err := unix.Mount("box", Stage, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755"); err != nil {
-		return fmt.Errorf("mount a tmpfs on %s: %w", Stage, err)
-	}
-	err := errors.Join(
-		unix.Mount("", Stage, "", unix.MS_SHARED, ""),
-		os.Mkdir(Path, 0o755), os.Mkdir(Path+"/proc", 0o755), os.MkdirAll(Path+"/dev/pts", 0o755),
-		os.Mkdir(emptyFolder, 0o555), os.WriteFile(emptyFile, nil, 0o444),
-	)
-	if err != nil {
-		return err
-	}
-	if r.fd, err = unix.Open(Path, unix.O_PATH|unix.O_CLOEXEC, 0); err != nil || console < 0 {
-		return err
-	}
-	// There, ttyname(3) finds it.
-	return r.attach(console, view.Mount{Path: "/dev/console", Create: true})
+	_, r.fd = unix.Close(r.fd), -1
+	_ = unix.Unmount(r.scratch, unix.MNT_DETACH) // else they end with the namespace
+	_ = unix.Rmdir(r.scratch)
 }
 
 func (r *Root) mount(m view.Mount) error {
@@ -153,13 +147,13 @@ func (r *Root) source(m view.Mount) (int, error) {
 	case view.Memory:
 		return r.memory()
 	case view.File:
-		file := r.next(Stage + "/file")
+		file := r.next(r.scratch + "/file")
 		if err := os.WriteFile(file, []byte(m.Text), 0o644); err != nil {
 			return -1, err
 		}
 		return clone(file, readOnly)
 	case view.Hidden:
-		if info, err := os.Lstat(Path + m.Path); err == nil && info.IsDir() {
+		if info, err := os.Lstat(r.Path + m.Path); err == nil && info.IsDir() {
 			return clone(emptyFolder, readOnly)
 		}
 		return clone(emptyFile, readOnly)
@@ -178,15 +172,26 @@ func (r *Root) private(m view.Mount) (int, error) {
 	if filepath.Base(m.Path) == "tmp" {
 		mode = 0o1777
 	}
-	folder := r.next(r.options.Folder + "/private")
-	if err := r.makeOwnFolder(unix.AT_FDCWD, folder, mode); err != nil {
-		return -1, fmt.Errorf("create %s: %w", folder, err)
+	layer := r.newLayer(m)
+	if len(layer.Frozen) > 0 {
+		if err := r.makeUpper(layer.Frozen[0], layer.Upper); err != nil {
+			return -1, err
+		}
+		merged, err := r.overlay(layer, nil)
+		if err != nil {
+			return -1, err
+		}
+		r.Others = append(r.Others, layer)
+		return clone(merged, writable)
 	}
-	return clone(folder, writable)
+	if err := r.makeOwnFolder(unix.AT_FDCWD, layer.Upper, mode); err != nil && !errors.Is(err, unix.EEXIST) {
+		return -1, fmt.Errorf("create %s: %w", layer.Upper, err)
+	}
+	return clone(layer.Upper, writable)
 }
 
 func (r *Root) memory() (int, error) {
-	r.Memory = Stage + "/memory"
+	r.Memory = r.scratch + "/memory"
 	if err := os.Mkdir(r.Memory, 0o755); err != nil {
 		return -1, err
 	}
@@ -207,7 +212,7 @@ func (r *Root) Pin(path string, frozen bool) error {
 	if frozen {
 		attributes = readOnly
 	}
-	source, err := clone(Path+path, attributes)
+	source, err := clone(r.Path+path, attributes)
 	if err == nil {
 		err = r.attach(source, view.Mount{Path: path})
 	}

@@ -17,19 +17,12 @@ import (
 // maxCopiedBytes bounds the copy of a workspace that can have no overlay itself.
 const maxCopiedBytes = 2 << 30
 
-// Layer is an overlay whose changes count.
-type Layer struct {
-	Host string
-	// Upper is the name, in Options.Folder, of the folder that takes the changes.
-	Upper string
-}
-
 func (r *Root) workspace(m view.Mount) (int, error) {
-	layer := Layer{Host: m.Path, Upper: r.next("upper")}
-	if err := r.prepareUpper(layer); err != nil {
+	layer := r.newLayer(m)
+	if err := r.prepareLayers(&layer); err != nil {
 		return -1, err
 	}
-	merged, err := r.overlayAround(m, layer.Upper)
+	merged, err := r.overlayAround(m, layer)
 	if err != nil && slices.Contains(r.view.InnerMounts, m.Path) {
 		r.Warnings = append(r.Warnings, fmt.Sprintf("%s looks empty to the command, because it can have no overlay: %v", m.Path, err))
 		return clone(emptyFolder, readOnly)
@@ -37,6 +30,7 @@ func (r *Root) workspace(m view.Mount) (int, error) {
 	if err != nil {
 		return -1, err
 	}
+	layer.Merged = merged
 	r.Layers = append(r.Layers, layer)
 	r.warnOfForeignOwner(m.Path)
 	return clone(merged, writable)
@@ -45,19 +39,19 @@ func (r *Root) workspace(m view.Mount) (int, error) {
 // overlayAround also serves a folder with mounts inside. An ordinary user may
 // not look beneath those, so the kernel refuses the folder as a layer, and a
 // copy without them takes its place.
-func (r *Root) overlayAround(m view.Mount, upper string) (merged string, err error) {
+func (r *Root) overlayAround(m view.Mount, layer Layer) (merged string, err error) {
 	inner := slices.DeleteFunc(slices.Clone(r.view.InnerMounts), func(path string) bool { return path == m.Path || !view.Within(path, m.Path) })
 	// Beneath a mounted file, even root would see another.
 	hasFile := slices.ContainsFunc(inner, func(path string) bool { info, err := os.Stat(path); return err == nil && !info.IsDir() })
 	if !hasFile {
-		merged, err = r.overlay(m, upper)
+		merged, err = r.overlay(layer, &m)
 	}
 	if hasFile || err != nil && len(inner) > 0 {
 		if m.Path, err = r.copyWithoutMounts(m.Path); err != nil {
 			return "", fmt.Errorf("another filesystem is mounted at %s, so box has to copy the rest, but: %w; "+
 				"choose a narrower --workspace, or --changes direct", inner[0], err)
 		}
-		merged, err = r.overlay(m, upper)
+		merged, err = r.overlay(layer, &m)
 	}
 	if err != nil {
 		return "", fmt.Errorf("%w; changes are kept in %s, which must be on a local filesystem such as ext4, XFS or Btrfs, "+
@@ -102,12 +96,29 @@ func (r *Root) warnOfForeignOwner(workspace string) {
 	}
 }
 
-// prepareUpper marks as deleted what the command may not see, before the
-// overlay is mounted. The command can make its own files in those places.
-func (r *Root) prepareUpper(layer Layer) error {
-	if err := r.makeUpper(layer.Host, layer.Upper); err != nil {
+func (r *Root) prepareLayers(layer *Layer) error {
+	if unix.Access(layer.Upper, unix.F_OK) != nil {
+		if err := r.makeUpper(append(slices.Clone(layer.Frozen), layer.Host)[0], layer.Upper); err != nil {
+			return err
+		}
+	}
+	// What lasts, or was there before, must not be hidden with the host's files.
+	masks := *layer
+	if r.isStacked() || len(r.options.Given) > 0 {
+		masks.Upper = r.next(r.scratch + "/masks")
+	}
+	if err := errors.Join(r.mask(masks), r.give(layer)); err != nil {
 		return err
 	}
+	if masks.Upper != layer.Upper && unix.Access(masks.Upper, unix.F_OK) == nil {
+		layer.Frozen = append(layer.Frozen, masks.Upper)
+	}
+	return nil
+}
+
+// mask marks as deleted what the command may not see, before the overlay is
+// mounted. The command can make its own files in those places.
+func (r *Root) mask(layer Layer) error {
 	hidden := slices.Clone(r.view.Hidden)
 	for _, home := range r.view.Homes {
 		entries, err := view.DotEntries(filepath.Join(r.view.Workspace, home))
@@ -151,7 +162,7 @@ func (r *Root) inUpper(layer Layer, host string, create func(path string) error)
 		return err
 	}
 	// Making them again puts their times back.
-	return errors.Join(create(filepath.Join(r.options.Folder, layer.Upper, at)), makeParents())
+	return errors.Join(create(filepath.Join(layer.Upper, at)), makeParents())
 }
 
 func (r *Root) writeLike(host, path string, content []byte) error {

@@ -19,7 +19,8 @@ func (all Secrets) Mask() Mask {
 	for _, s := range all {
 		quoted, _ := json.Marshal(s.Value) // a string cannot fail
 		inJSON := string(quoted[1 : len(quoted)-1])
-		forms = append(forms, s.Value, url.QueryEscape(s.Value), url.PathEscape(s.Value), inJSON, strings.ReplaceAll(inJSON, "/", `\/`),
+		forms = append(forms, s.Value, url.QueryEscape(s.Value), url.PathEscape(s.Value),
+			strings.NewReplacer("%2F", "/", "+", "%20").Replace(url.QueryEscape(s.Value)), inJSON, strings.ReplaceAll(inJSON, "/", `\/`),
 			strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(s.Value))
 		// At each alignment, the characters that depend on the value alone.
 		for offset := range 3 {

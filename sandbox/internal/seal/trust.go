@@ -37,14 +37,20 @@ func CallersAuthorities() (certificates []byte) {
 	return certificates
 }
 
-// Bundle returns the system's authorities, followed by more.
-func Bundle(more []byte) []byte {
+// SystemBundle returns the file of the system's authorities, or "".
+func SystemBundle() string {
 	for _, file := range systemBundles {
-		if system, err := os.ReadFile(file); err == nil {
-			return slices.Concat(system, []byte("\n"), more)
+		if _, err := os.Stat(file); err == nil {
+			return file
 		}
 	}
-	return more
+	return ""
+}
+
+// Bundle returns the system's authorities, followed by more.
+func Bundle(more []byte) []byte {
+	system, _ := os.ReadFile(SystemBundle()) // a system may have none
+	return slices.Concat(system, []byte("\n"), more)
 }
 
 // Roots returns the system's authorities and more, to verify servers with.

@@ -12,10 +12,16 @@ import (
 	"syscall"
 	"unicode/utf8"
 
+	"golang.org/x/sys/unix"
+
 	"box/receipt"
 )
 
-const bufferSize = 64 << 10
+const (
+	bufferSize = 64 << 10
+	// largestBacklog is more than a pipe can hold when its command ends.
+	largestBacklog = 2 << 20
+)
 
 // budget is the output that all streams together may still pass on.
 type budget struct {
@@ -48,9 +54,10 @@ func (b *budget) take(n int) int {
 
 // output passes one stream on, counting and hashing it.
 type output struct {
-	from   *os.File
-	to     io.Writer
-	budget *budget
+	from         *os.File
+	to           io.Writer
+	budget       *budget
+	commandEnded *stopper
 	// floor is nil unless box may have a question for the user.
 	floor *sync.RWMutex
 
@@ -65,14 +72,21 @@ func (s *Streams) newOutput(to io.Writer) *output {
 	if to == nil {
 		to = io.Discard
 	}
-	o := &output{to: to, budget: s.budget, hash: sha256.New()}
+	o := &output{to: to, budget: s.budget, commandEnded: s.commandEnded, hash: sha256.New()}
 	s.outputs = append(s.outputs, o)
 	return o
 }
 
 func (o *output) pump() {
-	buffer := make([]byte, bufferSize)
-	for {
+	// Most commands print little, and a batch runs very many.
+	buffer := make([]byte, 4<<10)
+	for left := largestBacklog; left > 0; {
+		if o.commandEnded != nil && !o.commandEnded.await(int(o.from.Fd()), unix.POLLIN) {
+			if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(o.from.Fd()), Events: unix.POLLIN}}, 0); ready == 0 {
+				return
+			}
+			left -= len(buffer)
+		}
 		n, err := o.from.Read(buffer)
 		if n > 0 && !o.pass(buffer[:n]) {
 			// The command then gets SIGPIPE, as it would without box.
@@ -81,6 +95,9 @@ func (o *output) pump() {
 		}
 		if err != nil {
 			return
+		}
+		if n == len(buffer) && n < bufferSize {
+			buffer = make([]byte, bufferSize)
 		}
 	}
 }

@@ -24,6 +24,8 @@ type Options struct {
 	Capture bool
 	// Limit bounds the output, unless it is negative.
 	Limit int64
+	// Outlived is true if processes may hold the command's outputs after it has ended.
+	Outlived bool
 }
 
 // Streams carries one command's input and output.
@@ -45,6 +47,8 @@ type Streams struct {
 	merged         bool
 	input          *input
 	pumping        sync.WaitGroup
+	// commandEnded is nil unless the command may be outlived.
+	commandEnded *stopper
 }
 
 // Open makes the command's ends. Nothing flows until Start.
@@ -54,6 +58,12 @@ func Open(options Options) (*Streams, error) {
 	}
 	s := &Streams{options: options, budget: newBudget(options.Limit), merged: sameDestination(options.Stdout, options.Stderr)}
 	s.Exceeded = s.budget.exceeded
+	if options.Outlived {
+		var err error
+		if s.commandEnded, err = newStopper(); err != nil {
+			return nil, err
+		}
+	}
 	s.stdout, s.stderr = s.newOutput(options.Stdout), s.newOutput(options.Stderr)
 	if err := errors.Join(s.openTerminal(), s.openOutputs(), s.openInput()); err != nil {
 		s.Close()
@@ -176,8 +186,26 @@ func (s *Streams) closeOutputEnds() {
 	}
 }
 
-// Drained closes when the jail is gone and all of its output was passed on.
+// ForKeeper lists the command's ends, the keyboard if there is one, and the
+// ends that somebody must go on reading if the command is outlived.
+func (s *Streams) ForKeeper() []*os.File {
+	files := s.Jail[:]
+	if s.Terminal.CanAsk() {
+		files = append(files, s.Terminal.Keyboard)
+	}
+	for _, o := range s.outputs {
+		if o.from != nil && s.options.Outlived {
+			files = append(files, o.from)
+		}
+	}
+	return files
+}
+
+// Drained closes when all of the output was passed on. Call it once the command has ended.
 func (s *Streams) Drained() <-chan struct{} {
+	if s.commandEnded != nil {
+		s.commandEnded.signal()
+	}
 	drained := make(chan struct{})
 	go func() {
 		s.pumping.Wait()
@@ -197,6 +225,9 @@ func (s *Streams) Close() {
 	}
 	for _, o := range s.outputs {
 		_ = o.from.Close()
+	}
+	if s.commandEnded != nil {
+		s.commandEnded.close()
 	}
 }
 

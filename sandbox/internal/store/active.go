@@ -24,7 +24,8 @@ type Active struct {
 
 func (s Store) activeDir() string { return filepath.Join(s.Dir, "active") }
 
-func lock(dir string, how int) (*os.File, error) {
+// Lock takes a flock on a folder, which ends with the file.
+func Lock(dir string, how int) (*os.File, error) {
 	file, err := os.Open(dir)
 	if err != nil {
 		return nil, err
@@ -42,7 +43,7 @@ func (s Store) Begin(id string) (*Active, error) {
 		return nil, err
 	}
 	// This keeps a sweep from seeing the folder before it is locked.
-	all, err := lock(s.activeDir(), unix.LOCK_SH)
+	all, err := Lock(s.activeDir(), unix.LOCK_SH)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +52,7 @@ func (s Store) Begin(id string) (*Active, error) {
 	if err := os.Mkdir(a.Dir, 0o700); err != nil {
 		return nil, err
 	}
-	a.lock, err = lock(a.Dir, unix.LOCK_EX)
+	a.lock, err = Lock(a.Dir, unix.LOCK_EX)
 	return a, err
 }
 
@@ -60,13 +61,12 @@ func (a *Active) NoteCgroups(dirs []string) error {
 	return os.WriteFile(filepath.Join(a.Dir, cgroupList), []byte(strings.Join(dirs, "\n")), 0o600)
 }
 
-// Keep moves one entry of the run's folder to where finished runs are.
-func (s Store) Keep(a *Active, name, keptAs string) error {
-	run := s.Run(filepath.Base(a.Dir))
-	if err := os.MkdirAll(run, 0o700); err != nil {
+// Keep moves a folder to where finished runs are.
+func (s Store) Keep(id, folder, keptAs string) error {
+	if err := os.MkdirAll(s.Run(id), 0o700); err != nil {
 		return err
 	}
-	return os.Rename(filepath.Join(a.Dir, name), filepath.Join(run, keptAs))
+	return os.Rename(folder, filepath.Join(s.Run(id), keptAs))
 }
 
 // Remove deletes the run's folder and its cgroups. While a cgroup is still in
@@ -100,7 +100,7 @@ func (s Store) Sweep() {
 }
 
 func (s Store) claimDead() []*Active {
-	all, err := lock(s.activeDir(), unix.LOCK_EX|unix.LOCK_NB)
+	all, err := Lock(s.activeDir(), unix.LOCK_EX|unix.LOCK_NB)
 	if err != nil {
 		return nil
 	}
@@ -109,7 +109,7 @@ func (s Store) claimDead() []*Active {
 	var dead []*Active
 	for _, name := range names {
 		dir := filepath.Join(s.activeDir(), name)
-		if held, err := lock(dir, unix.LOCK_EX|unix.LOCK_NB); err == nil {
+		if held, err := Lock(dir, unix.LOCK_EX|unix.LOCK_NB); err == nil {
 			dead = append(dead, &Active{Dir: dir, lock: held})
 		}
 	}

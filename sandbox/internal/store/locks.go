@@ -16,7 +16,7 @@ func (s Store) LockRun(id string, exclusive bool) (*os.File, error) {
 	if exclusive {
 		how = unix.LOCK_EX
 	}
-	held, err := lock(s.Run(id), how|unix.LOCK_NB)
+	held, err := Lock(s.Run(id), how|unix.LOCK_NB)
 	if errors.Is(err, unix.EWOULDBLOCK) {
 		return nil, fmt.Errorf("another box command is using run %s; try again when it has ended", id)
 	}
@@ -31,7 +31,7 @@ func (s Store) LockHost() (*os.File, error) {
 	if err := os.MkdirAll(s.pendingDir(), 0o700); err != nil {
 		return nil, err
 	}
-	return lock(s.pendingDir(), unix.LOCK_EX)
+	return Lock(s.pendingDir(), unix.LOCK_EX)
 }
 
 // Pending lists the runs whose apply or undo has begun and not ended.

@@ -71,14 +71,20 @@ func (s Store) removeIfIdle(id string) bool {
 	return !slices.Contains(s.Pending(), id) && s.Remove(id) == nil
 }
 
-// Remove deletes a whole run. It first moves it to where a sweep would finish the job.
+// Remove deletes a whole run.
 func (s Store) Remove(id string) error {
-	doomed := filepath.Join(s.activeDir(), id+"-removed")
-	if err := os.MkdirAll(s.activeDir(), 0o700); err != nil {
-		return err
-	}
-	if err := os.Rename(s.Run(id), doomed); err != nil {
+	doomed, err := s.Doom(s.Run(id))
+	if err != nil {
 		return err
 	}
 	return os.RemoveAll(doomed)
+}
+
+// Doom moves a folder to where a sweep would finish its removal.
+func (s Store) Doom(dir string) (string, error) {
+	doomed := filepath.Join(s.activeDir(), filepath.Base(dir)+"-removed")
+	if err := os.MkdirAll(s.activeDir(), 0o700); err != nil {
+		return "", err
+	}
+	return doomed, os.Rename(dir, doomed)
 }

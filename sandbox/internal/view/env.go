@@ -22,19 +22,19 @@ var harmlessVariables = []string{
 	"COLORTERM", "NO_COLOR", "FORCE_COLOR", "CLICOLOR", "CLICOLOR_FORCE", "LS_COLORS",
 }
 
-func (pl *planner) environment() []string {
-	env := maps.Clone(pl.located)
-	pl.shortenRetries(env)
-	for _, entry := range pl.caller.Env {
-		if name, value, ok := strings.Cut(entry, "="); ok && name != "" && pl.passes(name) {
+// Environment returns the variables of a command that starts in dir, for a caller who has these.
+func (v *View) Environment(p *policy.Policy, callers []string, dir string) []string {
+	env := map[string]string{}
+	maps.Copy(env, v.Fallbacks)
+	for _, entry := range callers {
+		if name, value, ok := strings.Cut(entry, "="); ok && name != "" && passes(p, name) {
 			env[name] = value
 		}
 	}
 	env["PATH"] = cmp.Or(env["PATH"], defaultPath)
-	env["HOME"], env["PWD"] = pl.spelledHome, pl.Dir
-	env["USER"], env["LOGNAME"] = pl.caller.User, pl.caller.User
-	maps.Copy(env, pl.policy.Env.Set)
-	maps.Copy(env, pl.caller.Placeholders)
+	env["HOME"], env["PWD"], env["USER"], env["LOGNAME"] = v.SpelledHome, dir, v.User, v.User
+	maps.Copy(env, p.Env.Set)
+	maps.Copy(env, v.Overrides)
 
 	entries := make([]string, 0, len(env))
 	for _, name := range slices.Sorted(maps.Keys(env)) {
@@ -50,19 +50,19 @@ var impatience = map[string]map[string]string{
 	"index.crates.io":    {"CARGO_NET_RETRY": "1"},
 }
 
-func (pl *planner) shortenRetries(env map[string]string) {
+func (pl *planner) shortenRetries() {
 	allowed, _ := policy.ParseRules(pl.policy.Network.Allow...) // the policy is valid
 	for registry, variables := range impatience {
 		if !slices.ContainsFunc(allowed, func(r policy.Rule) bool { return r.CoversName(registry) }) {
-			maps.Copy(env, variables)
+			maps.Copy(pl.Fallbacks, variables)
 		}
 	}
 }
 
-func (pl *planner) passes(name string) bool {
+func passes(p *policy.Policy, name string) bool {
 	return slices.Contains(harmlessVariables, name) || slices.Contains(toolchainVariables, name) ||
 		slices.ContainsFunc(toolchains, func(t toolchain) bool { return t.variable == name }) ||
-		slices.ContainsFunc(pl.policy.Env.Pass, func(glob string) bool {
+		slices.ContainsFunc(p.Env.Pass, func(glob string) bool {
 			matched, _ := path.Match(glob, name) // the policy checked the glob
 			return matched
 		})
@@ -73,8 +73,17 @@ func (v *View) AddOwnFile(name, text string, variables []string) {
 	// Nothing of the host's is ever shown there.
 	file := "/dev/box/" + name
 	v.Mounts = append(v.Mounts, Mount{Kind: File, Path: file, Text: text, Create: true})
+	if v.Overrides == nil {
+		v.Overrides = map[string]string{}
+	}
 	for _, variable := range variables {
-		v.Env = slices.DeleteFunc(v.Env, func(entry string) bool { return strings.HasPrefix(entry, variable+"=") })
-		v.Env = append(v.Env, variable+"="+file)
+		v.Overrides[variable] = file
+	}
+}
+
+// Cover gives a file of the host's another text, if the jail shows it.
+func (v *View) Cover(file, text string) {
+	if file = Destination(file); file != "/" && v.Shows(file) {
+		v.Mounts = append(v.Mounts, Mount{Kind: File, Path: file, Text: text})
 	}
 }

@@ -31,9 +31,9 @@ type gitConfig struct {
 }
 
 func (pl *planner) addGitConfig() {
-	xdg := filepath.Join(cmp.Or(pl.caller.Getenv("XDG_CONFIG_HOME"), pl.spelledHome+"/.config"), "git")
-	config := &gitConfig{home: pl.spelledHome, workspace: pl.Workspace, excludesFile: xdg + "/ignore"}
-	files := []string{xdg + "/config", pl.spelledHome + "/.gitconfig"}
+	xdg := filepath.Join(cmp.Or(pl.caller.Getenv("XDG_CONFIG_HOME"), pl.SpelledHome+"/.config"), "git")
+	config := &gitConfig{home: pl.SpelledHome, workspace: pl.Workspace, excludesFile: xdg + "/ignore"}
+	files := []string{xdg + "/config", pl.SpelledHome + "/.gitconfig"}
 	if global := pl.caller.Getenv("GIT_CONFIG_GLOBAL"); global != "" {
 		files = []string{global}
 	}

@@ -45,17 +45,14 @@ type planner struct {
 	caller Caller
 	policy *policy.Policy
 	wanted []Mount
-	// spelledHome is $HOME.
-	spelledHome string
-	// located holds the variables that lead tools to their folders.
-	located map[string]string
 	// seenBins holds the program folders that were looked at.
 	seenBins map[string]bool
 }
 
-// Plan decides what a command sees under a policy.
+// Plan decides what a command sees under a policy. With no program, it may be any.
 func Plan(p *policy.Policy, caller Caller, program string) (*View, error) {
-	pl := &planner{caller: caller, policy: p, located: map[string]string{}, seenBins: map[string]bool{}}
+	pl := &planner{caller: caller, policy: p, seenBins: map[string]bool{}}
+	pl.User, pl.Fallbacks, pl.Overrides = caller.User, map[string]string{}, caller.Placeholders
 	pl.addHome()
 	if err := pl.addWorkspace(); err != nil {
 		return nil, err
@@ -75,7 +72,7 @@ func Plan(p *policy.Policy, caller Caller, program string) (*View, error) {
 		return nil, err
 	}
 	pl.arrange(pl.wanted)
-	pl.Env = pl.environment()
+	pl.shortenRetries()
 	return &pl.View, nil
 }
 
@@ -101,12 +98,12 @@ func (pl *planner) follow(path string) (string, error) {
 }
 
 func (pl *planner) addHome() {
-	pl.spelledHome = filepath.Clean(pl.caller.Getenv("HOME"))
-	if !filepath.IsAbs(pl.spelledHome) || pl.spelledHome == "/" || isKernelPath(pl.spelledHome) {
-		pl.spelledHome = filepath.Join("/home", pl.caller.User)
+	pl.SpelledHome = filepath.Clean(pl.caller.Getenv("HOME"))
+	if !filepath.IsAbs(pl.SpelledHome) || pl.SpelledHome == "/" || isKernelPath(pl.SpelledHome) {
+		pl.SpelledHome = filepath.Join("/home", pl.caller.User)
 	}
 	// A home that the host lacks is still made inside.
-	pl.Home, _ = pl.follow(pl.spelledHome)
+	pl.Home, _ = pl.follow(pl.SpelledHome)
 	pl.add(Private, pl.Home, rankOwn)
 }
 

@@ -13,7 +13,7 @@ import (
 func (pl *planner) addToolchains(program string) {
 	path := slices.DeleteFunc(filepath.SplitList(pl.caller.Getenv("PATH")), func(dir string) bool { return !filepath.IsAbs(dir) })
 	for _, dir := range path {
-		pl.addPathEntry(filepath.Clean(dir))
+		pl.addPathEntry(filepath.Clean(dir), program == "")
 	}
 	for _, venv := range []string{".venv", "venv"} {
 		pl.addBaseInterpreter(filepath.Join(pl.Workspace, venv, "bin"))
@@ -44,7 +44,7 @@ func (pl *planner) locate(t toolchain) string {
 	if t.folder == "" {
 		return ""
 	}
-	folder := filepath.Join(pl.spelledHome, t.folder)
+	folder := filepath.Join(pl.SpelledHome, t.folder)
 	for usual, variable := range xdgFolders {
 		if rest, ok := strings.CutPrefix(t.folder, usual); ok && filepath.IsAbs(pl.caller.Getenv(variable)) {
 			folder = filepath.Join(pl.caller.Getenv(variable), rest)
@@ -57,8 +57,8 @@ func (pl *planner) locate(t toolchain) string {
 }
 
 func (pl *planner) addToolchain(t toolchain, folder string) {
-	if folder != filepath.Join(pl.spelledHome, t.folder) {
-		pl.located[t.variable] = folder
+	if folder != filepath.Join(pl.SpelledHome, t.folder) {
+		pl.Fallbacks[t.variable] = folder
 		// Outside home, a tool would find nowhere to make its cache.
 		if target, _ := pl.followForToolchain(folder); target != "" && t.cache != "" && !Within(target, pl.Home) {
 			pl.add(Private, target, rankFiller)
@@ -110,7 +110,7 @@ func (pl *planner) inWorkspace(path string) bool {
 	return Within(path, pl.Workspace) && !IsHomeDotEntry(pl.Homes, pl.relative(path))
 }
 
-func (pl *planner) addPathEntry(spelled string) {
+func (pl *planner) addPathEntry(spelled string, searchSystem bool) {
 	dir, found := pl.followForToolchain(spelled)
 	if !found || !isDir(dir) {
 		return
@@ -119,7 +119,7 @@ func (pl *planner) addPathEntry(spelled string) {
 		pl.addBaseInterpreter(dir)
 		return
 	}
-	if inSystem(dir) && !Within(dir, "/usr/local") {
+	if !searchSystem && inSystem(dir) && !Within(dir, "/usr/local") {
 		return
 	}
 	pl.addProgramFolder(dir)
@@ -128,7 +128,7 @@ func (pl *planner) addPathEntry(spelled string) {
 		path := filepath.Join(dir, entry.Name())
 		if entry.Type() == fs.ModeSymlink {
 			pl.addLinkedProgram(path)
-		} else if looksLikeKey(entry) {
+		} else if (!inSystem(dir) || Within(dir, "/usr/local")) && looksLikeKey(entry) {
 			pl.hide(path)
 		}
 	}

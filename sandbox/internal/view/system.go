@@ -72,7 +72,7 @@ func inSystem(path string) bool {
 func (pl *planner) addIdentity() {
 	c := pl.caller
 	field := strings.NewReplacer(":", "_", "\n", "_").Replace
-	passwd := fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\n", field(c.User), c.UID, c.GID, field(pl.spelledHome))
+	passwd := fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\n", field(c.User), c.UID, c.GID, field(pl.SpelledHome))
 	group := fmt.Sprintf("%s:x:%d:\n", field(c.Group), c.GID)
 	if c.UID != 0 {
 		passwd += "root:x:0:0::/root:/bin/sh\n"

@@ -4,6 +4,8 @@ package view
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -83,7 +85,10 @@ type View struct {
 	// Repository is the workspace's, or nil.
 	Repository *git.Repository
 	Dir        string
-	Env        []string
+	// SpelledHome is $HOME.
+	SpelledHome, User string
+	// Fallbacks are variables that yield to the caller's, and Overrides those that yield to none.
+	Fallbacks, Overrides map[string]string
 	// Warnings says what could not be shown as asked.
 	Warnings []string
 }
@@ -172,4 +177,28 @@ func (m Mount) neededBelow(above Mount) bool {
 		return above.Kind == ReadOnly
 	}
 	return true
+}
+
+// Split divides the mounts into those that jobs can share, the topmost of those
+// that each job needs afresh, and the rest, which lie below these.
+func (v *View) Split() (shared, tops, below []Mount) {
+	for _, m := range v.Mounts {
+		switch {
+		case slices.ContainsFunc(tops, func(top Mount) bool { return Within(m.Path, top.Path) }):
+			below = append(below, m)
+		case m.Kind == Workspace || m.Kind == Cache || m.Kind == Private || m.Kind == Memory || m.Path == v.Workspace:
+			tops = append(tops, m)
+		default:
+			shared = append(shared, m)
+		}
+	}
+	return shared, tops, below
+}
+
+// Slot names the folder, in a layer, that takes the writes to a mount. Named
+// boxes store these names.
+func (m Mount) Slot() string {
+	kind := map[Kind]string{Workspace: "workspace", Cache: "cache", Private: "private"}[m.Kind]
+	sum := sha256.Sum256([]byte(m.Path))
+	return kind + "-" + hex.EncodeToString(sum[:8])
 }

@@ -119,7 +119,7 @@ func (pl *planner) addRepository() {
 		return // without an overlay on its index, git would take the rest for deleted
 	}
 	if isPart {
-		pl.located["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1" // each overlay is a filesystem
+		pl.Fallbacks["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1" // each overlay is a filesystem
 	}
 	if link, _ := os.ReadFile(repository.Top + "/.git"); filepath.IsAbs(git.LinkTarget(link)) {
 		_, _ = pl.follow(git.LinkTarget(link)) // it resolved just now

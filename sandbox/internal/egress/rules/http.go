@@ -34,7 +34,7 @@ func (r *Rules) CheckRequest(t Target, method string, address *url.URL) *Refusal
 	if address.Opaque != "" || !strings.HasPrefix(address.Path, "/") || isAmbiguous(address.Path) {
 		return &Refusal{Target: method + " " + t.String() + address.EscapedPath() + " (servers differ on what this path means)"}
 	}
-	if clean != address.Path {
+	if path := address.Path + "/"; strings.Contains(path, "/./") || strings.Contains(path, "/../") {
 		address.Path, address.RawPath = clean, ""
 	}
 	// Some servers split at an escaped slash, and some do not.

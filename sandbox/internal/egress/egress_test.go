@@ -5,7 +5,9 @@ import (
 	"crypto/tls"
 	"io"
 	"net"
+	"net/netip"
 	"testing"
+	"time"
 
 	"golang.org/x/net/dns/dnsmessage"
 
@@ -17,7 +19,7 @@ func FuzzReply(f *testing.F) {
 	for _, name := range []string{"\x01a\x04test", "\x01b\x04test", "\x06a.test", "\xc0\x0c", ""} {
 		f.Add([]byte("id\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00" + name + "\x00\x00\x01\x00\x01"))
 	}
-	g := &Gateway{Config: Config{Record: NewRecord()}}
+	g := &Gateway{}
 	allowed, _ := rules.New(policy.Network{Allow: []string{"a.test"}})
 	g.rules.Store(allowed)
 	f.Fuzz(func(t *testing.T, query []byte) {
@@ -51,4 +53,15 @@ func FuzzServerName(f *testing.F) {
 			t.Errorf("got %q, %v", name, ok)
 		}
 	})
+}
+
+func TestThisHostsAddressesAreChecked(t *testing.T) {
+	mine := netip.MustParseAddr("203.0.113.5")
+	own.addresses, own.read = []netip.Addr{mine}, time.Now().Add(time.Hour)
+	g, target := &Gateway{}, rules.Target{Name: "a.test", Port: 443}
+	allowed, _ := rules.New(policy.Network{Allow: []string{"a.test", "203.0.113.0/24"}})
+	g.rules.Store(allowed)
+	if g.checkAddress(target, mine) == nil || g.check(rules.Target{Address: mine, Port: 443}) == nil || g.checkAddress(target, mine.Next()) != nil {
+		t.Error("only this host's own address should be refused")
+	}
 }

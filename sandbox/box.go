@@ -1,0 +1,278 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"box/policy"
+	"box/receipt"
+	"box/sandbox/internal/boxes"
+	"box/sandbox/internal/clerk"
+	"box/sandbox/internal/keeper"
+	"box/sandbox/internal/store"
+	"box/sandbox/internal/view"
+)
+
+const (
+	// DefaultIdle is how long a named box's processes last without a command.
+	DefaultIdle = 30 * time.Minute
+	// maxLayers keeps an overlay's look-ups quick, and within the kernel's bounds.
+	maxLayers = 24
+)
+
+// Box is a named box: a jail whose files and processes last between commands.
+// Its changes are held until History.Apply is given its name.
+type Box struct{ stored *boxes.Box }
+
+// BoxOptions describe a new box.
+type BoxOptions struct {
+	// Workspace is the folder that it works on, by default the current one.
+	Workspace string
+	// Idle is DefaultIdle if it is zero.
+	Idle time.Duration
+}
+
+// CreateBox makes a box with a policy that is then fixed, and starts it.
+func CreateBox(ctx context.Context, name string, p *policy.Policy, options BoxOptions) (*Box, error) {
+	r := newRun(p, Command{Workspace: options.Workspace})
+	if err := inOrder(func() error { return boxes.CheckName("name for a box", name) }, r.sealSecrets, r.checkHost, r.openStore); err != nil {
+		return nil, err
+	}
+	workspace := view.Destination(r.command.Workspace)
+	switch {
+	case p.Filesystem.Changes != policy.Hold:
+		return nil, fmt.Errorf("a named box holds its changes until `box apply %s`, so filesystem.changes cannot be %q; give --changes hold", name, p.Filesystem.Changes)
+	case view.Within(r.store.Dir, workspace) && workspace != "/":
+		return nil, fmt.Errorf("%s holds box's state folder, so it cannot be a named box's workspace; choose a narrower one", workspace)
+	}
+	stored, err := boxes.Create(r.store, name, boxes.Record{
+		Workspace: r.command.Workspace, Policy: *r.policy, Idle: cmp.Or(options.Idle, DefaultIdle), State: boxes.State{Began: time.Now()},
+	})
+	if err != nil {
+		return nil, err
+	}
+	b := &Box{stored}
+	if err = start(ctx, stored); err != nil {
+		_ = stored.Remove()
+	}
+	if stored.Unlock(); err != nil {
+		return nil, errors.Join(err, collect(ctx, r.store))
+	}
+	return b, nil
+}
+
+// OpenBox finds a box by its name.
+func OpenBox(name string) (*Box, error) {
+	state, err := store.Open()
+	if err != nil {
+		return nil, err
+	}
+	stored, err := boxes.Load(state, name)
+	if err != nil {
+		return nil, err
+	}
+	return &Box{stored}, nil
+}
+
+// Name returns the box's name.
+func (b *Box) Name() string { return b.stored.Name }
+
+// Policy returns a copy of the box's policy.
+func (b *Box) Policy() *policy.Policy { return b.stored.Policy.Clone() }
+
+// Run runs a command in the box, as the function Run does in a fresh jail.
+// Commands may overlap, and what one leaves running stays.
+//
+// The policy is the box's, in which only env.set and the limits timeout, cpu_time
+// and output may differ. Those can be lowered, and raised only where the box has
+// the default. Command.Workspace is not used.
+func (b *Box) Run(ctx context.Context, p *policy.Policy, command Command) (*receipt.Receipt, error) {
+	command.Workspace = b.stored.Workspace
+	r := newRun(p, command)
+	r.venue, r.store, r.receipt.Box, r.receipt.Workspace = b, b.stored.Store, b.Name(), view.Destination(b.stored.Workspace)
+	if !view.Within(view.Destination(r.command.Dir), r.receipt.Workspace) {
+		r.command.Dir = b.stored.Workspace
+	} else if !view.Within(r.command.Dir, b.stored.Workspace) {
+		r.command.Dir = view.Destination(r.command.Dir)
+	}
+	r.receipt.Workdir = r.command.Dir
+	err := r.execute(ctx)
+	return r.receipt, err
+}
+
+func (b *Box) checkPolicy(r *run) error {
+	base, usual := b.Policy(), policy.Default().Limits
+	if base.Limits.Timeout == usual.Timeout {
+		base.Limits.Timeout = policy.None
+	}
+	if base.Limits.Output == usual.Output {
+		base.Limits.Output = policy.None
+	}
+	if err := r.policy.Narrows(base, "limits.timeout", "limits.cpu_time", "limits.output", "env.set"); err != nil {
+		return fmt.Errorf("in box %s, %w; for another policy, create another box", b.Name(), err)
+	}
+	return nil
+}
+
+func (b *Box) enter(ctx context.Context, r *run) error {
+	if err := b.checkPolicy(r); err != nil {
+		return err
+	}
+	// A keeper that is ending hangs up before it accepts, so nothing runs twice.
+	const attempts = 20
+	for range attempts {
+		if r.keeper = keeper.Dial(b.stored.Dir()); r.keeper != nil {
+			r.sendCommand(nil)
+			torn := b.stored.Torn()
+			if r.planned = (<-r.keeper.Reports).Accepted; r.planned {
+				if torn != "" {
+					r.warn(torn)
+				}
+				return nil
+			}
+			r.keeper.Close()
+			r.keeper = nil
+		}
+		if err := b.locked(func(stored *boxes.Box) error { return start(ctx, stored) }); err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("box %s keeps stopping before it takes the command", b.Name())
+}
+
+func (*Box) leave(r *run) {
+	if r.keeper != nil {
+		r.keeper.Leave()
+	}
+}
+
+// locked works on the box's record as it is now, while nobody else does.
+func (b *Box) locked(work func(*boxes.Box) error) error {
+	stored := &boxes.Box{Store: b.stored.Store, Name: b.stored.Name}
+	defer stored.Unlock()
+	return inOrder(stored.Lock, stored.Reload, func() error { return work(stored) })
+}
+
+// control returns nil if no keeper is running. Else the caller must let go of the keeper.
+func control(stored *boxes.Box, what keeper.Control, layer string) (status *keeper.BoxStatus, letGo func()) {
+	k := keeper.Dial(stored.Dir())
+	if k == nil {
+		return nil, func() {}
+	}
+	return k.Control(what, layer), k.Leave
+}
+
+// start starts a locked box's keeper, unless it has one.
+func start(ctx context.Context, stored *boxes.Box) (err error) {
+	status, letGo := control(stored, keeper.Status, "")
+	if letGo(); status != nil && !status.Stopped {
+		return nil
+	}
+	if len(stored.Frozen) >= maxLayers {
+		err = compact(ctx, stored)
+	}
+	if stored.Live == "" && err == nil {
+		if stored.Live, err = stored.NewLayer(); err == nil {
+			err = stored.Save()
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("prepare box %s: %w", stored.Name, err)
+	}
+	if err := stored.Check(); err != nil {
+		return err
+	}
+	r := newRun(&stored.Policy, Command{Dir: stored.Workspace})
+	k, _, err := r.startServer(func(plan *keeper.Plan) {
+		plan.Mode, plan.Home, plan.Idle = keeper.Named, stored.Dir(), stored.Idle
+		plan.Live, plan.Frozen = stored.Paths(stored.Live)[0], stored.Paths(stored.Frozen...)
+	})
+	if err == nil {
+		k.Leave()
+	}
+	return err
+}
+
+func compact(ctx context.Context, stored *boxes.Box) error {
+	layer, err := stored.NewLayer()
+	if err == nil {
+		_, err = perform(ctx, clerk.Task{Op: clerk.Compact, Store: stored.Store, Box: stored, Dir: stored.Paths(layer)[0]}, nil, nil)
+	}
+	if err != nil {
+		return err
+	}
+	stored.Frozen = []string{layer}
+	return stored.Save()
+}
+
+func collect(ctx context.Context, state store.Store) error {
+	_, err := perform(ctx, clerk.Task{Op: clerk.Collect, Store: state}, nil, nil)
+	return err
+}
+
+// RemoveBox ends a box's processes and deletes its files and snapshots, even if
+// it is damaged. Its forks are not affected.
+func RemoveBox(ctx context.Context, name string) error {
+	state, err := store.Open()
+	if err != nil {
+		return err
+	}
+	stored, err := boxes.Load(state, name)
+	if !boxes.Exists(state, name) {
+		return err
+	}
+	if err := stored.Lock(); err != nil {
+		return err
+	}
+	_, letGo := control(stored, keeper.Abandon, "")
+	err = stored.Remove()
+	letGo()
+	if stored.Unlock(); err != nil {
+		return err
+	}
+	// The box is gone whatever becomes of this, and a later collection tries again.
+	_ = collect(ctx, state)
+	return nil
+}
+
+// BoxInfo describes a box.
+type BoxInfo struct {
+	Name      string    `json:"name"`
+	Workspace string    `json:"workspace"`
+	CreatedAt time.Time `json:"created_at"`
+	// Parent is the box that it was forked from, or "".
+	Parent    string   `json:"parent"`
+	Running   bool     `json:"running"`
+	Processes int      `json:"processes"`
+	Snapshots []string `json:"snapshots"`
+	// Problem says that its files may be torn, or that it cannot be read.
+	Problem string `json:"problem"`
+}
+
+// ListBoxes describes the caller's boxes, by name.
+func ListBoxes() ([]BoxInfo, error) {
+	state, err := store.Open()
+	list := []BoxInfo{}
+	for _, name := range boxes.Names(state) {
+		info := BoxInfo{Name: name, Snapshots: []string{}}
+		if stored, err := boxes.Load(state, name); err != nil {
+			info.Problem = err.Error()
+		} else {
+			info.Workspace, info.Parent, info.Problem = filepath.Clean(stored.Workspace), stored.Parent, stored.Torn()
+			info.CreatedAt = stored.Created.UTC().Truncate(time.Second)
+			for _, snapshot := range stored.Snapshots {
+				info.Snapshots = append(info.Snapshots, snapshot.Tag)
+			}
+			status, letGo := control(stored, keeper.Status, "")
+			if letGo(); status != nil && !status.Stopped {
+				info.Running, info.Processes = true, status.Processes
+			}
+		}
+		list = append(list, info)
+	}
+	return list, err
+}

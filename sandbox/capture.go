@@ -1,0 +1,115 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"box/receipt"
+	"box/sandbox/internal/boxes"
+	"box/sandbox/internal/clerk"
+	"box/sandbox/internal/keeper"
+	"box/sandbox/internal/store"
+	"box/sandbox/internal/transaction"
+)
+
+func (h *History) isBox(name string) bool { return boxes.Exists(h.store, name) }
+
+// withCapture holds a copy of a named box's changes as a run, for work to review
+// or apply. The run is kept only if work says so.
+func (h *History) withCapture(ctx context.Context, name string, work func(*boxes.Box, *store.Record) (keep bool, err error)) error {
+	h.notify(Recover(ctx)...)
+	b, err := OpenBox(name)
+	if err != nil {
+		return err
+	}
+	var record *store.Record
+	var captured boxes.Box
+	err = b.locked(func(stored *boxes.Box) (err error) {
+		captured = *stored
+		record, err = h.capture(ctx, stored)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	keep, err := work(&captured, record)
+	if !keep && record.Changes.Total > 0 {
+		_, _ = h.perform(context.WithoutCancel(ctx), clerk.Task{Op: clerk.Forget, ID: record.ID}, nil, nil) // else it is pruned in time
+	}
+	return err
+}
+
+func (h *History) capture(ctx context.Context, stored *boxes.Box) (*store.Record, error) {
+	if err := stored.Check(); err != nil {
+		return nil, err
+	}
+	r := newRun(&stored.Policy, Command{Args: []string{"box", "apply", stored.Name}, Dir: stored.Workspace})
+	r.store = h.store
+	_ = r.sealSecrets() // only their files matter here
+	plan, err := r.plan("true")
+	if err != nil {
+		return nil, err
+	}
+	r.place(&plan.View)
+	_, letGo := control(stored, keeper.Pause, "")
+	result, err := h.perform(ctx, clerk.Task{Op: clerk.Capture, ID: r.receipt.ID, Box: stored, View: r.view}, nil, nil)
+	if letGo(); err != nil {
+		return nil, err
+	}
+	result.Changes.Mode, result.Changes.Files = r.receipt.Changes.Mode, append(r.receipt.Changes.Files, result.Changes.Files...)
+	r.receipt.Changes = result.Changes
+	r.conclude(receipt.Exited, 0, "the changes of box "+stored.Name)
+	if result.Changes.Total > 0 {
+		err = r.save(r.request())
+	}
+	return &store.Record{Receipt: *r.receipt}, err
+}
+
+func (h *History) reviewBox(ctx context.Context, name string, review func(id string) error) error {
+	return h.withCapture(ctx, name, func(stored *boxes.Box, record *store.Record) (bool, error) {
+		if torn := stored.Torn(); torn != "" {
+			h.notify(torn)
+		}
+		if record.Changes.Total == 0 {
+			h.notify("box " + name + " does not differ from its workspace")
+			return false, nil
+		}
+		return false, review(record.ID)
+	})
+}
+
+func (h *History) applyBox(ctx context.Context, name string, options MoveOptions) (moved *Moved, err error) {
+	err = h.withCapture(ctx, name, func(stored *boxes.Box, record *store.Record) (bool, error) {
+		if torn := stored.Torn(); torn != "" && !options.Force {
+			return false, errors.New(torn + "; review them with `box diff " + name + "`, and apply them with --force")
+		}
+		if record.Changes.Total == 0 {
+			return false, fmt.Errorf("box %s does not differ from its workspace, so there is nothing to apply", name)
+		}
+		if moved, err = h.move(ctx, record, transaction.Choice{}, options); err != nil {
+			// A run that is half applied must stay, to be settled.
+			return len(h.store.Pending()) > 0, err
+		}
+		return true, noteSynced(stored, record.Workspace, options.Paths)
+	})
+	return moved, err
+}
+
+// noteSynced keeps what an apply wrote from being a conflict for the next one.
+func noteSynced(captured *boxes.Box, workspace string, spelled []string) error {
+	paths, err := relativePaths(workspace, spelled)
+	if len(paths) == 0 {
+		paths = []string{"."}
+	}
+	return errors.Join(err, (&Box{captured}).locked(func(stored *boxes.Box) error {
+		if stored.Synced == nil {
+			stored.Synced = map[string]time.Time{}
+		}
+		for _, path := range paths {
+			stored.Synced[path] = time.Now()
+		}
+		return stored.Save()
+	}))
+}

@@ -1,0 +1,57 @@
+package keeper
+
+import (
+	"cmp"
+	"errors"
+	"os"
+
+	"box/sandbox/internal/limits"
+)
+
+// alone is the berth of a command that has the whole jail, which ends with it.
+type alone struct{ ownsGateway bool }
+
+func (j *jail) runAlone(caller *session, command *Command, attached []*os.File) error {
+	berth := alone{ownsGateway: j.gateway == nil}
+	if err := j.equip(func(*limits.Jail) {}); err != nil {
+		return err
+	}
+	j.watch.Start()
+	s := &supervision{
+		jail: j, session: caller, Command: command, attached: attached, outcome: &j.outcome,
+		berth: berth, conn: j.container.Conn, exceeded: j.watch.Exceeded,
+	}
+	return s.run()
+}
+
+func (alone) end(s *supervision) {
+	if s.outcome.Status != nil {
+		s.watch.CountOrphans()
+		left, _ := s.procs.Running(s.pid)
+		s.outcome.ProcessesEnded = &left
+	}
+	if s.conn.Finish() != nil {
+		s.container.kill()
+	}
+}
+
+func (alone) kill(s *supervision) { s.container.kill() }
+
+func (a alone) conclude(s *supervision) limits.Verdict {
+	if !s.finishing {
+		s.failure = cmp.Or(s.failure, errors.New("the jail's PID 1 was killed, and the command with it"))
+	}
+	// The disk is measured when nothing can write any more.
+	if s.finished == nil {
+		s.container.stop()
+	}
+	go func() {
+		for range s.events {
+		}
+	}()
+	s.mover.Stop()
+	if a.ownsGateway {
+		s.gateway.Close(s.outcome.Exceeded != "" || s.outcome.Canceled != 0 || s.abandoned)
+	}
+	return s.watch.Finish(s.finished)
+}

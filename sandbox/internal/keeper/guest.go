@@ -1,0 +1,115 @@
+package keeper
+
+import (
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"box/receipt"
+	"box/sandbox/internal/limits"
+)
+
+// guest is the berth of one command in a named box. Its processes are those below its shepherd.
+type guest struct {
+	box      *namedBox
+	shepherd int
+	term     *limits.Term
+}
+
+func (b *namedBox) runCommand(caller *session, command *Command) {
+	attached := caller.link.take(command.Attached)
+	leave, admitted := b.admit()
+	if !admitted {
+		closeAll(attached)
+		<-b.halted // the caller then starts the next keeper
+		return
+	}
+	caller.report(Report{Accepted: true})
+	outcome := &Outcome{Commit: b.view.Repository.Commit()}
+	err := b.supervise(&supervision{jail: b.jail, session: caller, Command: command, attached: attached, outcome: outcome})
+	if outcome.Built {
+		b.surveying.Lock()
+		err = errors.Join(err, b.survey(&b.changed, &outcome.Changes, receipt.Held))
+		b.surveying.Unlock()
+	}
+	outcome.fail(err)
+	own := min(len(attached), 3)
+	if command.Keyboard {
+		own = min(len(attached), 4)
+	}
+	closeAll(attached[:own])
+	leave()
+	caller.report(Report{Outcome: outcome})
+	for range caller.orders {
+	}
+	for _, output := range attached[own:] {
+		go discard(output)
+	}
+}
+
+// discard reads what a command's background processes print once its caller has gone.
+func discard(output *os.File) {
+	_, _ = io.Copy(io.Discard, output)
+	_ = output.Close()
+}
+
+func (b *namedBox) supervise(s *supervision) error {
+	b.still.RLock()
+	b.root.Refresh()
+	conn, ready, err := b.container.Shepherd()
+	b.still.RUnlock()
+	if err != nil {
+		return err
+	}
+	forget := b.procs.NoteShepherd(ready.Pid)
+	g := &guest{box: b, shepherd: ready.Pid, term: b.watch.Begin(ready.Pid, s.Limits.CPUTime)}
+	s.berth, s.conn, s.exceeded = g, conn, g.term.Exceeded
+	err = s.run()
+	go func() {
+		if s.launched.IsZero() {
+			_ = conn.Close()
+		}
+		for range s.events {
+		}
+		forget()
+		_ = conn.Close()
+	}()
+	return err
+}
+
+func (g *guest) end(s *supervision) {
+	if s.exited != nil && s.outcome.Exceeded == "" && s.outcome.Canceled == 0 && !s.abandoned {
+		s.watch.CountOrphans()
+		s.finished, s.outcome.ProcessesEnded = s.exited, new(0)
+		return
+	}
+	s.procs.KillBelow(g.shepherd)
+	s.again = time.After(lingerPause)
+}
+
+func (g *guest) kill(s *supervision) {
+	s.outcome.warn("box lost track of the command's processes, and ended all those in the box")
+	if s.container.SignalAll(unix.SIGKILL) != nil {
+		g.box.halt()
+	}
+}
+
+func (g *guest) conclude(s *supervision) limits.Verdict {
+	if s.finished == nil && !s.launched.IsZero() {
+		switch {
+		case g.box.isClosing():
+			s.failure = errors.New("the box was stopped, and the command with it")
+		case len(s.exceeded) == 0 && s.outcome.Exceeded == "":
+			// Without its shepherd, the command would be out of its timeout's reach.
+			g.kill(s)
+		case s.container.SignalAll(unix.SIGKILL) != nil:
+			g.box.halt()
+		}
+		s.outcome.Usage.WallMS = new(time.Since(s.launched).Milliseconds())
+	}
+	s.gateway.Flush()
+	return g.term.End(s.finished)
+}

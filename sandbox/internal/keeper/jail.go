@@ -1,0 +1,214 @@
+package keeper
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"box/policy"
+	"box/receipt"
+	"box/sandbox/internal/cgroup"
+	"box/sandbox/internal/changes"
+	"box/sandbox/internal/dirmove"
+	"box/sandbox/internal/egress"
+	"box/sandbox/internal/filter"
+	"box/sandbox/internal/limits"
+	"box/sandbox/internal/pid1"
+	"box/sandbox/internal/rootfs"
+	"box/sandbox/internal/store"
+	"box/sandbox/internal/view"
+)
+
+// jail is one set of namespaces with its root and its cgroup, however it is used.
+type jail struct {
+	*keeper
+	id      string
+	view    *view.View
+	limits  policy.Limits
+	given   map[string]string
+	began   time.Time
+	outcome Outcome
+
+	folder     *store.Active
+	index      *changes.PinnedIndex
+	group      *cgroup.Group
+	root       *rootfs.Root
+	protection *changes.Protection
+	snapshot   *changes.Snapshot
+	container  *container
+
+	procs   *limits.Procs
+	watch   *limits.Watch
+	mover   *dirmove.Mover
+	gateway *egress.Gateway
+}
+
+func (k *keeper) newJail(id string, limits policy.Limits) *jail {
+	return &jail{keeper: k, id: id, view: &k.View, limits: limits, began: time.Now()}
+}
+
+func (o *Outcome) warn(warnings ...string) { o.Warnings = append(o.Warnings, warnings...) }
+
+// buildCold has libcontainer make the jail. It fills the root while systemd
+// answers and libcontainer's child boots.
+func (j *jail) buildCold(fill func() error) error {
+	if err := inOrder(pid1.KeeperError, j.makeFolder, j.prepareTrust, j.openStage, j.prepareRoot, func() error { return j.root.Share() }); err != nil {
+		return err
+	}
+	fillRoot := sync.OnceValue(func() error {
+		if j.Mode == Jobs {
+			return fill()
+		}
+		return inOrder(fill, j.guardProtectedPaths)
+	})
+	go fillRoot() //nolint:errcheck // the calls below wait for it and get its error
+	err := inOrder(func() error { return j.makeCgroup(cgroup.Create) }, func() error { return j.startContainer(fillRoot) })
+	return cmp.Or(fillRoot(), err)
+}
+
+func (j *jail) makeFolder() (err error) {
+	if j.folder, err = j.Store.Begin(j.id); err != nil {
+		return fmt.Errorf("make the run's folder: %w", err)
+	}
+	return nil
+}
+
+func (j *jail) prepareRoot() (err error) {
+	options := rootfs.Options{Folder: j.folder.Dir, Top: j.Live, Frozen: j.Frozen, Given: j.given}
+	if j.limits.Disk != policy.None {
+		// A little over the limit, so that filling it is seen as a hit.
+		options.MemoryBytes = j.limits.Disk + 1<<20
+	}
+	j.index = changes.PinIndex(j.view)
+	if masked := j.index.Mask(); masked != nil {
+		options.Replace = map[string][]byte{j.index.Path: masked}
+	}
+	j.root, err = j.stage.NewRoot(j.view, options)
+	return err
+}
+
+func (j *jail) makeCgroup(create func(cgroup.Request) (*cgroup.Group, error)) (err error) {
+	j.group, err = create(cgroup.Request{Name: "box-" + j.id, Limits: j.limits, RuntimeDir: j.RuntimeDir, Note: j.folder.NoteCgroups})
+	if err != nil || !j.limits.Strict {
+		return err
+	}
+	inForce := limits.Jail{Limits: j.limits, Group: j.group}.InForce()
+	for _, name := range []string{limits.Memory, limits.Pids, limits.CPUs} {
+		if limit, set := inForce[name]; set && limit.EnforcedBy != receipt.ByCgroup {
+			j.outcome.Refused = true
+			return fmt.Errorf("--strict needs a cgroup for limits.%s, but %s; `box doctor` shows how to get one, "+
+				"and without --strict box enforces the limit by other means", name, j.group.Missing)
+		}
+	}
+	return nil
+}
+
+// guardProtectedPaths freezes them where no overlay stands between them and the command.
+func (j *jail) guardProtectedPaths() (err error) {
+	j.protection = changes.NewProtection(j.Policy.Filesystem, j.view)
+	if j.Policy.Filesystem.Changes != policy.Direct {
+		return nil
+	}
+	if j.snapshot, err = changes.TakeSnapshot(j.protection); err != nil {
+		return fmt.Errorf("look for protected paths: %w", err)
+	}
+	frozen, pinned := j.snapshot.Guarded()
+	for i, path := range append(pinned, frozen...) {
+		if err := j.root.Pin(filepath.Join(j.view.Workspace, path), i >= len(pinned)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j *jail) startContainer(awaitRoot func() error) error {
+	// Catching signals is slow, so it is done while libcontainer's child works.
+	go j.catchSignals()
+	config := containerConfig(j.id, j.root.Path, j.root.Owner, j.Policy.Syscalls, j.umask, awaitRoot)
+	if j.Mode == Jobs {
+		leaveToJobs(config)
+	}
+	return j.group.Shield(func() (err error) {
+		j.container, err = startContainer(j.id, config)
+		return err
+	})
+}
+
+// limited describes the jail to its watch, with one command's limits.
+func (j *jail) limited(set policy.Limits) limits.Jail {
+	limited := limits.Jail{
+		Limits: set, Group: j.group, Procs: j.procs, Folder: cmp.Or(j.Live, j.folder.Dir), SharedMemory: j.root.Memory,
+		ExemptFromRlimit: j.root.Owner.IsRoot(), SignalAll: j.container.SignalAll,
+	}
+	for _, m := range j.view.Mounts {
+		if m.Kind == view.Writable && (len(limited.Direct) == 0 || !view.Within(m.Path, limited.Direct[len(limited.Direct)-1])) {
+			limited.Direct = append(limited.Direct, m.Path)
+		}
+	}
+	return limited
+}
+
+// equip starts what serves the jail's processes. adjust may change what the watch is told.
+func (j *jail) equip(adjust func(*limits.Jail)) (err error) {
+	if j.procs, err = limits.OpenProcs(j.container.pid); err != nil {
+		return err
+	}
+	limited := j.limited(j.limits)
+	adjust(&limited)
+	if j.watch, err = limits.NewWatch(limited); err != nil {
+		return err
+	}
+	overlays := map[string][]string{}
+	for _, layer := range slices.Concat(j.root.Layers, j.root.Others) {
+		overlays[layer.Host] = layer.Frozen
+	}
+	if j.mover, err = dirmove.New(j.container.pid, overlays); err != nil || j.gateway != nil {
+		return err
+	}
+	return j.openGateway()
+}
+
+// describe puts what holds for every command of the jail into an outcome.
+func (j *jail) describe(o *Outcome) {
+	o.warn(slices.Concat(j.root.Warnings, j.group.Warnings, filter.Warnings(j.Policy.Syscalls))...)
+	o.NoCgroup, o.RunsAsRoot = j.group.Missing, j.root.Owner.IsRoot()
+}
+
+// unequip needs the jail's processes gone.
+func (j *jail) unequip() {
+	if j.watch != nil {
+		j.watch.Stop()
+	}
+	if j.mover != nil {
+		j.mover.Stop()
+	}
+	if j.procs != nil {
+		j.procs.Close()
+	}
+	j.index.Close()
+}
+
+func (j *jail) cleanUp() {
+	j.unequip()
+	var errs []error
+	if j.root != nil {
+		j.root.Close()
+	}
+	if j.group != nil {
+		errs = append(errs, j.group.Remove())
+	}
+	if j.folder != nil {
+		errs = append(errs, j.folder.Remove())
+	}
+	if err := errors.Join(errs...); err != nil {
+		j.outcome.warn("the next run will try again to clean up: " + err.Error())
+	}
+	// Last, so that the kernel takes the namespaces down beside the work above.
+	if j.container != nil {
+		j.container.stop()
+	}
+}

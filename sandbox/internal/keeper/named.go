@@ -1,0 +1,153 @@
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"box/policy"
+	"box/sandbox/internal/boxes"
+	"box/sandbox/internal/changes"
+	"box/sandbox/internal/layers"
+	"box/sandbox/internal/limits"
+	"box/sandbox/internal/pid1"
+)
+
+// namedBox keeps one jail for many commands.
+type namedBox struct {
+	*jail
+	*reception
+	// still is held while the processes are paused, and shared by commands that start.
+	still sync.RWMutex
+	// surveying lets one command at a time list its changes.
+	surveying sync.Mutex
+	changed   changes.Survey
+	copies    layers.Copies
+	// marks are cleared once the disk has the layers.
+	marks []string
+	// halt ends the processes, and closes halted.
+	halt   func()
+	halted chan struct{}
+	// controlling waits for the callers who may still be writing the box's record.
+	controlling sync.RWMutex
+}
+
+func (k *keeper) keepBox(caller *session) {
+	b := &namedBox{jail: k.newJail(k.ID, k.Policy.Limits), halted: make(chan struct{})}
+	b.halt = sync.OnceFunc(func() {
+		b.container.stop()
+		close(b.halted)
+	})
+	if err := b.open(caller); err != nil {
+		b.outcome.fail(err)
+		b.cleanUp()
+		caller.report(Report{Outcome: &b.outcome})
+		return
+	}
+	caller.report(Report{Ready: true})
+	caller.close()
+	go func() {
+		// PID 1 has nothing more to say, so this is its end.
+		_, _ = b.container.Receive()
+		b.halt()
+	}()
+	b.await(k, b.halted)
+	if b.running() > 0 {
+		b.drain()
+	}
+	// No other keeper may start until nothing here can write.
+	b.halt()
+	_ = b.listener.Close()
+	b.gateway.Close(true)
+	b.controlling.Lock()
+	b.cleanUp()
+	if len(b.marks) > 0 {
+		boxes.Sync(b.Store, b.marks)
+	}
+}
+
+func (b *namedBox) open(caller *session) error {
+	if err := errors.Join(boxes.Mark(b.Live), b.buildCold(func() error { return b.root.Fill() })); err != nil {
+		return err
+	}
+	b.marks, _ = boxes.Marks(append([]string{b.Live}, b.Frozen...)...)
+	if !b.awaitFilter(caller) {
+		return errors.New("the caller left")
+	}
+	doors, err := b.group.Doors()
+	defer closeAll(doors)
+	if err == nil {
+		err = b.container.Share(pid1.Launch{UID: os.Geteuid(), GID: os.Getegid(), Cgroups: doors})
+	}
+	if err != nil {
+		return fmt.Errorf("start the box: %w", err)
+	}
+	b.outcome.Built, b.changed.Protection = true, b.protection
+	err = b.equip(func(watched *limits.Jail) {
+		watched.Lasting, watched.FrozenBytes, watched.Limits.CPUTime = true, boxes.FrozenBytes(b.Frozen...), policy.None
+	})
+	if err != nil {
+		return err
+	}
+	b.watch.Start()
+	_ = b.survey(&b.changed, &b.outcome.Changes, "") // the first command's look reports it
+	b.reception, err = b.listen(b.serve)
+	return err
+}
+
+func (b *namedBox) serve(caller *session) {
+	defer caller.close()
+	switch order := <-caller.orders; {
+	case order.Command != nil:
+		b.runCommand(caller, order.Command)
+	case order.Control != 0:
+		b.controlling.RLock()
+		defer b.controlling.RUnlock()
+		b.control(caller, order)
+	}
+}
+
+func (b *namedBox) control(caller *session, order Order) {
+	status := &BoxStatus{Commands: b.running()}
+	status.Processes, _ = b.procs.Running(0)
+	isQuiet := func() bool { left, _ := b.procs.Running(0); return b.commands+left == 0 }
+	switch stops := order.Control == Stop || order.Control == Abandon; {
+	case b.closeIf(func() bool { return stops || order.Control == Checkpoint && isQuiet() }):
+		if order.Control == Abandon {
+			b.marks = nil
+		}
+		b.halt()
+		_ = b.listener.Close()
+		status.Stopped = true
+	case order.Control == Checkpoint:
+		resume := b.pause()
+		if err := errors.Join(boxes.Mark(order.Layer), b.copies.Make(order.Layer, b.Live)); err != nil {
+			status.Failure = "copy the files of the running box: " + err.Error()
+		}
+		marks, _ := boxes.Marks(order.Layer)
+		b.marks = append(b.marks, marks...)
+		resume()
+	case order.Control == Pause:
+		defer b.pause()()
+	}
+	caller.report(Report{Status: status})
+	for range caller.orders {
+	}
+}
+
+func (b *namedBox) pause() (resume func()) {
+	b.still.Lock()
+	if left, _ := b.procs.Running(0); left == 0 {
+		return b.still.Unlock
+	}
+	_ = b.container.SignalAll(unix.SIGSTOP) // a copy of moving files may still be of use
+	time.Sleep(lingerPause)
+	return func() {
+		_ = b.container.SignalAll(unix.SIGCONT)
+		b.still.Unlock()
+	}
+}

@@ -1,0 +1,110 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"box/receipt"
+	"box/sandbox/internal/boxes"
+	"box/sandbox/internal/keeper"
+)
+
+// withState gives work the box's files as they are now, frozen. With no process
+// in the box, its live layer is frozen where it lies. Else the processes go on
+// in that, and the state gets a copy.
+func (b *Box) withState(work func(stored *boxes.Box, now boxes.State) error) error {
+	return b.locked(func(stored *boxes.Box) error {
+		if stored.Live == "" {
+			return work(stored, stored.State)
+		}
+		layer, err := stored.NewLayer()
+		if err != nil {
+			return err
+		}
+		status, letGo := control(stored, keeper.Checkpoint, stored.Paths(layer)[0])
+		defer letGo()
+		if status == nil || status.Stopped {
+			_ = os.Remove(stored.Paths(layer)[0]) // it is empty, and else is collected
+			stored.Freeze()
+			return inOrder(stored.Save, func() error { return work(stored, stored.State) })
+		}
+		if status.Failure != "" {
+			return errors.New(status.Failure)
+		}
+		now := stored.State
+		now.Frozen = append([]string{layer}, now.Frozen...)
+		return work(stored, now)
+	})
+}
+
+func tagged(stored *boxes.Box, tag string) int {
+	return slices.IndexFunc(stored.Snapshots, func(s boxes.Snapshot) bool { return s.Tag == tag })
+}
+
+// Snapshot keeps the box's files, as they are now, under a new tag. Its processes go on.
+func (b *Box) Snapshot(tag string) error {
+	if err := boxes.CheckName("tag", tag); err != nil {
+		return err
+	}
+	return b.withState(func(stored *boxes.Box, now boxes.State) error {
+		if tagged(stored, tag) >= 0 {
+			return fmt.Errorf("box %s already has a snapshot %s; choose another tag", b.Name(), tag)
+		}
+		stored.Snapshots = append(stored.Snapshots, boxes.Snapshot{Tag: tag, State: now})
+		return stored.Save()
+	})
+}
+
+// Rollback takes the box's files back to a snapshot, and returns how many
+// processes it ended for that. Every snapshot stays.
+func (b *Box) Rollback(ctx context.Context, tag string) (ended int, err error) {
+	err = b.locked(func(stored *boxes.Box) error {
+		at := tagged(stored, tag)
+		if at < 0 {
+			tags := []string{"none"}
+			for i, snapshot := range stored.Snapshots {
+				tags = append(tags[:i], snapshot.Tag)
+			}
+			return fmt.Errorf("box %s has no snapshot %.80q; it has %s", b.Name(), tag, receipt.Some(tags))
+		}
+		status, letGo := control(stored, keeper.Stop, "")
+		defer letGo()
+		if status != nil {
+			ended = status.Processes
+		}
+		// The host still has what was applied since.
+		stored.Frozen, stored.Live = stored.Snapshots[at].Frozen, ""
+		return stored.Save()
+	})
+	if err == nil {
+		_ = collect(ctx, b.stored.Store) // a later collection tries again
+	}
+	return ended, err
+}
+
+// Fork makes new boxes with this one's policy and its files as they are now.
+func (b *Box) Fork(names ...string) error {
+	for i, name := range names {
+		if err := boxes.CheckName("name for a box", name); err != nil {
+			return err
+		}
+		if boxes.Exists(b.stored.Store, name) || slices.Contains(names[:i], name) {
+			return boxes.Taken(name)
+		}
+	}
+	return b.withState(func(stored *boxes.Box, now boxes.State) error {
+		for _, name := range names {
+			fork, err := boxes.Create(stored.Store, name, boxes.Record{
+				Workspace: stored.Workspace, Policy: stored.Policy, Idle: stored.Idle, Parent: stored.Name, State: now,
+			})
+			if err != nil {
+				return err
+			}
+			fork.Unlock()
+		}
+		return nil
+	})
+}

@@ -1,0 +1,98 @@
+package sandbox
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+
+	"box/sandbox/internal/filter"
+	"box/sandbox/internal/keeper"
+	"box/sandbox/internal/view"
+)
+
+// startAlone starts the keeper before there is a plan, to boot while that is made.
+func (r *run) startAlone() (err error) {
+	if r.keeper, err = keeper.Start(false); err != nil {
+		return err
+	}
+	plan, err := r.plan(r.command.Args[0])
+	if err != nil {
+		return err
+	}
+	r.place(&plan.View)
+	plan.Console = r.streams.Terminal.Console()
+	if err := sendPlan(r.keeper, plan); err != nil {
+		return err
+	}
+	r.sendCommand(nil)
+	if commit := r.view.Repository.Commit(); commit != "" {
+		r.receipt.GitCommit = &commit
+	}
+	return nil
+}
+
+// plan decides on the jail for a program, or with "" for any.
+func (r *run) plan(program string) (*keeper.Plan, error) {
+	v, err := view.Plan(r.policy, r.withoutSecrets(describeCaller(r.command, r.store)), program)
+	if err != nil {
+		return nil, err
+	}
+	network, err := r.describeNetwork()
+	return &keeper.Plan{
+		ID: r.receipt.ID, Store: r.store, Policy: *r.policy, View: *v, Host: network, RuntimeDir: os.Getenv("XDG_RUNTIME_DIR"),
+	}, err
+}
+
+// place notes where the command will run.
+func (r *run) place(v *view.View) {
+	r.view, r.planned, r.receipt.Workdir, r.receipt.Workspace = v, true, v.Dir, v.Workspace
+	r.command.Dir, r.command.Workspace = v.Dir, v.Workspace
+	r.warn(v.Warnings...)
+}
+
+func sendPlan(k *keeper.Client, plan *keeper.Plan) error {
+	k.Send(keeper.Opening{Plan: plan})
+	assisted := filter.CanListen()
+	program, err := filter.Compile(plan.Policy.Syscalls, assisted)
+	if err != nil {
+		return refusal{fmt.Errorf("%w; box needs a kernel with CONFIG_SECCOMP_FILTER and libseccomp 2.5 or later", err)}
+	}
+	k.Send(keeper.Order{Filter: program, Unassisted: !assisted})
+	return nil
+}
+
+func (r *run) sendCommand(given map[string]string) {
+	attached := r.streams.ForKeeper()
+	r.keeper.Send(keeper.Order{Command: &keeper.Command{
+		ID: r.receipt.ID, Args: r.command.Args, Dir: r.command.Dir, Env: r.secrets.Seal(os.Environ()), Set: r.policy.Env.Set, Limits: r.policy.Limits,
+		Given: given, NullStdin: r.streams.NullStdin, Keyboard: r.streams.Terminal.CanAsk(), Attached: len(attached),
+	}}, attached...)
+}
+
+// startServer starts a keeper of many commands, and waits until it takes them.
+func (r *run) startServer(adjust func(*keeper.Plan)) (*keeper.Client, *keeper.Plan, error) {
+	if err := inOrder(r.sealSecrets, r.checkHost, r.openStore); err != nil {
+		return nil, nil, err
+	}
+	plan, err := r.plan("")
+	if err != nil {
+		return nil, nil, err
+	}
+	adjust(plan)
+	k, err := keeper.Start(plan.Home != "")
+	if err != nil {
+		return nil, nil, err
+	}
+	if err = sendPlan(k, plan); err == nil {
+		report := <-k.Reports
+		if report.Ready {
+			return k, plan, nil
+		}
+		err = failureOf(cmp.Or(report.Outcome, &keeper.Outcome{Failure: errKeeperKilled.Error(), Built: true}))
+	}
+	k.Close()
+	return nil, nil, err
+}
+
+var errKeeperKilled = errors.New("box's keeper process was killed, and the command with it")
