@@ -85,3 +85,13 @@ func atMost(n int) cobra.PositionalArgs {
 		return nil
 	}
 }
+
+// between refuses fewer or more arguments than a command takes.
+func between(least, most int) cobra.PositionalArgs {
+	return func(c *cobra.Command, args []string) error {
+		if len(args) < least {
+			return fmt.Errorf("an argument is missing; the form is `%s`", c.UseLine())
+		}
+		return atMost(most)(c, args)
+	}
+}

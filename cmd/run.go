@@ -1,7 +1,6 @@
 package cmd
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -17,17 +16,15 @@ import (
 
 // runFlags are the flags of `box run` and `box shell`.
 type runFlags struct {
-	policyFlags
+	placeFlags
 	reporter
-	workspace string
-	// adjust changes the policy before the flags do.
-	adjust func(*policy.Policy) error
+	in string
 }
 
 func (f *runFlags) register(c *cobra.Command) {
 	flags := c.Flags()
-	f.policyFlags.register(flags)
-	flags.StringVar(&f.workspace, "workspace", "", "`DIR` that it works on (default: the policy's folder, else the repository, else here)")
+	f.placeFlags.register(flags)
+	flags.StringVar(&f.in, "in", "", "run it in the box with this `NAME`; see box create")
 	f.reporter.register(flags)
 	// What follows the program's name is the program's.
 	flags.SetInterspersed(false)
@@ -73,13 +70,7 @@ func (f *runFlags) run(ctx context.Context, args []string) error {
 	command := sandbox.Command{
 		Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Capture: f.json, Signals: catchSignals(), Progress: meter.show,
 	}
-	var r *receipt.Receipt
-	if p, err := f.project(); err != nil {
-		r = sandbox.Reject(command, err)
-	} else {
-		command.Workspace = cmp.Or(f.workspace, p.workspace)
-		r, _ = sandbox.Run(ctx, p.policy, command) // the receipt tells of a failure
-	}
+	r := f.receiptOf(ctx, command)
 	meter.clear()
 	if err := f.report(r); err != nil {
 		return err
@@ -87,18 +78,23 @@ func (f *runFlags) run(ctx context.Context, args []string) error {
 	return exitCode(r.ExitCode)
 }
 
-func (f *runFlags) project() (*project, error) {
-	p, err := findProject(f.file)
-	if err == nil {
-		err = p.checkTrust()
+// receiptOf drops the errors, which the receipt tells of.
+func (f *runFlags) receiptOf(ctx context.Context, command sandbox.Command) (r *receipt.Receipt) {
+	if f.in != "" {
+		box, p, err := f.openBox(f.in)
+		if err != nil {
+			return sandbox.Reject(command, err)
+		}
+		r, _ = box.Run(ctx, p, command)
+		return r
 	}
-	if err == nil && f.adjust != nil {
-		err = f.adjust(p.policy)
+	p, err := f.project()
+	if err != nil {
+		return sandbox.Reject(command, err)
 	}
-	if err == nil {
-		err = f.applyTo(p.policy)
-	}
-	return p, err
+	command.Workspace = p.workspace
+	r, _ = sandbox.Run(ctx, p.policy, command)
+	return r
 }
 
 // catchSignals takes a thread switch for each signal, so it works beside the

@@ -10,7 +10,7 @@ import (
 )
 
 func newShell() *cobra.Command {
-	flags := runFlags{adjust: liftShellDefaults}
+	flags := runFlags{placeFlags: placeFlags{adjust: liftShellDefaults}}
 	c := &cobra.Command{
 		Use:   "shell [flags]",
 		Short: "Start your shell in a fresh jail",
@@ -28,8 +28,10 @@ limit, unless a flag or the policy sets one.`,
 }
 
 func liftShellDefaults(p *policy.Policy) error {
-	for _, s := range p.Settings() {
-		if s.Origin == policy.DefaultOrigin && (s.Key == "limits.timeout" || s.Key == "limits.output") {
+	// A named box's policy no longer knows where its values came from.
+	usual := policy.Default().Settings()
+	for i, s := range p.Settings() {
+		if s.Origin == policy.DefaultOrigin && s.String() == usual[i].String() && (s.Key == "limits.timeout" || s.Key == "limits.output") {
 			if err := p.Set(s.Key, "none", "", "box shell"); err != nil {
 				return err
 			}

@@ -1,0 +1,162 @@
+package cmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"box/cmd/internal/batch"
+	"box/policy"
+	"box/receipt"
+	"box/sandbox"
+)
+
+const maxWorkers = 1024
+
+type batchFlags struct {
+	placeFlags
+	batch.Batch
+	from, out string
+}
+
+func newBatch() *cobra.Command {
+	f := &batchFlags{}
+	c := &cobra.Command{
+		Use:   "batch JOBS.jsonl [flags]",
+		Short: "Run many jobs, each in a fresh jail, and print a receipt as each ends",
+		Long: `Run the jobs in a file, or with "-" on stdin, each in a jail of its own. A job is
+one line of JSON, in which only "command" is required:
+
+  {"id": "t1", "command": ["python3", "t.py"], "files": {"t.py": "print(1)"},
+   "stdin": "", "env": {"CI": "1"}, "limits": {"timeout": "3s"}}
+
+Changes are discarded unless you give --changes hold. The exit code is 0 if every
+job got a verdict, whatever that was, and else 125.`,
+		Example: `  box batch jobs.jsonl -j 8 --timeout 10s --out results.jsonl
+  box batch jobs.jsonl --from prepared --shard 3/16`,
+		Args: atMost(1),
+		RunE: func(c *cobra.Command, args []string) error { return f.run(c.Context(), firstOrEmpty(args)) },
+	}
+	flags := c.Flags()
+	flags.IntVarP(&f.Workers, "jobs", "j", runtime.GOMAXPROCS(0), "run `N` jobs at once")
+	flags.StringVar(&f.from, "from", "", "start each job with the files and the policy of the box `NAME`")
+	flags.Func("shard", "run only part `I/N` of the jobs", func(text string) (err error) {
+		f.Shard, err = batch.ParseShard(text)
+		return err
+	})
+	flags.StringVar(&f.out, "out", "", "add the receipts to `FILE`, and skip the jobs that it has a verdict for")
+	f.placeFlags.register(flags)
+	return c
+}
+
+func (f *batchFlags) run(ctx context.Context, file string) (err error) {
+	if f.Workers < 1 || f.Workers > maxWorkers {
+		return fmt.Errorf("-j takes a number from 1 to %d", maxWorkers)
+	}
+	jobs, err := openJobs(file)
+	if err != nil {
+		return err
+	}
+	if err := f.openPool(); err != nil {
+		return err
+	}
+	defer f.Pool.Close()
+	if f.out != "" {
+		if f.Results, err = batch.OpenResults(f.out); err != nil {
+			return err
+		}
+		defer f.Results.Close()
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() {
+		for received := range catchSignals() {
+			if received != syscall.SIGUSR1 && received != syscall.SIGUSR2 {
+				cancel(exitCode(receipt.ExitSignalBase + received.(syscall.Signal)))
+			}
+		}
+	}()
+	meter := &batchMeter{began: time.Now(), onTerminal: term.IsTerminal(int(os.Stderr.Fd()))}
+	f.Output, f.Progress = meter, meter.show
+	tally, err := f.Run(ctx, jobs)
+	meter.finish(tally, err)
+	if err == nil && tally.Unjudged > 0 {
+		return exitCode(receipt.ExitBoxFailed)
+	}
+	return err
+}
+
+func openJobs(file string) (io.Reader, error) {
+	if file == "" && term.IsTerminal(int(os.Stdin.Fd())) {
+		return nil, errors.New("no jobs; the form is `box batch JOBS.jsonl`, with - for stdin")
+	}
+	if file == "" || file == "-" {
+		return os.Stdin, nil
+	}
+	return os.Open(file)
+}
+
+func (f *batchFlags) openPool() (err error) {
+	f.adjust = func(p *policy.Policy) error { return p.Set("filesystem.changes", "discard", "", "box batch") }
+	var options sandbox.PoolOptions
+	if f.from != "" {
+		options.From, f.Policy, err = f.openBox(f.from)
+	} else if p, projectErr := f.project(); projectErr == nil {
+		f.Policy, options.Workspace = p.policy, p.workspace
+	} else {
+		err = projectErr
+	}
+	if err == nil {
+		f.Pool, err = sandbox.OpenPool(f.Policy, options)
+	}
+	return err
+}
+
+// batchMeter keeps a line of progress below the receipts, on a terminal.
+type batchMeter struct {
+	progressMeter
+	onTerminal  bool
+	began, last time.Time
+}
+
+func (m *batchMeter) Write(line []byte) (int, error) {
+	if m.shown && term.IsTerminal(int(os.Stdout.Fd())) {
+		m.clear()
+	}
+	return os.Stdout.Write(line)
+}
+
+func (m *batchMeter) show(tally batch.Tally) {
+	if m.onTerminal && time.Since(m.last) > 100*time.Millisecond {
+		m.shown, m.last = true, time.Now()
+		fmt.Fprint(os.Stderr, "\rbox: "+m.describe(tally)+"\x1b[K")
+	}
+}
+
+func (m *batchMeter) finish(tally batch.Tally, stop error) {
+	m.clear()
+	if errors.As(stop, new(exitCode)) {
+		say("stopped after " + m.describe(tally))
+	} else if m.onTerminal || tally.Unjudged > 0 {
+		say(m.describe(tally))
+	}
+}
+
+func (m *batchMeter) describe(t batch.Tally) string {
+	text := fmt.Sprintf("%s in %.1fs: %d passed, %d failed", receipt.Count(t.Passed+t.Failed+t.Unjudged, "job"), time.Since(m.began).Seconds(), t.Passed, t.Failed)
+	if t.Unjudged > 0 {
+		text += fmt.Sprintf(", %d without a verdict", t.Unjudged)
+	}
+	if t.Skipped > 0 {
+		text += fmt.Sprintf("; %d were done before", t.Skipped)
+	}
+	return text
+}

@@ -1,0 +1,149 @@
+package batch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"sync"
+
+	"box/policy"
+	"box/receipt"
+	"box/sandbox"
+)
+
+// Shard is one of Count parts of a job file. It has the jobs whose number, from
+// 1, leaves the same remainder as Index, so counting from 0 or from 1 covers them all.
+type Shard struct{ Index, Count int }
+
+// ParseShard reads I/N.
+func ParseShard(text string) (Shard, error) {
+	index, count, _ := strings.Cut(text, "/")
+	i, indexErr := strconv.Atoi(strings.TrimSpace(index))
+	n, countErr := strconv.Atoi(strings.TrimSpace(count))
+	if indexErr != nil || countErr != nil || n < 1 || i < 0 || i > n {
+		return Shard{}, fmt.Errorf("%.40q is not I/N, such as 2/8, with I from 1 to N or from 0 to N-1", text)
+	}
+	return Shard{i, n}, nil
+}
+
+// Tally counts a batch's jobs.
+type Tally struct {
+	// Passed jobs exited with 0, and Failed ones have another verdict.
+	Passed, Failed int
+	// Unjudged jobs have none. Skipped ones had theirs from an earlier call.
+	Unjudged, Skipped int
+}
+
+// Batch is one pass over a job file.
+type Batch struct {
+	Pool    *sandbox.Pool
+	Policy  *policy.Policy
+	Workers int
+	Shard   Shard
+	// Output gets a receipt as each job ends, unless there are Results.
+	Output  io.Writer
+	Results *Results
+	// Progress is told of each of those.
+	Progress func(Tally)
+
+	mu    sync.Mutex
+	tally Tally
+}
+
+// Run ends when the jobs do. Ending ctx cancels those that are running, and starts no more.
+func (b *Batch) Run(ctx context.Context, jobs io.Reader) (Tally, error) {
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	entries := make(chan entry)
+	// A read cannot be interrupted, so nothing waits for this.
+	go func() {
+		defer close(entries)
+		if err := b.feed(ctx, newReader(jobs, b.Policy), entries); err != nil {
+			abort(fmt.Errorf("read the jobs: %w", err))
+		}
+	}()
+	var workers sync.WaitGroup
+	for range b.Workers {
+		workers.Go(func() {
+			for ctx.Err() == nil {
+				select {
+				case <-ctx.Done():
+				case e, open := <-entries:
+					if !open {
+						return
+					}
+					if err := b.write(b.run(ctx, e)); err != nil {
+						abort(fmt.Errorf("write a receipt: %w", err))
+					}
+				}
+			}
+		})
+	}
+	workers.Wait()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.tally, context.Cause(ctx)
+}
+
+func (b *Batch) feed(ctx context.Context, jobs *reader, entries chan<- entry) error {
+	for number := 1; ; number++ {
+		e, err := jobs.next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		case b.Shard.Count > 0 && number%b.Shard.Count != b.Shard.Index%b.Shard.Count:
+			continue
+		case e.err == nil && b.Results != nil && b.Results.judged.contains(e.ID):
+			b.mu.Lock()
+			b.tally.Skipped++
+			b.mu.Unlock()
+			continue
+		}
+		select {
+		case entries <- e:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (b *Batch) run(ctx context.Context, e entry) (r *receipt.Receipt) {
+	if e.err != nil {
+		r = sandbox.Reject(sandbox.Command{Args: e.Args, Capture: true}, e.err)
+	} else {
+		r, e.err = b.Pool.Run(ctx, e.Job)
+	}
+	if r.Job, r.JobLine = e.ID, e.line; e.err != nil {
+		r.Message = fmt.Sprintf("line %d: %s", e.line, r.Message)
+	}
+	return r
+}
+
+func (b *Batch) write(r *receipt.Receipt) error {
+	line, err := r.Line()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case !hasVerdict(r.Status, r.ExitCode):
+		b.tally.Unjudged++
+	case r.ExitCode == 0:
+		b.tally.Passed++
+	default:
+		b.tally.Failed++
+	}
+	switch {
+	case err != nil:
+	case b.Results == nil:
+		_, err = b.Output.Write(line)
+	// A canceled job runs again at the next call, and an error is told once.
+	case r.Status != receipt.Canceled && !b.Results.failed.contains(failureKey(r.JobLine, r.Message)):
+		_, err = b.Results.Write(line)
+	}
+	b.Progress(b.tally)
+	return err
+}

@@ -1,0 +1,178 @@
+// Package batch runs a stream of jobs, one a line, through a pool.
+package batch
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"box/policy"
+	"box/sandbox"
+)
+
+const (
+	maxLine = 16 << 20
+	maxID   = 1024
+)
+
+// entry is one line of a job file. With err, it cannot run.
+type entry struct {
+	sandbox.Job
+	line int
+	err  error
+}
+
+// idSet holds hashes, so that it stays small beside a very long job file.
+type idSet struct {
+	seed maphash.Seed
+	has  map[uint64]struct{}
+}
+
+func newIDSet() idSet { return idSet{maphash.MakeSeed(), map[uint64]struct{}{}} }
+
+func (s idSet) add(id string) { s.has[maphash.String(s.seed, id)] = struct{}{} }
+
+func (s idSet) contains(id string) bool {
+	_, found := s.has[maphash.String(s.seed, id)]
+	return found
+}
+
+// reader takes one job at a time, so that a harness can write the next when it likes.
+type reader struct {
+	from   *bufio.Reader
+	policy *policy.Policy
+	line   int
+	ids    idSet
+}
+
+func newReader(from io.Reader, p *policy.Policy) *reader {
+	return &reader{from: bufio.NewReader(transform.NewReader(from, unicode.BOMOverride(transform.Nop))), policy: p, ids: newIDSet()}
+}
+
+var errTooLong = errors.New("it is longer than 16 MB; put large inputs in the workspace, or in a box for --from")
+
+// readLine passes over the rest of a line that is too long.
+func readLine(from *bufio.Reader, limit int) (line []byte, err error) {
+	for length := 0; ; {
+		part, err := from.ReadSlice('\n')
+		if length += len(part); length <= limit+len("\r\n") {
+			line = append(line, part...)
+		}
+		switch {
+		case errors.Is(err, bufio.ErrBufferFull):
+		case err != nil && (length == 0 || !errors.Is(err, io.EOF)):
+			return nil, err
+		case len(line) < length || len(bytes.TrimRight(line, "\r\n")) > limit:
+			return nil, errTooLong
+		default:
+			return line, nil
+		}
+	}
+}
+
+// next returns io.EOF after the last job.
+func (r *reader) next() (e entry, err error) {
+	var text []byte
+	for len(text) == 0 && e.err == nil {
+		r.line++
+		if text, e.err = readLine(r.from, maxLine); e.err != nil && !errors.Is(e.err, errTooLong) {
+			return e, e.err
+		}
+		text = bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\ufeff"))) // files get joined with cat
+	}
+	if e.err == nil {
+		e.Job, e.err = parse(text, r.policy)
+	}
+	if e.line = r.line; e.ID == "" {
+		e.ID = "line-" + strconv.Itoa(r.line)
+	}
+	if e.err == nil && r.ids.contains(e.ID) {
+		e.err = fmt.Errorf("an earlier job has the id %.80q too; give each its own", e.ID)
+	} else if e.err == nil {
+		r.ids.add(e.ID)
+	}
+	return e, nil
+}
+
+const jobForm = `a job is one JSON object on one line, such as {"command": ["python3", "t.py"]}`
+
+func parse(text []byte, base *policy.Policy) (job sandbox.Job, err error) {
+	var fields map[string]json.RawMessage
+	if !utf8.Valid(text) {
+		return job, errors.New("it is not UTF-8; save the file as UTF-8")
+	}
+	if err := json.Unmarshal(text, &fields); err != nil {
+		if syntax := (*json.SyntaxError)(nil); errors.As(err, &syntax) {
+			return job, fmt.Errorf("%w, at byte %d; %s", err, syntax.Offset, jobForm)
+		}
+		return job, errors.New(jobForm)
+	}
+	var env, limits map[string]scalar
+	known := map[string]struct {
+		into any
+		form string
+	}{
+		"id":      {(*scalar)(&job.ID), "a string or a number"},
+		"command": {&job.Args, `a list of strings, such as ["sh", "-c", "make test"]`},
+		"files":   {&job.Files, `an object of names and their text`},
+		"stdin":   {&job.Stdin, "a string"},
+		"env":     {&env, `an object of names and values`},
+		"limits":  {&limits, `an object such as {"timeout": "3s", "memory": "256MB"}`},
+	}
+	// Every field is read, so that a bad job's receipt still has its id.
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		if field, ok := known[name]; !ok {
+			err = cmp.Or(err, fmt.Errorf("unknown key %.40q; the keys are %s", name, strings.Join(slices.Sorted(maps.Keys(known)), ", ")))
+		} else if json.Unmarshal(fields[name], field.into) != nil {
+			err = cmp.Or(err, fmt.Errorf("%q must be %s", name, field.form))
+		}
+	}
+	switch {
+	case len(job.ID) > maxID:
+		job.ID, err = "", fmt.Errorf("its id is longer than %d bytes", maxID)
+	case err == nil && len(job.Args) == 0:
+		err = errors.New(`it has no "command"; ` + jobForm)
+	case err == nil && len(env)+len(limits) > 0:
+		job.Policy, err = adjusted(base, env, limits)
+	}
+	return job, err
+}
+
+// scalar takes a number or a boolean as it was spelt.
+type scalar string
+
+func (s *scalar) UnmarshalJSON(text []byte) error {
+	if strings.ContainsRune(`"n[{`, rune(text[0])) {
+		return json.Unmarshal(text, (*string)(s))
+	}
+	*s = scalar(text)
+	return nil
+}
+
+func adjusted(base *policy.Policy, env, limits map[string]scalar) (*policy.Policy, error) {
+	p := base.Clone()
+	for _, name := range slices.Sorted(maps.Keys(limits)) {
+		if err := p.Set("limits."+name, string(limits[name]), "", "job"); err != nil {
+			return nil, fmt.Errorf("limits.%.40s: %w", name, err)
+		}
+	}
+	for name, value := range env {
+		if err := p.Set("env.set", map[string]string{name: string(value)}, "", "job"); err != nil {
+			return nil, fmt.Errorf("env: %w", err)
+		}
+	}
+	return p, nil
+}
