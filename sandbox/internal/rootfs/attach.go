@@ -93,7 +93,7 @@ func (r *Root) makeFolders(path string) (int, error) {
 	if fd, err := r.open(path); !errors.Is(err, unix.ENOENT) {
 		return fd, err
 	}
-	if err := r.inParent(path, func(parent int, name string) error { return r.makeOwnFolder(parent, name, 0o755) }); err != nil {
+	if err := r.inParent(path, func(parent int, name string) error { return r.makeOwnFolder(parent, name, 0o755) }); err != nil && !errors.Is(err, unix.EEXIST) {
 		return -1, err
 	}
 	return r.open(path)
@@ -125,6 +125,14 @@ func (r *Root) makeFile(path, text string) error {
 		_, err = file.WriteString(text)
 		return errors.Join(err, file.Close(), r.handOver(parent, name))
 	})
+}
+
+// unlessTaken lets a folder that lasts keep what an earlier command left in it.
+func unlessTaken(err error) error {
+	if errors.Is(err, unix.EEXIST) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
+		return nil
+	}
+	return err
 }
 
 func (r *Root) makeLink(m view.Mount) error {

@@ -116,9 +116,9 @@ func (r *Root) Close() {
 func (r *Root) mount(m view.Mount) error {
 	switch {
 	case m.Kind == view.Link:
-		return r.makeLink(m)
+		return unlessTaken(r.makeLink(m))
 	case m.Kind == view.File && m.Create:
-		return r.makeFile(m.Path, m.Text)
+		return unlessTaken(r.makeFile(m.Path, m.Text))
 	case (m.Kind == view.File || m.Kind == view.Hidden) && !r.has(m.Path):
 		return nil
 	}
