@@ -23,7 +23,8 @@ test:
 	go test -count=1 ./...
 	@if [ "$$(id -u)" = 0 ]; then set -x; go test -count=1 ./cmd -ordinary-user; fi
 
-HEAVY := BOX_TEST_FULL=1 BOX_TEST_BINARY=$(CURDIR)/box go test -count=1 ./cmd -run 'TestScripts|TestNetwork'
+BUILT := BOX_TEST_BINARY=$(CURDIR)/box BOX_TEST_TOOLS=$(CURDIR)/.tools
+HEAVY := BOX_TEST_FULL=1 $(BUILT) go test -count=1 ./cmd -run 'TestScripts|TestNetwork'
 
 test-full: build
 	@.ci/install test full
@@ -31,9 +32,9 @@ test-full: build
 	@if [ "$$(id -u)" = 0 ]; then set -x; $(HEAVY) -ordinary-user; fi
 	.ci/test-in-vm
 
-bench: build
+bench: build .tools/peers
 	@.ci/install test bench
-	BOX_TEST_BINARY=$(CURDIR)/box go test ./cmd -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 30m -ordinary-user
+	$(BUILT) go test ./cmd -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 30m -ordinary-user
 
 lint: $(LINTER)
 	@.ci/install build
@@ -43,6 +44,12 @@ lint: $(LINTER)
 $(LINTER):
 	GOBIN=$(CURDIR)/.tools go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(lastword $(subst -, ,$@))
 	mv .tools/golangci-lint $@
+
+# Other people's programs, for tests and benchmarks to run.
+.tools/%: testdata/%/package.json
+	@.ci/install npm
+	mkdir -p $@.part && cp $< $@.part && cd $@.part && npm install --no-audit --no-fund --no-package-lock --loglevel error
+	rm -rf $@ && mv $@.part $@
 
 clean:
 	rm -rf box .tools

@@ -53,7 +53,7 @@ job got a verdict, whatever that was, and else 125.`,
 		return err
 	})
 	flags.StringVar(&f.out, "out", "", "add the receipts to `FILE`, and skip the jobs that it has a verdict for")
-	f.placeFlags.register(flags)
+	f.register(flags)
 	return c
 }
 

@@ -40,29 +40,48 @@ for i in range(50_000):
 	report(b, median(times[0]), median(times[1]))
 }
 
-// BenchmarkLongBatch keeps stdin open, to take the memory at the end.
+// BenchmarkLongBatch takes the figures of one batch twice: early, and at its end.
 func BenchmarkLongBatch(b *testing.B) {
-	for _, jobs := range []int{10_000, 100_000} {
-		b.Run(fmt.Sprint(jobs, "-jobs"), func(b *testing.B) {
-			box := newScratch(b).command("box", "batch", "-j", "2")
-			stdin, err := box.StdinPipe()
-			must(b, err)
-			stdout, err := box.StdoutPipe()
-			must(b, err)
-			must(b, box.Start())
-			began := time.Now()
-			go fmt.Fprint(stdin, strings.Repeat(`{"command": ["/bin/true"]}`+"\n", jobs)) //nolint:errcheck // receipts would be missing
-			for receipts, left := bufio.NewReader(stdout), jobs; left > 0; left-- {
-				line, err := receipts.ReadString('\n')
-				if err != nil || !strings.Contains(line, `"exit_code":0`) {
-					b.Fatal(line, err)
-				}
-			}
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(time.Since(began).Seconds()*1000/float64(jobs), "ms/job")
-			b.ReportMetric(residentMB(b, box.Process.Pid), "resident-MB")
-			must(b, stdin.Close())
-			must(b, box.Wait())
-		})
+	const early, all = 10_000, 100_000
+	box := newScratch(b).command("box", "batch", "-j", "2")
+	stdin, err := box.StdinPipe()
+	must(b, err)
+	stdout, err := box.StdoutPipe()
+	must(b, err)
+	must(b, box.Start())
+	began, receipts := time.Now(), bufio.NewReader(stdout)
+	go fmt.Fprint(stdin, strings.Repeat(`{"command": ["/bin/true"]}`+"\n", all)) //nolint:errcheck // receipts would be missing
+	for done := 1; done <= all; done++ {
+		line, err := receipts.ReadString('\n')
+		if err != nil || !strings.Contains(line, `"exit_code":0`) {
+			b.Fatal(line, err)
+		}
+		if done == early || done == all {
+			b.ReportMetric(time.Since(began).Seconds()*1000/float64(done), fmt.Sprint("ms/job-of-", done))
+			b.ReportMetric(residentMB(b, box.Process.Pid), fmt.Sprint("MB-at-", done))
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+	must(b, stdin.Close())
+	must(b, box.Wait())
+}
+
+// BenchmarkPeers gives runc the same view as bubblewrap, and srt its defaults.
+func BenchmarkPeers(b *testing.B) {
+	if !inScene(b) {
+		return
+	}
+	const bundle = `mkdir -p ~/bundle/rootfs; cd ~/bundle; runc spec --rootless; ln -s usr/bin usr/lib usr/lib64 rootfs
+		jq '.process.terminal = false | .process.args = ["/bin/true"] | .linux.namespaces += [{type: "network"}] |
+			.mounts = (.mounts | map(select(.destination | startswith("/sys") | not))) +
+			[{destination: "/usr", source: "/usr", options: ["rbind", "ro"]}]' config.json >edited; mv edited config.json`
+	s := newScratch(b)
+	s.shell(bundle)
+	for name, peer := range map[string][]string{
+		"runc": {"runc", "--root", s.home + "/runc", "run", "--bundle", s.home + "/bundle", "peer"},
+		"srt":  {tools + "/peers/node_modules/.bin/srt", "/bin/true"},
+	} {
+		// The figure named box-ms is then the peer's.
+		b.Run(name, func(b *testing.B) { compare(b, s, 10, 3, peer, bubblewrap) })
 	}
 }

@@ -14,13 +14,15 @@ import (
 )
 
 // These tests drive the real binary. BOX_TEST_BINARY names one that is already
-// built, and BOX_TEST_FULL adds the tests that need heavy extras.
+// built, and BOX_TEST_FULL adds the tests that need heavy extras, of which the
+// Makefile puts some in BOX_TEST_TOOLS.
 
 const ordinaryID = 54321
 
 var (
 	// binDir holds box and nothing else.
 	binDir string
+	tools  = os.Getenv("BOX_TEST_TOOLS")
 	asUser = flag.Bool("ordinary-user", false, "if root, run everything as an ordinary user instead")
 )
 
@@ -69,9 +71,13 @@ func asOrdinaryUser(dir string) (*exec.Cmd, error) {
 	if err != nil {
 		return nil, err
 	}
+	copied := []string{self, "../testdata", "../docs", "../sandbox.toml.example"}
+	if tools != "" {
+		copied = append(copied, tools)
+	}
 	for _, step := range [][]string{
 		{"mkdir", dir + "/cmd"},
-		{"cp", "-r", self, "../testdata", "../sandbox.toml.example", dir},
+		append([]string{"cp", "-r", "-t", dir}, copied...),
 		{"chmod", "-R", "a+rX", dir},
 	} {
 		if output, err := exec.Command(step[0], step[1:]...).CombinedOutput(); err != nil {
@@ -86,7 +92,10 @@ func asOrdinaryUser(dir string) (*exec.Cmd, error) {
 		}
 	})
 	rerun.Dir = dir + "/cmd"
-	rerun.Env = []string{"PATH=" + searchPath(), "BOX_TEST_BINARY=" + binDir + "/box", "BOX_TEST_FULL=" + os.Getenv("BOX_TEST_FULL")}
+	rerun.Env = []string{
+		"PATH=" + searchPath(), "BOX_TEST_BINARY=" + binDir + "/box",
+		"BOX_TEST_FULL=" + os.Getenv("BOX_TEST_FULL"), "BOX_TEST_TOOLS=" + filepath.Join(dir, filepath.Base(tools)),
+	}
 	rerun.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: ordinaryID, Gid: ordinaryID}}
 	return rerun, nil
 }

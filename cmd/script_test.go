@@ -82,6 +82,7 @@ func setUpScript(env *testscript.Env, testdata string) error {
 	env.Setenv("PATH", searchPath())
 	env.Setenv("BOX", binDir+"/box")
 	env.Setenv("TESTDATA", testdata)
+	env.Setenv("TOOLS", tools)
 	env.Setenv("UID", strconv.Itoa(os.Geteuid()))
 	env.Setenv("GID", strconv.Itoa(os.Getegid()))
 	// With these flags, unshare gives any user namespaces in which they can set a scene.
@@ -121,7 +122,7 @@ func exits(ts *testscript.TestScript, args []string) {
 		ts.Fatalf("exit code %d, want %s", code, args[0])
 	}
 	noteReceipt(ts, ts.ReadFile("stdout"), ts.ReadFile("stderr"))
-	if seen := *lastReceipt(ts); seen != nil && args[1] == "box" {
+	if seen := *lastReceipt(ts); seen != nil && args[1] == "box" && args[2] != "batch" {
 		ts.Check(seen.check("exit_code=" + args[0]))
 	}
 }

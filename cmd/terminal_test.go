@@ -195,3 +195,15 @@ func TestPipelineAndBackgroundOnATerminal(t *testing.T) {
 	s.press("box run -q -- echo b$((4))ck & wait $!; echo code $?\r")
 	s.expect(`(?s)b4ck.*code 0`)
 }
+
+func TestShellInANamedBoxHasJobControl(t *testing.T) {
+	s := onTerminal(t, "sh", "-c", "box create work --idle 5s && box shell --in work; code=$?; box rm work; exit $code")
+	s.expect(`[$#>] $`)
+	s.press("sh -c 'echo sleep$((1))ng; exec sleep 100'\r")
+	s.expect("sleep1ng")
+	s.press("\x03")
+	s.expect(`[$#>] $`)
+	s.press("stty size; exit 3\r")
+	s.expect("24 200")
+	s.ends(3, "box=work", "limits.timeout=absent")
+}

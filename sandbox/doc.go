@@ -1,4 +1,5 @@
-// Package sandbox runs one command in a jail and returns its receipt.
+// Package sandbox runs a command in a jail and returns its receipt: Run in a fresh
+// jail, a Pool in one of very many, and a Box in one that lasts.
 //
 // A run has four processes:
 //

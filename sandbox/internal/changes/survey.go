@@ -125,12 +125,12 @@ func (s *Survey) entry(upper *tree.Dir, lower layers.Stack, name string, replace
 	listedBefore := s.list.Total
 	if e.IsDir() || old.Top.IsDir() {
 		inside, insideErr := e.Enter()
-		defer inside.Close()
 		below, belowErr := old.Enter()
-		defer below.Close()
 		if err = errors.Join(insideErr, belowErr); err == nil {
 			err = s.folder(inside, below, replaces || !e.IsDir() || layers.IsOpaque(e))
 		}
+		inside.Close()
+		below.Close()
 	}
 	s.note(e, old, s.list.Total > listedBefore)
 	return err

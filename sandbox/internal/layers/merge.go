@@ -69,10 +69,11 @@ func (m *Merger) entry(stack Stack, to *tree.Dir, name string) error {
 	}
 	if found.Top.IsDir() {
 		below, err := found.Enter()
-		defer below.Close()
 		if err != nil {
+			below.Close()
 			return err
 		}
+		defer below.Close()
 		return m.folder(found, below, to, name)
 	}
 	if m.Twin != nil {
