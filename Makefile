@@ -26,7 +26,7 @@ test:
 BUILT := BOX_TEST_BINARY=$(CURDIR)/box BOX_TEST_TOOLS=$(CURDIR)/.tools
 HEAVY := BOX_TEST_FULL=1 $(BUILT) go test -count=1 ./cmd -run 'TestScripts|TestNetwork'
 
-test-full: build
+test-full: build .tools/clients
 	@.ci/install test full
 	$(HEAVY)
 	@if [ "$$(id -u)" = 0 ]; then set -x; $(HEAVY) -ordinary-user; fi
@@ -36,10 +36,14 @@ bench: build .tools/peers
 	@.ci/install test bench
 	$(BUILT) go test ./cmd -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 30m -ordinary-user
 
-lint: $(LINTER)
+lint: $(LINTER) .tools/actionlint
 	@.ci/install build
 	go vet ./...
 	$(LINTER) run
+	.tools/actionlint testdata/examples/workflow.yml
+
+.tools/actionlint:
+	GOBIN=$(CURDIR)/.tools go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
 
 $(LINTER):
 	GOBIN=$(CURDIR)/.tools go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(lastword $(subst -, ,$@))

@@ -62,3 +62,15 @@ func TestAskingTheUser(t *testing.T) {
 		must(t, seen.check("exit_code=6", "denied.*.target=nobody.test"))
 	})
 }
+
+func TestAskingBeforeAProgramStarts(t *testing.T) {
+	file := t.TempDir() + "/ask.toml"
+	must(t, os.WriteFile(file, []byte("commands.ask = ['touch']"), 0o644))
+	s := onTerminal(t, "box", "run", "--policy", file, "--", "bash", "-c", `(sleep 1; mkdir beside) & touch yes; ls; touch $'no\e[2J'`)
+	s.expect("box: let the command run `touch yes`\\? \\[y/N\\] ")
+	time.Sleep(2 * time.Second)
+	s.press("y\r")
+	s.expect(`beside\s+yes(?s:.*)touch "no\\x1b\[2J".*\[y/N\] `)
+	s.press("n\r")
+	s.ends(126, "changes.files.*.path=beside,yes", "denied.*.kind=command")
+}

@@ -29,8 +29,8 @@ var keyFlags = []struct{ name, short, key, usage string }{
 	{"allow-net", "", "network.allow", "let it reach `RULE`: host[:port], *.host, an IP or CIDR, localhost:PORT, @pypi, @npm, @go, @crates or @github; repeatable"},
 	{"publish", "", "network.publish", "lead `PORT[:INNER]` on the host's loopback to its server; repeatable"},
 	{"isolation", "", "isolation", "`NAME` of the wall: namespaces (the default)"},
-	// The policy refuses these by name, which tells more than "unknown flag".
-	{"audit", "", "audit", ""},
+	{"audit", "", "audit", "record each program that it starts, and each path that it is refused"},
+	// The policy refuses this by name, which tells more than "unknown flag".
 	{"image", "", "image", ""},
 }
 

@@ -48,6 +48,9 @@ func logLines(log []sandbox.Logged, withWorkspace bool) []string {
 	lines := []string{fmt.Sprintf(row, "ID", "STARTED", "RESULT", "CHANGES", "EXPIRES", "COMMAND")}
 	for _, run := range log {
 		command := shortCommand(run.Command)
+		if run.Session != "" && len(run.Command) == 3 && run.Command[1] == "-c" {
+			command = run.Session + ": " + shorten(run.Command[2])
+		}
 		if withWorkspace {
 			command += "  in " + run.Workspace
 		}
@@ -81,14 +84,18 @@ func shortChanges(c receipt.Changes) string {
 
 // shortCommand is for reading, not for pasting.
 func shortCommand(args []string) string {
-	const longest = 100
 	words := make([]string, len(args))
 	for i, arg := range args {
 		if words[i] = arg; arg == "" || strings.ContainsAny(arg, " \t\n") {
 			words[i] = "'" + arg + "'"
 		}
 	}
-	line := []rune(strings.Join(words, " "))
+	return shorten(strings.Join(words, " "))
+}
+
+func shorten(text string) string {
+	const longest = 100
+	line := []rune(text)
 	if len(line) > longest {
 		line = append(line[:longest], '…')
 	}

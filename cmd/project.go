@@ -23,6 +23,10 @@ func findProject(named string) (*project, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot find the current folder: %w", err)
 	}
+	return findProjectFrom(here, named)
+}
+
+func findProjectFrom(here, named string) (*project, error) {
 	found, err := policy.Discover(here)
 	if err != nil {
 		return nil, err

@@ -59,12 +59,10 @@ func (r *reporter) report(rec *receipt.Receipt) error {
 	if onStderr && rec.Status != receipt.Error && rec.Status != receipt.Refused {
 		notice = ""
 	}
-	midLine := rec.Output.Stderr.EndsMidLine || rec.Output.Merged && rec.Output.Stdout.EndsMidLine
-	if midLine && (onStderr || notice != "") {
-		fmt.Fprintln(os.Stderr)
-	}
 	if notice != "" {
-		say(notice)
+		sayAfter(rec, notice)
+	} else if onStderr {
+		endLine(rec)
 	}
 	var err error
 	if r.path != "" {
@@ -80,6 +78,22 @@ func (r *reporter) report(rec *receipt.Receipt) error {
 		return fmt.Errorf("the command ended with code %d, but its receipt could not be written: %w", rec.ExitCode, err)
 	}
 	return nil
+}
+
+// endLine finishes a line that the command left open on stderr.
+func endLine(rec *receipt.Receipt) {
+	if rec.Output.Stderr.EndsMidLine || rec.Output.Merged && rec.Output.Stdout.EndsMidLine {
+		fmt.Fprintln(os.Stderr)
+	}
+}
+
+func sayAfter(rec *receipt.Receipt, messages ...string) {
+	for i, message := range messages {
+		if i == 0 {
+			endLine(rec)
+		}
+		say(message)
+	}
 }
 
 func printReceipt(to *os.File, rec *receipt.Receipt) error {

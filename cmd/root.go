@@ -54,5 +54,6 @@ JSON receipt that says what happened. It needs no root, daemon or image.`,
 	root.AddCommand(newRun(), newShell(), newDoctor(), newInit(), newPolicy(), newTrust(), newSchema())
 	root.AddCommand(newLog(), newShow(), newDiff(), newApply(), newUndo(), newDiscard(), newExport(), newReplay(), newGC())
 	root.AddCommand(newCreate(), newList(), newRemove(), newSnapshot(), newRollback(), newFork(), newBatch())
+	root.AddCommand(newHook(), newMCP(), newLearn())
 	return root
 }

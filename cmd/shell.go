@@ -3,6 +3,7 @@ package cmd
 import (
 	"cmp"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -10,7 +11,7 @@ import (
 )
 
 func newShell() *cobra.Command {
-	flags := runFlags{placeFlags: placeFlags{adjust: liftShellDefaults}}
+	flags := runFlags{placeFlags: placeFlags{adjust: func(p *policy.Policy) error { return liftDefaults(p, "limits.timeout", "limits.output") }}}
 	c := &cobra.Command{
 		Use:   "shell [flags]",
 		Short: "Start your shell in a fresh jail",
@@ -27,11 +28,12 @@ limit, unless a flag or the policy sets one.`,
 	return c
 }
 
-func liftShellDefaults(p *policy.Policy) error {
+// liftDefaults lifts those of the limits that nobody has set.
+func liftDefaults(p *policy.Policy, limits ...string) error {
 	// A named box's policy no longer knows where its values came from.
 	usual := policy.Default().Settings()
 	for i, s := range p.Settings() {
-		if s.Origin == policy.DefaultOrigin && s.String() == usual[i].String() && (s.Key == "limits.timeout" || s.Key == "limits.output") {
+		if s.Origin == policy.DefaultOrigin && s.String() == usual[i].String() && slices.Contains(limits, s.Key) {
 			if err := p.Set(s.Key, "none", "", "box shell"); err != nil {
 				return err
 			}

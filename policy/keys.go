@@ -21,6 +21,7 @@ type key struct {
 
 var keys = []key{
 	{"isolation", func(p *Policy) field { return isolationField(&p.Isolation) }, nil},
+	{"audit", func(p *Policy) field { return boolField(&p.Audit) }, nil},
 
 	limitKey("limits.timeout", func(l *Limits) *int64 { return (*int64)(&l.Timeout) }, durations),
 	limitKey("limits.cpu_time", func(l *Limits) *int64 { return (*int64)(&l.CPUTime) }, durations),
@@ -53,13 +54,16 @@ var keys = []key{
 	{"network.http", func(p *Policy) field { return httpField(&p.Network.HTTP) }, nil},
 	{"secrets", func(p *Policy) field { return secretsField(&p.Secrets) }, func(p *Policy) bool { return len(p.Secrets) > 0 }},
 
+	{"commands.deny", func(p *Policy) field { return listField(&p.Commands.Deny, commandPattern) }, nil},
+	{"commands.ask", func(p *Policy) field { return listField(&p.Commands.Ask, commandPattern) }, nil},
+
 	grantKey("syscalls.allow", func(p *Policy) *[]string { return &p.Syscalls.Allow }, syscallName),
 	{"syscalls.deny", func(p *Policy) field { return listField(&p.Syscalls.Deny, deniableSyscall) }, nil},
 }
 
 // reserved names the keys of features that this version lacks. They are
 // refused, because ignoring one would promise a wall that is not there.
-var reserved = []string{"audit", "image", "commands.deny", "commands.ask"}
+var reserved = []string{"image"}
 
 var errUnsupported = errors.New("not supported by this version of box; remove it")
 

@@ -12,7 +12,7 @@ func (p *Policy) Clone() *Policy {
 	c := *p
 	for _, list := range []*[]string{
 		&c.Filesystem.Read, &c.Filesystem.Write, &c.Filesystem.Hide, &c.Filesystem.Protect, &c.Filesystem.Unprotect, &c.Env.Pass,
-		&c.Network.Allow, &c.Network.Deny, &c.Network.Publish, &c.Syscalls.Allow, &c.Syscalls.Deny,
+		&c.Network.Allow, &c.Network.Deny, &c.Network.Publish, &c.Commands.Deny, &c.Commands.Ask, &c.Syscalls.Allow, &c.Syscalls.Deny,
 	} {
 		*list = slices.Clip(*list)
 	}

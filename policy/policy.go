@@ -25,8 +25,11 @@ type Policy struct {
 	Network    Network
 	// Secrets is keyed by the variable that holds each one's placeholder.
 	Secrets   map[string]Secret
+	Commands  Commands
 	Syscalls  Syscalls
 	Isolation string
+	// Audit records each program that is started and each path that is refused.
+	Audit bool
 
 	// origins maps a key to the places that set it, in order.
 	origins map[string][]string

@@ -47,9 +47,11 @@ type Receipt struct {
 	Version int    `json:"version"`
 	ID      string `json:"id"`
 	// Box is the named box that the command ran in. Job and JobLine identify a job of a batch.
-	Box       string   `json:"box,omitempty"`
-	Job       string   `json:"job,omitempty"`
-	JobLine   int      `json:"line,omitempty"`
+	Box     string `json:"box,omitempty"`
+	Job     string `json:"job,omitempty"`
+	JobLine int    `json:"line,omitempty"`
+	// Session names the commands with which it shared /tmp and loopback, such as an agent's.
+	Session   string   `json:"session,omitempty"`
 	Command   []string `json:"command"`
 	Workdir   string   `json:"workdir"`
 	Workspace string   `json:"workspace"`
@@ -74,8 +76,11 @@ type Receipt struct {
 	NetworkTotal   int          `json:"network_total"`
 	Denied         []Denial     `json:"denied"`
 	DeniedTotal    int          `json:"denied_total"`
-	Sandbox        Sandbox      `json:"sandbox"`
-	Warnings       []string     `json:"warnings"`
+	// Processes lists the programs that were started. It and its total are nil without an audit.
+	Processes      []Process `json:"processes,omitzero"`
+	ProcessesTotal *int      `json:"processes_total,omitempty"`
+	Sandbox        Sandbox   `json:"sandbox"`
+	Warnings       []string  `json:"warnings"`
 }
 
 // Usage is what the command and its children used, without box's own share.
@@ -187,6 +192,13 @@ type Denial struct {
 	Count  int64  `json:"count"`
 	// Hint is the flag or policy line that would allow it, if there is one.
 	Hint string `json:"hint"`
+}
+
+// Process is one program that was started.
+type Process struct {
+	Command []string `json:"command"`
+	// Truncated is true if its arguments were too long to keep whole.
+	Truncated bool `json:"truncated,omitempty"`
 }
 
 // Sandbox describes the jail and its host.

@@ -56,6 +56,12 @@ func (r *run) record() {
 	rec.Changes.Held = o.Changes.Held
 	rec.Network, rec.NetworkTotal = append(rec.Network, o.Network.Reached...), len(o.Network.Reached)
 	rec.Denied, rec.DeniedTotal = append(append(rec.Denied, o.Denied...), o.Network.Denied...), len(o.Denied)+o.Network.DeniedTotal
+	if seen := o.Audit; seen != nil {
+		rec.Denied, rec.DeniedTotal = append(rec.Denied, seen.Denied...), rec.DeniedTotal+seen.DeniedTotal
+		if r.policy.Audit {
+			rec.Processes, rec.ProcessesTotal = append([]receipt.Process{}, seen.Processes...), &seen.ProcessesTotal
+		}
+	}
 	rec.Denied = rec.Denied[:min(len(rec.Denied), receipt.MaxListed)]
 	r.warn(append(o.Warnings, o.Network.Warnings...)...)
 	if o.ProcessesEnded != nil && *o.ProcessesEnded > 0 {

@@ -84,10 +84,16 @@ func inOrder(steps ...func() error) error {
 }
 
 func (r *run) check() error {
+	launched := r.command.Args
+	if r.command.Wrapper != nil {
+		launched = r.command.Wrapper.Args
+	}
 	switch {
-	case len(r.command.Args) == 0:
+	case len(r.command.Args) == 0 || len(launched) == 0:
 		return errors.New("there is no command to run")
-	case slices.ContainsFunc(r.command.Args, func(arg string) bool { return strings.ContainsRune(arg, 0) }):
+	case r.venue != nil && (r.command.Session != "" || r.command.Wrapper != nil):
+		return errors.New("a command in a named box can have no session or wrapper")
+	case slices.ContainsFunc(launched, func(arg string) bool { return strings.ContainsRune(arg, 0) }):
 		return errors.New("an argument holds a NUL character")
 	}
 	return r.checkHost()

@@ -35,6 +35,19 @@ type Command struct {
 	Signals <-chan os.Signal
 	// Progress is told how far a long apply has come. It may be nil.
 	Progress func(done, total int)
+
+	// Session and Wrapper are for Run alone. The commands of one session and
+	// workspace share /tmp, and reach each other's TCP servers on loopback.
+	Session string
+	Wrapper *Wrapper
+}
+
+// Wrapper is a launcher that runs a command, such as an agent's shell. The
+// receipt and a replay have the command itself.
+type Wrapper struct {
+	Args []string
+	// Read and Write are the launcher's own host files, granted as in a policy.
+	Read, Write []string
 }
 
 var initialized atomic.Bool
@@ -69,6 +82,14 @@ func Reject(command Command, cause error) *receipt.Receipt {
 func TrustStore() (policy.TrustStore, error) {
 	state, err := store.Open()
 	return policy.TrustStore{Dir: state.Dir + "/trust"}, err
+}
+
+// OwnFolders returns the paths of box's state and cache, which no jail can see.
+func OwnFolders() (state, cache string, err error) {
+	if state, err = store.Locate("XDG_STATE_HOME", ".local/state"); err == nil {
+		cache, _ = store.Locate("XDG_CACHE_HOME", ".cache") // without a home, there is none
+	}
+	return state, cache, err
 }
 
 // version is set by the linker in a build from the Makefile.

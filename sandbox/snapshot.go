@@ -85,6 +85,15 @@ func (b *Box) Rollback(ctx context.Context, tag string) (ended int, err error) {
 	return ended, err
 }
 
+// Stop ends the box's processes. Its files stay, and the next command starts it again.
+func (b *Box) Stop() error {
+	return b.locked(func(stored *boxes.Box) error {
+		_, letGo := control(stored, keeper.Stop, "")
+		letGo()
+		return nil
+	})
+}
+
 // Fork makes new boxes with this one's policy and its files as they are now.
 func (b *Box) Fork(names ...string) error {
 	for i, name := range names {

@@ -22,6 +22,9 @@ func (r *run) startAlone() (err error) {
 	}
 	r.place(&plan.View)
 	plan.Console = r.streams.Terminal.Console()
+	if r.receipt.Session = r.command.Session; r.command.Session != "" {
+		plan.Session = r.store.Session(r.command.Session, plan.View.Workspace)
+	}
 	if err := sendPlan(r.keeper, plan); err != nil {
 		return err
 	}
@@ -34,7 +37,12 @@ func (r *run) startAlone() (err error) {
 
 // plan decides on the jail for a program, or with "" for any.
 func (r *run) plan(program string) (*keeper.Plan, error) {
-	v, err := view.Plan(r.policy, r.withoutSecrets(describeCaller(r.command, r.store)), program)
+	granted := r.policy
+	if w := r.command.Wrapper; w != nil {
+		granted = granted.Clone()
+		granted.Filesystem.Read, granted.Filesystem.Write = append(granted.Filesystem.Read, w.Read...), append(granted.Filesystem.Write, w.Write...)
+	}
+	v, err := view.Plan(granted, r.withoutSecrets(describeCaller(r.command, r.store)), program)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +62,10 @@ func (r *run) place(v *view.View) {
 func sendPlan(k *keeper.Client, plan *keeper.Plan) error {
 	k.Send(keeper.Opening{Plan: plan})
 	assisted := filter.CanListen()
-	program, err := filter.Compile(plan.Policy.Syscalls, assisted)
+	if rules := plan.Policy.Commands; !assisted && len(rules.Deny)+len(rules.Ask) > 0 {
+		return refusal{errors.New("commands.deny and commands.ask need the one seccomp listener, which a sandbox around box has; run box outside it")}
+	}
+	program, err := filter.Compile(&plan.Policy, assisted)
 	if err != nil {
 		return refusal{fmt.Errorf("%w; box needs a kernel with CONFIG_SECCOMP_FILTER and libseccomp 2.5 or later", err)}
 	}
@@ -63,9 +74,12 @@ func sendPlan(k *keeper.Client, plan *keeper.Plan) error {
 }
 
 func (r *run) sendCommand(given map[string]string) {
-	attached := r.streams.ForKeeper()
+	attached, args := r.streams.ForKeeper(), r.command.Args
+	if r.command.Wrapper != nil {
+		args = r.secrets.Seal(r.command.Wrapper.Args)
+	}
 	r.keeper.Send(keeper.Order{Command: &keeper.Command{
-		ID: r.receipt.ID, Args: r.command.Args, Dir: r.command.Dir, Env: r.secrets.Seal(os.Environ()), Set: r.policy.Env.Set, Limits: r.policy.Limits,
+		ID: r.receipt.ID, Args: args, Dir: r.command.Dir, Env: r.secrets.Seal(os.Environ()), Set: r.policy.Env.Set, Limits: r.policy.Limits,
 		Given: given, NullStdin: r.streams.NullStdin, Keyboard: r.streams.Terminal.CanAsk(), Attached: len(attached),
 	}}, attached...)
 }

@@ -145,6 +145,10 @@ func (r *run) describeHit(name string) string {
 
 func (r *run) judgeExec(errno syscall.Errno) {
 	program := r.command.Args[0]
+	if seen := r.outcome.Audit; errno == unix.EPERM && seen != nil && seen.DeniedTotal > 0 {
+		r.conclude(receipt.Refused, receipt.ExitCannotRun, "the policy did not let "+program+" start")
+		return
+	}
 	if errno != unix.ENOENT && errno != unix.ENOTDIR {
 		r.conclude(receipt.Error, receipt.ExitCannotRun, fmt.Sprintf("cannot run %s: %v", program, errno))
 		return

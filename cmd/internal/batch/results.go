@@ -82,7 +82,7 @@ func (r *Results) read() error {
 	}
 }
 
-// hasVerdict is true too for a command that was not found, which is the job's own doing.
+// hasVerdict is true too for a command that was not found or is denied, which is the job's own doing.
 func hasVerdict(status receipt.Status, code int) bool {
-	return status != receipt.Canceled && status != receipt.Refused && (status != receipt.Error || code != receipt.ExitBoxFailed)
+	return status != receipt.Canceled && (status != receipt.Refused && status != receipt.Error || code != receipt.ExitBoxFailed)
 }

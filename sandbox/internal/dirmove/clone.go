@@ -3,12 +3,14 @@ package dirmove
 import (
 	"os"
 	"strconv"
+
+	"box/sandbox/internal/peek"
 )
 
 // SpoilsClone reports whether a link is one by which `git clone` shares an object
 // of the host's. The overlay would copy the file under a new inode number, which
 // git takes for an attack. Refused, git makes a copy itself.
-func (m *Mover) SpoilsClone(pid int, from, to Operand) bool {
+func (m *Mover) SpoilsClone(pid int, from, to peek.Operand) bool {
 	m.busy.Lock()
 	defer m.busy.Unlock()
 	if program, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/comm"); string(program) != "git\n" || m.stopping.Load() {

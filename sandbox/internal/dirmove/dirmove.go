@@ -6,7 +6,6 @@
 package dirmove
 
 import (
-	"bytes"
 	"crypto/rand"
 	"errors"
 	"os"
@@ -19,14 +18,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/peek"
 	"box/sandbox/internal/tree"
 )
-
-// Operand is one path of a rename, in the caller's memory.
-type Operand struct {
-	Dir     int32
-	Address uint64
-}
 
 // Mover serves one jail.
 type Mover struct {
@@ -75,27 +69,9 @@ func (m *Mover) openDir(path string) *tree.Dir {
 }
 
 // locate returns an operand's folder and name, or nil.
-func (m *Mover) locate(pid int, o Operand) (*tree.Dir, string) {
-	text := make([]byte, unix.PathMax)
-	// In two parts, since the string may end just before a page that is not mapped.
-	first := min(len(text), os.Getpagesize()-int(o.Address)%os.Getpagesize())
-	n, _ := unix.ProcessVMReadv(pid, []unix.Iovec{{Base: &text[0], Len: unix.PathMax}},
-		[]unix.RemoteIovec{{Base: uintptr(o.Address), Len: first}, {Base: uintptr(o.Address) + uintptr(first), Len: len(text) - first}}, 0)
-	spelled, _, ended := bytes.Cut(text[:max(n, 0)], []byte{0})
-	path := strings.TrimRight(string(spelled), "/")
-	if !ended || path == "" {
-		return nil, ""
-	}
-	if !filepath.IsAbs(path) {
-		link := "cwd"
-		if o.Dir != unix.AT_FDCWD {
-			link = "fd/" + strconv.Itoa(int(o.Dir))
-		}
-		base, _ := os.Readlink("/proc/" + strconv.Itoa(pid) + "/" + link) // if it is gone, so is the call
-		path = base + "/" + path
-	}
-	folder, name := filepath.Split(path)
-	if name == "." || name == ".." {
+func (m *Mover) locate(pid int, o peek.Operand) (*tree.Dir, string) {
+	folder, name := filepath.Split(strings.TrimRight(o.Path(pid), "/"))
+	if name == "" || name == "." || name == ".." {
 		return nil, ""
 	}
 	return m.openDir(folder), name
@@ -103,7 +79,7 @@ func (m *Mover) locate(pid int, o Operand) (*tree.Dir, string) {
 
 // Prepare makes a rename possible, if it is of a folder within one overlay.
 // Whatever goes wrong, the command just gets the kernel's own answer.
-func (m *Mover) Prepare(pid int, from, to Operand) {
+func (m *Mover) Prepare(pid int, from, to peek.Operand) {
 	m.busy.Lock()
 	defer m.busy.Unlock()
 	if m.stopping.Load() || len(m.overlays) == 0 {

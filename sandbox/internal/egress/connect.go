@@ -26,6 +26,12 @@ func (g *Gateway) Connecting(destination netip.AddrPort, isTCP func() bool) unix
 		}
 		return 0
 	}
+	if isLoopback {
+		if _, found := g.askNeighbours(knock{Port: target.Port}); found {
+			_ = g.expect(destination) // it fails if the command has a server there too, which then wins
+			return 0
+		}
+	}
 	refusal := g.check(target)
 	// Most calls to loopback are for the command's own servers, started or not.
 	if refusal != nil && isLoopback && !g.loopback.onlyHostHas(target.Port) {

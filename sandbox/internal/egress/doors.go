@@ -3,9 +3,11 @@ package egress
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -92,6 +94,12 @@ func (all *doors) isRouted(address netip.Addr) bool {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	return all.routed[address]
+}
+
+func (all *doors) haveOn(port uint16) bool {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return slices.ContainsFunc(slices.Collect(maps.Keys(all.open)), func(door netip.AddrPort) bool { return door.Addr().IsLoopback() && door.Port() == port })
 }
 
 // haveWaiting reports whether a connection has arrived and is not yet accepted.

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -41,6 +42,8 @@ type Config struct {
 	Host    Host
 	// Authority is needed if the policy has secrets or HTTP rules.
 	Authority *seal.Authority
+	// Session is the folder of the jail's neighbours, or nil.
+	Session *os.File
 	// Ask puts a destination to the user, and waits. CanAsk reports whether there is one now.
 	CanAsk func() bool
 	Ask    func(ctx context.Context, target string) bool
@@ -60,6 +63,10 @@ type Gateway struct {
 	answers  answers
 	records  records
 	web      func() *web
+
+	// frontDoor is where neighbours knock, and ownSocket its name.
+	frontDoor *net.UnixListener
+	ownSocket string
 
 	connections atomic.Int64
 	// sending counts the connections that may still hold bytes from the command.
@@ -86,7 +93,7 @@ func Open(pid int, config Config) (*Gateway, error) {
 	if err = g.inside.do(g.startResolver); err != nil {
 		err = fmt.Errorf("start the jail's resolver: %w", err)
 	} else {
-		err = g.publish()
+		err = errors.Join(g.publish(), g.greetNeighbours())
 	}
 	if err != nil {
 		g.Close(true)
@@ -101,6 +108,9 @@ func (g *Gateway) Flush() { await(2*burstTime, func() bool { return len(splicing
 // Close ends every connection, once what the command sent has left. Call it
 // when the jail's processes are gone. In a hurry, it waits only a moment.
 func (g *Gateway) Close(hurry bool) {
+	if g.frontDoor != nil {
+		_ = g.frontDoor.Close()
+	}
 	await(flushTime, func() bool { return g.sending.Load() == 0 && !g.doors.haveWaiting() })
 	if !hurry {
 		await(uploadTime, func() bool { return g.relaying.Load() == 0 })

@@ -30,18 +30,26 @@ func (g *Gateway) publish() error {
 	return nil
 }
 
-func (g *Gateway) leadIn(v *visit, port uint16) {
+func (g *Gateway) dialInside(port uint16) (*net.TCPConn, error) {
 	var server net.Conn
 	err := g.inside.do(func() (err error) {
 		server, err = dialLoopback(g.ctx, &net.Dialer{Timeout: greetingTime}, port)
 		return err
 	})
 	if err != nil {
+		return nil, err
+	}
+	return server.(*net.TCPConn), nil
+}
+
+func (g *Gateway) leadIn(v *visit, port uint16) {
+	server, err := g.dialInside(port)
+	if err != nil {
 		_ = v.SetLinger(0) // the server has not started yet
 		return
 	}
 	defer server.Close() //nolint:errcheck // the relay has dealt with its failures
-	g.relay(v, server.(*net.TCPConn), &upstream{v.TCPConn, nil})
+	g.relay(v, server, &upstream{v.TCPConn, nil})
 }
 
 // permitBinding lets the command have a port that is for root alone.

@@ -26,7 +26,9 @@ var errLeft = errors.New("the client left")
 
 // serve takes one connection from the command to its end.
 func (g *Gateway) serve(v *visit) {
-	endRepair(v.TCPConn)
+	if endRepair(v.TCPConn); g.leadToNeighbour(v) {
+		return
+	}
 	c := &client{visit: v, target: g.targetOf(v.destination())}
 	c.named = c.target
 	err := g.permit(c.target)

@@ -16,7 +16,7 @@ import (
 // changes. Whatever it does not allow goes to the Listener, other ABIs included.
 //
 // A host that has no listener to give needs the program without assistance.
-func Compile(changes policy.Syscalls, assist bool) ([]byte, error) {
+func Compile(p *policy.Policy, assist bool) ([]byte, error) {
 	program, err := seccomp.NewFilter(seccomp.ActNotify)
 	if err != nil {
 		return nil, fmt.Errorf("seccomp with notifications is not available: %w", err)
@@ -30,7 +30,7 @@ func Compile(changes policy.Syscalls, assist bool) ([]byte, error) {
 	if err := program.SetOptimize(binaryTree); err != nil {
 		return nil, err
 	}
-	for _, r := range rules(changes, assist) {
+	for _, r := range rules(p, assist) {
 		if err := r.addTo(program); err != nil {
 			return nil, fmt.Errorf("add a rule for %s: %w", r.name, err)
 		}
@@ -44,7 +44,8 @@ type rule struct {
 	matches []match
 }
 
-func rules(changes policy.Syscalls, assist bool) []rule {
+func rules(p *policy.Policy, assist bool) []rule {
+	changes := p.Syscalls
 	var all []rule
 	passing := allowed
 	if !assist {
@@ -69,6 +70,14 @@ func rules(changes policy.Syscalls, assist bool) []rule {
 		if !assist || !inAny(assisted, name) {
 			all = append(all, rule{name: name, action: seccomp.ActAllow})
 		}
+	}
+	if watched := Watched(p); assist {
+		for i := range all {
+			if only, found := ofDescriptors[all[i].name]; found && p.Audit {
+				all[i].matches = []match{only}
+			}
+		}
+		all = slices.DeleteFunc(all, func(r rule) bool { return r.matches == nil && slices.Contains(watched, r.name) })
 	}
 	return slices.DeleteFunc(all, func(r rule) bool { return slices.Contains(changes.Deny, r.name) })
 }

@@ -15,7 +15,9 @@ import (
 
 	"box/policy"
 	"box/receipt"
+	"box/sandbox/internal/audit"
 	"box/sandbox/internal/dirmove"
+	"box/sandbox/internal/peek"
 )
 
 // x32Bit marks the calls of x86-64's 32-bit-pointer ABI.
@@ -30,6 +32,8 @@ type Listener struct {
 	// Mover sees the renames and links.
 	Mover   *dirmove.Mover
 	Gateway Gateway
+	// Auditor is nil unless some calls are Watched.
+	Auditor *audit.Auditor
 
 	mu     sync.Mutex
 	denied []receipt.Denial
@@ -38,6 +42,11 @@ type Listener struct {
 // Serve answers until the last filtered process is gone, then closes the file.
 func (l *Listener) Serve(notifications *os.File) {
 	defer notifications.Close()
+	if l.Auditor != nil {
+		defer l.Auditor.Close()
+	}
+	var waiting sync.WaitGroup
+	defer waiting.Wait()
 	fd := seccomp.ScmpFd(notifications.Fd())
 	// The caller and the listener then hand one CPU back and forth (Linux 6.6).
 	_ = unix.IoctlSetInt(int(fd), unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
@@ -54,11 +63,19 @@ func (l *Listener) Serve(notifications *os.File) {
 		if err != nil {
 			continue
 		}
-		response := &seccomp.ScmpNotifResp{ID: request.ID, Error: int32(l.answer(int(request.Pid), request.Data))}
-		if response.Error == 0 {
-			response.Flags = seccomp.NotifRespFlagContinue
+		respond := func() {
+			response := &seccomp.ScmpNotifResp{ID: request.ID, Error: int32(l.answer(int(request.Pid), request.Data))}
+			if response.Error == 0 {
+				response.Flags = seccomp.NotifRespFlagContinue
+			}
+			_ = seccomp.NotifRespond(fd, response)
 		}
-		_ = seccomp.NotifRespond(fd, response)
+		// The other processes go on while one waits for the user.
+		if call := request.Data.Syscall; call == unix.SYS_EXECVE || call == unix.SYS_EXECVEAT {
+			waiting.Go(respond)
+		} else {
+			respond()
+		}
 	}
 }
 
@@ -74,12 +91,17 @@ func (l *Listener) answer(pid int, call seccomp.ScmpNotifData) unix.Errno {
 	}
 	name, err := call.Syscall.GetName()
 	allowIt := fmt.Sprintf("syscalls.allow = [%q]", name)
-	switch {
+	switch _, namesPath := pathCalls[name]; {
 	case err != nil:
 		return unix.ENOSYS
 	case slices.Contains(l.Changes.Deny, name):
 		l.record(name, fmt.Sprintf("syscalls.deny without %q", name))
 		return unix.EPERM
+	case namesPath && l.Auditor != nil:
+		l.notePath(pid, name, call.Args)
+		return 0
+	case strings.HasPrefix(name, "execve") && l.Auditor != nil:
+		return l.answerExec(pid, name, call.Args)
 	case name == reserveSpace:
 		return l.answerReservation(call.Args[1], int64(call.Args[3]))
 	case name == "connect":
@@ -106,15 +128,18 @@ func (l *Listener) answer(pid int, call seccomp.ScmpNotifData) unix.Errno {
 }
 
 // operands returns the two paths of a rename or a link.
-func operands(name string, args []uint64) (from, to dirmove.Operand) {
-	if name == "rename" || name == "link" {
-		return dirmove.Operand{Dir: unix.AT_FDCWD, Address: args[0]}, dirmove.Operand{Dir: unix.AT_FDCWD, Address: args[1]}
-	}
-	return dirmove.Operand{Dir: int32(args[0]), Address: args[1]}, dirmove.Operand{Dir: int32(args[2]), Address: args[3]}
+func operands(name string, args []uint64) (from, to peek.Operand) {
+	at := name != "rename" && name != "link"
+	from, args = operand(at, args)
+	to, _ = operand(at, args)
+	return from, to
 }
 
 func (l *Listener) prepareRename(pid int, name string, args []uint64) {
 	from, to := operands(name, args)
+	if l.Auditor != nil {
+		l.Auditor.Touching(pid, to, audit.Write)
+	}
 	l.Mover.Prepare(pid, from, to)
 	if name == "renameat2" && args[4]&unix.RENAME_EXCHANGE != 0 {
 		l.Mover.Prepare(pid, to, from)

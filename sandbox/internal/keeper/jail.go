@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -33,13 +34,15 @@ type jail struct {
 	began   time.Time
 	outcome Outcome
 
-	folder     *store.Active
-	index      *changes.PinnedIndex
-	group      *cgroup.Group
-	root       *rootfs.Root
-	protection *changes.Protection
-	snapshot   *changes.Snapshot
-	container  *container
+	folder *store.Active
+	// neighbourhood is the session's folder, or nil.
+	neighbourhood *os.File
+	index         *changes.PinnedIndex
+	group         *cgroup.Group
+	root          *rootfs.Root
+	protection    *changes.Protection
+	snapshot      *changes.Snapshot
+	container     *container
 
 	procs   *limits.Procs
 	watch   *limits.Watch
@@ -74,11 +77,17 @@ func (j *jail) makeFolder() (err error) {
 	if j.folder, err = j.Store.Begin(j.id); err != nil {
 		return fmt.Errorf("make the run's folder: %w", err)
 	}
-	return nil
+	if j.Session != "" {
+		j.neighbourhood, err = store.JoinSession(j.Session)
+	}
+	return err
 }
 
 func (j *jail) prepareRoot() (err error) {
 	options := rootfs.Options{Folder: j.folder.Dir, Top: j.Live, Frozen: j.Frozen, Given: j.given}
+	if j.Session != "" {
+		options.Tmp = j.Session + "/tmp"
+	}
 	if j.limits.Disk != policy.None {
 		// A little over the limit, so that filling it is seen as a hit.
 		options.MemoryBytes = j.limits.Disk + 1<<20
@@ -148,6 +157,9 @@ func (j *jail) limited(set policy.Limits) limits.Jail {
 		if m.Kind == view.Writable && (len(limited.Direct) == 0 || !view.Within(m.Path, limited.Direct[len(limited.Direct)-1])) {
 			limited.Direct = append(limited.Direct, m.Path)
 		}
+	}
+	if j.Session != "" {
+		limited.Direct = append(limited.Direct, j.Session)
 	}
 	return limited
 }

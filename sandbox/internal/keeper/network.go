@@ -30,7 +30,7 @@ func (k *keeper) prepareTrust() (err error) {
 
 func (j *jail) openGateway() (err error) {
 	j.gateway, err = egress.Open(j.container.pid, egress.Config{
-		Network: j.Policy.Network, Host: j.Host, Authority: j.authority,
+		Network: j.Policy.Network, Host: j.Host, Authority: j.authority, Session: j.neighbourhood,
 		CanAsk: func() bool { return j.askers.latest() != nil },
 		Ask: func(ctx context.Context, target string) bool {
 			return j.askers.latest().ask(ctx, "let the command connect to "+target)

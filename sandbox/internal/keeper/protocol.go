@@ -15,6 +15,7 @@ import (
 
 	"box/policy"
 	"box/receipt"
+	"box/sandbox/internal/audit"
 	"box/sandbox/internal/clerk"
 	"box/sandbox/internal/egress"
 	"box/sandbox/internal/store"
@@ -56,6 +57,8 @@ type Plan struct {
 	RuntimeDir string
 	// Console is the host path of a single command's pty, or "".
 	Console string
+	// Session is the folder that a single command shares with others, or "".
+	Session string
 	// Live and Frozen are a named box's layers. Jobs can start from frozen ones too.
 	Live   string
 	Frozen []string
@@ -184,6 +187,7 @@ type Outcome struct {
 	Commit   string
 	Denied   []receipt.Denial
 	Network  egress.Summary
+	Audit    *audit.Report
 	Warnings []string
 	// NoCgroup says why a limit has no cgroup. RunsAsRoot is true if root had no stand-in.
 	NoCgroup   string

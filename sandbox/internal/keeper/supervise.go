@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/policy"
+	"box/sandbox/internal/audit"
 	"box/sandbox/internal/egress"
 	"box/sandbox/internal/filter"
 	"box/sandbox/internal/limits"
@@ -86,6 +88,12 @@ func (s *supervision) run() error {
 
 func (s *supervision) launch() (err error) {
 	s.listener = &filter.Listener{Changes: s.Policy.Syscalls, Reserve: s.watch.Reserve, Mover: s.mover, Gateway: s.gateway}
+	if len(filter.Watched(&s.Policy)) > 0 && !s.unassisted {
+		s.listener.Auditor = &audit.Auditor{Policy: &s.Policy, View: s.view, Ask: func(text string) bool { return s.Keyboard && s.ask(context.Background(), text) }}
+		if err := s.listener.Auditor.Open(s.container.pid); err != nil {
+			return err
+		}
+	}
 	limited := s.limited(s.Limits)
 	launch := pid1.Launch{
 		Args: s.Host.Secrets.Seal(s.Args), Env: s.environment(), Dir: s.Dir, UID: os.Geteuid(), GID: os.Getegid(),
@@ -190,7 +198,7 @@ func (s *supervision) handle(event any) {
 		s.pid = e.Pid
 		if e.Listener == nil {
 			s.outcome.warn("a sandbox around box has the one seccomp listener, so refused system calls fail with ENOSYS and are not listed, " +
-				"nor are refused addresses and ports, and renaming one of the host's folders fails with EXDEV")
+				"nor are refused addresses and ports, there is no audit, and renaming one of the host's folders fails with EXDEV")
 		} else {
 			go s.listener.Serve(e.Listener)
 		}
@@ -278,6 +286,9 @@ func (s *supervision) conclude() {
 	}
 	verdict.Usage.WallMS = s.outcome.Usage.WallMS
 	s.outcome.Usage, s.outcome.Hits, s.outcome.Denied = verdict.Usage, verdict.Hits, s.listener.Denied()
+	if s.listener.Auditor != nil {
+		s.outcome.Audit = new(s.listener.Auditor.Report())
+	}
 	s.outcome.warn(verdict.Warnings...)
 	select {
 	case limit := <-s.exceeded:

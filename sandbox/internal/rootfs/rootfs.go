@@ -3,6 +3,7 @@
 package rootfs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -27,6 +28,8 @@ type Options struct {
 	Folder string
 	// Top is a layer that lasts, to take the writes in Folder's place.
 	Top string
+	// Tmp is a folder that lasts, to be /tmp.
+	Tmp string
 	// Frozen lists the layers between the writes and the host, the newest first.
 	Frozen []string
 	// Given holds files that the workspace has from the start, by host path.
@@ -173,6 +176,9 @@ func (r *Root) private(m view.Mount) (int, error) {
 		mode = 0o1777
 	}
 	layer := r.newLayer(m)
+	if m.Path == "/tmp" {
+		layer.Upper = cmp.Or(r.options.Tmp, layer.Upper)
+	}
 	if len(layer.Frozen) > 0 {
 		if err := r.makeUpper(layer.Frozen[0], layer.Upper); err != nil {
 			return -1, err

@@ -47,6 +47,7 @@ func (s Store) NoteKept(bytes int64) (due bool) {
 // Prune removes the runs that are older than maxAge, and the oldest beyond
 // maxBytes. It passes over those in use.
 func (s Store) Prune(maxAge time.Duration, maxBytes int64) (runs int, freed int64) {
+	s.pruneSessions(maxAge)
 	s.Sweep()
 	var kept int64
 	for _, entry := range s.Entries() {

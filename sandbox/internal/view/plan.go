@@ -99,7 +99,7 @@ func (pl *planner) follow(path string) (string, error) {
 
 func (pl *planner) addHome() {
 	pl.SpelledHome = filepath.Clean(pl.caller.Getenv("HOME"))
-	if !filepath.IsAbs(pl.SpelledHome) || pl.SpelledHome == "/" || isKernelPath(pl.SpelledHome) {
+	if !filepath.IsAbs(pl.SpelledHome) || pl.SpelledHome == "/" || IsKernelPath(pl.SpelledHome) {
 		pl.SpelledHome = filepath.Join("/home", pl.caller.User)
 	}
 	// A home that the host lacks is still made inside.
@@ -112,7 +112,7 @@ func (pl *planner) addWorkspace() error {
 	if err != nil {
 		return fmt.Errorf("cannot use the workspace: %w", err)
 	}
-	if workspace == "/" || isKernelPath(workspace) {
+	if workspace == "/" || IsKernelPath(workspace) {
 		return fmt.Errorf("%s cannot be the workspace; start box in a project's folder, or name one with --workspace", workspace)
 	}
 	if !isDir(workspace) {
@@ -191,7 +191,7 @@ func (pl *planner) addGrant(kind Kind, path string) error {
 		return errors.New("it does not exist; create it or leave it out")
 	case err != nil:
 		return err
-	case target == "/" || isKernelPath(target):
+	case target == "/" || IsKernelPath(target):
 		return errors.New("the jail has its own /, /proc, /sys and /dev; name the folders that the command needs")
 	case kind == Writable && target == pl.Workspace:
 		return errors.New("that is the workspace; use --changes direct to write to it")
@@ -204,7 +204,8 @@ func (pl *planner) addGrant(kind Kind, path string) error {
 // sees to those in the workspace.
 func (pl *planner) hideSealed() {
 	for _, spelled := range pl.caller.Sealed {
-		if file := Destination(spelled); !pl.inWorkspace(file) && !isKernelPath(file) {
+		file := Destination(spelled)
+		if pl.Secret = append(pl.Secret, file); !pl.inWorkspace(file) && !IsKernelPath(file) {
 			pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return m.Path == file })
 			pl.add(Hidden, file, rankOwn)
 		}
@@ -225,6 +226,7 @@ func (pl *planner) hideSecrets() error {
 		pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return Within(m.Path, secret) })
 		pl.add(Hidden, secret, rankOwn)
 		pl.pinParents(secret)
+		pl.Secret = append(pl.Secret, secret)
 	}
 	return nil
 }
@@ -242,7 +244,7 @@ func (pl *planner) pinParents(path string) {
 	}
 }
 
-// isKernelPath reports whether the jail has its own version of a path.
-func isKernelPath(path string) bool {
+// IsKernelPath reports whether the jail has its own version of a path.
+func IsKernelPath(path string) bool {
 	return Within(path, "/proc") || Within(path, "/sys") || Within(path, "/dev") && !Within(path, "/dev/shm")
 }

@@ -103,7 +103,7 @@ var sharedFolders = []string{"/tmp", "/var/tmp", "/var/lib", "/run/user", "/dev/
 
 func (pl *planner) tooWide(path string) bool {
 	personal := []string{pl.Home + "/.local/share", pl.Home + "/.config", pl.Home + "/.cache", pl.Home + "/.ssh"}
-	return isKernelPath(path) || slices.ContainsFunc(slices.Concat(sharedFolders, personal), func(dir string) bool { return Within(dir, path) })
+	return IsKernelPath(path) || slices.ContainsFunc(slices.Concat(sharedFolders, personal), func(dir string) bool { return Within(dir, path) })
 }
 
 func (pl *planner) inWorkspace(path string) bool {

@@ -80,6 +80,8 @@ type View struct {
 	Homes []string
 	// Hidden lists what filesystem.hide takes away, sorted and relative to the workspace.
 	Hidden []string
+	// Secret lists what no grant can show: box's own folders, and the files of sealed secrets.
+	Secret []string
 	// InnerMounts lists the host's mount points inside the workspace.
 	InnerMounts []string
 	// Repository is the workspace's, or nil.
@@ -113,6 +115,9 @@ func Within(path, dir string) bool {
 func (v *View) Shows(path string) bool {
 	return v.cover(path).Kind.showsHost()
 }
+
+// Masks reports whether an empty file or folder stands in a host path's place.
+func (v *View) Masks(path string) bool { return v.cover(path).Kind == Hidden }
 
 // ShowsCallersFiles reports whether a path is the caller's own, or box's.
 func (v *View) ShowsCallersFiles(path string) bool {

@@ -1,0 +1,133 @@
+package cmd
+
+// The hidden commands that an agent's settings call. Those settings outlast a release, so their forms must stay.
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"box/cmd/internal/advice"
+	"box/cmd/internal/agent"
+	"box/policy"
+	"box/sandbox"
+)
+
+// exitBlocks is the one code of a hook at which every agent stops the tool.
+const exitBlocks = 2
+
+func (f *hookFlags) newCheck() *cobra.Command {
+	return &cobra.Command{
+		Use: "check AGENT", Hidden: true, Args: between(1, 1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			var answer map[string]any
+			a, err := agent.Named(args[0])
+			if err == nil {
+				answer, err = a.Check(os.Stdin, f.mode, locateAgent)
+			}
+			if err == nil && answer != nil {
+				err = printJSON(answer)
+			}
+			if err != nil {
+				say(err.Error())
+				return exitCode(exitBlocks)
+			}
+			return nil
+		},
+	}
+}
+
+func (f *hookFlags) newExec() *cobra.Command {
+	var project string
+	c := &cobra.Command{
+		Use: "exec AGENT --project DIR -- TEXT", Hidden: true, Args: between(2, 2),
+		RunE: func(c *cobra.Command, args []string) error {
+			place, err := f.enter(project)
+			if err != nil {
+				return err
+			}
+			return runForAgent(c.Context(), place, sandbox.Command{Args: []string{"bash", "-c", args[1]}, Session: args[0]})
+		},
+	}
+	c.Flags().StringVar(&project, "project", "", "")
+	return c
+}
+
+func (f *hookFlags) newShell() *cobra.Command {
+	return &cobra.Command{
+		Use: "shell -- LINE", Hidden: true, Args: between(1, 1),
+		RunE: func(c *cobra.Command, args []string) error {
+			line := agent.ParseShellLine(args[0])
+			if line.IsUsersOwn() {
+				return syscall.Exec("/bin/sh", []string{"sh", "-c", args[0]}, os.Environ())
+			}
+			place, err := f.enter(agent.SessionsProject())
+			if errors.Is(err, errAstray) {
+				return errors.Join(err, line.TellDir(place.Workspace))
+			} else if err != nil {
+				return err
+			}
+			wrapper, lastDir, err := line.Wrapper()
+			if err != nil {
+				return err
+			}
+			err = runForAgent(c.Context(), place, sandbox.Command{Args: []string{line.Shell(), "-c", line.Text()}, Session: "claude", Wrapper: wrapper})
+			if dir := lastDir(); place.Has(dir) {
+				_ = line.TellDir(dir) // the next command then starts where this one did
+			} else if dir != "" {
+				say("the command ended outside the workspace, so the next one starts where this one did")
+			}
+			return err
+		},
+	}
+}
+
+func locateAgent(dir string) (agent.Place, error) {
+	p, err := findProjectFrom(dir, "")
+	if err == nil {
+		err = p.checkTrust()
+	}
+	if err != nil {
+		return agent.Place{}, fmt.Errorf("the user has to see to the sandbox's policy first: %w", err)
+	}
+	return agent.Place{Workspace: p.workspace, Policy: p.policy, PolicyFile: p.file}, nil
+}
+
+var errAstray = errors.New("the command was not run, because its folder is outside the sandbox's workspace")
+
+// enter refuses a command from another folder, which must not run in the workspace instead.
+func (f *hookFlags) enter(project string) (agent.Place, error) {
+	here, err := os.Getwd()
+	if err != nil {
+		return agent.Place{}, fmt.Errorf("cannot find the current folder: %w", err)
+	}
+	place, err := locateAgent(cmp.Or(project, here))
+	if err != nil {
+		return place, err
+	}
+	if place = place.At(here); !place.Has(here) {
+		return place, fmt.Errorf("%w, %s", errAstray, place.Workspace)
+	}
+	place.ProtectBox()
+	p := place.Policy
+	if f.mode != "" || p.Filesystem.Changes != policy.Direct {
+		p.Filesystem.Changes = cmp.Or(policy.Mode(f.mode), policy.Apply)
+	}
+	p.Env.Pass = append(p.Env.Pass, "GIT_EDITOR", "GIT_PAGER", "PAGER")
+	// The agent has a timeout of its own, and none for a server.
+	return place, liftDefaults(p, "limits.timeout")
+}
+
+func runForAgent(ctx context.Context, place agent.Place, command sandbox.Command) error {
+	text := command.Args[2]
+	place.Policy.Audit = place.Policy.Audit || advice.NamesHostPath(text, place.Workspace)
+	command.Workspace, command.Stdin, command.Stdout, command.Stderr, command.Signals = place.Workspace, os.Stdin, os.Stdout, os.Stderr, catchSignals()
+	r, _ := sandbox.Run(ctx, place.Policy, command) // the receipt tells of it
+	sayAfter(r, advice.ForModel(r, text)...)
+	return exitCode(r.ExitCode)
+}

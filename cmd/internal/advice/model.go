@@ -1,0 +1,84 @@
+package advice
+
+import (
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"box/policy"
+	"box/receipt"
+)
+
+// NamesHostPath guesses whether a line of shell reaches outside its workspace,
+// and so is worth an audit.
+func NamesHostPath(text, workspace string) bool {
+	for _, word := range strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(" \t\n'\"=;|&<>()`,", r) }) {
+		isUsual := slices.ContainsFunc([]string{workspace + "/", "/dev/", "//"}, func(top string) bool { return strings.HasPrefix(word+"/", top) })
+		if word[0] == '~' || strings.Contains(word, "HOME") || strings.Contains(word, "../") || word[0] == '/' && !isUsual {
+			return true
+		}
+	}
+	return false
+}
+
+// ForModel says what box stopped or held, and what would allow it, in at most a few
+// lines. Of the paths it names only those that the text does: programs try many.
+func ForModel(r *receipt.Receipt, text string) (lines []string) {
+	const mostNamed = 3
+	if r.Limit != nil || r.Status == receipt.Error || r.Status == receipt.Refused {
+		lines = append(lines, regexp.MustCompile(`raise it with --[a-z-]+`).ReplaceAllStringFunc(r.Message, func(fix string) string {
+			return "the user can raise limits." + strings.ReplaceAll(strings.TrimPrefix(fix, "raise it with --"), "-", "_") + " in " + policy.FileName
+		}))
+	}
+	var blocked []string
+	for _, d := range r.Denied {
+		if d.Kind != "path" || namesPath(text, d.Target) {
+			blocked = append(blocked, d.Kind+" "+d.Target+" ("+remedy(d)+")")
+		}
+	}
+	if more := len(blocked) - mostNamed; more > 0 {
+		blocked = append(blocked[:mostNamed], fmt.Sprintf("%d more", more))
+	}
+	if len(blocked) > 0 {
+		lines = append(lines, "the sandbox blocked "+strings.Join(blocked, ", ")+". Do without, or ask the user to change "+policy.FileName+" and run `box trust`")
+	}
+	c := r.Changes
+	if c.State == receipt.Held && r.Box == "" && slices.ContainsFunc(c.Files, func(f receipt.File) bool { return !f.Protected }) {
+		lines = append(lines, fmt.Sprintf("its changes were not written; the user can write them with `box apply %s`", r.ID))
+	} else if c.Held > 0 && r.Box == "" {
+		lines = append(lines, fmt.Sprintf("changes to protected paths were not written: %s; the user can write them with `box apply --protected %s`", protectedPaths(c), r.ID))
+	}
+	if r.ProcessesEnded != nil && *r.ProcessesEnded > 0 {
+		lines = append(lines, "the processes that the command left running were ended; to keep a server, run it without & as a background task of your shell tool")
+	}
+	return lines
+}
+
+func namesPath(text, path string) bool {
+	name := regexp.QuoteMeta(strings.ToValidUTF8(filepath.Base(path), ""))
+	return regexp.MustCompile(`(^|[^\w.-])` + name + `($|[^\w.-])`).MatchString(text)
+}
+
+func remedy(d receipt.Denial) string {
+	switch g, found := grantFor(d); {
+	case found && g.exposesCredentials():
+		return "it may hold credentials, and should stay closed"
+	case found:
+		return "it needs " + policy.Setting{Key: g.key, Value: []string{g.spelled()}}.String()
+	case d.Hint != "":
+		return "it needs " + d.Hint
+	}
+	return "no setting allows it"
+}
+
+func protectedPaths(c receipt.Changes) string {
+	var paths []string
+	for _, file := range c.Files {
+		if file.Protected {
+			paths = append(paths, file.Path)
+		}
+	}
+	return receipt.Some(paths)
+}

@@ -1,0 +1,137 @@
+package agent
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"box/policy"
+	"box/sandbox"
+)
+
+// Place is where an agent works.
+type Place struct {
+	Workspace string
+	Policy    *policy.Policy
+	// PolicyFile is "" for the defaults.
+	PolicyFile string
+}
+
+// destination follows links, also one that leads to nothing yet.
+func destination(path string) string {
+	const maxLinks = 40
+	for range maxLinks {
+		if resolved, err := filepath.EvalSymlinks(path); err == nil {
+			return resolved
+		}
+		dir, name := filepath.Split(strings.TrimRight(path, "/"))
+		if dir == "" {
+			break
+		}
+		dir = destination(dir)
+		target, err := os.Readlink(filepath.Join(dir, name))
+		if err != nil {
+			return filepath.Join(dir, name)
+		}
+		if path = target; !filepath.IsAbs(target) {
+			path = dir + "/" + target
+		}
+	}
+	return path
+}
+
+// below returns a path from a folder, if it is there or inside.
+func below(dir, path string) (string, bool) {
+	at, err := filepath.Rel(dir, path)
+	return at, err == nil && filepath.IsLocal(at)
+}
+
+// At moves into the worktree that Claude Code has made for a folder, if there is one.
+// Those lie in .claude, where every change would count as protected.
+func (p Place) At(dir string) Place {
+	p.Workspace = destination(p.Workspace)
+	if at, inside := below(p.Workspace+"/.claude/worktrees", destination(dir)); inside && at != "." {
+		name, _, _ := strings.Cut(at, "/")
+		p.Workspace += "/.claude/worktrees/" + name
+	}
+	return p
+}
+
+// Has reports whether a folder is in the workspace.
+func (p Place) Has(dir string) bool {
+	_, inside := below(p.Workspace, destination(dir))
+	return inside
+}
+
+// ProtectBox keeps commands from replacing box itself, if it is in the workspace.
+func (p Place) ProtectBox() {
+	self, _ := os.Executable()
+	onPath, _ := ownPath()
+	for _, path := range []string{self, filepath.Join(destination(filepath.Dir(onPath)), filepath.Base(onPath))} {
+		if at, inside := below(p.Workspace, path); inside {
+			p.Policy.Filesystem.Protect = append(p.Policy.Filesystem.Protect, "/"+regexp.QuoteMeta(at))
+		}
+	}
+}
+
+// isNote is true for the plans and memories that agents keep beside their settings.
+func isNote(path string) bool {
+	return slices.ContainsFunc(agents, func(a *Agent) bool {
+		at, inside := below(destination(a.userFolder()), path)
+		top, _, _ := strings.Cut(at, "/")
+		return inside && strings.HasSuffix(at, ".md") && slices.Contains([]string{"plans", "projects", "tmp", "memories"}, top)
+	})
+}
+
+// keptFromTools lists what installs box, is box, or decides what box allows.
+func (p Place) keptFromTools() []string {
+	state, cache, _ := sandbox.OwnFolders()
+	self, _ := os.Executable()
+	kept := []string{state, cache, self, p.PolicyFile, os.Getenv("HOME") + "/.claude.json"}
+	for _, a := range agents {
+		kept = append(kept, a.userFolder(), a.SettingsFile(""), a.SettingsFile(p.Workspace))
+	}
+	for _, entry := range append(policy.ProtectedEntries(), ".claude/settings.json") {
+		if !p.Policy.Filesystem.Unprotects(entry) {
+			kept = append(kept, filepath.Join(p.Workspace, entry))
+		}
+	}
+	return slices.DeleteFunc(kept, func(path string) bool { return !filepath.IsAbs(path) })
+}
+
+// guard refuses a file tool, which runs outside the jail, the paths that no command may change either.
+func (p Place) guard(spelled, dir string) error {
+	path := spelled
+	if rest, inHome := strings.CutPrefix(path, "~/"); inHome {
+		path = os.Getenv("HOME") + "/" + rest
+	} else if !filepath.IsAbs(path) {
+		path = dir + "/" + path
+	}
+	// A tool may clean ".." away before the kernel follows any link, or leave it.
+	for _, target := range []string{destination(path), destination(filepath.Clean(path))} {
+		if !isNote(target) && p.At(filepath.Dir(target)).keeps(target) {
+			return fmt.Errorf("%.200s is protected, because it can run code outside the sandbox or widen it; ask the user to make this change", spelled)
+		}
+	}
+	return nil
+}
+
+func (p Place) keeps(target string) bool {
+	at, inside := below(p.Workspace, target)
+	if inside && p.Policy.Filesystem.Protects(at) || !inside && (policy.Filesystem{}).Protects(target) {
+		return true
+	}
+	// A .git file would lead git to another folder's hooks.
+	if strings.EqualFold(filepath.Base(target), ".git") {
+		return true
+	}
+	info, _ := os.Stat(target)
+	return slices.ContainsFunc(p.keptFromTools(), func(kept string) bool {
+		_, isBelow := below(destination(kept), target)
+		other, _ := os.Stat(kept)
+		return isBelow || os.SameFile(info, other)
+	})
+}

@@ -1,0 +1,51 @@
+package cmd
+
+import (
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"box/cmd/internal/mcpserver"
+	"box/policy"
+)
+
+func newMCP() *cobra.Command {
+	var flags placeFlags
+	server := &mcpserver.Server{}
+	c := &cobra.Command{
+		Use:   "mcp [flags]",
+		Short: "Serve a sandbox to a model, over MCP on stdio",
+		Long: `Serve tools that run commands and code, read and write files, and diff, snapshot,
+roll back and fork a named box. The policy is fixed now, and no tool widens it.
+A box that has changes is kept when the server ends, for "box diff" and "box apply".`,
+		Example: "  claude mcp add box -- box mcp\n  box mcp --allow-net @pypi --allow-apply",
+		Args:    atMost(0),
+		RunE: func(c *cobra.Command, _ []string) error {
+			flags.adjust = func(p *policy.Policy) error { return p.Set("filesystem.changes", "hold", "", "box mcp") }
+			p, err := flags.project()
+			if err != nil {
+				return err
+			}
+			if server.Workspace, err = filepath.Abs(p.workspace); err != nil {
+				return err
+			}
+			server.Policy = p.policy
+			// A client that has gone must not end box before it has tidied up.
+			ctx, stop := signal.NotifyContext(c.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+			defer stop()
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+			kept, err := server.Serve(ctx)
+			for _, name := range kept {
+				say(fmt.Sprintf("kept box %s, which has changes; see `box diff %[1]s`", name))
+			}
+			return err
+		},
+	}
+	c.Flags().BoolVar(&server.AllowApply, "allow-apply", false, "also offer a tool that writes a box's changes to the workspace")
+	flags.register(c.Flags())
+	return c
+}

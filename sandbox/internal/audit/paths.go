@@ -1,0 +1,86 @@
+package audit
+
+import (
+	"errors"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/peek"
+	"box/sandbox/internal/view"
+)
+
+// Use is what a call does with a path.
+type Use int
+
+// The values of Use. Create needs the path to be absent, and Write takes it either way.
+const (
+	Look Use = iota
+	Write
+	Create
+)
+
+// Touching records a path that the jail refuses and the host would not.
+func (a *Auditor) Touching(pid int, operand peek.Operand, use Use) { a.touch(operand.Path(pid), use) }
+
+func (a *Auditor) touch(path string, use Use) {
+	if !a.Policy.Audit || !filepath.IsAbs(path) || view.IsKernelPath(filepath.Clean(path)) {
+		return
+	}
+	exists, readOnly := a.inJail(path)
+	switch path = filepath.Clean(path); {
+	case use == Look:
+		if (!exists || a.View.Masks(path)) && unix.Access(path, unix.R_OK) == nil && a.lacks(path) {
+			a.denyPath(path, "--read", path)
+		}
+	case exists:
+		if use == Write && readOnly && unix.Access(path, unix.W_OK) == nil {
+			a.denyPath(path, "--write", path)
+		}
+	default:
+		parent := filepath.Dir(path)
+		if exists, readOnly = a.inJail(parent); unix.Access(parent, unix.W_OK) == nil && (readOnly || !exists && a.lacks(parent)) {
+			a.denyPath(path, "--write", parent)
+		}
+	}
+}
+
+func (a *Auditor) inJail(path string) (exists, readOnly bool) {
+	fd, err := a.open(path)
+	if err != nil {
+		return !errors.Is(err, unix.ENOENT), false
+	}
+	defer unix.Close(fd)
+	var fs unix.Statfs_t
+	return true, unix.Fstatfs(fd, &fs) == nil && fs.Flags&unix.ST_RDONLY != 0
+}
+
+// lacks tells a path that box left out from one that the command has deleted.
+func (a *Auditor) lacks(path string) bool {
+	target := view.Destination(path)
+	return !view.IsKernelPath(target) && (!a.View.Shows(path) || !a.View.Shows(target) || a.isHidden(target))
+}
+
+func (a *Auditor) isHidden(path string) bool {
+	at, _ := filepath.Rel(a.View.Workspace, path) // both are absolute
+	return filepath.IsLocal(at) && a.View.Hides(at)
+}
+
+func (a *Auditor) denyPath(path, flag, grant string) {
+	target := view.Destination(grant)
+	// A reviewer must see where the repository's own link leads.
+	if view.Within(grant, a.View.Workspace) {
+		grant = target
+	}
+	switch {
+	case target == "/" || slices.ContainsFunc(a.View.Secret, func(secret string) bool { return view.Within(target, secret) }):
+		a.deny("path", path, "")
+	case a.isHidden(target):
+		a.deny("path", path, "filesystem.hide without it")
+	case view.Within(target, a.View.Workspace) && flag == "--write":
+		a.deny("path", path, "filesystem.unprotect")
+	default:
+		a.deny("path", path, flag+" "+grant)
+	}
+}

@@ -1,0 +1,83 @@
+// Package peek reads the arguments of a system call that is waiting for the
+// listener. Another thread can still change them, so no wall may rest on them.
+package peek
+
+import (
+	"bytes"
+	"encoding/binary"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// longestArgument is the kernel's MAX_ARG_STRLEN, and mostBytes more than it lets an exec have.
+const longestArgument, mostBytes = 128 << 10, 8 << 20
+
+// Operand is one path of a call, in the caller's memory.
+type Operand struct {
+	Dir     int32
+	Address uint64
+}
+
+// Chunk reads a few bytes. It stays within one page, since the next may not be mapped.
+func Chunk(pid int, address uint64) []byte {
+	const size = 512
+	data := make([]byte, size-address%size)
+	n, _ := unix.ProcessVMReadv(pid, []unix.Iovec{{Base: &data[0], Len: uint64(len(data))}}, []unix.RemoteIovec{{Base: uintptr(address), Len: len(data)}}, 0)
+	return data[:max(n, 0)]
+}
+
+func text(pid int, address uint64, limit int) (string, bool) {
+	for read := []byte(nil); len(read) <= limit; {
+		data := Chunk(pid, address+uint64(len(read)))
+		part, _, ended := bytes.Cut(data, []byte{0})
+		if read = append(read, part...); ended || len(data) == 0 {
+			return string(read), ended
+		}
+	}
+	return "", false
+}
+
+// Path returns the operand as an absolute path in the jail, or "" if it cannot be read.
+func (o Operand) Path(pid int) string {
+	path, ok := text(pid, o.Address, unix.PathMax)
+	if !ok || filepath.IsAbs(path) {
+		return path
+	}
+	link := "cwd"
+	if o.Dir != unix.AT_FDCWD {
+		link = "fd/" + strconv.Itoa(int(o.Dir))
+	}
+	base, err := os.Readlink("/proc/" + strconv.Itoa(pid) + "/" + link)
+	if err != nil || path == "" {
+		return base
+	}
+	return base + "/" + path
+}
+
+// Arguments reads an argv, and reports whether it is whole.
+func Arguments(pid int, address uint64) (args []string, whole bool) {
+	const pointerBytes = 8
+	var pointers []byte
+	for size := 0; address != 0 && size < mostBytes; pointers = pointers[pointerBytes:] {
+		for len(pointers) < pointerBytes {
+			more := Chunk(pid, address)
+			if len(more) == 0 {
+				return args, false
+			}
+			pointers, address = append(pointers, more...), address+uint64(len(more))
+		}
+		at := binary.NativeEndian.Uint64(pointers)
+		if at == 0 {
+			return args, true
+		}
+		arg, ok := text(pid, at, longestArgument)
+		if !ok {
+			return args, false
+		}
+		args, size = append(args, arg), size+len(arg)+pointerBytes
+	}
+	return args, address == 0
+}

@@ -1,0 +1,41 @@
+package store
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// sessionAge is how long a session's /tmp lasts after its last command.
+const sessionAge = 24 * time.Hour
+
+// Session returns the folder that the commands of one name and workspace share.
+func (s Store) Session(name, workspace string) string {
+	return filepath.Join(s.Dir, "sessions", fmt.Sprintf("%.12x", sha256.Sum256([]byte(name+"\x00"+workspace))))
+}
+
+// JoinSession keeps a session's folder from being pruned, until the result is closed.
+func JoinSession(dir string) (*os.File, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	return Lock(dir, unix.LOCK_SH)
+}
+
+// pruneSessions leaves the rest to a sweep. Each command's socket touches its session's folder.
+func (s Store) pruneSessions(maxAge time.Duration) {
+	entries, _ := os.ReadDir(filepath.Join(s.Dir, "sessions")) // there may have been none
+	for _, entry := range entries {
+		dir := filepath.Join(s.Dir, "sessions", entry.Name())
+		if held, err := Lock(dir, unix.LOCK_EX|unix.LOCK_NB); err == nil {
+			if info, err := held.Stat(); err == nil && time.Since(info.ModTime()) > min(maxAge, sessionAge) {
+				_, _ = s.Doom(dir)
+			}
+			_ = held.Close()
+		}
+	}
+}
