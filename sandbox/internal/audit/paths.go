@@ -28,12 +28,12 @@ func (a *Auditor) touch(path string, use Use) {
 	if !a.Policy.Audit || !filepath.IsAbs(path) || view.IsKernelPath(filepath.Clean(path)) {
 		return
 	}
+	if use == Look {
+		a.look(path)
+		return
+	}
 	exists, readOnly := a.inJail(path)
 	switch path = filepath.Clean(path); {
-	case use == Look:
-		if (!exists || a.View.Masks(path)) && unix.Access(path, unix.R_OK) == nil && a.lacks(path) {
-			a.denyPath(path, "--read", path)
-		}
 	case exists:
 		if use == Write && readOnly && unix.Access(path, unix.W_OK) == nil {
 			a.denyPath(path, "--write", path)
@@ -43,6 +43,21 @@ func (a *Auditor) touch(path string, use Use) {
 		if exists, readOnly = a.inJail(parent); unix.Access(parent, unix.W_OK) == nil && (readOnly || !exists && a.lacks(parent)) {
 			a.denyPath(path, "--write", parent)
 		}
+	}
+}
+
+// look has the cheapest test first, since a compiler asks for thousands of paths.
+func (a *Auditor) look(spelled string) {
+	path := filepath.Clean(spelled)
+	if unix.Access(path, unix.R_OK) != nil {
+		return
+	}
+	fd, err := a.open(spelled)
+	if err == nil {
+		_ = unix.Close(fd)
+	}
+	if (errors.Is(err, unix.ENOENT) || a.View.Masks(path)) && a.lacks(path) {
+		a.denyPath(path, "--read", path)
 	}
 }
 
