@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"box/receipt"
 	"box/sandbox"
@@ -71,20 +69,4 @@ func (h *historyCommand) listConflicts(conflict *sandbox.ConflictError) error {
 		lines[i] = "conflict: " + path
 	}
 	return h.result(map[string]any{"id": conflict.ID, "conflicts": conflict.Paths}, lines...)
-}
-
-// progressMeter keeps one line up to date, on a terminal only.
-type progressMeter struct{ shown bool }
-
-func (m *progressMeter) show(done, total int) {
-	if term.IsTerminal(int(os.Stderr.Fd())) {
-		m.shown = true
-		fmt.Fprintf(os.Stderr, "\rbox: moving files, %d%%", 100*done/total)
-	}
-}
-
-func (m *progressMeter) clear() {
-	if m.shown {
-		fmt.Fprint(os.Stderr, "\r\x1b[K")
-	}
 }

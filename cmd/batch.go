@@ -65,7 +65,7 @@ func (f *batchFlags) run(ctx context.Context, file string) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := f.openPool(); err != nil {
+	if err := f.openPool(ctx); err != nil {
 		return err
 	}
 	defer f.Pool.Close()
@@ -104,9 +104,9 @@ func openJobs(file string) (io.Reader, error) {
 	return os.Open(file)
 }
 
-func (f *batchFlags) openPool() (err error) {
+func (f *batchFlags) openPool(ctx context.Context) (err error) {
 	f.adjust = func(p *policy.Policy) error { return p.Set("filesystem.changes", "discard", "", "box batch") }
-	var options sandbox.PoolOptions
+	options := sandbox.PoolOptions{Pulling: new(progressMeter).showPull}
 	if f.from != "" {
 		options.From, f.Policy, err = f.openBox(f.from)
 	} else if p, projectErr := f.project(); projectErr == nil {
@@ -115,7 +115,7 @@ func (f *batchFlags) openPool() (err error) {
 		err = projectErr
 	}
 	if err == nil {
-		f.Pool, err = sandbox.OpenPool(f.Policy, options)
+		f.Pool, err = sandbox.OpenPool(ctx, f.Policy, options)
 	}
 	return err
 }
@@ -123,8 +123,8 @@ func (f *batchFlags) openPool() (err error) {
 // batchMeter keeps a line of progress below the receipts, on a terminal.
 type batchMeter struct {
 	progressMeter
-	onTerminal  bool
-	began, last time.Time
+	onTerminal bool
+	began      time.Time
 }
 
 func (m *batchMeter) Write(line []byte) (int, error) {
@@ -135,10 +135,7 @@ func (m *batchMeter) Write(line []byte) (int, error) {
 }
 
 func (m *batchMeter) show(tally batch.Tally) {
-	if m.onTerminal && time.Since(m.last) > 100*time.Millisecond {
-		m.shown, m.last = true, time.Now()
-		fmt.Fprint(os.Stderr, "\rbox: "+m.describe(tally)+"\x1b[K")
-	}
+	m.draw(func() string { return m.describe(tally) })
 }
 
 func (m *batchMeter) finish(tally batch.Tally, stop error) {

@@ -31,7 +31,7 @@ last from one "box run --in NAME" to the next, and the host stays untouched unti
 			flags.adjust = func(p *policy.Policy) error { return p.Set("filesystem.changes", "hold", "", "box create") }
 			p, err := flags.project()
 			if err == nil {
-				_, err = sandbox.CreateBox(c.Context(), args[0], p.policy, sandbox.BoxOptions{Workspace: p.workspace, Idle: idle})
+				_, err = sandbox.CreateBox(c.Context(), args[0], p.policy, sandbox.BoxOptions{Workspace: p.workspace, Idle: idle, Pulling: new(progressMeter).showPull})
 			}
 			if err != nil {
 				return err

@@ -28,10 +28,9 @@ var keyFlags = []struct{ name, short, key, usage string }{
 	{"env", "e", "env.pass", "pass the variable `NAME`, or set NAME=VALUE; repeatable"},
 	{"allow-net", "", "network.allow", "let it reach `RULE`: host[:port], *.host, an IP or CIDR, localhost:PORT, @pypi, @npm, @go, @crates or @github; repeatable"},
 	{"publish", "", "network.publish", "lead `PORT[:INNER]` on the host's loopback to its server; repeatable"},
-	{"isolation", "", "isolation", "`NAME` of the wall: namespaces (the default)"},
+	{"image", "", "image", "use the system in `REF`: a registry's image, an OCI layout, a docker save archive or a root folder"},
+	{"isolation", "", "isolation", "`NAME` of the wall: namespaces (the default) or gvisor"},
 	{"audit", "", "audit", "record each program that it starts, and each path that it is refused"},
-	// The policy refuses this by name, which tells more than "unknown flag".
-	{"image", "", "image", ""},
 }
 
 // override is one use of a key flag.
@@ -55,7 +54,6 @@ func (f *policyFlags) register(flags *pflag.FlagSet) {
 		} else {
 			flags.FuncP(k.name, k.short, k.usage, collect)
 		}
-		flags.Lookup(k.name).Hidden = k.usage == ""
 	}
 	flags.StringVarP(&f.file, "policy", "p", "", "policy `FILE` (default: the nearest sandbox.toml)")
 }

@@ -15,21 +15,28 @@ func newGC() *cobra.Command {
 	var maxAge time.Duration
 	c := &cobra.Command{
 		Use:   "gc",
-		Short: "Prune old runs, in every workspace",
+		Short: "Prune old runs and images, in every workspace",
 		Long: `Remove the runs that have expired, and the oldest if the store is too large. Box
-also does this by itself. A pruned run can no longer be applied or undone.`,
+also does this by itself. A pruned run can no longer be applied or undone.
+
+Also remove the cached images that have not been used for as long, unless a named
+box or a running command has them.`,
 		Example: "  box gc\n  box gc --older-than 24h",
 		Args:    atMost(0),
 	}
-	c.Flags().DurationVar(&maxAge, "older-than", sandbox.MaxAge, "remove the runs that were last touched this `DURATION` ago")
+	c.Flags().DurationVar(&maxAge, "older-than", sandbox.MaxAge, "remove what was last touched this `DURATION` ago")
 	return withHistory(c, func(h *historyCommand, _ []string) error {
 		if maxAge < 0 {
 			return errors.New("--older-than: a duration cannot be negative; 0 removes every run")
 		}
-		runs, freed, err := h.Prune(h.ctx, maxAge)
+		pruned, err := h.Prune(h.ctx, maxAge)
 		if err != nil {
 			return err
 		}
-		return h.result(map[string]any{"runs": runs, "bytes": freed}, "removed "+receipt.Count(runs, "run")+", "+units.BytesSize(float64(freed)))
+		removed := receipt.Count(pruned.Runs, "run")
+		if pruned.Images > 0 {
+			removed += " and " + receipt.Count(pruned.Images, "image")
+		}
+		return h.result(pruned, "removed "+removed+", "+units.BytesSize(float64(pruned.Bytes)))
 	})
 }

@@ -19,6 +19,8 @@ type runFlags struct {
 	placeFlags
 	reporter
 	in string
+	// inImage replaces the command if the policy has an image.
+	inImage []string
 }
 
 func (f *runFlags) register(c *cobra.Command) {
@@ -68,7 +70,7 @@ func (f *runFlags) run(ctx context.Context, args []string) error {
 	}
 	meter := &progressMeter{}
 	command := sandbox.Command{
-		Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Capture: f.json, Signals: catchSignals(), Progress: meter.show,
+		Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Capture: f.json, Signals: catchSignals(), Progress: meter.show, Pulling: meter.showPull,
 	}
 	r := f.receiptOf(ctx, command)
 	meter.clear()
@@ -85,7 +87,7 @@ func (f *runFlags) receiptOf(ctx context.Context, command sandbox.Command) (r *r
 		if err != nil {
 			return sandbox.Reject(command, err)
 		}
-		r, _ = box.Run(ctx, p, command)
+		r, _ = box.Run(ctx, p, f.fitted(command, p))
 		return r
 	}
 	p, err := f.project()
@@ -93,8 +95,15 @@ func (f *runFlags) receiptOf(ctx context.Context, command sandbox.Command) (r *r
 		return sandbox.Reject(command, err)
 	}
 	command.Workspace = p.workspace
-	r, _ = sandbox.Run(ctx, p.policy, command)
+	r, _ = sandbox.Run(ctx, p.policy, f.fitted(command, p.policy))
 	return r
+}
+
+func (f *runFlags) fitted(command sandbox.Command, p *policy.Policy) sandbox.Command {
+	if p.Image != "" && f.inImage != nil {
+		command.Args = f.inImage
+	}
+	return command
 }
 
 // catchSignals takes a thread switch for each signal, so it works beside the

@@ -12,11 +12,12 @@ import (
 
 func newShell() *cobra.Command {
 	flags := runFlags{placeFlags: placeFlags{adjust: func(p *policy.Policy) error { return liftDefaults(p, "limits.timeout", "limits.output") }}}
+	flags.inImage = []string{"/bin/sh", "-c", `exec "$(command -v bash || echo /bin/sh)"`}
 	c := &cobra.Command{
 		Use:   "shell [flags]",
 		Short: "Start your shell in a fresh jail",
-		Long: `Start $SHELL in the jail that "box run" would build. There is no time or output
-limit, unless a flag or the policy sets one.`,
+		Long: `Start $SHELL, or an image's bash or sh, in the jail that "box run" would build.
+There is no time or output limit, unless a flag or the policy sets one.`,
 		Example: `  box shell
   box shell --changes discard`,
 		Args: atMost(0),

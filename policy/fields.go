@@ -69,17 +69,14 @@ func modeField(place *Mode) field {
 }
 
 func isolationField(place *string) field {
-	return choiceField(place, []string{"namespaces"}, "gvisor")
+	return choiceField(place, []string{Namespaces, GVisor})
 }
 
-func choiceField[T ~string](place *T, choices []T, unsupported ...T) field {
+func choiceField[T ~string](place *T, choices []T) field {
 	return field{
 		set: func(value any, _ string) error {
 			choice := T(word(value))
-			switch {
-			case slices.Contains(unsupported, choice):
-				return fmt.Errorf("%q is not supported by this version of box; use one of %q", choice, choices)
-			case !slices.Contains(choices, choice):
+			if !slices.Contains(choices, choice) {
 				return fmt.Errorf("%s is not one of %q", describe(value), choices)
 			}
 			*place = choice

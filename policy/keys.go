@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -21,6 +20,7 @@ type key struct {
 
 var keys = []key{
 	{"isolation", func(p *Policy) field { return isolationField(&p.Isolation) }, nil},
+	{"image", func(p *Policy) field { return imageField(&p.Image) }, func(p *Policy) bool { return p.Image != "" }},
 	{"audit", func(p *Policy) field { return boolField(&p.Audit) }, nil},
 
 	limitKey("limits.timeout", func(l *Limits) *int64 { return (*int64)(&l.Timeout) }, durations),
@@ -60,12 +60,6 @@ var keys = []key{
 	grantKey("syscalls.allow", func(p *Policy) *[]string { return &p.Syscalls.Allow }, syscallName),
 	{"syscalls.deny", func(p *Policy) field { return listField(&p.Syscalls.Deny, deniableSyscall) }, nil},
 }
-
-// reserved names the keys of features that this version lacks. They are
-// refused, because ignoring one would promise a wall that is not there.
-var reserved = []string{"image"}
-
-var errUnsupported = errors.New("not supported by this version of box; remove it")
 
 func limitKey[T int64 | float64](name string, limit func(*Limits) *T, u unit[T]) key {
 	bind := func(p *Policy) field {
@@ -148,7 +142,7 @@ func (p *Policy) setting(k key) Setting {
 }
 
 func keyNames() []string {
-	names := slices.Clone(reserved)
+	var names []string
 	for _, k := range keys {
 		names = append(names, k.name)
 	}
@@ -161,9 +155,6 @@ func isSection(name string) bool {
 }
 
 func unknownKey(name string) error {
-	if slices.Contains(reserved, name) {
-		return errUnsupported
-	}
 	return fmt.Errorf("unknown key; did you mean %s?", nearestKey(name))
 }
 

@@ -77,10 +77,18 @@ func TestBadPolicies(t *testing.T) {
 	}
 }
 
-func TestReservedKeysAreRefused(t *testing.T) {
-	for _, name := range reserved {
-		if _, err := loadText(t, name+" = []"); err == nil || !strings.Contains(err.Error(), "not supported") {
-			t.Errorf("%s: got %v", name, err)
+func TestImageIsAPathOnlyBySpelling(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.Mkdir(dir+"/node", 0o755); err != nil {
+		t.Fatal(err)
+	}
+	for spelled, want := range map[string]string{
+		" debian:12\n": "debian:12", "docker://debian": "debian", "node:20": "node:20", "./node": dir + "/node", "node/": dir + "/node",
+		"saved.tar.gz": dir + "/saved.tar.gz", "/a b/c:v1": "/a b/c:v1", "node": "is ambiguous", "https://a/b": "is not a reference", "a b": "is not a reference",
+	} {
+		p := Default()
+		if err := p.Set("image", spelled, dir, "test"); err == nil && p.Image != want || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %q and %v, want %s", spelled, p.Image, err, want)
 		}
 	}
 }

@@ -17,6 +17,12 @@ const FileName = "sandbox.toml"
 // "unlimited".
 const None = -1
 
+// The values of isolation.
+const (
+	Namespaces = "namespaces"
+	GVisor     = "gvisor"
+)
+
 // Policy says what a command may see, do and use. Start from Default or Load.
 type Policy struct {
 	Limits     Limits
@@ -24,10 +30,13 @@ type Policy struct {
 	Env        Env
 	Network    Network
 	// Secrets is keyed by the variable that holds each one's placeholder.
-	Secrets   map[string]Secret
-	Commands  Commands
-	Syscalls  Syscalls
+	Secrets  map[string]Secret
+	Commands Commands
+	Syscalls Syscalls
+	// Isolation is Namespaces or GVisor.
 	Isolation string
+	// Image is a registry's reference or an absolute path, or "" for the host's own tools.
+	Image string
 	// Audit records each program that is started and each path that is refused.
 	Audit bool
 
@@ -102,7 +111,7 @@ func Default() *Policy {
 			Output:  64 << 20,
 		},
 		Filesystem: Filesystem{Changes: Hold},
-		Isolation:  "namespaces",
+		Isolation:  Namespaces,
 	}
 }
 

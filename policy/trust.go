@@ -84,6 +84,11 @@ func (s TrustStore) record(p *Policy) (file string, content []byte) {
 	path := filepath.Join(resolved(filepath.Dir(p.file)), filepath.Base(p.file))
 	content = fmt.Appendf(nil, "path %q\nsha256 %x\n", path, p.content)
 	grants := slices.Concat(p.Filesystem.Read, p.Filesystem.Write)
+	if filepath.IsAbs(p.Image) {
+		// What follows a colon may be a tag.
+		untagged, _, _ := strings.Cut(p.Image, ":")
+		grants = append(grants, p.Image, untagged)
+	}
 	for _, name := range slices.Sorted(maps.Keys(p.Secrets)) {
 		if file := p.Secrets[name].FromFile; file != "" {
 			grants = append(grants, file)

@@ -208,4 +208,13 @@ type Sandbox struct {
 	PolicySHA256 *string `json:"policy_sha256"`
 	BoxVersion   string  `json:"box_version"`
 	Kernel       string  `json:"kernel"`
+	// Image is nil if the command had the host's own tools.
+	Image *Image `json:"image,omitempty"`
+}
+
+// Image says which system the command had.
+type Image struct {
+	// Reference is as the policy has it.
+	Reference string `json:"reference"`
+	Digest    string `json:"digest"`
 }

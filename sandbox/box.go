@@ -34,11 +34,13 @@ type BoxOptions struct {
 	Workspace string
 	// Idle is DefaultIdle if it is zero.
 	Idle time.Duration
+	// Pulling is as in Command.
+	Pulling func(done, total int64)
 }
 
 // CreateBox makes a box with a policy that is then fixed, and starts it.
 func CreateBox(ctx context.Context, name string, p *policy.Policy, options BoxOptions) (*Box, error) {
-	r := newRun(p, Command{Workspace: options.Workspace})
+	r := newRun(p, Command{Workspace: options.Workspace, Pulling: options.Pulling})
 	if err := inOrder(func() error { return boxes.CheckName("name for a box", name) }, r.sealSecrets, r.checkHost, r.openStore); err != nil {
 		return nil, err
 	}
@@ -49,8 +51,12 @@ func CreateBox(ctx context.Context, name string, p *policy.Policy, options BoxOp
 	case view.Within(r.store.Dir, workspace) && workspace != "/":
 		return nil, fmt.Errorf("%s holds box's state folder, so it cannot be a named box's workspace; choose a narrower one", workspace)
 	}
+	defer func() { r.heldImage.Release() }()
+	if err := r.holdImage(ctx); err != nil {
+		return nil, err
+	}
 	stored, err := boxes.Create(r.store, name, boxes.Record{
-		Workspace: r.command.Workspace, Policy: *r.policy, Idle: cmp.Or(options.Idle, DefaultIdle), State: boxes.State{Began: time.Now()},
+		Workspace: r.command.Workspace, Policy: *r.policy, Image: r.image, Idle: cmp.Or(options.Idle, DefaultIdle), State: boxes.State{Began: time.Now()},
 	})
 	if err != nil {
 		return nil, err
@@ -99,7 +105,7 @@ func (b *Box) Run(ctx context.Context, p *policy.Policy, command Command) (*rece
 	} else if !view.Within(r.command.Dir, b.stored.Workspace) {
 		r.command.Dir = view.Destination(r.command.Dir)
 	}
-	r.receipt.Workdir = r.command.Dir
+	r.receipt.Workdir, r.receipt.Sandbox.Image = r.command.Dir, describeImage(b.stored.Image)
 	err := r.execute(ctx)
 	return r.receipt, err
 }
@@ -187,7 +193,9 @@ func start(ctx context.Context, stored *boxes.Box) (err error) {
 		return err
 	}
 	r := newRun(&stored.Policy, Command{Dir: stored.Workspace})
-	k, _, err := r.startServer(func(plan *keeper.Plan) {
+	r.image = stored.Image
+	defer func() { r.heldImage.Release() }()
+	k, _, err := r.startServer(ctx, func(plan *keeper.Plan) {
 		plan.Mode, plan.Home, plan.Idle = keeper.Named, stored.Dir(), stored.Idle
 		plan.Live, plan.Frozen = stored.Paths(stored.Live)[0], stored.Paths(stored.Frozen...)
 	})

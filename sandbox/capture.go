@@ -46,7 +46,7 @@ func (h *History) capture(ctx context.Context, stored *boxes.Box) (*store.Record
 		return nil, err
 	}
 	r := newRun(&stored.Policy, Command{Args: []string{"box", "apply", stored.Name}, Dir: stored.Workspace})
-	r.store = h.store
+	r.store, r.image, r.receipt.Sandbox.Image = h.store, stored.Image, describeImage(stored.Image)
 	_ = r.sealSecrets() // only their files matter here
 	plan, err := r.plan("true")
 	if err != nil {

@@ -55,7 +55,8 @@ func (h *History) check(ctx context.Context, request *store.Request, apply clerk
 // run's limits were chosen for the run, so it gets the defaults.
 func checkPolicy(request *store.Request) *policy.Policy {
 	p := policy.Default()
-	p.Limits.Strict, p.Filesystem.Changes = request.Policy.Limits.Strict, policy.Discard
+	p.Image, p.Isolation, p.Filesystem.Changes = request.Policy.Image, request.Policy.Isolation, policy.Discard
+	p.Limits.Strict = request.Policy.Limits.Strict && p.Isolation == policy.Namespaces
 	p.Filesystem.Read = append(slices.Clone(request.Policy.Filesystem.Read), request.Workspace)
 	p.Env = policy.Env{Pass: request.Policy.Env.Pass, Set: map[string]string{"BOX_WORKSPACE": request.Workspace}}
 	maps.Copy(p.Env.Set, request.Policy.Env.Set)

@@ -13,6 +13,7 @@ import (
 
 	"box/receipt"
 	"box/sandbox/internal/clerk"
+	"box/sandbox/internal/images"
 	"box/sandbox/internal/store"
 	"box/sandbox/internal/view"
 )
@@ -205,12 +206,23 @@ func (h *History) Discard(ctx context.Context, id string) (string, int, error) {
 	return id, result.Count, err
 }
 
+// Pruned is what Prune removed.
+type Pruned struct {
+	Runs   int   `json:"runs"`
+	Images int   `json:"images"`
+	Bytes  int64 `json:"bytes"`
+}
+
 // Prune removes every workspace's runs that are older than maxAge or beyond the
-// store's size, and returns how many and their bytes.
-func (h *History) Prune(ctx context.Context, maxAge time.Duration) (int, int64, error) {
+// store's size, and the images that have not been used for as long, and that no box needs.
+func (h *History) Prune(ctx context.Context, maxAge time.Duration) (*Pruned, error) {
 	h.notify(Recover(ctx)...)
-	result, err := h.perform(ctx, clerk.Task{Op: clerk.Prune, MaxAge: maxAge}, nil, nil)
-	return result.Count, result.Bytes, err
+	task := clerk.Task{Op: clerk.Prune, MaxAge: maxAge}
+	if cache, err := images.Open(); err == nil {
+		task.Unpacking.Cache = cache
+	}
+	result, err := h.perform(ctx, task, nil, nil)
+	return &Pruned{result.Count, result.Images, result.Bytes}, err
 }
 
 func (h *History) perform(ctx context.Context, task clerk.Task, output io.Writer, progress func(done, total int)) (*clerk.Result, error) {

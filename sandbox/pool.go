@@ -40,6 +40,8 @@ type PoolOptions struct {
 	// workspace is then the box's, and so is the policy, but for filesystem.changes,
 	// env.set and limits that are lowered.
 	From *Box
+	// Pulling is as in Command.
+	Pulling func(done, total int64)
 }
 
 // Job is one command of a pool. Its output is captured in its receipt.
@@ -57,11 +59,11 @@ type Job struct {
 var jobKeys = []string{"env.set", "limits.timeout", "limits.cpu_time", "limits.cpus", "limits.memory", "limits.pids", "limits.disk", "limits.output"}
 
 // OpenPool builds the ready jail. The policy's changes must be Discard or Hold.
-func OpenPool(p *policy.Policy, options PoolOptions) (*Pool, error) {
+func OpenPool(ctx context.Context, p *policy.Policy, options PoolOptions) (*Pool, error) {
 	if options.From != nil {
 		options.Workspace = options.From.stored.Workspace
 	}
-	pool := &Pool{model: newRun(p, Command{Dir: options.Dir, Workspace: options.Workspace})}
+	pool := &Pool{model: newRun(p, Command{Dir: options.Dir, Workspace: options.Workspace, Pulling: options.Pulling})}
 	switch err := pool.model.checkHost(); {
 	case err != nil:
 		return nil, err
@@ -72,7 +74,7 @@ func OpenPool(p *policy.Policy, options PoolOptions) (*Pool, error) {
 	}
 	err := pool.pin(options.From)
 	if err == nil {
-		err = pool.start()
+		err = pool.start(ctx)
 	}
 	if err != nil {
 		pool.Close()
@@ -92,6 +94,7 @@ func (p *Pool) pin(from *Box) error {
 		if torn := stored.Torn(); torn != "" {
 			p.model.warn(torn)
 		}
+		p.model.image = stored.Image
 		if err = stored.Check(); err == nil {
 			p.from, err = boxes.Pin(stored.Store, now)
 		}
@@ -100,8 +103,8 @@ func (p *Pool) pin(from *Box) error {
 }
 
 // start needs p.mu, or that there is no job yet.
-func (p *Pool) start() error {
-	k, plan, err := p.model.startServer(func(plan *keeper.Plan) {
+func (p *Pool) start(ctx context.Context) error {
+	k, plan, err := p.model.startServer(ctx, func(plan *keeper.Plan) {
 		if plan.Mode, plan.ID = keeper.Jobs, store.NewID(); p.from != nil {
 			plan.Frozen, plan.Began, plan.Synced = p.from.All(), p.from.Began, p.from.Synced
 		}
@@ -121,6 +124,7 @@ func (p *Pool) Run(ctx context.Context, job Job) (*receipt.Receipt, error) {
 	}
 	r := newRun(cmp.Or(job.Policy, p.model.policy), command)
 	r.venue, r.store, r.secrets, r.receipt.Job = &berth{pool: p, job: job}, p.model.store, p.model.secrets, job.ID
+	r.receipt.Sandbox.Image = p.model.receipt.Sandbox.Image
 	r.warn(p.model.receipt.Warnings...)
 	err := r.execute(ctx)
 	return r.receipt, err
@@ -134,7 +138,7 @@ type berth struct {
 	of *keeper.Client
 }
 
-func (b *berth) enter(_ context.Context, r *run) error {
+func (b *berth) enter(ctx context.Context, r *run) error {
 	p := b.pool
 	if b.job.ID == "" {
 		return errors.New("the job has no id")
@@ -146,7 +150,7 @@ func (b *berth) enter(_ context.Context, r *run) error {
 	}
 	// The second time is with a new keeper, should the first have been killed.
 	for range 2 {
-		v, err := b.takeLine(r)
+		v, err := b.takeLine(ctx, r)
 		if err != nil {
 			return err
 		}
@@ -166,12 +170,12 @@ func (b *berth) enter(_ context.Context, r *run) error {
 	return errKeeperKilled
 }
 
-func (b *berth) takeLine(r *run) (v *view.View, err error) {
+func (b *berth) takeLine(ctx context.Context, r *run) (v *view.View, err error) {
 	p := b.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.keeper == nil {
-		if err := p.start(); err != nil {
+		if err := p.start(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -225,6 +229,7 @@ func placeFiles(files map[string]string, v *view.View) (map[string]string, error
 // Close waits until nothing of the pool is left. Call it when no job is running.
 func (p *Pool) Close() {
 	p.forget(p.keeper)
+	p.model.heldImage.Release()
 	if p.from != nil {
 		_ = p.from.Remove() // the collection does it too
 		p.from.Unlock()

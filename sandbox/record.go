@@ -33,10 +33,10 @@ func newRun(p *policy.Policy, command Command) *run {
 		Output:  receipt.Output{Stdout: silent, Stderr: silent},
 		Changes: receipt.Changes{Mode: string(policy.Hold), State: receipt.NoChanges, Files: []receipt.File{}},
 		Network: []receipt.Connection{}, Denied: []receipt.Denial{}, Warnings: []string{},
-		Sandbox: receipt.Sandbox{Isolation: "namespaces", Rootless: os.Geteuid() != 0, BoxVersion: Version(), Kernel: host.Kernel()},
+		Sandbox: receipt.Sandbox{Isolation: policy.Namespaces, Rootless: os.Geteuid() != 0, BoxVersion: Version(), Kernel: host.Kernel()},
 	}
 	if p != nil && p.Validate() == nil {
-		r.Changes.Mode, r.Sandbox.PolicySHA256 = string(p.Filesystem.Changes), new(p.SHA256())
+		r.Changes.Mode, r.Sandbox.Isolation, r.Sandbox.PolicySHA256 = string(p.Filesystem.Changes), p.Isolation, new(p.SHA256())
 	}
 	return &run{policy: p, command: command, receipt: r, began: time.Now()}
 }
@@ -141,5 +141,8 @@ func (r *run) fail(err error) {
 	r.receipt.Status, r.receipt.ExitCode, r.receipt.Message = receipt.Error, receipt.ExitBoxFailed, err.Error()
 	if errors.As(err, &refusal{}) || errors.As(err, new(*policy.UntrustedError)) {
 		r.receipt.Status = receipt.Refused
+	}
+	if signal := interrupted(0); errors.As(err, &signal) {
+		r.receipt.Status, r.receipt.ExitCode = receipt.Canceled, receipt.ExitSignalBase+int(signal)
 	}
 }

@@ -59,6 +59,9 @@ func (h *History) Replay(ctx context.Context, id string, stdin io.Reader, signal
 	if was, is := record.GitCommit, r.receipt.GitCommit; was != nil && is != nil && *was != *is {
 		h.notify(fmt.Sprintf("the run was made at commit %.12s, and the workspace is now at %.12s", *was, *is))
 	}
+	if was, is := record.Sandbox.Image, r.receipt.Sandbox.Image; was != nil && is != nil && was.Digest != is.Digest {
+		h.notify(fmt.Sprintf("the run had image %.19s, and %s is now %.19s", was.Digest, is.Reference, is.Digest))
+	}
 	if record.Changes.Applied > 0 || record.Changes.State == receipt.Direct && record.Changes.Total > 0 {
 		h.notify("the workspace already has this run's changes, so the replay started from other files")
 	}

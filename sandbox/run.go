@@ -14,8 +14,10 @@ import (
 	"box/policy"
 	"box/receipt"
 	"box/sandbox/internal/host"
+	"box/sandbox/internal/images"
 	"box/sandbox/internal/keeper"
 	"box/sandbox/internal/limits"
+	"box/sandbox/internal/pull"
 	"box/sandbox/internal/seal"
 	"box/sandbox/internal/stdio"
 	"box/sandbox/internal/store"
@@ -32,6 +34,11 @@ type run struct {
 	unrecorded bool
 	// venue is where the command runs; nil means a jail of its own.
 	venue venue
+
+	// image is nil with the host's own tools. heldImage keeps it in the cache.
+	image     *images.Image
+	heldImage *pull.Held
+	cache     images.Cache
 
 	secrets seal.Secrets
 	store   store.Store
@@ -55,11 +62,12 @@ func (r *run) execute(ctx context.Context) error {
 	if r.venue == nil {
 		r.warn(Recover(ctx)...)
 	}
+	defer func() { r.heldImage.Release() }()
 	err := inOrder(r.sealSecrets, r.check, r.openStore, r.openStreams)
 	if err == nil && r.venue != nil {
 		err = r.venue.enter(ctx, r)
 	} else if err == nil {
-		err = r.startAlone()
+		err = r.startAlone(ctx)
 	}
 	if err == nil {
 		err = r.follow(ctx)

@@ -35,6 +35,8 @@ type Command struct {
 	Signals <-chan os.Signal
 	// Progress is told how far a long apply has come. It may be nil.
 	Progress func(done, total int)
+	// Pulling is told how many bytes of an image have come. It may be nil.
+	Pulling func(done, total int64)
 
 	// Session and Wrapper are for Run alone. The commands of one session and
 	// workspace share /tmp, and reach each other's TCP servers on loopback.

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -12,8 +13,11 @@ import (
 )
 
 // startAlone starts the keeper before there is a plan, to boot while that is made.
-func (r *run) startAlone() (err error) {
+func (r *run) startAlone(ctx context.Context) (err error) {
 	if r.keeper, err = keeper.Start(false); err != nil {
+		return err
+	}
+	if err := r.holdImage(ctx); err != nil {
 		return err
 	}
 	plan, err := r.plan(r.command.Args[0])
@@ -42,7 +46,9 @@ func (r *run) plan(program string) (*keeper.Plan, error) {
 		granted = granted.Clone()
 		granted.Filesystem.Read, granted.Filesystem.Write = append(granted.Filesystem.Read, w.Read...), append(granted.Filesystem.Write, w.Write...)
 	}
-	v, err := view.Plan(granted, r.withoutSecrets(describeCaller(r.command, r.store)), program)
+	caller := r.withoutSecrets(describeCaller(r.command, r.store))
+	caller.Image, caller.Cache, caller.SharesTmp = r.image, r.cache, r.command.Session != ""
+	v, err := view.Plan(granted, caller, program)
 	if err != nil {
 		return nil, err
 	}
@@ -85,8 +91,8 @@ func (r *run) sendCommand(given map[string]string) {
 }
 
 // startServer starts a keeper of many commands, and waits until it takes them.
-func (r *run) startServer(adjust func(*keeper.Plan)) (*keeper.Client, *keeper.Plan, error) {
-	if err := inOrder(r.sealSecrets, r.checkHost, r.openStore); err != nil {
+func (r *run) startServer(ctx context.Context, adjust func(*keeper.Plan)) (*keeper.Client, *keeper.Plan, error) {
+	if err := inOrder(r.sealSecrets, r.checkHost, r.openStore, func() error { return r.holdImage(ctx) }); err != nil {
 		return nil, nil, err
 	}
 	plan, err := r.plan("")

@@ -17,27 +17,32 @@ var errNoInit = errors.New("the program must call sandbox.Init first")
 // perform has a keeper do a task, and returns its result even beside an error.
 // output and progress may be nil.
 func perform(ctx context.Context, task clerk.Task, output io.Writer, progress func(done, total int)) (*clerk.Result, error) {
+	ours, theirs, err := os.Pipe()
+	if err != nil {
+		return &clerk.Result{}, err
+	}
+	return delegate(ctx, task, []*os.File{theirs}, progress, func() error {
+		_, err := io.Copy(cmp.Or(output, io.Discard), ours)
+		return errors.Join(err, ours.Close())
+	})
+}
+
+// delegate closes the first attached file, a pipe whose other end carry serves.
+func delegate(ctx context.Context, task clerk.Task, attached []*os.File, progress func(done, total int), carry func() error) (*clerk.Result, error) {
 	result := &clerk.Result{Failure: "box's keeper process was killed; the next box command settles what it left"}
+	carried := make(chan error, 1)
+	go func() { carried <- carry() }()
+	defer attached[0].Close()
 	if !initialized.Load() {
 		return result, errNoInit
 	}
-	ours, theirs, err := os.Pipe()
+	k, err := keeper.Start(false)
 	if err != nil {
 		return result, err
 	}
-	k, err := keeper.Start(false)
-	defer theirs.Close()
-	if err != nil {
-		return result, errors.Join(err, ours.Close())
-	}
 	defer k.Close()
-	copied := make(chan error, 1)
-	go func() {
-		_, err := io.Copy(cmp.Or(output, io.Discard), ours)
-		copied <- errors.Join(err, ours.Close())
-	}()
-	k.Send(keeper.Opening{Task: &task}, theirs)
-	_ = theirs.Close()
+	k.Send(keeper.Opening{Task: &task}, attached...)
+	_ = attached[0].Close()
 	defer context.AfterFunc(ctx, func() { k.Send(keeper.Order{Cancel: true}) })()
 	for report := range k.Reports {
 		if report.Progress != nil && progress != nil {
@@ -45,7 +50,7 @@ func perform(ctx context.Context, task clerk.Task, output io.Writer, progress fu
 		}
 		result = cmp.Or(report.Result, result)
 	}
-	if err := <-copied; err != nil || result.Failure == "" {
+	if err := <-carried; err != nil || result.Failure == "" {
 		return result, err
 	}
 	return result, errors.New(result.Failure)

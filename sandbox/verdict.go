@@ -162,13 +162,14 @@ func (r *run) notFoundHint(program string) string {
 		program = filepath.Join(r.command.Dir, program)
 	}
 	path, err := exec.LookPath(program)
-	if err != nil {
-		if strings.ContainsAny(program, " |;&") {
-			return "; to run a line of shell, put sh -c before it"
-		}
+	switch {
+	case err != nil && strings.ContainsAny(program, " |;&"):
+		return "; to run a line of shell, put sh -c before it"
+	case r.policy.Image != "" && !view.Within(program, r.receipt.Workspace):
+		return "; the image lacks it, or its interpreter"
+	case err != nil:
 		return ""
-	}
-	if r.view == nil {
+	case r.view == nil:
 		return "; the host has it, so it or its interpreter is outside this box, or was deleted there"
 	}
 	if path = view.Destination(path); !r.view.Shows(path) {

@@ -74,7 +74,7 @@ func (a *Auditor) inJail(path string) (exists, readOnly bool) {
 // lacks tells a path that box left out from one that the command has deleted.
 func (a *Auditor) lacks(path string) bool {
 	target := view.Destination(path)
-	return !view.IsKernelPath(target) && (!a.View.Shows(path) || !a.View.Shows(target) || a.isHidden(target))
+	return !view.IsKernelPath(target) && !a.View.LeavesToImage(target) && (!a.View.Shows(path) || !a.View.Shows(target) || a.isHidden(target))
 }
 
 func (a *Auditor) isHidden(path string) bool {

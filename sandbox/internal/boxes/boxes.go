@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/policy"
+	"box/sandbox/internal/images"
 	"box/sandbox/internal/store"
 )
 
@@ -34,8 +35,10 @@ type Record struct {
 	Version   int
 	Workspace string
 	Policy    policy.Policy
-	Idle      time.Duration
-	Created   time.Time
+	// Image is the one that the policy meant when the box was made, or nil.
+	Image   *images.Image
+	Idle    time.Duration
+	Created time.Time
 	// Parent is the box that this one was forked from, or "".
 	Parent string
 	State

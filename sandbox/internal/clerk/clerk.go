@@ -13,6 +13,7 @@ import (
 	"box/receipt"
 	"box/sandbox/internal/boxes"
 	"box/sandbox/internal/changes"
+	"box/sandbox/internal/images"
 	"box/sandbox/internal/store"
 	"box/sandbox/internal/transaction"
 	"box/sandbox/internal/view"
@@ -36,6 +37,8 @@ const (
 	Collect
 	// Forget removes a run that was only a capture.
 	Forget
+	// Unpack adds a layer to the cache of images.
+	Unpack
 )
 
 // Task is one piece of work on the store.
@@ -52,6 +55,8 @@ type Task struct {
 	MaxAge time.Duration
 	Box    *boxes.Box
 	View   *view.View
+	// Unpacking is for Unpack. Prune uses its cache, if it has one.
+	Unpacking images.Unpacking
 }
 
 // Result is what a task did.
@@ -62,6 +67,8 @@ type Result struct {
 	// Count is of changes, or for Prune of runs.
 	Count int
 	Bytes int64
+	// Images counts those that Prune forgot.
+	Images int
 	// Conflicts and Protected list paths; the latter are still held.
 	Conflicts, Protected []string
 	Files                []FileStat
@@ -70,7 +77,8 @@ type Result struct {
 
 // Desk is a task's link to its caller.
 type Desk struct {
-	Output   io.Writer
+	// Stream takes a diff, or brings a layer.
+	Stream   io.ReadWriter
 	Progress func(done, total int)
 	Canceled func() bool
 }
@@ -95,7 +103,10 @@ func (c *clerk) do() error {
 	case Prune:
 		c.Count, c.Bytes = c.Store.Prune(c.MaxAge, store.MaxBytes)
 		_ = boxes.Collect(c.Store) // `box ls` tells of a box that cannot be read
+		c.pruneImages()
 		return nil
+	case Unpack:
+		return c.unpack()
 	case Capture:
 		return c.capture()
 	case Compact:

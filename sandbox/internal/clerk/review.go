@@ -103,7 +103,7 @@ func (c *clerk) eachInLayer(i int, layer *changes.Layer, stale *[]string, visit 
 }
 
 func (c *clerk) diff() error {
-	buffered := bufio.NewWriter(c.Output)
+	buffered := bufio.NewWriter(c.Stream)
 	var to io.Writer
 	if c.Op == Diff {
 		to = buffered

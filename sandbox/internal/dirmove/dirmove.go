@@ -106,7 +106,7 @@ func (m *Mover) fromHost(e *tree.Entry) bool {
 	parent, _ := os.Readlink("/proc/self/fd/" + strconv.Itoa(e.Parent.Fd()))
 	places := []string{parent + "/" + e.Name}
 	for top, layers := range m.frozen {
-		if at, inside := strings.CutPrefix(places[0], top+"/"); inside {
+		if at, inside := strings.CutPrefix(places[0], strings.TrimSuffix(top, "/")+"/"); inside {
 			for _, layer := range layers {
 				places = append(places, layer+"/"+at)
 			}

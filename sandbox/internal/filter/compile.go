@@ -71,6 +71,11 @@ func rules(p *policy.Policy, assist bool) []rule {
 			all = append(all, rule{name: name, action: seccomp.ActAllow})
 		}
 	}
+	for i := range all {
+		if p.Image != "" && slices.Contains(pretended.names(), all[i].name) && !slices.Contains(changes.Allow, all[i].name) {
+			all[i].action = seccomp.ActErrno.SetReturnCode(0)
+		}
+	}
 	if watched := Watched(p); assist {
 		for i := range all {
 			if only, found := ofDescriptors[all[i].name]; found && p.Audit {

@@ -183,6 +183,10 @@ var assisted = []group{
 	{"the gateway listens where the command is about to connect, and records what it refuses", "connect"},
 }
 
+// pretended calls succeed and do nothing in an image. Its root owns every file, and
+// there is no other user to give one to, which would stop dpkg and tar.
+var pretended = group{"package managers and tar set owners when they run as root", "chown fchown lchown fchownat"}
+
 const (
 	// clone3 keeps its flags in memory, where a filter cannot see them. ENOSYS
 	// sends C libraries back to clone.

@@ -3,6 +3,7 @@ package keeper
 import (
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/opencontainers/cgroups"
@@ -93,6 +94,12 @@ func closeProcToRoot(config *configs.Config) {
 			config.ReadonlyPaths = append(config.ReadonlyPaths, "/proc/"+name)
 		}
 	}
+}
+
+// letEnterImage gives PID 1 the right to pivot. Like the others, it drops that as the command starts.
+func letEnterImage(config *configs.Config) {
+	more := append(slices.Clip(config.Capabilities.Bounding), "CAP_SYS_ADMIN")
+	config.Capabilities = &configs.Capabilities{Bounding: more, Effective: more, Permitted: more}
 }
 
 // leaveToJobs takes from a ready jail, which runs no command, the walls that each

@@ -70,7 +70,17 @@ func (j *jail) buildCold(fill func() error) error {
 	})
 	go fillRoot() //nolint:errcheck // the calls below wait for it and get its error
 	err := inOrder(func() error { return j.makeCgroup(cgroup.Create) }, func() error { return j.startContainer(fillRoot) })
-	return cmp.Or(fillRoot(), err)
+	if err = cmp.Or(fillRoot(), err); err != nil || j.Mode == Jobs {
+		return err
+	}
+	return j.enterImage()
+}
+
+func (j *jail) enterImage() error {
+	if j.view.Image == nil {
+		return nil
+	}
+	return j.container.Enter()
 }
 
 func (j *jail) makeFolder() (err error) {
@@ -137,9 +147,11 @@ func (j *jail) guardProtectedPaths() (err error) {
 func (j *jail) startContainer(awaitRoot func() error) error {
 	// Catching signals is slow, so it is done while libcontainer's child works.
 	go j.catchSignals()
-	config := containerConfig(j.id, j.root.Path, j.root.Owner, j.Policy.Syscalls, j.umask, awaitRoot)
+	config := containerConfig(j.id, j.root.Top, j.root.Owner, j.Policy.Syscalls, j.umask, awaitRoot)
 	if j.Mode == Jobs {
 		leaveToJobs(config)
+	} else if j.view.Image != nil {
+		letEnterImage(config)
 	}
 	return j.group.Shield(func() (err error) {
 		j.container, err = startContainer(j.id, config)

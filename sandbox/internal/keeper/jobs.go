@@ -87,5 +87,5 @@ func (n *nursery) spawn(j *jail) (err error) {
 		return fmt.Errorf("start the job's jail: %w", err)
 	}
 	j.container = &container{Conn: conn, pid: ready.HostPid, handle: ready.Handle}
-	return nil
+	return j.enterImage()
 }

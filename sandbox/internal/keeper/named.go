@@ -3,7 +3,6 @@ package keeper
 import (
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"time"
 
@@ -81,7 +80,7 @@ func (b *namedBox) open(caller *session) error {
 	doors, err := b.group.Doors()
 	defer closeAll(doors)
 	if err == nil {
-		err = b.container.Share(pid1.Launch{UID: os.Geteuid(), GID: os.Getegid(), Cgroups: doors})
+		err = b.container.Share(pid1.Launch{UID: b.view.UID, GID: b.view.GID, Cgroups: doors})
 	}
 	if err != nil {
 		return fmt.Errorf("start the box: %w", err)

@@ -28,7 +28,8 @@ const controlFD = 3
 // which unlike JSON keeps arguments and paths that are not UTF-8.
 type Opening struct {
 	Plan *Plan
-	// Task comes in place of a plan, for work on the store. Its output is attached.
+	// Task comes in place of a plan, for work on the store. Its input or output is attached,
+	// and then any lock that must last as long as it does.
 	Task *clerk.Task
 }
 

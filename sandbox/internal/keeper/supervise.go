@@ -96,7 +96,7 @@ func (s *supervision) launch() (err error) {
 	}
 	limited := s.limited(s.Limits)
 	launch := pid1.Launch{
-		Args: s.Host.Secrets.Seal(s.Args), Env: s.environment(), Dir: s.Dir, UID: os.Geteuid(), GID: os.Getegid(),
+		Args: s.Host.Secrets.Seal(s.Args), Env: s.environment(), Dir: s.Dir, UID: s.view.UID, GID: s.view.GID,
 		Filter: s.filter, MaxTasks: limited.MaxTasks(),
 	}
 	if launch.Stdio, err = s.stdio(); err != nil {

@@ -3,6 +3,7 @@ package keeper
 import (
 	"os"
 	"os/signal"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -27,10 +28,11 @@ func (s *session) work(task clerk.Task) {
 		}
 		canceled.Store(true)
 	}()
-	output := append(s.link.take(1), nil)[0]
+	attached := append(s.link.take(maxAttached), nil)
+	defer runtime.KeepAlive(attached)
 	reported := time.Now()
 	result := clerk.Do(task, clerk.Desk{
-		Output: output, Canceled: canceled.Load,
+		Stream: attached[0], Canceled: canceled.Load,
 		Progress: func(done, total int) {
 			if time.Since(reported) > progressPause {
 				reported = time.Now()

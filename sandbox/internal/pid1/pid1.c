@@ -175,8 +175,11 @@ void box_run_pid1(void)
 			box_supervise(fds, count);
 		if (message.kind == BOX_SHARE)
 			box_share(fds, count);
-		if (message.kind != BOX_SPAWN || count < BOX_FD_TREES)
+		if (message.kind == BOX_ENTER)
+			box_enter();
+		else if (message.kind == BOX_SPAWN && count >= BOX_FD_TREES)
+			box_spawn(fds, count);
+		else
 			_exit(1);
-		box_spawn(fds, count);
 	}
 }

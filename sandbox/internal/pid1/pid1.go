@@ -44,6 +44,21 @@ func NewConn() (*Conn, *os.File, error) {
 // Close ends PID 1, and with it the jail.
 func (c *Conn) Close() error { return c.socket.Close() }
 
+// The places in an outer root: a tmpfs of the jail's own, and in that the command's root.
+const (
+	Lobby     = C.BOX_LOBBY
+	InnerRoot = C.BOX_INNER_ROOT
+)
+
+// Enter has PID 1 leave the outer root for the inner one.
+func (c *Conn) Enter() error {
+	err := c.send(C.BOX_ENTER, 0, nil)
+	if err == nil {
+		_, err = c.awaitReady()
+	}
+	return err
+}
+
 // Launch describes the command to start.
 type Launch struct {
 	Args, Env []string

@@ -13,9 +13,14 @@
 // A SOCK_SEQPACKET socket that carries one box_message per packet.
 #define BOX_CONTROL_FD 3
 
+// Where the command's root is not the one that PID 1 starts in, it waits here.
+#define BOX_LOBBY "/.box"
+#define BOX_INNER_ROOT BOX_LOBBY "/root"
+
 enum box_kind {
 	// From the keeper. The first message says what part a PID 1 plays.
 	BOX_LAUNCH = 1,   // run one command; descriptors: see box_launch_fd
+	BOX_ENTER,        // make BOX_INNER_ROOT the root, and answer BOX_READY
 	BOX_SPAWN,        // make a job's jail; descriptors: see box_spawn_fd
 	BOX_SHARE,        // take many commands; descriptors: a spec, then the cgroup files
 	BOX_SHEPHERD,     // start a shepherd for one of those; descriptor: its socket
@@ -111,6 +116,9 @@ _Noreturn void box_become_command(const int *fds, int count, int terminal);
 
 // spawn.c: it returns twice, the second time in the new jail's PID 1.
 void box_spawn(const int *fds, int count);
+
+// enter.c
+void box_enter(void);
 
 // shared.c
 extern int box_shared_user, box_shared_cgroup;

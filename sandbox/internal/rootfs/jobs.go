@@ -1,6 +1,7 @@
 package rootfs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -9,21 +10,22 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/pid1"
 	"box/sandbox/internal/view"
 )
 
 // FillReady mounts what all jobs share, and makes the places for the rest.
 func (r *Root) FillReady() error {
-	shared, tops, _ := r.view.Split()
-	if err := r.mountAll(shared); err != nil {
-		return err
+	if r.view.Outer != nil {
+		return r.fillOuter()
 	}
+	shared, tops, _ := r.view.Split()
+	err := r.mountAll(shared)
 	for _, m := range tops {
-		fd, err := r.makeFolders(m.Path)
-		if err != nil {
-			return fmt.Errorf("make a place for %s: %w", m.Path, err)
-		}
-		_ = unix.Close(fd)
+		err = cmp.Or(err, r.makeFolder(m.Path))
+	}
+	if err != nil {
+		return err
 	}
 	return r.hideRootOnlyFiles(shared)
 }
@@ -31,24 +33,32 @@ func (r *Root) FillReady() error {
 // FillJob mounts what one job has of its own. then may add to that. It returns
 // detached mounts, each named for its place in the ready root.
 func (r *Root) FillJob(then func() error) (trees []*os.File, err error) {
-	_, tops, below := r.view.Split()
-	for _, m := range tops {
-		m.Create = true
-		if err := r.mountAll([]view.Mount{m}); err != nil {
-			return nil, err
-		}
-	}
-	if err := errors.Join(r.mountAll(below), then()); err != nil {
+	tops, err := r.fillJob()
+	if err := errors.Join(err, then()); err != nil {
 		return nil, err
 	}
 	for _, m := range tops {
-		fd, err := clone(r.Path+m.Path, 0)
+		fd, err := clone(r.Top+m.Path, 0)
 		if err != nil {
 			return trees, err
 		}
 		trees = append(trees, os.NewFile(uintptr(fd), m.Path))
 	}
 	return trees, nil
+}
+
+func (r *Root) fillJob() ([]view.Mount, error) {
+	if r.view.Outer != nil {
+		if err := errors.Join(os.Mkdir(r.Top+pid1.Lobby, 0o755), r.makeInner()); err != nil {
+			return nil, err
+		}
+		return []view.Mount{{Path: pid1.Lobby}}, r.fillView()
+	}
+	_, tops, below := r.view.Split()
+	for i := range tops {
+		tops[i].Create = true
+	}
+	return tops, r.mountAll(slices.Concat(tops, below))
 }
 
 // give makes a layer of the given files that belong in an overlay. Lying below

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/layers"
 	"box/sandbox/internal/view"
 )
 
@@ -92,37 +94,30 @@ func (r *Root) overlay(layer Layer, host *view.Mount) (string, error) {
 	if err := errors.Join(os.Mkdir(merged, 0o755), os.Mkdir(work, 0o700)); err != nil {
 		return "", err
 	}
-	// Without these attributes the mount works, and replacing a folder fails later.
-	if err := unix.Setxattr(work, "user.box", nil, 0); err != nil {
-		return "", fmt.Errorf("set an extended attribute: %w", err)
-	}
-	// No path of the user's enters the options, where commas and colons have a meaning.
-	var names []string
-	for _, folder := range append([]string{layer.Upper, work}, layer.Frozen...) {
-		fd, err := unix.Open(folder, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return "", fmt.Errorf("open %s: %w", folder, err)
-		}
-		defer unix.Close(fd)
-		names = append(names, fmt.Sprint("/proc/self/fd/", fd))
-	}
+	lower := layer.Frozen
 	if host != nil {
-		lower, err := r.hostTree(*host, readOnly)
-		if err != nil {
+		if err := r.stage(*host, merged); err != nil {
 			return "", err
 		}
-		defer unix.Close(lower)
-		if err := unix.MoveMount(lower, "", unix.AT_FDCWD, merged, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
-			return "", fmt.Errorf("mount the lower layer: %w", err)
-		}
-		names = append(names, merged)
+		lower = append(slices.Clip(lower), merged)
 	}
-	// Without volatile, unmounting would sync the whole disk.
-	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,userxattr,volatile,index=off", strings.Join(names[2:], ":"), names[0], names[1])
-	if err := unix.Mount("box", merged, "overlay", 0, options); err != nil {
-		return "", fmt.Errorf("mount an overlay: %w", err)
+	if err := layers.Mount(merged, layer.Upper, work, lower); err != nil {
+		return "", err
 	}
 	return merged, nil
+}
+
+// stage shows a host folder, read-only, at a place outside the root.
+func (r *Root) stage(host view.Mount, place string) error {
+	tree, err := r.hostTree(host, readOnly)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(tree)
+	if err := unix.MoveMount(tree, "", unix.AT_FDCWD, place, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+		return fmt.Errorf("mount the lower layer: %w", err)
+	}
+	return nil
 }
 
 // Refresh makes the workspace's overlays forget what they have looked up, so

@@ -43,7 +43,8 @@ type Options struct {
 // Root is an assembled tree.
 type Root struct {
 	*Stage
-	Path string
+	// Top is where PID 1 starts, and Path the command's root. They differ if the view has an outer root.
+	Top, Path string
 	// Memory is the path of the tmpfs behind /dev/shm, or "".
 	Memory string
 	// Layers lists the overlays whose changes count, and Others the rest that have frozen layers.
@@ -64,7 +65,8 @@ type Root struct {
 func (s *Stage) NewRoot(v *view.View, options Options) (*Root, error) {
 	r := &Root{Stage: s, view: v, options: options, cacheOverlays: map[string]string{}, fd: -1}
 	r.scratch = StagePath + "/" + strconv.FormatInt(s.roots.Add(1), 10)
-	r.Path = r.scratch + "/root"
+	r.Top = r.scratch + "/root"
+	r.Path = r.Top
 	err := os.Mkdir(r.scratch, 0o755)
 	if err == nil {
 		err = mountMemory(r.scratch)
@@ -73,26 +75,48 @@ func (s *Stage) NewRoot(v *view.View, options Options) (*Root, error) {
 		err = os.Mkdir(r.Path, 0o755)
 	}
 	if err == nil {
-		r.fd, err = unix.Open(r.Path, unix.O_PATH|unix.O_CLOEXEC, 0)
+		err = r.workIn(r.Top)
 	}
 	return r, err
+}
+
+// workIn makes a folder the one in which the jail's paths are looked up.
+func (r *Root) workIn(folder string) error {
+	fd, err := unix.Open(folder, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err == nil {
+		_, r.fd, r.Path = unix.Close(r.fd), fd, folder
+	}
+	return err
 }
 
 // Share readies the root for libcontainer. What is mounted there later also
 // appears in mount namespaces that were copied from this one meanwhile.
 func (r *Root) Share() error {
-	err := errors.Join(unix.Mount("", r.scratch, "", unix.MS_SHARED, ""), os.Mkdir(r.Path+"/proc", 0o755), os.MkdirAll(r.Path+"/dev/pts", 0o755))
-	if err != nil || r.console < 0 {
-		return err
-	}
-	// There, ttyname(3) finds it.
-	return r.attach(r.console, view.Mount{Path: "/dev/console", Create: true})
+	return errors.Join(unix.Mount("", r.scratch, "", unix.MS_SHARED, ""), r.makeKernelsPlaces())
+}
+
+func (r *Root) makeKernelsPlaces() error {
+	return errors.Join(os.Mkdir(r.Path+"/proc", 0o755), os.MkdirAll(r.Path+"/dev/pts", 0o755))
 }
 
 // Fill mounts the whole view.
 func (r *Root) Fill() error {
+	if r.view.Outer != nil {
+		if err := errors.Join(r.fillOuter(), r.makeInner()); err != nil {
+			return err
+		}
+	}
+	return r.fillView()
+}
+
+func (r *Root) fillView() error {
 	if err := r.mountAll(r.view.Mounts); err != nil {
 		return err
+	}
+	if r.console >= 0 {
+		if err := r.attach(r.console, view.Mount{Path: consolePath, Create: true}); err != nil {
+			return fmt.Errorf("show the terminal in the jail: %w", err)
+		}
 	}
 	return r.hideRootOnlyFiles(r.view.Mounts)
 }
@@ -118,6 +142,8 @@ func (r *Root) Close() {
 
 func (r *Root) mount(m view.Mount) error {
 	switch {
+	case m.Kind == view.Image:
+		return nil // it came with the inner root
 	case m.Kind == view.Link:
 		return unlessTaken(r.makeLink(m))
 	case m.Kind == view.File && m.Create:

@@ -14,6 +14,9 @@ const (
 	// host has, every user can enter, and nothing in a view comes from.
 	StagePath = "/dev/pts"
 
+	// There, ttyname(3) finds the command's terminal.
+	consolePath = "/dev/console"
+
 	emptyFile   = StagePath + "/empty-file"
 	emptyFolder = StagePath + "/empty-folder"
 )

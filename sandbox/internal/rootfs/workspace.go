@@ -54,10 +54,14 @@ func (r *Root) overlayAround(m view.Mount, layer Layer) (merged string, err erro
 		merged, err = r.overlay(layer, &m)
 	}
 	if err != nil {
-		return "", fmt.Errorf("%w; changes are kept in %s, which must be on a local filesystem such as ext4, XFS or Btrfs, "+
-			"not on NFS or another overlay; point XDG_STATE_HOME at one", err, filepath.Dir(filepath.Dir(r.options.Folder)))
+		return "", r.blameStateFolder(err)
 	}
 	return merged, nil
+}
+
+func (r *Root) blameStateFolder(err error) error {
+	return fmt.Errorf("%w; changes are kept in %s, which must be on a local filesystem such as ext4, XFS or Btrfs, "+
+		"not on NFS or another overlay; point XDG_STATE_HOME at one", err, filepath.Dir(filepath.Dir(r.options.Folder)))
 }
 
 func (r *Root) copyWithoutMounts(host string) (string, error) {

@@ -41,6 +41,18 @@ func Open() (Store, error) {
 	return Store{Dir: dir}, nil
 }
 
+// OpenCache does the same for the cache folder, and returns its path.
+func OpenCache() (string, error) {
+	dir, err := Locate("XDG_CACHE_HOME", ".cache")
+	if err != nil {
+		return "", err
+	}
+	if dir, err = claim(dir); err != nil {
+		return "", fmt.Errorf("cannot use box's cache folder: %w; point XDG_CACHE_HOME at a folder of your own", err)
+	}
+	return dir, nil
+}
+
 func claim(dir string) (string, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err

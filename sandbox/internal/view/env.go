@@ -12,14 +12,18 @@ import (
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-// harmlessVariables are passed with no policy: they say how to find programs
-// and how to print, and hold no secret.
-var harmlessVariables = []string{
-	"PATH", "TERM", "TZ", "LANG", "LANGUAGE",
+// OwnFiles holds box's own files. Nothing of the host's is ever shown there.
+const OwnFiles = "/dev/box"
+
+// terminalVariables are passed with no policy: they say how to print, and hold no secret.
+var terminalVariables = []string{"TERM", "COLORTERM", "NO_COLOR", "FORCE_COLOR", "CLICOLOR", "CLICOLOR_FORCE", "LS_COLORS"}
+
+// hostVariables are as harmless, but name what only the host's system is sure to have.
+var hostVariables = []string{
+	"PATH", "TZ", "LANG", "LANGUAGE",
 	// By name, because people use LC_* to carry tokens through ssh.
 	"LC_ALL", "LC_CTYPE", "LC_COLLATE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME",
 	"LC_ADDRESS", "LC_IDENTIFICATION", "LC_MEASUREMENT", "LC_NAME", "LC_PAPER", "LC_TELEPHONE",
-	"COLORTERM", "NO_COLOR", "FORCE_COLOR", "CLICOLOR", "CLICOLOR_FORCE", "LS_COLORS",
 }
 
 // Environment returns the variables of a command that starts in dir, for a caller who has these.
@@ -27,7 +31,7 @@ func (v *View) Environment(p *policy.Policy, callers []string, dir string) []str
 	env := map[string]string{}
 	maps.Copy(env, v.Fallbacks)
 	for _, entry := range callers {
-		if name, value, ok := strings.Cut(entry, "="); ok && name != "" && passes(p, name) {
+		if name, value, ok := strings.Cut(entry, "="); ok && name != "" && (passes(p, name) || v.Image == nil && describesHost(name)) {
 			env[name] = value
 		}
 	}
@@ -59,9 +63,13 @@ func (pl *planner) shortenRetries() {
 	}
 }
 
+func describesHost(name string) bool {
+	return slices.Contains(hostVariables, name) || slices.Contains(toolchainVariables, name) ||
+		slices.ContainsFunc(toolchains, func(t toolchain) bool { return t.variable == name })
+}
+
 func passes(p *policy.Policy, name string) bool {
-	return slices.Contains(harmlessVariables, name) || slices.Contains(toolchainVariables, name) ||
-		slices.ContainsFunc(toolchains, func(t toolchain) bool { return t.variable == name }) ||
+	return slices.Contains(terminalVariables, name) ||
 		slices.ContainsFunc(p.Env.Pass, func(glob string) bool {
 			matched, _ := path.Match(glob, name) // the policy checked the glob
 			return matched
@@ -70,8 +78,7 @@ func passes(p *policy.Policy, name string) bool {
 
 // AddOwnFile puts a file of box's in the jail, and points variables at it.
 func (v *View) AddOwnFile(name, text string, variables []string) {
-	// Nothing of the host's is ever shown there.
-	file := "/dev/box/" + name
+	file := OwnFiles + "/" + name
 	v.Mounts = append(v.Mounts, Mount{Kind: File, Path: file, Text: text, Create: true})
 	if v.Overrides == nil {
 		v.Overrides = map[string]string{}
@@ -81,9 +88,11 @@ func (v *View) AddOwnFile(name, text string, variables []string) {
 	}
 }
 
-// Cover gives a file of the host's another text, if the jail shows it.
+// Cover gives a file of the host's another text, if the jail shows it. An image gets one in that place.
 func (v *View) Cover(file, text string) {
-	if file = Destination(file); file != "/" && v.Shows(file) {
+	if v.Image != nil && file != "" && !v.Shows(file) {
+		v.Mounts = append(v.Mounts, Mount{Kind: File, Path: file, Text: text, Create: true})
+	} else if file = Destination(file); file != "/" && v.Shows(file) {
 		v.Mounts = append(v.Mounts, Mount{Kind: File, Path: file, Text: text})
 	}
 }

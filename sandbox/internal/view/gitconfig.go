@@ -40,11 +40,19 @@ func (pl *planner) addGitConfig() {
 	for _, file := range append([]string{"/etc/gitconfig"}, files...) {
 		config.read(file, 0)
 	}
+	// Without it, `git add -A` would take in what the caller always ignores.
+	ignored, err := os.ReadFile(config.excludesFile)
+	if pl.Image != nil {
+		// Home is the image's, and its settings win.
+		pl.addFile(OwnFiles+"/gitignore", string(ignored))
+		fmt.Fprintf(&config.text, "[core]\n\texcludesFile = %s/gitignore\n[include]\n\tpath = /etc/gitconfig\n", OwnFiles)
+		pl.addOwnFallback("gitconfig", config.text.String(), "GIT_CONFIG_SYSTEM")
+		return
+	}
 	if config.text.Len() > 0 {
 		pl.addFile(pl.Home+"/.gitconfig", config.text.String())
 	}
-	// Without it, `git add -A` would take in what the caller always ignores.
-	if ignored, err := os.ReadFile(config.excludesFile); err == nil {
+	if err == nil {
 		pl.addFile(pl.Home+"/.config/git/ignore", string(ignored))
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"box/policy"
+	"box/sandbox/internal/images"
 )
 
 // Caller describes who starts the command, and from where.
@@ -27,6 +28,13 @@ type Caller struct {
 	// variables to what stands in for their values.
 	Sealed       []string
 	Placeholders map[string]string
+	// Image, from Cache, takes the place of the caller's system and tools. It may be nil.
+	Image *images.Image
+	Cache images.Cache
+	// SharesTmp is true if /tmp is not the command's alone.
+	SharesTmp bool
+	// Programs lists those that box itself runs in the jail, beside the command's root.
+	Programs []string
 }
 
 // Getenv returns one of the caller's variables.
@@ -53,6 +61,7 @@ type planner struct {
 func Plan(p *policy.Policy, caller Caller, program string) (*View, error) {
 	pl := &planner{caller: caller, policy: p, seenBins: map[string]bool{}}
 	pl.User, pl.Fallbacks, pl.Overrides = caller.User, map[string]string{}, caller.Placeholders
+	pl.UID, pl.GID, pl.Image, pl.Cache = caller.UID, caller.GID, caller.Image, caller.Cache
 	pl.addHome()
 	if err := pl.addWorkspace(); err != nil {
 		return nil, err
@@ -64,9 +73,15 @@ func Plan(p *policy.Policy, caller Caller, program string) (*View, error) {
 	if err := pl.addGrants(); err != nil {
 		return nil, err
 	}
-	pl.addSystem()
-	pl.addToolchains(program)
+	pl.addKernelsFiles()
 	pl.addGitConfig()
+	if pl.Image != nil {
+		pl.addImage()
+	} else {
+		pl.addSystem()
+		pl.addToolchains(program)
+	}
+	pl.addOuter()
 	pl.hideSealed()
 	if err := pl.hideSecrets(); err != nil {
 		return nil, err
@@ -101,6 +116,10 @@ func (pl *planner) addHome() {
 	pl.SpelledHome = filepath.Clean(pl.caller.Getenv("HOME"))
 	if !filepath.IsAbs(pl.SpelledHome) || pl.SpelledHome == "/" || IsKernelPath(pl.SpelledHome) {
 		pl.SpelledHome = filepath.Join("/home", pl.caller.User)
+	}
+	if pl.Image != nil {
+		pl.Home = Destination(pl.SpelledHome)
+		return
 	}
 	// A home that the host lacks is still made inside.
 	pl.Home, _ = pl.follow(pl.SpelledHome)

@@ -15,9 +15,10 @@ var systemPaths = []string{
 	"/nix/store", "/gnu/store",
 	// Programs and data that packages keep outside /usr.
 	"/opt/google/chrome", "/var/lib/alternatives", "/var/lib/gems", "/var/lib/ghc", "/var/lib/texmf", "/var/cache/fontconfig",
-	// The parts of /sys by which runtimes size their thread pools and heaps.
-	"/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/kernel/mm/transparent_hugepage",
 }
+
+// hardwarePaths are the parts of /sys by which runtimes size their thread pools and heaps.
+var hardwarePaths = []string{"/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/kernel/mm/transparent_hugepage"}
 
 // systemCredentials can hold secrets and are often readable by every user, or
 // by a group that the caller is in.
@@ -34,24 +35,35 @@ var deviceLinks = map[string]string{
 	"/dev/stdin": "/proc/self/fd/0", "/dev/stdout": "/proc/self/fd/1", "/dev/stderr": "/proc/self/fd/2",
 }
 
-func (pl *planner) addSystem() {
-	for _, path := range systemPaths {
+func (pl *planner) addReadOnly(paths []string) {
+	for _, path := range paths {
 		if target, err := pl.follow(path); err == nil {
 			pl.add(ReadOnly, target, rankSystem)
 		}
 	}
-	for _, path := range systemCredentials {
-		pl.hide(path)
-	}
+}
+
+// addKernelsFiles adds what every jail has, whatever its system.
+func (pl *planner) addKernelsFiles() {
+	pl.addReadOnly(hardwarePaths)
 	for _, path := range devices {
 		pl.add(Device, path, rankOwn)
 	}
 	for path, text := range deviceLinks {
 		pl.wanted = append(pl.wanted, Mount{Kind: Link, Path: path, Text: text, rank: rankOwn})
 	}
+	pl.add(Memory, "/dev/shm", rankOwn)
+	pl.addFile("/etc/hosts", "127.0.0.1 localhost "+Hostname+"\n::1 localhost ip6-localhost\n")
+	pl.addFile("/etc/resolv.conf", "nameserver 127.0.0.1\n")
+}
+
+func (pl *planner) addSystem() {
+	pl.addReadOnly(systemPaths)
+	for _, path := range systemCredentials {
+		pl.hide(path)
+	}
 	pl.add(Private, "/tmp", rankOwn)
 	pl.add(Private, "/var/tmp", rankOwn)
-	pl.add(Memory, "/dev/shm", rankOwn)
 	pl.addIdentity()
 }
 
@@ -66,7 +78,7 @@ func inSystem(path string) bool {
 	return slices.ContainsFunc(systemPaths, func(dir string) bool { return Within(path, dir) })
 }
 
-// addIdentity replaces the files that name the host's users and neighbours. It
+// addIdentity replaces the files that name the host's users. It
 // also serves callers whose account lives in a directory service, which the
 // jail cannot ask.
 func (pl *planner) addIdentity() {
@@ -82,6 +94,4 @@ func (pl *planner) addIdentity() {
 	}
 	pl.addFile("/etc/passwd", passwd+"nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n")
 	pl.addFile("/etc/group", group+"nogroup:x:65534:\n")
-	pl.addFile("/etc/hosts", "127.0.0.1 localhost "+Hostname+"\n::1 localhost ip6-localhost\n")
-	pl.addFile("/etc/resolv.conf", "nameserver 127.0.0.1\n")
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"box/sandbox/internal/git"
+	"box/sandbox/internal/images"
 )
 
 // Kind says what stands at a path in the jail.
@@ -33,6 +34,8 @@ const (
 	File
 	// Hidden covers a host path with an empty one.
 	Hidden
+	// Image is the whole root, copy-on-write. Its changes are dropped like a cache's.
+	Image
 )
 
 // showsHost reports whether the host's files appear below a mount of this kind.
@@ -73,6 +76,13 @@ const (
 type View struct {
 	// Mounts is in mounting order, parents first.
 	Mounts []Mount
+	// Outer is nil unless PID 1 must start in another root than the command's.
+	Outer []Mount
+	// Image is nil if the command has the host's own tools. Cache holds its layers.
+	Image *images.Image
+	Cache images.Cache
+	// UID and GID are the command's own.
+	UID, GID int
 	// Workspace and Home have no links in them.
 	Workspace, Home string
 	// Homes lists the home folders in the workspace, relative to it. Their
@@ -203,7 +213,7 @@ func (v *View) Split() (shared, tops, below []Mount) {
 // Slot names the folder, in a layer, that takes the writes to a mount. Named
 // boxes store these names.
 func (m Mount) Slot() string {
-	kind := map[Kind]string{Workspace: "workspace", Cache: "cache", Private: "private"}[m.Kind]
+	kind := map[Kind]string{Workspace: "workspace", Cache: "cache", Private: "private", Image: "image"}[m.Kind]
 	sum := sha256.Sum256([]byte(m.Path))
 	return kind + "-" + hex.EncodeToString(sum[:8])
 }

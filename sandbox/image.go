@@ -1,0 +1,127 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"syscall"
+
+	"box/policy"
+	"box/receipt"
+	"box/sandbox/internal/clerk"
+	"box/sandbox/internal/images"
+	"box/sandbox/internal/pull"
+)
+
+// Pull fetches a policy's image anew, so that its tag means what the registry has now.
+// progress is told how many bytes have come, and may be nil.
+func Pull(ctx context.Context, p *policy.Policy, progress func(done, total int64)) (*receipt.Image, error) {
+	if p.Image == "" {
+		return nil, errors.New("the policy names no image")
+	}
+	puller, err := newPuller(progress)
+	if err != nil {
+		return nil, err
+	}
+	held, err := puller.Get(ctx, p.Image, true)
+	if err != nil {
+		return nil, err
+	}
+	held.Release()
+	return describeImage(held.Image), nil
+}
+
+func describeImage(image *images.Image) *receipt.Image {
+	if image == nil {
+		return nil
+	}
+	return &receipt.Image{Reference: image.Reference, Digest: image.Digest}
+}
+
+func newPuller(progress func(done, total int64)) (*pull.Puller, error) {
+	cache, err := images.Open()
+	return &pull.Puller{Cache: cache, Unpack: unpack, Progress: progress}, err
+}
+
+// unpack leaves the tar to a keeper, which can mount and can write whatever the modes are.
+func unpack(ctx context.Context, u images.Unpacking, tar io.Reader, claim *os.File) error {
+	theirs, ours, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = ours.Close() })()
+	_, err = delegate(ctx, clerk.Task{Op: clerk.Unpack, Unpacking: u}, []*os.File{theirs, claim}, nil, func() error {
+		_, err := io.Copy(ours, tar)
+		if errors.Is(err, syscall.EPIPE) {
+			err = nil // the keeper says why it stopped reading
+		}
+		if err != nil {
+			// A fault may show only after the last byte, and must still spoil the layer.
+			_, _ = ours.WriteString("spoilt")
+		}
+		return errors.Join(err, ours.Close())
+	})
+	if err != nil {
+		return diagnose(err)
+	}
+	return nil
+}
+
+// interrupted is a signal that came before there was a command to pass it to.
+type interrupted syscall.Signal
+
+func (i interrupted) Error() string { return "canceled by " + signalName(syscall.Signal(i)) }
+
+// holdImage makes sure of the policy's image until r.heldImage is released. If r.image is set, it is that very one.
+func (r *run) holdImage(ctx context.Context) (err error) {
+	if r.policy.Image == "" || r.heldImage != nil {
+		return nil
+	}
+	puller, err := newPuller(r.command.Pulling)
+	if err != nil {
+		return err
+	}
+	ctx, stopWatching := r.cancelOnSignal(ctx)
+	if r.cache = puller.Cache; r.image != nil {
+		r.heldImage, err = puller.Regain(ctx, r.image)
+	} else {
+		r.heldImage, err = puller.Get(ctx, r.policy.Image, false)
+	}
+	if cause := stopWatching(); cause != nil || err != nil {
+		return cmp.Or(cause, err)
+	}
+	r.image, r.receipt.Sandbox.Image = r.heldImage.Image, describeImage(r.heldImage.Image)
+	return nil
+}
+
+// cancelOnSignal takes the command's signals until stop, which returns why the context ended, if it did.
+func (r *run) cancelOnSignal(parent context.Context) (ctx context.Context, stop func() error) {
+	ctx, cancel := context.WithCancel(parent)
+	cause := make(chan error)
+	go func() {
+		for signals := r.command.Signals; ; {
+			select {
+			case received, open := <-signals:
+				if number, ok := received.(syscall.Signal); ok && cancels(received) {
+					cancel()
+					cause <- interrupted(number)
+					return
+				} else if !open {
+					signals = nil
+				}
+			case <-ctx.Done():
+				if parent.Err() != nil {
+					cause <- interrupted(syscall.SIGTERM)
+				}
+				close(cause)
+				return
+			}
+		}
+	}()
+	return ctx, func() error {
+		cancel()
+		return <-cause
+	}
+}

@@ -1,0 +1,32 @@
+package layers
+
+import (
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Mount puts an overlay at target. lower lists its folders, the newest first.
+func Mount(target, upper, work string, lower []string) error {
+	// Without these attributes the mount works, and replacing a folder fails later.
+	if err := unix.Setxattr(work, "user.box", nil, 0); err != nil {
+		return fmt.Errorf("set an extended attribute: %w", err)
+	}
+	// No path of the user's enters the options, where commas and colons have a meaning.
+	var names []string
+	for _, folder := range append([]string{upper, work}, lower...) {
+		fd, err := unix.Open(folder, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return fmt.Errorf("open %s: %w", folder, err)
+		}
+		defer unix.Close(fd)
+		names = append(names, fmt.Sprint("/proc/self/fd/", fd))
+	}
+	// Without volatile, unmounting would sync the whole disk.
+	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,userxattr,volatile,index=off", strings.Join(names[2:], ":"), names[0], names[1])
+	if err := unix.Mount("box", target, "overlay", 0, options); err != nil {
+		return fmt.Errorf("mount an overlay: %w", err)
+	}
+	return nil
+}

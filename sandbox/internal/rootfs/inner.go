@@ -1,0 +1,146 @@
+package rootfs
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/images"
+	"box/sandbox/internal/pid1"
+	"box/sandbox/internal/view"
+)
+
+// A view with an outer root is built in pid1.InnerRoot, which lies in a tmpfs at pid1.Lobby.
+
+func (r *Root) fillOuter() error {
+	return errors.Join(r.mountAll(r.view.Outer), os.Mkdir(r.Top+pid1.Lobby, 0o755), os.MkdirAll(r.Top+"/tmp", 0o755))
+}
+
+// makeInner mounts the command's root, with a place for each mount and nothing in them yet.
+func (r *Root) makeInner() error {
+	lobby, inner, skeleton := r.Top+pid1.Lobby, r.Top+pid1.InnerRoot, r.scratch+"/skeleton"
+	if err := errors.Join(mountMemory(lobby), r.handOver(unix.AT_FDCWD, lobby), os.Mkdir(inner, 0o755), r.makeSkeleton(skeleton)); err != nil {
+		return err
+	}
+	base, err := r.base(skeleton)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(r.workIn(r.Top), r.attach(base, view.Mount{Path: pid1.InnerRoot})); err != nil {
+		return err
+	}
+	if err := r.workIn(inner); err != nil || r.view.Image == nil {
+		return err
+	}
+	dev, err := clone(skeleton+"/dev", readOnly)
+	if err != nil {
+		return err
+	}
+	return r.attach(dev, view.Mount{Path: "/dev"})
+}
+
+// makeSkeleton makes box's own files and the mount points. As a layer over an
+// image, it also keeps that image's links from leading a mount astray.
+func (r *Root) makeSkeleton(folder string) error {
+	if err := os.Mkdir(folder, 0o755); err != nil {
+		return err
+	}
+	err := errors.Join(r.workIn(folder), r.makeKernelsPlaces())
+	if r.console >= 0 {
+		err = errors.Join(err, r.makeFile(consolePath, ""))
+	}
+	var placed []view.Mount
+	for _, m := range r.view.Mounts {
+		if m.Kind != view.Image && !slices.ContainsFunc(placed, func(above view.Mount) bool { return view.Within(m.Path, above.Path) }) {
+			placed, err = append(placed, m), errors.Join(err, r.makePlace(m))
+		}
+	}
+	return err
+}
+
+func (r *Root) makePlace(m view.Mount) error {
+	if m.Kind == view.Link || m.Kind == view.File {
+		return r.mount(m)
+	}
+	if info, err := os.Stat(m.Path); err == nil && !info.IsDir() && m.Kind != view.Private && m.Kind != view.Memory {
+		return r.makeFile(m.Path, "")
+	}
+	return r.makeFolder(m.Path)
+}
+
+func (r *Root) makeFolder(path string) error {
+	fd, err := r.makeFolders(path)
+	if err != nil {
+		return fmt.Errorf("make a place for %s: %w", path, err)
+	}
+	return unix.Close(fd)
+}
+
+// base returns a detached mount of what lies under all of the view's mounts.
+func (r *Root) base(skeleton string) (int, error) {
+	if r.view.Image == nil {
+		return clone(skeleton, readOnly)
+	}
+	system, err := r.imageFolders()
+	if err != nil {
+		return -1, fmt.Errorf("show the image: %w", err)
+	}
+	layer := r.newLayer(view.Mount{Kind: view.Image, Path: "/"})
+	layer.Frozen = slices.Concat(layer.Frozen, []string{skeleton}, system)
+	if err := errors.Join(r.blendIn(skeleton, system), unlessTaken(r.makeOwnFolder(unix.AT_FDCWD, layer.Upper, 0o755))); err != nil {
+		return -1, err
+	}
+	merged, err := r.overlay(layer, nil)
+	if err != nil {
+		return -1, r.blameStateFolder(err)
+	}
+	r.Others = append(r.Others, layer)
+	return clone(merged, writable)
+}
+
+// imageFolders returns the image's layers, as the jail's own.
+func (r *Root) imageFolders() ([]string, error) {
+	cache := r.view.Cache
+	if !r.Owner.StandIn {
+		return cache.Folders(r.view.Image.Layers), nil
+	}
+	mapped := images.Cache{Dir: r.scratch + "/cache"}
+	if err := os.MkdirAll(mapped.LayersDir(), 0o755); err != nil {
+		return nil, err
+	}
+	return mapped.Folders(r.view.Image.Layers), r.stage(view.Mount{Kind: view.Writable, Path: cache.LayersDir(), Callers: true}, mapped.LayersDir())
+}
+
+// blendIn gives the skeleton's folders the modes that the image has for them, and adds those that every system needs.
+func (r *Root) blendIn(skeleton string, system []string) error {
+	inImage := func(path string) fs.FileInfo {
+		for _, folder := range system {
+			if info, err := os.Lstat(folder + path); err == nil {
+				return info
+			}
+		}
+		return nil
+	}
+	for path, mode := range map[string]uint32{"/tmp": 0o1777, filepath.Clean("/" + r.view.SpelledHome): 0o700} {
+		if inImage(path) == nil && r.makeFolder(path) == nil {
+			_ = unix.Chmod(skeleton+path, mode) // the only user owns it anyway
+		}
+	}
+	return filepath.WalkDir(skeleton, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.IsDir() {
+			return err
+		}
+		if path == skeleton+"/dev" || path == skeleton+"/sys" {
+			return fs.SkipDir
+		}
+		if model := inImage(path[len(skeleton):]); model != nil && model.IsDir() {
+			return os.Chmod(path, model.Mode())
+		}
+		return nil
+	})
+}
