@@ -12,6 +12,7 @@ import (
 	"box/receipt"
 	"box/sandbox/internal/boxes"
 	"box/sandbox/internal/clerk"
+	"box/sandbox/internal/gvisor"
 	"box/sandbox/internal/keeper"
 	"box/sandbox/internal/store"
 	"box/sandbox/internal/view"
@@ -46,6 +47,8 @@ func CreateBox(ctx context.Context, name string, p *policy.Policy, options BoxOp
 	}
 	workspace := view.Destination(r.command.Workspace)
 	switch {
+	case p.Isolation == policy.GVisor:
+		return nil, gvisor.Cannot("a named box", "box could not end one command's processes and spare the rest")
 	case p.Filesystem.Changes != policy.Hold:
 		return nil, fmt.Errorf("a named box holds its changes until `box apply %s`, so filesystem.changes cannot be %q; give --changes hold", name, p.Filesystem.Changes)
 	case view.Within(r.store.Dir, workspace) && workspace != "/":

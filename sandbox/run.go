@@ -13,6 +13,7 @@ import (
 
 	"box/policy"
 	"box/receipt"
+	"box/sandbox/internal/gvisor"
 	"box/sandbox/internal/host"
 	"box/sandbox/internal/images"
 	"box/sandbox/internal/keeper"
@@ -39,6 +40,8 @@ type run struct {
 	image     *images.Image
 	heldImage *pull.Held
 	cache     images.Cache
+	// programs start the jail's own kernel, if it has one.
+	programs []string
 
 	secrets seal.Secrets
 	store   store.Store
@@ -119,7 +122,21 @@ func (r *run) checkHost() error {
 	if err := host.CheckKernel(); err != nil {
 		return refusal{err}
 	}
-	return r.policy.Validate()
+	if err := r.policy.Validate(); err != nil || r.policy.Isolation != policy.GVisor {
+		return err
+	}
+	return r.checkGVisor()
+}
+
+// checkGVisor refuses, so that no run falls back to a weaker wall.
+func (r *run) checkGVisor() (err error) {
+	if err = gvisor.Refuse(r.policy); err == nil {
+		r.programs, err = gvisor.Programs()
+	}
+	if err != nil {
+		return refusal{err}
+	}
+	return nil
 }
 
 func (r *run) openStore() (err error) {

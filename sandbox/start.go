@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 
+	"box/policy"
 	"box/sandbox/internal/filter"
 	"box/sandbox/internal/keeper"
 	"box/sandbox/internal/view"
@@ -47,7 +48,7 @@ func (r *run) plan(program string) (*keeper.Plan, error) {
 		granted.Filesystem.Read, granted.Filesystem.Write = append(granted.Filesystem.Read, w.Read...), append(granted.Filesystem.Write, w.Write...)
 	}
 	caller := r.withoutSecrets(describeCaller(r.command, r.store))
-	caller.Image, caller.Cache, caller.SharesTmp = r.image, r.cache, r.command.Session != ""
+	caller.Image, caller.Cache, caller.Programs, caller.SharesTmp = r.image, r.cache, r.programs, r.command.Session != ""
 	v, err := view.Plan(granted, caller, program)
 	if err != nil {
 		return nil, err
@@ -71,11 +72,18 @@ func sendPlan(k *keeper.Client, plan *keeper.Plan) error {
 	if rules := plan.Policy.Commands; !assisted && len(rules.Deny)+len(rules.Ask) > 0 {
 		return refusal{errors.New("commands.deny and commands.ask need the one seccomp listener, which a sandbox around box has; run box outside it")}
 	}
-	program, err := filter.Compile(&plan.Policy, assisted)
-	if err != nil {
+	order := keeper.Order{Unassisted: !assisted}
+	var err, kernelErr error
+	if plan.Policy.Isolation == policy.GVisor {
+		order.Filter, err = filter.CompileForGuest(&plan.Policy)
+		order.KernelFilter, kernelErr = filter.CompileForKernel(assisted)
+	} else {
+		order.Filter, err = filter.Compile(&plan.Policy, assisted)
+	}
+	if err = cmp.Or(err, kernelErr); err != nil {
 		return refusal{fmt.Errorf("%w; box needs a kernel with CONFIG_SECCOMP_FILTER and libseccomp 2.5 or later", err)}
 	}
-	k.Send(keeper.Order{Filter: program, Unassisted: !assisted})
+	k.Send(order)
 	return nil
 }
 

@@ -28,18 +28,21 @@ type Mover struct {
 	// overlays holds the mounts in which folders may be rebuilt.
 	overlays []tree.Volume
 	// frozen maps an overlay's place to the folders between its upper layer and the host.
-	frozen   map[string][]string
+	frozen map[string][]string
+	// inner is the command's root, within the one that the watched processes have.
+	inner    string
 	stopping atomic.Bool
 	busy     sync.Mutex
 }
 
 // New serves the jail whose PID 1 has this pid. overlays maps each one's place to its frozen layers.
-func New(pid1 int, overlays map[string][]string) (*Mover, error) {
-	root, err := os.Open("/proc/" + strconv.Itoa(pid1) + "/root")
+// inner is "" unless a guest kernel makes the calls, from outside the command's root.
+func New(pid1 int, inner string, overlays map[string][]string) (*Mover, error) {
+	root, err := os.Open("/proc/" + strconv.Itoa(pid1) + "/root" + inner)
 	if err != nil {
 		return nil, err
 	}
-	m := &Mover{root: root, frozen: overlays}
+	m := &Mover{root: root, inner: inner, frozen: overlays}
 	for path := range overlays {
 		if dir := m.openDir(path); dir != nil {
 			m.overlays = append(m.overlays, dir.Volume())
@@ -68,9 +71,14 @@ func (m *Mover) openDir(path string) *tree.Dir {
 	return tree.Adopt(fd)
 }
 
+func (m *Mover) inside(path string) string {
+	_, after, _ := strings.Cut(path, m.inner)
+	return after
+}
+
 // locate returns an operand's folder and name, or nil.
 func (m *Mover) locate(pid int, o peek.Operand) (*tree.Dir, string) {
-	folder, name := filepath.Split(strings.TrimRight(o.Path(pid), "/"))
+	folder, name := filepath.Split(strings.TrimRight(m.inside(o.Path(pid)), "/"))
 	if name == "" || name == "." || name == ".." {
 		return nil, ""
 	}
@@ -104,7 +112,7 @@ func (m *Mover) Prepare(pid int, from, to peek.Operand) {
 // fromHost reports whether the host, or a frozen layer, has such an entry in the same place.
 func (m *Mover) fromHost(e *tree.Entry) bool {
 	parent, _ := os.Readlink("/proc/self/fd/" + strconv.Itoa(e.Parent.Fd()))
-	places := []string{parent + "/" + e.Name}
+	places := []string{filepath.Join("/", m.inside(parent), e.Name)}
 	for top, layers := range m.frozen {
 		if at, inside := strings.CutPrefix(places[0], strings.TrimSuffix(top, "/")+"/"); inside {
 			for _, layer := range layers {

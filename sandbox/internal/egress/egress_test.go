@@ -24,7 +24,7 @@ func FuzzReply(f *testing.F) {
 	g.rules.Store(allowed)
 	f.Fuzz(func(t *testing.T, query []byte) {
 		var reply dnsmessage.Message
-		if reply.Unpack(g.reply(query)) == nil && len(reply.Answers) > 0 {
+		if reply.Unpack(g.Reply(query)) == nil && len(reply.Answers) > 0 {
 			if name := bytes.ToLower([]byte(reply.Questions[0].Name.String())); string(name) != "a.test." && string(name) != "localhost." {
 				t.Errorf("%q got an address", name)
 			}

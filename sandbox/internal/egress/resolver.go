@@ -72,7 +72,7 @@ func (g *Gateway) startResolver() error {
 			if err != nil {
 				return
 			}
-			if reply := g.reply(query[:n]); reply != nil {
+			if reply := g.Reply(query[:n]); reply != nil {
 				_, _ = socket.WriteToUDPAddrPort(reply, from) // the client asks again
 			}
 		}
@@ -80,8 +80,8 @@ func (g *Gateway) startResolver() error {
 	return nil
 }
 
-// reply answers from the rules alone, so no query ever leaves the jail.
-func (g *Gateway) reply(untrusted []byte) []byte {
+// Reply answers a DNS query from the rules alone, so no query ever leaves the jail.
+func (g *Gateway) Reply(untrusted []byte) []byte {
 	var parser dnsmessage.Parser
 	header, err := parser.Start(untrusted)
 	if err != nil || header.Response {

@@ -17,12 +17,46 @@ import (
 //
 // A host that has no listener to give needs the program without assistance.
 func Compile(p *policy.Policy, assist bool) ([]byte, error) {
-	program, err := seccomp.NewFilter(seccomp.ActNotify)
+	return compile(seccomp.ActNotify, seccomp.ActNotify, rules(p, assist))
+}
+
+// CompileForGuest returns the same profile for a kernel that has no listener, and so answers by itself.
+func CompileForGuest(p *policy.Policy) ([]byte, error) {
+	all, denied := rules(p, false), slices.Clone(p.Syscalls.Deny)
+	for _, g := range refused {
+		denied = append(denied, slices.DeleteFunc(g.names(), func(name string) bool { return slices.Contains(p.Syscalls.Allow, name) })...)
+	}
+	for _, name := range denied {
+		all = append(all, rule{name: name, action: failWith(unix.EPERM)})
+	}
+	return compile(failWith(unix.ENOSYS), failWith(unix.ENOSYS), all)
+}
+
+// CompileForKernel returns a program that only shows the Listener the assisted calls.
+// It is for a guest kernel's own processes, which bring their own filters.
+func CompileForKernel(assist bool) ([]byte, error) {
+	var all []rule
+	for _, g := range assisted {
+		for _, name := range g.names() {
+			if assist {
+				all = append(all, rule{name: name, action: seccomp.ActNotify})
+			}
+		}
+	}
+	return compile(seccomp.ActAllow, failWith(unix.ENOSYS), all)
+}
+
+func failWith(errno unix.Errno) seccomp.ScmpAction {
+	return seccomp.ActErrno.SetReturnCode(int16(errno))
+}
+
+func compile(otherwise, otherABI seccomp.ScmpAction, all []rule) ([]byte, error) {
+	program, err := seccomp.NewFilter(otherwise)
 	if err != nil {
 		return nil, fmt.Errorf("seccomp with notifications is not available: %w", err)
 	}
 	defer program.Release()
-	if err := program.SetBadArchAction(seccomp.ActNotify); err != nil {
+	if err := program.SetBadArchAction(otherABI); err != nil {
 		return nil, fmt.Errorf("refuse other ABIs: %w", err)
 	}
 	// The kernel runs the filter on every call number when it loads it, so a tree loads faster than a list.
@@ -30,7 +64,7 @@ func Compile(p *policy.Policy, assist bool) ([]byte, error) {
 	if err := program.SetOptimize(binaryTree); err != nil {
 		return nil, err
 	}
-	for _, r := range rules(p, assist) {
+	for _, r := range slices.DeleteFunc(all, func(r rule) bool { return r.action == otherwise }) {
 		if err := r.addTo(program); err != nil {
 			return nil, fmt.Errorf("add a rule for %s: %w", r.name, err)
 		}
@@ -63,7 +97,7 @@ func rules(p *policy.Policy, assist bool) []rule {
 			}
 		}
 	}
-	all = append(all, rule{name: opaqueClone, action: seccomp.ActErrno.SetReturnCode(int16(unix.ENOSYS))})
+	all = append(all, rule{name: opaqueClone, action: failWith(unix.ENOSYS)})
 
 	all = slices.DeleteFunc(all, func(r rule) bool { return slices.Contains(changes.Allow, r.name) })
 	for _, name := range changes.Allow {
@@ -73,7 +107,7 @@ func rules(p *policy.Policy, assist bool) []rule {
 	}
 	for i := range all {
 		if p.Image != "" && slices.Contains(pretended.names(), all[i].name) && !slices.Contains(changes.Allow, all[i].name) {
-			all[i].action = seccomp.ActErrno.SetReturnCode(0)
+			all[i].action = failWith(0)
 		}
 	}
 	if watched := Watched(p); assist {

@@ -6,22 +6,33 @@ import (
 	"os"
 
 	"box/sandbox/internal/limits"
+	"box/sandbox/internal/pid1"
 )
 
 // alone is the berth of a command that has the whole jail, which ends with it.
-type alone struct{ ownsGateway bool }
+type alone struct {
+	onHostKernel
+	ownsGateway bool
+}
 
 func (j *jail) runAlone(caller *session, command *Command, attached []*os.File) error {
-	berth := alone{ownsGateway: j.gateway == nil}
+	var berth berth = alone{ownsGateway: j.gateway == nil}
+	if j.isHosted() {
+		berth = &hosted{alone: berth.(alone)}
+	}
 	if err := j.equip(func(*limits.Jail) {}); err != nil {
 		return err
 	}
-	j.watch.Start()
 	s := &supervision{
 		jail: j, session: caller, Command: command, attached: attached, outcome: &j.outcome,
 		berth: berth, conn: j.container.Conn, exceeded: j.watch.Exceeded,
 	}
 	return s.run()
+}
+
+func (a alone) start(s *supervision, command pid1.Launch) error {
+	s.watch.Start()
+	return a.onHostKernel.start(s, command)
 }
 
 func (alone) end(s *supervision) {

@@ -29,7 +29,7 @@ var readOnlyProc = []string{"/proc/sys", "/proc/sysrq-trigger", "/proc/bus", "/p
 
 // containerConfig describes the jail to libcontainer. The seccomp filter and the
 // cgroup are not in it: PID 1 puts those on the command alone.
-func containerConfig(id, root string, owner rootfs.Owner, syscalls policy.Syscalls, umask int, awaitRoot func() error) *configs.Config {
+func containerConfig(id, root string, owner rootfs.Owner, syscalls policy.Syscalls, awaitRoot func() error) *configs.Config {
 	// PID 1 needs the first to map uid 0 for the command, and the second to drop both.
 	forLaunch := []string{"CAP_SETFCAP", "CAP_SETPCAP"}
 	config := &configs.Config{
@@ -54,7 +54,6 @@ func containerConfig(id, root string, owner rootfs.Owner, syscalls policy.Syscal
 		Mounts:          kernelMounts(root),
 		MaskPaths:       maskedProc,
 		ReadonlyPaths:   readOnlyProc,
-		Umask:           new(uint32(umask)),
 		// A keyring for each run would soon use up the user's quota of keys.
 		NoNewKeyring: !filter.Allows(syscalls, "keyctl", "add_key", "request_key"),
 	}
@@ -102,9 +101,9 @@ func letEnterImage(config *configs.Config) {
 	config.Capabilities = &configs.Capabilities{Bounding: more, Effective: more, Permitted: more}
 }
 
-// leaveToJobs takes from a ready jail, which runs no command, the walls that each
-// job builds for itself. Under a masked /proc, the kernel would mount no other.
-func leaveToJobs(config *configs.Config) {
+// leaveInnerWalls takes from a jail that runs no command itself the walls that each job, or a
+// guest kernel, builds inside it. Under a masked /proc, the kernel would mount no other.
+func leaveInnerWalls(config *configs.Config) {
 	config.MaskPaths, config.ReadonlyPaths, config.Sysctl, config.NoNewKeyring = nil, nil, nil, true
 }
 

@@ -14,6 +14,7 @@ import (
 
 // guest is the berth of one command in a named box. Its processes are those below its shepherd.
 type guest struct {
+	onHostKernel
 	box      *namedBox
 	shepherd int
 	term     *limits.Term

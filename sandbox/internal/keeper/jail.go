@@ -17,6 +17,7 @@ import (
 	"box/sandbox/internal/dirmove"
 	"box/sandbox/internal/egress"
 	"box/sandbox/internal/filter"
+	"box/sandbox/internal/gvisor"
 	"box/sandbox/internal/limits"
 	"box/sandbox/internal/pid1"
 	"box/sandbox/internal/rootfs"
@@ -27,11 +28,13 @@ import (
 // jail is one set of namespaces with its root and its cgroup, however it is used.
 type jail struct {
 	*keeper
-	id      string
-	view    *view.View
-	limits  policy.Limits
-	given   map[string]string
-	began   time.Time
+	id     string
+	view   *view.View
+	limits policy.Limits
+	given  map[string]string
+	began  time.Time
+	// isReady is true for the jail that jobs are cloned from.
+	isReady bool
 	outcome Outcome
 
 	folder *store.Active
@@ -77,7 +80,7 @@ func (j *jail) buildCold(fill func() error) error {
 }
 
 func (j *jail) enterImage() error {
-	if j.view.Image == nil {
+	if j.view.Image == nil || j.isHosted() {
 		return nil
 	}
 	return j.container.Enter()
@@ -111,9 +114,20 @@ func (j *jail) prepareRoot() (err error) {
 }
 
 func (j *jail) makeCgroup(create func(cgroup.Request) (*cgroup.Group, error)) (err error) {
-	j.group, err = create(cgroup.Request{Name: "box-" + j.id, Limits: j.limits, RuntimeDir: j.RuntimeDir, Note: j.folder.NoteCgroups})
-	if err != nil || !j.limits.Strict {
+	request := cgroup.Request{Name: "box-" + j.id, Limits: j.limits, RuntimeDir: j.RuntimeDir, Note: j.folder.NoteCgroups}
+	if j.isHosted() {
+		request.Limits = hostsLimits(j.limits)
+	}
+	if j.group, err = create(request); err != nil {
 		return err
+	}
+	// Pausing a kernel's processes from outside would break it.
+	if j.isHosted() && j.limits.CPUs != policy.None && !j.isReady && !j.group.Has(cgroup.CPU) {
+		j.outcome.Refused = true
+		return gvisor.Cannot("limits.cpus", "that takes a cgroup, and "+j.group.Missing)
+	}
+	if !j.limits.Strict {
+		return nil
 	}
 	inForce := limits.Jail{Limits: j.limits, Group: j.group}.InForce()
 	for _, name := range []string{limits.Memory, limits.Pids, limits.CPUs} {
@@ -147,9 +161,9 @@ func (j *jail) guardProtectedPaths() (err error) {
 func (j *jail) startContainer(awaitRoot func() error) error {
 	// Catching signals is slow, so it is done while libcontainer's child works.
 	go j.catchSignals()
-	config := containerConfig(j.id, j.root.Top, j.root.Owner, j.Policy.Syscalls, j.umask, awaitRoot)
-	if j.Mode == Jobs {
-		leaveToJobs(config)
+	config := containerConfig(j.id, j.root.Top, j.root.Owner, j.Policy.Syscalls, awaitRoot)
+	if j.Mode == Jobs || j.isHosted() {
+		leaveInnerWalls(config)
 	} else if j.view.Image != nil {
 		letEnterImage(config)
 	}
@@ -163,7 +177,7 @@ func (j *jail) startContainer(awaitRoot func() error) error {
 func (j *jail) limited(set policy.Limits) limits.Jail {
 	limited := limits.Jail{
 		Limits: set, Group: j.group, Procs: j.procs, Folder: cmp.Or(j.Live, j.folder.Dir), SharedMemory: j.root.Memory,
-		ExemptFromRlimit: j.root.Owner.IsRoot(), SignalAll: j.container.SignalAll,
+		Guest: j.isHosted(), ExemptFromRlimit: j.root.Owner.IsRoot(), SignalAll: j.container.SignalAll,
 	}
 	for _, m := range j.view.Mounts {
 		if m.Kind == view.Writable && (len(limited.Direct) == 0 || !view.Within(m.Path, limited.Direct[len(limited.Direct)-1])) {
@@ -190,7 +204,11 @@ func (j *jail) equip(adjust func(*limits.Jail)) (err error) {
 	for _, layer := range slices.Concat(j.root.Layers, j.root.Others) {
 		overlays[layer.Host] = layer.Frozen
 	}
-	if j.mover, err = dirmove.New(j.container.pid, overlays); err != nil || j.gateway != nil {
+	inner := ""
+	if j.isHosted() {
+		inner = pid1.InnerRoot
+	}
+	if j.mover, err = dirmove.New(j.container.pid, inner, overlays); err != nil || j.gateway != nil {
 		return err
 	}
 	return j.openGateway()

@@ -26,13 +26,18 @@ func (k *keeper) keepJobs(caller *session) {
 		limits.CPUs, limits.Strict = 1, false
 	}
 	n := &nursery{ready: k.newJail(k.ID, limits)}
+	n.ready.isReady = true
 	defer n.ready.cleanUp()
 	if err := n.ready.buildCold(func() error { return n.ready.root.FillReady() }); err != nil {
 		n.ready.outcome.fail(err)
 		caller.report(Report{Outcome: &n.ready.outcome})
 		return
 	}
-	n.walls = jobWalls(containerConfig("", "", k.stage.Owner, k.Policy.Syscalls, 0, nil))
+	config := containerConfig("", "", k.stage.Owner, k.Policy.Syscalls, nil)
+	if n.ready.isHosted() {
+		leaveInnerWalls(config)
+	}
+	n.walls = jobWalls(config)
 	if !k.awaitFilter(caller) {
 		return
 	}

@@ -46,8 +46,8 @@ type keeper struct {
 	stage     *rootfs.Stage
 	authority *seal.Authority
 	// filter is nil until the caller has sent it. With unassisted, it can have no listener.
-	filter     []byte
-	unassisted bool
+	filter, kernelFilter []byte
+	unassisted           bool
 	// terminated closes at a signal, which is then in terminatedBy.
 	terminated   chan struct{}
 	terminatedBy unix.Signal
@@ -104,7 +104,7 @@ func (k *keeper) catchSignals() {
 // awaitFilter reports false if the caller left first.
 func (k *keeper) awaitFilter(caller *session) bool {
 	order := <-caller.orders
-	k.filter, k.unassisted, caller.abandoned = order.Filter, order.Unassisted, order.Filter == nil
+	k.filter, k.kernelFilter, k.unassisted, caller.abandoned = order.Filter, order.KernelFilter, order.Unassisted, order.Filter == nil
 	return !caller.abandoned
 }
 

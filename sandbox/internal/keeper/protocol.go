@@ -75,7 +75,8 @@ type Plan struct {
 // Order is any later message to the keeper.
 type Order struct {
 	// Filter follows the plan, so that it is compiled while the jail is built.
-	Filter []byte
+	// KernelFilter is for a guest kernel's own processes.
+	Filter, KernelFilter []byte
 	// Unassisted says that the filter can have no listener.
 	Unassisted bool
 	Command    *Command

@@ -28,16 +28,6 @@ const (
 	endPatience = 2 * time.Second
 )
 
-// A berth is a command's place in a jail: all of it, or a share of a named box.
-type berth interface {
-	// end ends the command's processes, or lets them go. It sets again to be called once more.
-	end(s *supervision)
-	// kill is for processes that did not end.
-	kill(s *supervision)
-	// conclude takes the last measure.
-	conclude(s *supervision) limits.Verdict
-}
-
 // supervision follows one command from its launch to its end.
 type supervision struct {
 	*jail
@@ -77,8 +67,9 @@ func (s *supervision) run() error {
 	if s.Keyboard {
 		defer s.askers.add(s)()
 	}
-	s.events, s.traffic = receive[any](eventSource{s.conn}), s.gateway.Begin()
-	if s.failure = s.launch(); s.failure == nil {
+	s.traffic = s.gateway.Begin()
+	s.failure = s.launch()
+	if s.events = receive[any](eventSource{s.conn}); s.failure == nil {
 		s.follow()
 	}
 	close(s.ended)
@@ -94,10 +85,9 @@ func (s *supervision) launch() (err error) {
 			return err
 		}
 	}
-	limited := s.limited(s.Limits)
 	launch := pid1.Launch{
 		Args: s.Host.Secrets.Seal(s.Args), Env: s.environment(), Dir: s.Dir, UID: s.view.UID, GID: s.view.GID,
-		Filter: s.filter, MaxTasks: limited.MaxTasks(),
+		Filter: s.filter, MaxTasks: s.limited(s.Limits).MaxTasks(), Umask: s.umask,
 	}
 	if launch.Stdio, err = s.stdio(); err != nil {
 		return err
@@ -110,11 +100,16 @@ func (s *supervision) launch() (err error) {
 	if err != nil {
 		return fmt.Errorf("open the cgroup: %w", err)
 	}
+	return s.berth.start(s, launch)
+}
+
+// begin starts the command, and its clock.
+func (s *supervision) begin(command pid1.Launch) error {
 	s.launched = time.Now()
-	if err := s.conn.Launch(launch); err != nil {
+	if err := s.conn.Launch(command); err != nil {
 		return err
 	}
-	s.outcome.Built, s.outcome.Limits = true, limited.InForce()
+	s.outcome.Built, s.outcome.Limits = true, s.limited(s.Limits).InForce()
 	if s.Limits.Timeout != policy.None {
 		s.timeout = time.After(s.Limits.Timeout)
 	}
@@ -193,15 +188,10 @@ func (s *supervision) follow() {
 }
 
 func (s *supervision) handle(event any) {
+	s.berth.hear(s, event)
 	switch e := event.(type) {
 	case pid1.Filtered:
 		s.pid = e.Pid
-		if e.Listener == nil {
-			s.outcome.warn("a sandbox around box has the one seccomp listener, so refused system calls fail with ENOSYS and are not listed, " +
-				"nor are refused addresses and ports, there is no audit, and renaming one of the host's folders fails with EXDEV")
-		} else {
-			go s.listener.Serve(e.Listener)
-		}
 	case pid1.Failed:
 		if e.AtExec() {
 			s.outcome.ExecError = e.Errno
@@ -263,7 +253,7 @@ func (s *supervision) exceed(limit string) {
 // signal: a shell may die of it at once while its child is still tidying.
 func (s *supervision) finishUnlessCleaningUp() {
 	if s.outcome.Canceled != 0 && !s.finishing {
-		if _, inGroup := s.procs.Running(s.pid); inGroup > 0 {
+		if s.berth.inGroup(s) > 0 {
 			s.linger = time.After(lingerPause)
 			return
 		}

@@ -54,7 +54,9 @@ func (m *memoryMeter) check(procs []process, previous map[int]process) time.Dura
 		var largest int
 		used, largest = m.measure(counted)
 		m.peak = max(m.peak, used)
-		if overLimit() && largest != 0 {
+		if overLimit() && m.Guest {
+			m.watch.exceed(Memory) // its kernel would not survive the loss of one process
+		} else if overLimit() && largest != 0 {
 			m.watch.hit(Memory)
 			m.victims[largest] = true
 			m.Procs.signal(largest, unix.SIGKILL)

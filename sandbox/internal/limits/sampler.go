@@ -30,6 +30,8 @@ type sampler struct {
 	cpuCounter
 	// cpu never falls.
 	cpu time.Duration
+	// boot is the CPU time that a guest's kernel took to start.
+	boot time.Duration
 	// credit is the CPU time that the rate still allows.
 	credit    time.Duration
 	paused    bool
@@ -39,6 +41,13 @@ type sampler struct {
 func newSampler(w *Watch) *sampler {
 	now := time.Now()
 	return &sampler{watch: w, Jail: w.jail, memory: newMemoryMeter(w), started: now, last: now, peakTasks: 1}
+}
+
+func (s *sampler) discountBoot() {
+	var counted bool
+	if s.boot, counted = s.Group.CPUUsed(); !counted {
+		s.boot = s.sum(s.Procs.list())
+	}
 }
 
 // sample returns the pause until the next one.
@@ -54,6 +63,7 @@ func (s *sampler) sample() time.Duration {
 			cpu = sampled
 		}
 	}
+	cpu -= s.boot
 	spent := max(0, cpu-s.cpu)
 	pause = min(pause, s.checkCPUTime(cpu), s.throttle(spent, now.Sub(s.last)))
 	s.last = now
@@ -104,6 +114,9 @@ func (s *sampler) checkCPUTime(cpu time.Duration) time.Duration {
 }
 
 func (s *sampler) checkTasks(tasks int64) time.Duration {
+	if s.Guest {
+		return longestPause
+	}
 	s.peakTasks = max(s.peakTasks, tasks)
 	switch allowed := s.MaxTasks(); {
 	case allowed == 0:
@@ -134,7 +147,7 @@ func (s *sampler) throttle(spent, elapsed time.Duration) time.Duration {
 
 func (s *sampler) finish(reaped pid1.Finished) receipt.Usage {
 	cpu, counted := s.Group.CPUUsed()
-	if !counted {
+	if cpu -= s.boot; !counted {
 		cpu = reaped.CPU + s.dropped
 	}
 	s.checkCPUTime(cpu)
@@ -145,13 +158,13 @@ func (s *sampler) finish(reaped pid1.Finished) receipt.Usage {
 	} else if !s.Group.Has(cgroup.Memory) && max(s.memory.peak, reaped.LargestProcess) > 0 {
 		usage.PeakMemoryBytes = new(max(s.memory.peak, reaped.LargestProcess))
 	}
-	if peak, ok := s.Group.PeakPids(); ok {
+	if peak, ok := s.Group.PeakPids(); ok && !s.Guest {
 		// The kernel's peak can include the fork that it then refused.
 		if s.Limits.Pids != policy.None {
 			peak = min(peak, s.Limits.Pids)
 		}
 		usage.PeakPids = &peak
-	} else if !s.Group.Has(cgroup.Pids) {
+	} else if !s.countsInCgroup() {
 		usage.PeakPids = &s.peakTasks
 	}
 	return usage

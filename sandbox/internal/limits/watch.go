@@ -46,6 +46,8 @@ type Jail struct {
 	// Lasting is true for a named box, whose Folder is not new. FrozenBytes is what it holds elsewhere.
 	Lasting     bool
 	FrozenBytes int64
+	// Guest is true if the command has a kernel of its own, whose processes these then are.
+	Guest bool
 	// ExemptFromRlimit is true for a jail that runs as root.
 	ExemptFromRlimit bool
 	SignalAll        func(syscall.Signal) error
@@ -92,24 +94,29 @@ func (j Jail) InForce() map[string]receipt.Limit {
 		return otherwise
 	}
 	forPids := receipt.ByRlimit
-	if j.ExemptFromRlimit {
+	if j.ExemptFromRlimit && !j.Guest {
 		forPids = receipt.BySupervisor
 	}
 	add(Timeout, float64(j.Limits.Timeout), float64(time.Millisecond), receipt.BySupervisor)
 	add(CPUTime, float64(j.Limits.CPUTime), float64(time.Millisecond), receipt.BySupervisor)
 	add(CPUs, j.Limits.CPUs, 1, cgroupOr(cgroup.CPU, receipt.BySupervisor))
 	add(Memory, float64(j.Limits.Memory), 1, cgroupOr(cgroup.Memory, receipt.BySupervisor))
-	add(Pids, float64(j.Limits.Pids), 1, cgroupOr(cgroup.Pids, forPids))
+	if j.countsInCgroup() {
+		forPids = receipt.ByCgroup
+	}
+	add(Pids, float64(j.Limits.Pids), 1, forPids)
 	add(Disk, float64(j.Limits.Disk), 1, receipt.BySupervisor)
 	add(Output, float64(j.Limits.Output), 1, receipt.BySupervisor)
 	return inForce
 }
 
+func (j Jail) countsInCgroup() bool { return j.Group.Has(cgroup.Pids) && !j.Guest }
+
 // MaxTasks returns the command's RLIMIT_NPROC, or 0 for none. The kernel keeps
 // no record of a fork that this rlimit refused, so it leaves one task to spare:
 // seeing that one proves a hit, while a count at the limit would not.
 func (j Jail) MaxTasks() int64 {
-	if j.Group.Has(cgroup.Pids) || j.Limits.Pids == policy.None {
+	if j.countsInCgroup() || j.Limits.Pids == policy.None {
 		return 0
 	}
 	return j.Limits.Pids + 1
@@ -117,6 +124,9 @@ func (j Jail) MaxTasks() int64 {
 
 // Start begins sampling. The disk has a loop of its own, since a walk can be slow.
 func (w *Watch) Start() {
+	if w.jail.Guest {
+		w.sampler.discountBoot()
+	}
 	var ctx context.Context
 	ctx, w.stop = context.WithCancel(context.Background())
 	for _, sample := range []func() time.Duration{w.sampler.sample, w.disk.sample} {
@@ -146,17 +156,30 @@ func (w *Watch) Reserve(bytes int64) bool { return w.disk.reserve(bytes) }
 // CountOrphans catches a fork loop that gave up between two samples. Call it
 // when the command has ended, before its other processes are killed.
 func (w *Watch) CountOrphans() {
-	allowed := w.jail.MaxTasks()
-	if allowed == 0 {
+	if w.jail.MaxTasks() == 0 {
 		return
 	}
 	_, procs := w.jail.Procs.list()
-	tasks := countTasks(procs)
-	// Its own children stood beside it; later generations may not have.
-	if !slices.ContainsFunc(procs, func(p process) bool { return p.parent != 1 }) {
+	w.JudgeOrphans(countTasks(procs), !slices.ContainsFunc(procs, func(p process) bool { return p.parent != 1 }))
+}
+
+// JudgeOrphans does the same with a guest's own count.
+func (w *Watch) JudgeOrphans(tasks int64, allAdopted bool) {
+	// The command's own children stood beside it; later generations may not have.
+	if allAdopted {
 		tasks++
 	}
-	if tasks >= allowed {
+	w.judgeTasks(tasks)
+}
+
+// NoteTasks takes a guest's count of its tasks.
+func (w *Watch) NoteTasks(tasks int64) {
+	w.sampler.peakTasks = max(w.sampler.peakTasks, tasks)
+	w.judgeTasks(tasks)
+}
+
+func (w *Watch) judgeTasks(tasks int64) {
+	if allowed := w.jail.MaxTasks(); allowed > 0 && tasks >= allowed {
 		w.hit(Pids)
 	}
 }

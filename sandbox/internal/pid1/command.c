@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -75,6 +76,10 @@ void box_drop_capabilities(void)
 // one that the kernel allows. Refused calls then fail with ENOSYS, unrecorded.
 static int load_filter(struct sock_fprog *filter)
 {
+	if (box_is_guest && syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, filter) < 0)
+		box_fail("load the guest's seccomp filter");
+	if (box_is_guest)
+		return -1;
 	unsigned flags = SECCOMP_FILTER_FLAG_NEW_LISTENER;
 	int listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, filter);
 	if (listener < 0 && errno == EINVAL) // before Linux 5.19
@@ -101,7 +106,7 @@ void box_enter_new_namespaces(const struct box_spec *spec, const int *cgroups, i
 		box_fail("create the command's user namespace");
 }
 
-void box_become_command(const int *fds, int count, int terminal)
+void box_become_command(const int *fds, int count, int terminal, int flags)
 {
 	const struct box_spec *spec = box_map(fds[BOX_FD_SPEC], NULL);
 	struct sock_fprog filter = {spec->filter_bytes / sizeof(struct sock_filter), (struct sock_filter *)(spec + 1)};
@@ -119,13 +124,17 @@ void box_become_command(const int *fds, int count, int terminal)
 		if (setns(box_shared_user, CLONE_NEWUSER) < 0 || setns(box_shared_cgroup, CLONE_NEWCGROUP) < 0)
 			box_fail("join the box's user namespace");
 	}
-	// After the user namespace, which makes the count the command's alone.
+	if (box_is_guest && chroot(BOX_INNER_ROOT) < 0)
+		box_fail("enter the command's root");
+	// After the user namespace, which makes the count the command's alone. gVisor counts PID 1 too.
 	if (spec->max_tasks)
-		lower_rlimit(RLIMIT_NPROC, spec->max_tasks);
+		lower_rlimit(RLIMIT_NPROC, spec->max_tasks + box_is_guest);
 	// Unlike 0, a limit of 1 also keeps dumps from the host's core_pattern program.
 	lower_rlimit(RLIMIT_CORE, 1);
 	prctl(PR_SET_TIMERSLACK, spec->timer_slack);
-	box_drop_capabilities();
+	umask(spec->umask);
+	if (!(flags & BOX_STARTS_KERNEL))
+		box_drop_capabilities();
 	if (chdir(directory) < 0)
 		box_fail("enter the working directory");
 

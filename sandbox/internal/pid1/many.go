@@ -48,7 +48,7 @@ func (c *Conn) Spawn(s Spawn) (*Conn, Ready, error) {
 
 // Share makes this PID 1 that of a named box. Of the launch, only the ids and the cgroups count.
 func (c *Conn) Share(l Launch) error {
-	err := c.sendFiles(C.BOX_SHARE, l.encode(), l.Cgroups)
+	err := c.sendFiles(C.BOX_SHARE, 0, l.encode(), l.Cgroups)
 	if err == nil {
 		_, err = c.awaitReady()
 	}
@@ -63,7 +63,7 @@ func (c *Conn) branch(kind C.int32_t, spec []byte, files []*os.File) (*Conn, Rea
 	if err != nil {
 		return nil, Ready{}, err
 	}
-	err = c.sendFiles(kind, spec, append([]*os.File{theirs}, files...))
+	err = c.sendFiles(kind, 0, spec, append([]*os.File{theirs}, files...))
 	_ = theirs.Close()
 	var ready Ready
 	if err == nil {

@@ -25,7 +25,7 @@ static int take_terminal(const int *fds)
 	for (int i = BOX_FD_STDIN; i <= BOX_FD_STDERR; i++) {
 		if (!isatty(fds[i]))
 			continue;
-		if (ioctl(fds[i], TIOCSCTTY, 0) < 0)
+		if (!box_is_guest && ioctl(fds[i], TIOCSCTTY, 0) < 0)
 			box_fail("take the terminal");
 		return fds[i];
 	}
@@ -39,14 +39,18 @@ void box_hide(void)
 		box_fail("hide PID 1");
 }
 
-static pid_t launch(const int *fds, int count)
+static pid_t launch(const int *fds, int count, int flags)
 {
+	for (int i = 0; i < 3; i++)
+		if (flags & 1 << i && dup3(STDIN_FILENO, fds[BOX_FD_STDIN + i], O_CLOEXEC) < 0)
+			box_fail("attach the terminal");
 	int terminal = take_terminal(fds);
 	pid_t command = fork();
 	if (command < 0)
 		box_fail("fork");
 	if (command == 0)
-		box_become_command(fds, count, terminal);
+		// In a kernel's place, PID 1 stays in the foreground and reports what is typed.
+		box_become_command(fds, count, flags & BOX_STARTS_KERNEL ? -1 : terminal, flags);
 	// The child does this too; a signal must find the group whoever runs first.
 	setpgid(command, command);
 	box_close_all(fds, count);
@@ -82,6 +86,7 @@ static int reap(pid_t command)
 		if (child != command)
 			continue;
 		ended = !WIFSTOPPED(status);
+		box_take_census(command);
 		report(ended ? BOX_EXITED : BOX_STOPPED, status);
 	}
 	if (child < 0 && getpid() != 1) {
@@ -102,7 +107,7 @@ void box_finish(void)
 }
 
 // obey returns 0 at the end of the socket.
-static int obey(pid_t command)
+static int obey(pid_t command, int resolver)
 {
 	struct box_message message;
 	int unused[BOX_FD_MAX];
@@ -118,6 +123,13 @@ static int obey(pid_t command)
 	case BOX_SIGNAL_ALL:
 		kill(-1, message.value);
 		break;
+	case BOX_SIGNAL_FRONT:
+		if (tcgetpgrp(STDIN_FILENO) > 1)
+			kill(-tcgetpgrp(STDIN_FILENO), message.value);
+		break;
+	case BOX_ANSWER:
+		box_relay_answer(resolver, &message);
+		break;
 	default:
 		box_finish();
 	}
@@ -125,13 +137,15 @@ static int obey(pid_t command)
 }
 
 // It blocks every signal, since the kernel shields only a PID 1 from them.
-int box_watch_children(void)
+int box_watch_children(int flags)
 {
 	sigset_t signals;
 	sigfillset(&signals);
 	sigprocmask(SIG_SETMASK, &signals, NULL);
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGCHLD);
+	for (const int *typed = (const int[]){SIGINT, SIGQUIT, SIGTSTP, SIGWINCH, 0}; flags & BOX_STARTS_KERNEL && *typed; typed++)
+		sigaddset(&signals, *typed);
 	signal(SIGCHLD, SIG_DFL);
 	int children = signalfd(-1, &signals, SFD_CLOEXEC);
 	if (children < 0 || fcntl(BOX_CONTROL_FD, F_SETFD, FD_CLOEXEC) < 0)
@@ -139,22 +153,29 @@ int box_watch_children(void)
 	return children;
 }
 
-void box_supervise(const int *fds, int count)
+void box_supervise(const int *fds, int count, int flags)
 {
 	if (count < BOX_FD_CGROUPS)
 		_exit(1);
-	int children = box_watch_children();
-	pid_t command = launch(fds, count);
+	int children = box_watch_children(flags);
+	int resolver = flags & BOX_RELAYS_DNS ? box_open_resolver() : -1;
+	pid_t command = launch(fds, count, flags);
 	// Once the command has ended, its pid may come round again.
 	pid_t awaited = command;
-	struct pollfd watched[] = {{.fd = BOX_CONTROL_FD, .events = POLLIN}, {.fd = children, .events = POLLIN}};
+	struct pollfd watched[] = {{BOX_CONTROL_FD, POLLIN, 0}, {children, POLLIN, 0}, {resolver, POLLIN, 0}};
 	for (;;) {
-		if (poll(watched, 2, -1) < 0 && errno != EINTR)
+		if (poll(watched, 3, box_take_census(command)) < 0 && errno != EINTR)
 			box_fail("wait in PID 1");
-		struct signalfd_siginfo unused;
-		if (watched[1].revents && read(children, &unused, sizeof unused) > 0 && reap(awaited))
-			awaited = 0;
-		if (watched[0].revents && !obey(command)) {
+		struct signalfd_siginfo arrived;
+		if (watched[1].revents && read(children, &arrived, sizeof arrived) > 0) {
+			if (arrived.ssi_signo != SIGCHLD)
+				box_send((struct box_message){.kind = BOX_TYPED, .value = arrived.ssi_signo}, -1);
+			else if (reap(awaited))
+				awaited = 0;
+		}
+		if (watched[2].revents)
+			box_relay_query(resolver);
+		if (watched[0].revents && !obey(command, resolver)) {
 			if (getpid() == 1)
 				_exit(1);
 			watched[0].fd = -1; // a shepherd stays for what the command left running
@@ -172,7 +193,7 @@ void box_run_pid1(void)
 		if (count < 0)
 			_exit(1);
 		if (message.kind == BOX_LAUNCH)
-			box_supervise(fds, count);
+			box_supervise(fds, count, message.value);
 		if (message.kind == BOX_SHARE)
 			box_share(fds, count);
 		if (message.kind == BOX_ENTER)

@@ -26,7 +26,13 @@ import (
 )
 
 // Conn is the keeper's end of the control socket.
-type Conn struct{ socket *os.File }
+type Conn struct {
+	socket interface {
+		syscall.Conn
+		io.Closer
+		SetReadDeadline(time.Time) error
+	}
+}
 
 // NewConn also returns the end that must be PID 1's descriptor 3.
 func NewConn() (*Conn, *os.File, error) {
@@ -48,11 +54,13 @@ func (c *Conn) Close() error { return c.socket.Close() }
 const (
 	Lobby     = C.BOX_LOBBY
 	InnerRoot = C.BOX_INNER_ROOT
+	// GuestRoot is a copy of the outer root, for a guest's PID 1 to start in.
+	GuestRoot = Lobby + "/guest"
 )
 
 // Enter has PID 1 leave the outer root for the inner one.
 func (c *Conn) Enter() error {
-	err := c.send(C.BOX_ENTER, 0, nil)
+	err := c.order(C.BOX_ENTER, 0)
 	if err == nil {
 		_, err = c.awaitReady()
 	}
@@ -61,9 +69,10 @@ func (c *Conn) Enter() error {
 
 // Launch describes the command to start.
 type Launch struct {
-	Args, Env []string
-	Dir       string
-	UID, GID  int
+	Args, Env       []string
+	Dir             string
+	UID, GID, Umask int
+	Flags           Flags
 	// Filter is a compiled seccomp program.
 	Filter []byte
 	// MaxTasks is RLIMIT_NPROC, or 0 to leave it.
@@ -75,11 +84,11 @@ type Launch struct {
 
 // Launch starts the command. Receive reports how that went.
 func (c *Conn) Launch(l Launch) error {
-	return c.sendFiles(C.BOX_LAUNCH, l.encode(), slices.Concat(l.Stdio[:], l.Cgroups))
+	return c.sendFiles(C.BOX_LAUNCH, l.Flags, l.encode(), slices.Concat(l.Stdio[:], l.Cgroups))
 }
 
 // sendFiles sends a spec, unless it is nil, and then the files.
-func (c *Conn) sendFiles(kind C.int32_t, content []byte, files []*os.File) error {
+func (c *Conn) sendFiles(kind C.int32_t, flags Flags, content []byte, files []*os.File) error {
 	var fds []int
 	if content != nil {
 		fd, err := unix.MemfdCreate("box-spec", unix.MFD_CLOEXEC)
@@ -100,7 +109,7 @@ func (c *Conn) sendFiles(kind C.int32_t, content []byte, files []*os.File) error
 		return fmt.Errorf("the jail has more than %d writable places", C.BOX_FD_MAX-C.BOX_FD_TREES)
 	}
 	defer runtime.KeepAlive(files)
-	return c.send(kind, 0, unix.UnixRights(fds...))
+	return c.send(C.struct_box_message{kind: kind, value: C.int32_t(flags)}, unix.UnixRights(fds...))
 }
 
 func (l Launch) encode() []byte {
@@ -108,7 +117,7 @@ func (l Launch) encode() []byte {
 		uid: C.uint32_t(l.UID), gid: C.uint32_t(l.GID),
 		argc: C.uint32_t(len(l.Args)), envc: C.uint32_t(len(l.Env)),
 		filter_bytes: C.uint32_t(len(l.Filter)), max_tasks: C.uint32_t(l.MaxTasks),
-		timer_slack: C.box_callers_timer_slack,
+		timer_slack: C.box_callers_timer_slack, umask: C.uint32_t(l.Umask),
 	}
 	var spec bytes.Buffer
 	_ = binary.Write(&spec, binary.NativeEndian, header) // a buffer cannot fail
@@ -122,21 +131,24 @@ func (l Launch) encode() []byte {
 
 // SignalGroup signals the command's process group, as a terminal would.
 func (c *Conn) SignalGroup(signal syscall.Signal) error {
-	return c.send(C.BOX_SIGNAL_GROUP, signal, nil)
+	return c.order(C.BOX_SIGNAL_GROUP, signal)
 }
 
 // SignalAll signals every process in the jail but PID 1.
 func (c *Conn) SignalAll(signal syscall.Signal) error {
-	return c.send(C.BOX_SIGNAL_ALL, signal, nil)
+	return c.order(C.BOX_SIGNAL_ALL, signal)
 }
 
 // Finish has PID 1 kill what is left, report Finished and exit.
 func (c *Conn) Finish() error {
-	return c.send(C.BOX_FINISH, 0, nil)
+	return c.order(C.BOX_FINISH, 0)
 }
 
-func (c *Conn) send(kind C.int32_t, signal syscall.Signal, rights []byte) error {
-	message := C.struct_box_message{kind: kind, value: C.int32_t(signal)}
+func (c *Conn) order(kind C.int32_t, signal syscall.Signal) error {
+	return c.send(C.struct_box_message{kind: kind, value: C.int32_t(signal)}, nil)
+}
+
+func (c *Conn) send(message C.struct_box_message, rights []byte) error {
 	raw, err := c.socket.SyscallConn()
 	if err != nil {
 		return err
@@ -221,7 +233,7 @@ func (c *Conn) Receive() (any, error) {
 	case C.BOX_FINISHED:
 		return used, nil
 	}
-	return nil, fmt.Errorf("unknown message %d from the jail's PID 1", message.kind)
+	return guestEvent(&message)
 }
 
 // read waits for one whole packet, and returns what is attached to it.

@@ -8,6 +8,7 @@
 #define BOX_STAGE_VARIABLE "_BOX_STAGE"
 #define BOX_STAGE_KEEPER "keeper"
 #define BOX_STAGE_PID1 "pid1"
+#define BOX_STAGE_GUEST "guest"
 #define BOX_STAGE_EXIT "exit"
 
 // A SOCK_SEQPACKET socket that carries one box_message per packet.
@@ -16,16 +17,20 @@
 // Where the command's root is not the one that PID 1 starts in, it waits here.
 #define BOX_LOBBY "/.box"
 #define BOX_INNER_ROOT BOX_LOBBY "/root"
+// A PID 1 under another kernel finds its keeper here.
+#define BOX_LINE BOX_LOBBY "/line"
 
 enum box_kind {
 	// From the keeper. The first message says what part a PID 1 plays.
-	BOX_LAUNCH = 1,   // run one command; descriptors: see box_launch_fd
+	BOX_LAUNCH = 1,   // run one command; value: box_launch_flag; descriptors: see box_launch_fd
 	BOX_ENTER,        // make BOX_INNER_ROOT the root, and answer BOX_READY
 	BOX_SPAWN,        // make a job's jail; descriptors: see box_spawn_fd
 	BOX_SHARE,        // take many commands; descriptors: a spec, then the cgroup files
 	BOX_SHEPHERD,     // start a shepherd for one of those; descriptor: its socket
 	BOX_SIGNAL_GROUP, // value: a signal for the command's process group
 	BOX_SIGNAL_ALL,   // value: a signal for every process
+	BOX_SIGNAL_FRONT, // value: a signal for the terminal's foreground group
+	BOX_ANSWER,       // the reply to a BOX_QUERY, in the same form
 	BOX_FINISH,       // kill what is left, answer BOX_FINISHED and exit
 
 	// To the keeper.
@@ -35,6 +40,20 @@ enum box_kind {
 	BOX_STOPPED,  // value: the wait status of the suspended command
 	BOX_EXITED,   // value: the wait status; cpu_us and max_rss_kb so far
 	BOX_FINISHED, // cpu_us and max_rss_kb, over all processes
+	BOX_TYPED,    // value: a signal from the terminal, for the guest
+	BOX_CENSUS,   // from a guest: census
+	BOX_QUERY,    // from a guest: a DNS query in text, of value bytes, from port
+};
+
+enum box_launch_flag {
+	// The first three bits tell a guest which streams are the terminal that it was booted with.
+	BOX_STARTS_KERNEL = 1 << 3, // the program is a kernel, which keeps its capabilities
+	BOX_RELAYS_DNS = 1 << 4,    // the guest has a network of its own, and so no resolver
+};
+
+// The command's tasks, and its live processes: all, those in its group, and those that PID 1 has not adopted.
+struct box_census {
+	int32_t tasks, alive, in_group, with_parent;
 };
 
 struct box_message {
@@ -42,7 +61,9 @@ struct box_message {
 	int32_t value;
 	int64_t cpu_us;
 	int64_t max_rss_kb;
-	char text[40];
+	struct box_census census;
+	uint32_t port;
+	char text[324];
 };
 
 enum box_launch_fd {
@@ -81,7 +102,7 @@ struct box_spec {
 	uint32_t argc, envc;
 	uint32_t filter_bytes;
 	uint32_t max_tasks; // RLIMIT_NPROC, or 0 to leave it
-	uint32_t timer_slack;
+	uint32_t timer_slack, umask;
 };
 
 #define BOX_STEP_EXEC "exec"
@@ -104,21 +125,30 @@ void box_close_all(const int *fds, int count);
 
 // pid1.c
 _Noreturn void box_run_pid1(void);
-int box_watch_children(void);
+int box_watch_children(int flags);
 void box_hide(void);
 _Noreturn void box_finish(void);
-_Noreturn void box_supervise(const int *fds, int count);
+_Noreturn void box_supervise(const int *fds, int count, int flags);
 
 // command.c
 void box_drop_capabilities(void);
 void box_enter_new_namespaces(const struct box_spec *spec, const int *cgroups, int count);
-_Noreturn void box_become_command(const int *fds, int count, int terminal);
+_Noreturn void box_become_command(const int *fds, int count, int terminal, int flags);
 
 // spawn.c: it returns twice, the second time in the new jail's PID 1.
 void box_spawn(const int *fds, int count);
 
 // enter.c
 void box_enter(void);
+
+// guest.c
+extern int box_is_guest;
+_Noreturn void box_run_guest(void);
+// box_take_census returns the milliseconds until the next one, or -1 if this is no guest.
+int box_take_census(int command);
+int box_open_resolver(void);
+void box_relay_query(int resolver);
+void box_relay_answer(int resolver, const struct box_message *answer);
 
 // shared.c
 extern int box_shared_user, box_shared_cgroup;

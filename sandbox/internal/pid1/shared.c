@@ -54,7 +54,7 @@ static _Noreturn void become_shepherd(int socket, int children)
 	box_send((struct box_message){.kind = BOX_READY, .value = getpid()}, -1);
 	struct box_message message;
 	int fds[BOX_FD_MAX];
-	box_supervise(fds, box_receive(&message, fds));
+	box_supervise(fds, box_receive(&message, fds), 0);
 }
 
 static void obey(int children)
@@ -75,7 +75,7 @@ static void obey(int children)
 
 void box_share(const int *fds, int count)
 {
-	int children = box_watch_children();
+	int children = box_watch_children(0);
 	make_namespaces(fds, count);
 	box_close_all(fds, count);
 	box_hide();

@@ -27,7 +27,8 @@ static int write_own(const char *path, const char *format, uint32_t inside, uint
 
 int box_map_ids(uint32_t uid, uint32_t outer_uid, uint32_t gid, uint32_t outer_gid)
 {
-	if (write_own("/proc/self/setgroups", "deny", 0, 0) < 0 || write_own("/proc/self/uid_map", "%u %u 1", uid, outer_uid) < 0)
+	// gVisor has no such file, and needs none.
+	if ((!box_is_guest && write_own("/proc/self/setgroups", "deny", 0, 0) < 0) || write_own("/proc/self/uid_map", "%u %u 1", uid, outer_uid) < 0)
 		return -1;
 	return write_own("/proc/self/gid_map", "%u %u 1", gid, outer_gid);
 }
@@ -59,6 +60,8 @@ __attribute__((constructor)) static void enter_stage(void)
 		prepare_keeper();
 	if (strcmp(stage, BOX_STAGE_PID1) == 0 && getpid() == 1)
 		box_run_pid1();
+	if (strcmp(stage, BOX_STAGE_GUEST) == 0 && getpid() == 1)
+		box_run_guest();
 	if (strcmp(stage, BOX_STAGE_EXIT) == 0)
 		_exit(1);
 }

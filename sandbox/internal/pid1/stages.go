@@ -14,6 +14,8 @@ var (
 	// Env is PID 1's. The command's variables travel apart, so that LD_PRELOAD
 	// cannot reach this process.
 	Env = []string{C.BOX_STAGE_VARIABLE + "=" + C.BOX_STAGE_PID1, "HOME=/"}
+	// GuestEnv is that of a PID 1 under another kernel.
+	GuestEnv = []string{C.BOX_STAGE_VARIABLE + "=" + C.BOX_STAGE_GUEST}
 	// KeeperEnv gives the process a user and a mount namespace of its own.
 	KeeperEnv = []string{C.BOX_STAGE_VARIABLE + "=" + C.BOX_STAGE_KEEPER}
 	// ExitEnv is for a process that is wanted only for its namespaces.

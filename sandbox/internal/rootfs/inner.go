@@ -27,6 +27,11 @@ func (r *Root) makeInner() error {
 	if err := errors.Join(mountMemory(lobby), r.handOver(unix.AT_FDCWD, lobby), os.Mkdir(inner, 0o755), r.makeSkeleton(skeleton)); err != nil {
 		return err
 	}
+	if len(r.view.Programs) > 0 {
+		if err := r.fillGuest(); err != nil {
+			return err
+		}
+	}
 	base, err := r.base(skeleton)
 	if err != nil {
 		return err
@@ -42,6 +47,14 @@ func (r *Root) makeInner() error {
 		return err
 	}
 	return r.attach(dev, view.Mount{Path: "/dev"})
+}
+
+func (r *Root) fillGuest() error {
+	guest := r.Top + pid1.GuestRoot
+	if err := errors.Join(r.makeOwnFolder(unix.AT_FDCWD, guest, 0o755), r.workIn(guest)); err != nil {
+		return err
+	}
+	return r.mountAll(r.view.Outer)
 }
 
 // makeSkeleton makes box's own files and the mount points. As a layer over an

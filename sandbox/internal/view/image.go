@@ -46,7 +46,7 @@ func (pl *planner) addOuter() {
 	outer.addReadOnly(pl.caller.Programs)
 	outer.add(Device, "/dev/null", rankOwn)
 	outer.arrange(outer.wanted)
-	pl.Outer = outer.Mounts
+	pl.Outer, pl.Programs = outer.Mounts, pl.caller.Programs
 }
 
 // LeavesToImage reports whether a path is part of the system that an image replaces.

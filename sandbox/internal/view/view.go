@@ -78,6 +78,8 @@ type View struct {
 	Mounts []Mount
 	// Outer is nil unless PID 1 must start in another root than the command's.
 	Outer []Mount
+	// Programs lists those in it that start a kernel of the jail's own, if it has one.
+	Programs []string
 	// Image is nil if the command has the host's own tools. Cache holds its layers.
 	Image *images.Image
 	Cache images.Cache

@@ -1,0 +1,100 @@
+// PID 1 under a kernel of the jail's own. The keeper cannot look in there, so
+// this also counts the tasks for it, and carries the DNS queries out.
+#define _GNU_SOURCE
+#include "pid1.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+int box_is_guest;
+
+void box_run_guest(void)
+{
+	struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = BOX_LINE};
+	int line = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+	if (line != BOX_CONTROL_FD || connect(line, (struct sockaddr *)&address, sizeof address) < 0) {
+		perror("connect to box's keeper");
+		_exit(1);
+	}
+	box_is_guest = 1;
+	box_run_pid1();
+}
+
+static void count_process(int proc, const char *pid, int command, struct box_census *census)
+{
+	char text[512];
+	snprintf(text, sizeof text, "%s/stat", pid);
+	int fd = openat(proc, text, O_RDONLY | O_CLOEXEC);
+	ssize_t length = fd < 0 ? 0 : read(fd, text, sizeof text - 1);
+	close(fd);
+	text[length > 0 ? length : 0] = 0;
+	// The process chooses its name, which may hold spaces and brackets.
+	char state, *fields = strrchr(text, ')');
+	int parent, group, threads;
+	if (!fields || sscanf(fields, ") %c %d %d %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %d", &state, &parent, &group, &threads) != 4)
+		return;
+	census->tasks += threads > 1 ? threads : 1;
+	if (state != 'Z' || threads > 1) {
+		census->alive++;
+		census->in_group += group == command;
+		census->with_parent += parent != 1;
+	}
+}
+
+int box_take_census(int command)
+{
+	static struct box_census last;
+	if (!box_is_guest)
+		return -1;
+	struct box_message message = {.kind = BOX_CENSUS};
+	DIR *proc = opendir("/proc");
+	if (!proc)
+		box_fail("count the command's tasks");
+	for (struct dirent *entry; (entry = readdir(proc));)
+		if (atoi(entry->d_name) > 1)
+			count_process(dirfd(proc), entry->d_name, command, &message.census);
+	closedir(proc);
+	if (memcmp(&last, &message.census, sizeof last) != 0)
+		box_send(message, -1);
+	last = message.census;
+	// Each process costs a few system calls, which are slow here.
+	return 25 + 2 * last.alive;
+}
+
+static struct sockaddr_in on_loopback(uint16_t port)
+{
+	return (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(port), .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+}
+
+int box_open_resolver(void)
+{
+	struct sockaddr_in address = on_loopback(53);
+	int resolver = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	if (resolver < 0 || bind(resolver, (struct sockaddr *)&address, sizeof address) < 0)
+		box_fail("start the resolver");
+	return resolver;
+}
+
+void box_relay_query(int resolver)
+{
+	struct box_message query = {.kind = BOX_QUERY};
+	struct sockaddr_in from = {0};
+	socklen_t size = sizeof from;
+	query.value = recvfrom(resolver, query.text, sizeof query.text, 0, (struct sockaddr *)&from, &size);
+	query.port = ntohs(from.sin_port);
+	if (query.value > 0)
+		box_send(query, -1);
+}
+
+void box_relay_answer(int resolver, const struct box_message *answer)
+{
+	struct sockaddr_in to = on_loopback(answer->port);
+	sendto(resolver, answer->text, answer->value, 0, (struct sockaddr *)&to, sizeof to);
+}
