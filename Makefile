@@ -24,7 +24,7 @@ test:
 	@if [ "$$(id -u)" = 0 ]; then set -x; go test -count=1 ./cmd -ordinary-user; fi
 
 BUILT := BOX_TEST_BINARY=$(CURDIR)/box BOX_TEST_TOOLS=$(CURDIR)/.tools
-HEAVY := BOX_TEST_FULL=1 $(BUILT) go test -count=1 ./cmd -run 'TestScripts|TestNetwork'
+HEAVY := BOX_TEST_FULL=1 $(BUILT) go test -count=1 ./cmd -run 'TestScripts|TestNetwork|TestConformance|TestDebian'
 
 test-full: build .tools/clients
 	@.ci/install test full

@@ -24,6 +24,7 @@ func (s *scratch) time(args []string) float64 {
 	command := s.command(slices.Clone(args)...)
 	began := time.Now()
 	if err := command.Run(); err != nil {
+		s.t.Helper()
 		s.t.Fatalf("%q: %v", args, err)
 	}
 	s.largestProcessKB = command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss

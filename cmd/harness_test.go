@@ -26,6 +26,8 @@ var (
 	asUser = flag.Bool("ordinary-user", false, "if root, run everything as an ordinary user instead")
 )
 
+func isFull() bool { return os.Getenv("BOX_TEST_FULL") != "" }
+
 func TestMain(m *testing.M) {
 	flag.Parse()
 	code, err := runTests(m)
@@ -117,9 +119,16 @@ type scratch struct {
 	largestProcessKB int64
 }
 
+// removableDir may come to hold folders that its owner cannot write.
+func removableDir(t testing.TB) string {
+	dir := t.TempDir()
+	t.Cleanup(func() { _ = exec.Command("chmod", "-R", "u+rwX", dir).Run() })
+	return dir
+}
+
 func newScratch(t testing.TB) *scratch {
 	t.Helper()
-	dir := t.TempDir()
+	dir := removableDir(t)
 	s := &scratch{t: t, project: dir + "/project", home: dir + "/home"}
 	must(t, errors.Join(os.Mkdir(s.project, 0o755), os.Mkdir(s.home, 0o700)))
 	return s

@@ -70,7 +70,7 @@ func TestNetwork(t *testing.T) {
 		return
 	}
 	runScripts(t, "network")
-	if os.Getenv("BOX_TEST_FULL") != "" {
+	if isFull() {
 		runScripts(t, "network/full")
 	}
 }

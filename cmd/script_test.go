@@ -25,17 +25,21 @@ import (
 // Every receipt in their output is validated against the schema.
 func TestScripts(t *testing.T) {
 	runScripts(t, "script")
-	if os.Getenv("BOX_TEST_FULL") != "" {
+	if isFull() {
 		runScripts(t, "full")
 	}
 }
 
 func runScripts(t *testing.T, folder string) {
+	runScriptsWith(t, folder, nil, func(*testscript.Env) {})
+}
+
+func runScriptsWith(t *testing.T, folder string, conditions map[string]bool, setUp func(*testscript.Env)) {
 	testdata, err := filepath.Abs("../testdata")
 	must(t, err)
 	testscript.Run(t, testscript.Params{
 		Dir:   filepath.Join(testdata, folder),
-		Setup: func(env *testscript.Env) error { return setUpScript(env, testdata) },
+		Setup: func(env *testscript.Env) error { setUp(env); return setUpScript(env, testdata) },
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"box":        affirmative(func(ts *testscript.TestScript, args []string) { exits(ts, append([]string{"0", "box"}, args...)) }),
 			"exits":      affirmative(exits),
@@ -44,6 +48,9 @@ func runScripts(t *testing.T, folder string) {
 			"remember":   affirmative(func(ts *testscript.TestScript, args []string) { ts.Setenv(args[0], lastReceipt(ts).field(args[1])) }),
 		},
 		Condition: func(name string) (bool, error) {
+			if holds, known := conditions[name]; known {
+				return holds, nil
+			}
 			switch name {
 			case "root":
 				return os.Geteuid() == 0, nil

@@ -38,8 +38,13 @@ type running struct {
 
 func startShellLine(t *testing.T, s *scratch, script string) *running {
 	t.Helper()
+	return startShellLineWith(t, s, []string{"box", "run"}, script)
+}
+
+func startShellLineWith(t *testing.T, s *scratch, run []string, script string) *running {
+	t.Helper()
 	r := &running{marker: "marker-" + rand.Text()}
-	r.Cmd = s.command("box", "run", "--timeout", "100s", "--", "bash", "-c", script, r.marker)
+	r.Cmd = s.command(append(run, "--timeout", "100s", "--", "bash", "-c", script, r.marker)...)
 	r.Stderr = &r.stderr
 	stdout, err := r.StdoutPipe()
 	must(t, err)

@@ -12,16 +12,19 @@ import (
 	"box/receipt"
 	"box/sandbox/internal/host"
 	"box/sandbox/internal/limits"
+	"box/sandbox/internal/store"
 )
 
 // Health is the result of one check.
 type Health string
 
 // The values of Health. With any Failed check, box will not run commands.
+// Absent is for a rung that this host lacks, and that only some policies ask for.
 const (
 	Good     Health = "ok"
 	Degraded Health = "degraded"
 	Failed   Health = "failed"
+	Absent   Health = "absent"
 )
 
 // Check is one thing that a host can or cannot enforce.
@@ -52,7 +55,7 @@ func Doctor(ctx context.Context) []Check {
 	if err := probe.execute(ctx); err != nil || probe.receipt.ExitCode != 0 {
 		return []Check{failedJail(probe.receipt, err)}
 	}
-	return slices.Concat(probe.checkWalls(workspace), probe.checkLimits())
+	return slices.Concat(probe.checkWalls(workspace), probe.checkLimits(), checkRungs(ctx, workspace))
 }
 
 func failedJail(r *receipt.Receipt, err error) Check {
@@ -104,6 +107,32 @@ func (r *run) checkLimits() []Check {
 		checks = append(checks, check)
 	}
 	return checks
+}
+
+// checkRungs tries the other ways to run. An empty image is enough to show that one can be unpacked and entered.
+func checkRungs(ctx context.Context, workspace string) []Check {
+	try := func(name, detail string, p *policy.Policy, holds func(*receipt.Receipt) bool) Check {
+		p.Filesystem.Changes = policy.Discard
+		probe := newRun(p, Command{Args: []string{"/bin/sh", "-c", "test -e /proc/sentry-meminfo"}, Dir: workspace, Capture: true})
+		probe.unrecorded = true
+		if err := probe.execute(ctx); err != nil || !holds(probe.receipt) {
+			check := failedJail(probe.receipt, err)
+			check.Name, check.Status = name, Absent
+			return check
+		}
+		return Check{Name: name, Status: Good, Detail: detail}
+	}
+	inImage, hosted := policy.Default(), policy.Default()
+	inImage.Image, hosted.Isolation = workspace, policy.GVisor
+	// In a lasting place, it is one image however often it is tried. A failure shows in the try.
+	if cache, err := store.OpenCache(); err == nil {
+		inImage.Image = cache + "/empty"
+		_ = os.MkdirAll(inImage.Image+"/bin", 0o755)
+	}
+	return []Check{
+		try("image", "an image is unpacked and becomes the root", inImage, func(r *receipt.Receipt) bool { return r.ExitCode == receipt.ExitNotFound }),
+		try("gvisor", "a command runs on gVisor's kernel", hosted, func(r *receipt.Receipt) bool { return r.ExitCode == 0 }),
+	}
 }
 
 // AppArmorProfile returns a profile that lets this binary, and no other, use

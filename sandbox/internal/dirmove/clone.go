@@ -3,6 +3,7 @@ package dirmove
 import (
 	"os"
 	"strconv"
+	"strings"
 
 	"box/sandbox/internal/peek"
 )
@@ -13,7 +14,10 @@ import (
 func (m *Mover) SpoilsClone(pid int, from, to peek.Operand) bool {
 	m.busy.Lock()
 	defer m.busy.Unlock()
-	if program, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/comm"); string(program) != "git\n" || m.stopping.Load() {
+	program, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/comm")
+	// A guest kernel makes every program's calls, so there the place has to tell.
+	isGit := string(program) == "git\n" || m.inner != "" && strings.Contains(to.Path(pid), "/objects/")
+	if !isGit || m.stopping.Load() {
 		return false
 	}
 	parent, name := m.locate(pid, from)

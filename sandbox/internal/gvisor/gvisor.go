@@ -65,7 +65,7 @@ type Boot struct {
 	// Top is where the keeper sees the jail's outer root.
 	Top      string
 	Programs []string
-	// Terminal is true if runsc's stdin is one.
+	// Terminal is true if runsc's streams are one.
 	Terminal bool
 	// SharesNetwork has gVisor use the jail's network, where the gateway is, in place of its own.
 	SharesNetwork bool
@@ -90,8 +90,8 @@ func (b Boot) Prepare() ([]string, error) {
 }
 
 func (b Boot) spec() specs.Spec {
-	// The first drops the rest, and the second lets PID 1 take the resolver's port.
-	forLaunch := []string{"CAP_SETPCAP", "CAP_NET_BIND_SERVICE", "CAP_SETFCAP"}
+	// PID 1 needs these to make devices, to take the resolver's port, to confine itself, to map uid 0, and to drop them all.
+	forLaunch := []string{"CAP_MKNOD", "CAP_NET_BIND_SERVICE", "CAP_SYS_CHROOT", "CAP_SETFCAP", "CAP_SETPCAP"}
 	bind := func(path string) specs.Mount {
 		return specs.Mount{Type: "bind", Source: path, Destination: path, Options: []string{"rbind"}}
 	}
@@ -100,7 +100,7 @@ func (b Boot) spec() specs.Spec {
 	}
 	mounts := []specs.Mount{
 		bind(pid1.Line), bind(pid1.InnerRoot),
-		own("proc", "/proc"), own("sysfs", "/sys"), own("devtmpfs", "/dev"), own("devpts", "/dev/pts"),
+		own("proc", "/proc"), own("sysfs", "/sys"), own("tmpfs", "/dev"), own("devpts", "/dev/pts"),
 	}
 	for _, path := range []string{"/dev/shm", view.OwnFiles} {
 		if _, err := os.Stat(filepath.Join(b.Top, pid1.InnerRoot, path)); err == nil {

@@ -62,7 +62,11 @@ func (h *hosted) start(s *supervision, command pid1.Launch) (err error) {
 	kernel.Stdio = [3]*os.File{h.log, h.log, h.log}
 	for i, stream := range command.Stdio {
 		if term.IsTerminal(int(stream.Fd())) {
-			kernel.Stdio[0], command.Flags = stream, command.Flags|1<<i
+			// runsc takes any one of its three streams for the terminal.
+			kernel.Stdio, command.Flags = [3]*os.File{stream, stream, stream}, command.Flags|1<<i
+		} else if info, err := stream.Stat(); err == nil && info.Mode()&os.ModeNamedPipe != 0 {
+			// The guest takes its owner for nobody. It has no name by which others could open it.
+			_ = stream.Chmod(0o666)
 		}
 	}
 	s.outcome.warn("under gVisor, refused system calls are not listed")
@@ -128,7 +132,7 @@ func (h *hosted) explain(s *supervision, what string) error {
 		return fmt.Errorf("gVisor %s: it needs more memory than limits.memory allows; raise it with --memory", what)
 	}
 	said, _ := io.ReadAll(io.NewSectionReader(h.log, 0, 1000))
-	return fmt.Errorf("gVisor %s: %s", what, cmp.Or(string(bytes.TrimSpace(said)), "runsc gave no reason"))
+	return fmt.Errorf("gVisor %s: %s", what, cmp.Or(string(bytes.TrimSpace(said)), "runsc gave no reason, or gave it on the terminal"))
 }
 
 func (h *hosted) hear(s *supervision, event any) {

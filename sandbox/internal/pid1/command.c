@@ -117,6 +117,8 @@ void box_become_command(const int *fds, int count, int terminal, int flags)
 	environ = take_strings(&cursor, spec->envc);
 
 	attach_stdio(fds, terminal);
+	if (box_is_guest && terminal >= 0)
+		box_provide_tty(terminal);
 	if (box_shared_user < 0) {
 		box_enter_new_namespaces(spec, fds + BOX_FD_CGROUPS, count - BOX_FD_CGROUPS);
 	} else {

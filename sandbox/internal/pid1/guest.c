@@ -10,10 +10,29 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 int box_is_guest;
+
+// The host's device files mean nothing to this kernel.
+static void make_devices(void)
+{
+	static const struct { const char *name; int minor; } devices[] = {{"null", 3}, {"zero", 5}, {"full", 7}, {"random", 8}, {"urandom", 9}};
+	static const struct { const char *name, *target; } links[] = {
+		{"ptmx", "pts/ptmx"}, {"fd", "/proc/self/fd"}, {"stdin", "fd/0"}, {"stdout", "fd/1"}, {"stderr", "fd/2"},
+	};
+	umask(0);
+	int failed = chdir(BOX_INNER_ROOT "/dev");
+	for (size_t i = 0; i < sizeof devices / sizeof *devices; i++)
+		failed = failed || mknod(devices[i].name, S_IFCHR | 0666, makedev(1, devices[i].minor));
+	for (size_t i = 0; i < sizeof links / sizeof *links; i++)
+		failed = failed || symlink(links[i].target, links[i].name);
+	if (failed)
+		box_fail("make the guest's devices");
+}
 
 void box_run_guest(void)
 {
@@ -24,7 +43,27 @@ void box_run_guest(void)
 		_exit(1);
 	}
 	box_is_guest = 1;
+	make_devices();
 	box_run_pid1();
+}
+
+// gVisor's own /dev/tty opens nothing, so the command keeps its terminal where a link can lead.
+void box_provide_tty(int terminal)
+{
+	char kept[32];
+	snprintf(kept, sizeof kept, "/proc/%d/fd/%d", getpid(), fcntl(terminal, F_DUPFD, 200));
+	if (symlink(kept, BOX_INNER_ROOT "/dev/tty") < 0)
+		box_fail("provide /dev/tty");
+}
+
+// gVisor lets the command open what PID 1 has open, so that must lead nowhere else.
+void box_confine_guest(void)
+{
+	if (chroot(BOX_INNER_ROOT) < 0 || chdir("/") < 0)
+		box_fail("confine PID 1");
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (!isatty(fd))
+			close(fd);
 }
 
 static void count_process(int proc, const char *pid, int command, struct box_census *census)

@@ -45,15 +45,20 @@ static pid_t launch(const int *fds, int count, int flags)
 		if (flags & 1 << i && dup3(STDIN_FILENO, fds[BOX_FD_STDIN + i], O_CLOEXEC) < 0)
 			box_fail("attach the terminal");
 	int terminal = take_terminal(fds);
+	box_prepare_tracing();
 	pid_t command = fork();
 	if (command < 0)
 		box_fail("fork");
+	// Both do this, since a signal must find the group whoever runs first.
+	if (command > 0)
+		setpgid(command, command);
+	box_start_tracing(command);
 	if (command == 0)
 		// In a kernel's place, PID 1 stays in the foreground and reports what is typed.
 		box_become_command(fds, count, flags & BOX_STARTS_KERNEL ? -1 : terminal, flags);
-	// The child does this too; a signal must find the group whoever runs first.
-	setpgid(command, command);
 	box_close_all(fds, count);
+	if (box_is_guest)
+		box_confine_guest();
 	if (getpid() == 1)
 		box_hide();
 	return command;
@@ -83,7 +88,7 @@ static int reap(pid_t command)
 	int status, ended = 0;
 	pid_t child;
 	while ((child = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0) {
-		if (child != command)
+		if (box_resume_traced(child, status) || child != command)
 			continue;
 		ended = !WIFSTOPPED(status);
 		box_take_census(command);

@@ -146,9 +146,18 @@ extern int box_is_guest;
 _Noreturn void box_run_guest(void);
 // box_take_census returns the milliseconds until the next one, or -1 if this is no guest.
 int box_take_census(int command);
+void box_provide_tty(int terminal);
+void box_confine_guest(void);
 int box_open_resolver(void);
 void box_relay_query(int resolver);
 void box_relay_answer(int resolver, const struct box_message *answer);
+
+// automount.c
+void box_prepare_tracing(void);
+// Both sides of the fork call box_start_tracing, with its result.
+void box_start_tracing(int command);
+// box_resume_traced returns 1 if a stop was only the tracing's.
+int box_resume_traced(int task, int status);
 
 // shared.c
 extern int box_shared_user, box_shared_cgroup;

@@ -24,13 +24,8 @@ func (r *Root) fillOuter() error {
 // makeInner mounts the command's root, with a place for each mount and nothing in them yet.
 func (r *Root) makeInner() error {
 	lobby, inner, skeleton := r.Top+pid1.Lobby, r.Top+pid1.InnerRoot, r.scratch+"/skeleton"
-	if err := errors.Join(mountMemory(lobby), r.handOver(unix.AT_FDCWD, lobby), os.Mkdir(inner, 0o755), r.makeSkeleton(skeleton)); err != nil {
+	if err := errors.Join(mountMemory(lobby), r.handOver(unix.AT_FDCWD, lobby), os.Mkdir(inner, 0o755), r.fillGuest(), r.makeSkeleton(skeleton)); err != nil {
 		return err
-	}
-	if len(r.view.Programs) > 0 {
-		if err := r.fillGuest(); err != nil {
-			return err
-		}
 	}
 	base, err := r.base(skeleton)
 	if err != nil {
@@ -50,6 +45,9 @@ func (r *Root) makeInner() error {
 }
 
 func (r *Root) fillGuest() error {
+	if len(r.view.Programs) == 0 {
+		return nil
+	}
 	guest := r.Top + pid1.GuestRoot
 	if err := errors.Join(r.makeOwnFolder(unix.AT_FDCWD, guest, 0o755), r.workIn(guest)); err != nil {
 		return err

@@ -1,0 +1,80 @@
+// Debian 12's gVisor refuses to stat with AT_NO_AUTOMOUNT, which ls and stat always
+// pass. Under such a kernel, PID 1 traces the command to clear that flag.
+#define _GNU_SOURCE
+#include "pid1.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <signal.h>
+#include <sys/ptrace.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/user.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#if defined(__x86_64__)
+#define FLAGS_OF(r) *((r).orig_rax == SYS_statx ? &(r).rdx : &(r).r10)
+#elif defined(__aarch64__)
+#define FLAGS_OF(r) (r).regs[(r).regs[8] == SYS_statx ? 2 : 3]
+#endif
+
+// The command waits at this pipe until it is traced.
+static int gate[2] = {-1, -1};
+
+void box_prepare_tracing(void)
+{
+	struct stat unused;
+	if (box_is_guest && fstatat(AT_FDCWD, "/", &unused, AT_NO_AUTOMOUNT) < 0 && errno == EINVAL && pipe2(gate, O_CLOEXEC) < 0)
+		box_fail("prepare to trace the command");
+}
+
+#define TRACE_IF_SET(call, argument) \
+	BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)), \
+	BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 3), \
+	BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[argument])), \
+	BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, AT_NO_AUTOMOUNT, 0, 1), \
+	BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRACE)
+
+void box_start_tracing(int command)
+{
+	if (gate[0] < 0)
+		return;
+	struct sock_filter code[] = {TRACE_IF_SET(SYS_statx, 2), TRACE_IF_SET(SYS_newfstatat, 3), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+	struct sock_fprog filter = {sizeof code / sizeof *code, code};
+	char unused;
+	if (command > 0 && ptrace(PTRACE_SEIZE, command, 0, PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE) < 0)
+		box_fail("trace the command");
+	close(gate[1]);
+	if (command == 0 && (read(gate[0], &unused, 1) < 0 || syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter) < 0))
+		box_fail("wait to be traced");
+}
+
+static void clear_flag(int task)
+{
+	struct user_regs_struct registers;
+	struct iovec place = {&registers, sizeof registers};
+	if (ptrace(PTRACE_GETREGSET, task, NT_PRSTATUS, &place) == 0) {
+		FLAGS_OF(registers) &= ~AT_NO_AUTOMOUNT;
+		ptrace(PTRACE_SETREGSET, task, NT_PRSTATUS, &place);
+	}
+}
+
+int box_resume_traced(int task, int status)
+{
+	if (gate[0] < 0 || !WIFSTOPPED(status))
+		return 0;
+	int event = status >> 16;
+	if (event == PTRACE_EVENT_STOP && WSTOPSIG(status) != SIGTRAP) {
+		ptrace(PTRACE_LISTEN, task, 0, 0);
+		return 0;
+	}
+	if (event == PTRACE_EVENT_SECCOMP)
+		clear_flag(task);
+	ptrace(PTRACE_CONT, task, 0, event ? 0 : WSTOPSIG(status));
+	return 1;
+}
