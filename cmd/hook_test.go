@@ -93,9 +93,15 @@ func BenchmarkWrapped(b *testing.B) {
 	compare(b, s, 40, 5, []string{s.home + "/.local/state/box/agents/claude-shell", claudesLine("/bin/true", s.home+"/claude-0-cwd")}, boxed("bash", "-c", "/bin/true"))
 }
 
-// BenchmarkAudit compiles C, which starts and opens far more for its time than Go does.
+// BenchmarkAudit compiles Go, and tiny C files, which start and open far more for their time.
 func BenchmarkAudit(b *testing.B) {
-	job := []string{"sh", "-ec", `for i in $(seq 40); do printf '#include <%s.h>\n' stdio stdlib signal sys/socket >$i.c; echo "int f$i(void) { return puts(0); }" >>$i.c; done
-		make -s -j2 CFLAGS=-O2 $(seq -f %g.o 40)`}
-	compare(b, newScratch(b), 9, 1, append([]string{"box", "run", "-q", "--audit", "--"}, job...), boxed(job...))
+	for name, line := range map[string]string{
+		"go": "go build strconv",
+		"c": `for i in $(seq 40); do printf '#include <%s.h>\n' stdio stdlib signal sys/socket >$i.c; echo "int f$i(void) { return puts(0); }" >>$i.c; done
+			make -s -j2 CFLAGS=-O2 $(seq -f %g.o 40)`,
+	} {
+		b.Run(name, func(b *testing.B) {
+			compare(b, newScratch(b), 7, 1, []string{"box", "run", "-q", "--audit", "--", "sh", "-ec", line}, boxed("sh", "-ec", line))
+		})
+	}
 }

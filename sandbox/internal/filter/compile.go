@@ -22,6 +22,9 @@ func Compile(p *policy.Policy, assist bool) ([]byte, error) {
 
 // CompileForGuest returns the same profile for a kernel that has no listener, and so answers by itself.
 func CompileForGuest(p *policy.Policy) ([]byte, error) {
+	// Its sockets are its own, and programs need the true error for a family that it lacks.
+	p = p.Clone()
+	p.Syscalls.Allow = append(p.Syscalls.Allow, "socket", "socketpair")
 	all, denied := rules(p, false), slices.Clone(p.Syscalls.Deny)
 	for _, g := range refused {
 		denied = append(denied, slices.DeleteFunc(g.names(), func(name string) bool { return slices.Contains(p.Syscalls.Allow, name) })...)

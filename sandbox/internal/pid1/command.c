@@ -45,7 +45,8 @@ static void attach_stdio(const int *fds, int terminal)
 	for (int i = 0; i < 3; i++)
 		if (dup2(fds[BOX_FD_STDIN + i], i) < 0)
 			box_fail("attach the standard streams");
-	for (int number = 1; number < NSIG; number++)
+	// A guest's kernel is new, so nothing there is ignored.
+	for (int number = 1; number < NSIG && !box_is_guest; number++)
 		signal(number, SIG_DFL);
 	sigemptyset(&signals);
 	sigprocmask(SIG_SETMASK, &signals, NULL);
@@ -61,11 +62,21 @@ static void lower_rlimit(int resource, rlim_t value)
 		box_fail("set an rlimit");
 }
 
+static void empty_bounding_set(void)
+{
+	int capability = 0;
+	while (prctl(PR_CAPBSET_DROP, capability) == 0)
+		capability++;
+	// Only the number after the last capability may fail.
+	if (errno != EINVAL || capability == 0)
+		box_fail("drop capabilities");
+}
+
 void box_drop_capabilities(void)
 {
-	for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; capability++)
-		if (prctl(PR_CAPBSET_DROP, capability) < 0)
-			box_fail("drop capabilities");
+	// That set counts only at an exec, so a guest's PID 1 is spared the slow calls.
+	if (!box_is_guest || getpid() != 1)
+		empty_bounding_set();
 	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
 	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
 	if (syscall(SYS_capset, &header, none) < 0)

@@ -104,7 +104,7 @@ int box_take_census(int command)
 		box_send(message, -1);
 	last = message.census;
 	// Each process costs a few system calls, which are slow here.
-	return 25 + 2 * last.alive;
+	return BOX_CENSUS_MS + 2 * last.alive;
 }
 
 static struct sockaddr_in on_loopback(uint16_t port)

@@ -168,8 +168,8 @@ void box_supervise(const int *fds, int count, int flags)
 	// Once the command has ended, its pid may come round again.
 	pid_t awaited = command;
 	struct pollfd watched[] = {{BOX_CONTROL_FD, POLLIN, 0}, {children, POLLIN, 0}, {resolver, POLLIN, 0}};
-	for (;;) {
-		if (poll(watched, 3, box_take_census(command)) < 0 && errno != EINTR)
+	for (int pause = box_is_guest ? BOX_CENSUS_MS : -1;; pause = box_take_census(command)) {
+		if (poll(watched, 3, pause) < 0 && errno != EINTR)
 			box_fail("wait in PID 1");
 		struct signalfd_siginfo arrived;
 		if (watched[1].revents && read(children, &arrived, sizeof arrived) > 0) {

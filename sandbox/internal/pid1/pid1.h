@@ -144,6 +144,7 @@ void box_enter(void);
 // guest.c
 extern int box_is_guest;
 _Noreturn void box_run_guest(void);
+#define BOX_CENSUS_MS 25
 // box_take_census returns the milliseconds until the next one, or -1 if this is no guest.
 int box_take_census(int command);
 void box_provide_tty(int terminal);
