@@ -4,7 +4,7 @@ VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 LINTER := .tools/golangci-lint-v2.15.0
 PYTHON = $(if $(shell python --version 2>/dev/null),python,python3)
 
-.PHONY: build demo test test-full bench lint clean
+.PHONY: build demo test test-full bench soak fuzz dist lint clean
 
 # A plain `go build` is the whole sandbox too. These flags only make it start faster.
 build:
@@ -35,6 +35,15 @@ test-full: build .tools/clients
 bench: build .tools/peers
 	@.ci/install test bench
 	$(BUILT) go test ./cmd -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 30m -ordinary-user
+
+soak: build
+	.ci/soak
+
+fuzz:
+	.ci/fuzz
+
+dist: build
+	.ci/dist $(VERSION)
 
 lint: $(LINTER) .tools/actionlint
 	@.ci/install build
