@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -27,6 +28,8 @@ type Auditor struct {
 	Ask func(question string) bool
 
 	root *os.File
+	// refusals also counts the questions that are open.
+	refusals atomic.Int64
 
 	mu     sync.Mutex
 	report Report

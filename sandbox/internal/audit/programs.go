@@ -36,13 +36,23 @@ func (a *Auditor) Starting(pid int, program peek.Operand, argv uint64) unix.Errn
 		a.deny("command", line+" (whose arguments box could not read)", "")
 	case pattern != "" && !asks:
 		a.deny("command", line, fmt.Sprintf("commands.deny without %q", pattern))
-	case pattern != "" && !a.Ask("let the command run `"+line+"`"):
+	case pattern != "" && !a.mayRun(line):
 		a.deny("command", line, fmt.Sprintf("a yes on a terminal, or commands.ask without %q", pattern))
 	default:
 		a.record(args, whole)
 		return 0
 	}
 	return unix.EPERM
+}
+
+// mayRun asks the user, but not so often that a command could wear them down.
+func (a *Auditor) mayRun(line string) bool {
+	const maxRefusals = 50
+	if a.refusals.Add(1) > maxRefusals || !a.Ask("let the command run `"+line+"`") {
+		return false
+	}
+	a.refusals.Add(-1)
+	return true
 }
 
 // findProgram follows links, and passes over the misses of a search through PATH.
