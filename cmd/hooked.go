@@ -125,7 +125,9 @@ func (f *hookFlags) enter(project string) (agent.Place, error) {
 
 func runForAgent(ctx context.Context, place agent.Place, command sandbox.Command) error {
 	text := command.Args[2]
-	place.Policy.Audit = place.Policy.Audit || advice.NamesHostPath(text, place.Workspace)
+	if place.Policy.Isolation == policy.Namespaces && advice.NamesHostPath(text, place.Workspace) {
+		place.Policy.Audit = true // so that the model can be told of a refused path
+	}
 	command.Workspace, command.Stdin, command.Stdout, command.Stderr, command.Signals = place.Workspace, os.Stdin, os.Stdout, os.Stderr, catchSignals()
 	r, _ := sandbox.Run(ctx, place.Policy, command) // the receipt tells of it
 	sayAfter(r, advice.ForModel(r, text)...)
