@@ -190,12 +190,8 @@ func push(t *testing.T, reference string, what remote.Taggable) {
 	must(t, remote.Push(parsed, what, remote.WithAuth(&authn.Basic{Username: "tester", Password: "dummy-password"})))
 }
 
-func TestImageFromARegistry(t *testing.T) {
-	if !inScene(t) {
-		return
-	}
-	var downloads atomic.Int64
-	var stall atomic.Bool
+// startRegistry wants a password, counts downloads of layers, and can stall halfway through them.
+func startRegistry(t *testing.T, downloads *atomic.Int64, stall *atomic.Bool) *httptest.Server {
 	store := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, password, _ := r.BasicAuth(); password != "dummy-password" {
@@ -215,7 +211,17 @@ func TestImageFromARegistry(t *testing.T) {
 		}
 		_, _ = answer.Body.WriteTo(w)
 	}))
-	defer server.Close()
+	t.Cleanup(server.Close)
+	return server
+}
+
+func TestImageFromARegistry(t *testing.T) {
+	if !inScene(t) {
+		return
+	}
+	var downloads atomic.Int64
+	var stall atomic.Bool
+	server := startRegistry(t, &downloads, &stall)
 	s, host, shell := newScratch(t), server.Listener.Addr().String(), shellTar(t)
 	one, two := imageOf(t, v1.Config{}, shell, tarOf(t, "v 644 one")), imageOf(t, v1.Config{}, shell, tarOf(t, "v 644 two"))
 	foreign := mutate.IndexAddendum{Add: two, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "s390x"}}}

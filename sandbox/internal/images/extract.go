@@ -44,7 +44,7 @@ func extract(folder string, untrustedTar io.Reader) error {
 		} else if err != nil {
 			return fmt.Errorf("it is cut off, or no tar: %w", err)
 		}
-		if room -= max(header.Size, 0); room < 0 || entries >= MaxLayerEntries {
+		if room -= max(header.Size, 0); room < 0 || entries >= maxLayerEntries {
 			return errTooLarge
 		}
 		if err := x.apply(header, archive); errors.Is(err, io.ErrUnexpectedEOF) {

@@ -21,9 +21,9 @@ import (
 const (
 	// MaxLayers is Docker's bound, and fits the options of one mount.
 	MaxLayers = 128
-	// MaxLayerBytes and MaxLayerEntries bound what one layer unpacks to.
+	// MaxLayerBytes bounds what one layer unpacks to.
 	MaxLayerBytes   = 20 << 30
-	MaxLayerEntries = 2_000_000
+	maxLayerEntries = 2_000_000
 
 	// A layer's folder holds these two.
 	filesName, parentName = "files", "parent"

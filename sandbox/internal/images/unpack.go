@@ -56,7 +56,7 @@ func (u Unpacking) fill(files, work string, untrustedTar io.Reader) error {
 		defer unix.Unmount(files, unix.MNT_DETACH) //nolint:errcheck // else the rename fails
 	}
 	// The headers of so many entries add less than this much.
-	stream := &io.LimitedReader{R: untrustedTar, N: MaxLayerBytes + MaxLayerEntries*4096}
+	stream := &io.LimitedReader{R: untrustedTar, N: MaxLayerBytes + maxLayerEntries*4096}
 	hash := sha256.New()
 	hashed := bufio.NewReaderSize(io.TeeReader(stream, hash), 1<<20)
 	if err := extract(files, hashed); err != nil {

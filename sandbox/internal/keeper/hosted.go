@@ -89,7 +89,7 @@ func (h *hosted) boot(s *supervision, kernel pid1.Launch) (guest *pid1.Conn, err
 	if err != nil {
 		return s.conn, err
 	}
-	defer line.Close()
+	defer func() { _ = line.Close() }()
 	kernel.Args, err = gvisor.Boot{Top: s.root.Top, Programs: s.view.Programs, Terminal: kernel.Stdio[0] != h.log, SharesNetwork: s.sharesNetwork()}.Prepare()
 	if err := errors.Join(err, line.SetDeadline(time.Now().Add(bootPatience))); err != nil {
 		return s.conn, err
@@ -109,7 +109,7 @@ func (h *hosted) boot(s *supervision, kernel pid1.Launch) (guest *pid1.Conn, err
 
 // followKernel hears the jail's own PID 1, until that ends.
 func (h *hosted) followKernel(s *supervision, line io.Closer, booted <-chan *pid1.Conn) {
-	defer line.Close()
+	defer func() { _ = line.Close() }()
 	guest := sync.OnceValue(func() *pid1.Conn { return <-booted })
 	for event := range receive[any](eventSource{s.container.Conn}) {
 		switch e := event.(type) {
@@ -160,7 +160,7 @@ func (h *hosted) end(s *supervision) {
 
 func (h *hosted) conclude(s *supervision) limits.Verdict {
 	defer h.log.Close()
-	defer s.conn.Close()
+	defer func() { _ = s.conn.Close() }()
 	if !s.finishing && s.failure == nil {
 		if s.finish(); s.group.MemoryHit() {
 			s.outcome.Exceeded = limits.Memory

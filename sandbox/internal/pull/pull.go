@@ -176,6 +176,6 @@ func (p *Puller) unpack(ctx context.Context, u images.Unpacking, open func() (io
 	if err != nil {
 		return err
 	}
-	defer tar.Close()
+	defer func() { _ = tar.Close() }()
 	return p.Unpack(ctx, u, tar, claim)
 }
