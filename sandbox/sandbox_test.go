@@ -3,7 +3,9 @@ package sandbox_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
+	"log"
 	"os"
 	"strconv"
 	"strings"
@@ -16,9 +18,16 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	if !sandbox.Init() {
-		m.Run()
+	if sandbox.Init() {
+		return
 	}
+	// An example has no t, and must not use the tester's own state folder.
+	state, err := os.MkdirTemp("", "box-test-")
+	if err := errors.Join(err, os.Setenv("XDG_STATE_HOME", state)); err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(state)
+	m.Run()
 }
 
 func inScratch(t *testing.T, args ...string) sandbox.Command {
