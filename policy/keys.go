@@ -155,17 +155,23 @@ func isSection(name string) bool {
 }
 
 func unknownKey(name string) error {
-	return fmt.Errorf("unknown key; did you mean %s?", nearestKey(name))
+	const longestTypo = 3
+	nearest, distance := nearestKey(name)
+	if distance > longestTypo {
+		return fmt.Errorf("unknown key; the nearest is %s, or the file is for a newer box", nearest)
+	}
+	return fmt.Errorf("unknown key; did you mean %s?", nearest)
 }
 
 // nearestKey also compares last parts alone, which finds a right key in the
 // wrong section.
-func nearestKey(name string) string {
+func nearestKey(name string) (string, int) {
 	const longestCompared = 64
 	name = strings.ToLower(name[:min(len(name), longestCompared)])
 	last := func(s string) string { return s[strings.LastIndex(s, ".")+1:] }
 	distance := func(known string) int {
 		return min(levenshtein.ComputeDistance(name, known), levenshtein.ComputeDistance(last(name), last(known))+1)
 	}
-	return slices.MinFunc(keyNames(), func(a, b string) int { return distance(a) - distance(b) })
+	nearest := slices.MinFunc(keyNames(), func(a, b string) int { return distance(a) - distance(b) })
+	return nearest, distance(nearest)
 }

@@ -57,13 +57,15 @@ func (r *Results) read() error {
 			return err
 		}
 		var seen struct {
-			Job, Message string
-			Line         int
-			ExitCode     int `json:"exit_code"`
-			Status       receipt.Status
+			Job, Message  string
+			Version, Line int
+			ExitCode      int `json:"exit_code"`
+			Status        receipt.Status
 		}
 		isWhole := json.Unmarshal(line, &seen) == nil && seen.Job != "" && seen.Status != ""
 		switch hasEnd := bytes.HasSuffix(line, []byte("\n")); {
+		case seen.Version > receipt.Version:
+			return fmt.Errorf("line %d has format %d; resume it with the newer box that wrote it", number, seen.Version)
 		case !isWhole && !hasEnd && bytes.HasPrefix(line, []byte(start[:min(len(start), len(line))])):
 			return r.Truncate(int64(size))
 		case !isWhole && len(bytes.TrimSpace(line)) > 0:

@@ -138,7 +138,7 @@ func (b *Box) Reload() error {
 		err = gob.NewDecoder(bytes.NewReader(data)).Decode(&b.Record)
 	}
 	if b.Version > version {
-		return fmt.Errorf("box %s has format %d; open it with the newer box that made it", b.Name, b.Version)
+		return &store.NewerError{What: "box " + b.Name, Version: b.Version}
 	} else if err != nil {
 		return fmt.Errorf("box %s is damaged: %w; `box rm %[1]s` removes it", b.Name, err)
 	}

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"encoding/gob"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path"
@@ -17,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/sandbox/internal/git"
+	"box/sandbox/internal/store"
 	"box/sandbox/internal/tree"
 )
 
@@ -214,8 +214,8 @@ func ReadManifest(run string) (*Manifest, error) {
 	if err := gob.NewDecoder(bytes.NewReader(body)).Decode(m); err != nil {
 		return nil, err
 	}
-	if m.Version != manifestVersion {
-		return nil, fmt.Errorf("its changes have format %d, from a newer box", m.Version)
+	if m.Version > manifestVersion {
+		return nil, &store.NewerError{What: "run " + filepath.Base(run), Version: m.Version}
 	}
 	return m, nil
 }

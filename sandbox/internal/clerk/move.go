@@ -73,13 +73,15 @@ func hasOrdinaryHeld(layer *changes.Layer) (found bool) {
 // discard keeps what an undo of the applied part needs.
 func (c *clerk) discard() error {
 	record, err := c.Store.Load(c.ID)
-	if err != nil {
+	manifest, unread := c.manifest()
+	if newer, ok := errors.AsType[*store.NewerError](errors.Join(err, unread)); ok {
+		return newer
+	} else if err != nil {
 		c.note("removed run %s, which was damaged", c.ID)
 		return c.Store.Remove(c.ID)
 	}
 	run := c.Store.Run(c.ID)
-	manifest, err := c.manifest()
-	if err != nil || record.Changes.Applied == 0 {
+	if unread != nil || record.Changes.Applied == 0 {
 		manifest = &changes.Manifest{}
 	}
 	var doomed []func() error

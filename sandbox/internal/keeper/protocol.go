@@ -72,7 +72,8 @@ type Plan struct {
 	Idle time.Duration
 }
 
-// Order is any later message to the keeper.
+// Order is any later message to the keeper. A named box's keeper outlasts an upgrade and
+// skips the fields that it lacks, so a guard must not rest on a new one.
 type Order struct {
 	// Filter follows the plan, so that it is compiled while the jail is built.
 	// KernelFilter is for a guest kernel's own processes.

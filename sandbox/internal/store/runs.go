@@ -90,8 +90,13 @@ type DamagedError struct {
 	Cause error
 }
 
-// Damaged returns a *DamagedError.
-func Damaged(id string, cause error) error { return &DamagedError{id, cause} }
+// Damaged returns a *DamagedError, unless the cause is a *NewerError.
+func Damaged(id string, cause error) error {
+	if newer, ok := errors.AsType[*NewerError](cause); ok {
+		return newer
+	}
+	return &DamagedError{id, cause}
+}
 
 func (e *DamagedError) Error() string {
 	return fmt.Sprintf("run %s is damaged: %v; `box discard %[1]s` drops it", e.ID, e.Cause)
@@ -111,7 +116,7 @@ func (s Store) Load(id string) (*Record, error) {
 	}
 	switch {
 	case record.Version > receipt.Version:
-		return nil, fmt.Errorf("run %s has format %d; open it with the newer box that made it", id, record.Version)
+		return nil, &NewerError{"run " + id, record.Version}
 	case err != nil:
 		return nil, Damaged(id, fmt.Errorf("its receipt cannot be read (%w)", err))
 	case record.ID != id:

@@ -32,11 +32,14 @@ const (
 	movedFile = "moved"
 )
 
+const journalVersion = 1
+
 // journal is a transaction's steps. It is stored as gob, by field name.
 type journal struct {
-	Undo  bool
-	Hosts []string
-	Steps []step
+	Version int
+	Undo    bool
+	Hosts   []string
+	Steps   []step
 
 	run    string
 	sites  []site
@@ -175,7 +178,9 @@ func recoverWith(run string, pause func() error) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	if err := gob.NewDecoder(file).Decode(j); err != nil {
+	if err := gob.NewDecoder(file).Decode(j); j.Version > journalVersion {
+		return "", &store.NewerError{What: "its journal", Version: j.Version}
+	} else if err != nil {
 		return "", fmt.Errorf("read the journal: %w", err)
 	}
 	if err := j.open(); err != nil {

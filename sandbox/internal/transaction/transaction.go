@@ -58,7 +58,7 @@ func (t Transaction) attempt(alwaysCopy bool) (result Result, err error) {
 	if result.Manifest, err = changes.ReadManifest(t.Run); err != nil {
 		return result, fmt.Errorf("the list of changes %w (%w)", ErrDamaged, err)
 	}
-	j := &journal{Undo: t.Undo, run: t.Run, pause: t.Pause}
+	j := &journal{Version: journalVersion, Undo: t.Undo, run: t.Run, pause: t.Pause}
 	for _, layer := range result.Manifest.Layers {
 		j.Hosts = append(j.Hosts, layer.Host)
 	}
