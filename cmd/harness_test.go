@@ -73,7 +73,7 @@ func asOrdinaryUser(dir string) (*exec.Cmd, error) {
 	if err != nil {
 		return nil, err
 	}
-	copied := []string{self, "../testdata", "../docs", "../sandbox.toml.example"}
+	copied := []string{self, "../testdata", "../docs", "../README.md", "../sandbox.toml.example"}
 	if tools != "" {
 		copied = append(copied, tools)
 	}
