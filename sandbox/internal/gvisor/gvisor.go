@@ -90,8 +90,8 @@ func (b Boot) Prepare() ([]string, error) {
 }
 
 func (b Boot) spec() specs.Spec {
-	// PID 1 needs these to make devices, to take the resolver's port, to confine itself, to map uid 0, and to drop them all.
-	forLaunch := []string{"CAP_MKNOD", "CAP_NET_BIND_SERVICE", "CAP_SYS_CHROOT", "CAP_SETFCAP", "CAP_SETPCAP"}
+	// PID 1 needs these to make devices, to take the resolver's port, to confine and shield itself, to map uid 0, and to drop them all.
+	forLaunch := []string{"CAP_MKNOD", "CAP_NET_BIND_SERVICE", "CAP_SYS_CHROOT", "CAP_SETUID", "CAP_SETFCAP", "CAP_SETPCAP"}
 	bind := func(path string) specs.Mount {
 		return specs.Mount{Type: "bind", Source: path, Destination: path, Options: []string{"rbind"}}
 	}

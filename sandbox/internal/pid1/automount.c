@@ -23,15 +23,7 @@
 #define FLAGS_OF(r) (r).regs[(r).regs[8] == SYS_statx ? 2 : 3]
 #endif
 
-// The command waits at this pipe until it is traced.
-static int gate[2] = {-1, -1};
-
-void box_prepare_tracing(void)
-{
-	struct stat unused;
-	if (box_is_guest && fstatat(AT_FDCWD, "/", &unused, AT_NO_AUTOMOUNT) < 0 && errno == EINVAL && pipe2(gate, O_CLOEXEC) < 0)
-		box_fail("prepare to trace the command");
-}
+static int is_tracing;
 
 #define TRACE_IF_SET(call, argument) \
 	BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)), \
@@ -42,16 +34,16 @@ void box_prepare_tracing(void)
 
 void box_start_tracing(int command)
 {
-	if (gate[0] < 0)
+	struct stat unused;
+	is_tracing = fstatat(AT_FDCWD, "/", &unused, AT_NO_AUTOMOUNT) < 0 && errno == EINVAL;
+	if (!is_tracing)
 		return;
 	struct sock_filter code[] = {TRACE_IF_SET(SYS_statx, 2), TRACE_IF_SET(SYS_newfstatat, 3), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
 	struct sock_fprog filter = {sizeof code / sizeof *code, code};
-	char unused;
 	if (command > 0 && ptrace(PTRACE_SEIZE, command, 0, PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE) < 0)
 		box_fail("trace the command");
-	close(gate[1]);
-	if (command == 0 && (read(gate[0], &unused, 1) < 0 || syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter) < 0))
-		box_fail("wait to be traced");
+	if (command == 0 && syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter) < 0)
+		box_fail("ask to be traced");
 }
 
 static void clear_flag(int task)
@@ -66,7 +58,7 @@ static void clear_flag(int task)
 
 int box_resume_traced(int task, int status)
 {
-	if (gate[0] < 0 || !WIFSTOPPED(status))
+	if (!is_tracing || !WIFSTOPPED(status))
 		return 0;
 	int event = status >> 16;
 	if (event == PTRACE_EVENT_STOP && WSTOPSIG(status) != SIGTRAP) {

@@ -47,6 +47,31 @@ void box_run_guest(void)
 	box_run_pid1();
 }
 
+// gVisor does not shield PID 1 from signals, so it takes another's ids before the command
+// goes on. Its effective id stays, by which it can still signal the command.
+int box_fork_guest(void)
+{
+	const uid_t other = 65533;
+	int gate[2];
+	char unused;
+	int command = pipe2(gate, O_CLOEXEC) < 0 ? -1 : fork();
+	if (command < 0)
+		return command;
+	if (command > 0) {
+		box_start_tracing(command);
+		if (setresuid(other, -1, other) < 0)
+			box_fail("shield PID 1");
+	}
+	close(gate[1]);
+	if (command == 0) {
+		if (read(gate[0], &unused, 1) < 0)
+			box_fail("wait for PID 1");
+		box_start_tracing(command);
+	}
+	close(gate[0]);
+	return command;
+}
+
 // gVisor's own /dev/tty opens nothing, so the command keeps its terminal where a link can lead.
 void box_provide_tty(int terminal)
 {

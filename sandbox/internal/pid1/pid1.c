@@ -45,14 +45,12 @@ static pid_t launch(const int *fds, int count, int flags)
 		if (flags & 1 << i && dup3(STDIN_FILENO, fds[BOX_FD_STDIN + i], O_CLOEXEC) < 0)
 			box_fail("attach the terminal");
 	int terminal = take_terminal(fds);
-	box_prepare_tracing();
-	pid_t command = fork();
+	pid_t command = box_is_guest ? box_fork_guest() : fork();
 	if (command < 0)
 		box_fail("fork");
 	// Both do this, since a signal must find the group whoever runs first.
 	if (command > 0)
 		setpgid(command, command);
-	box_start_tracing(command);
 	if (command == 0)
 		// In a kernel's place, PID 1 stays in the foreground and reports what is typed.
 		box_become_command(fds, count, flags & BOX_STARTS_KERNEL ? -1 : terminal, flags);

@@ -148,14 +148,14 @@ _Noreturn void box_run_guest(void);
 // box_take_census returns the milliseconds until the next one, or -1 if this is no guest.
 int box_take_census(int command);
 void box_provide_tty(int terminal);
+int box_fork_guest(void);
 void box_confine_guest(void);
 int box_open_resolver(void);
 void box_relay_query(int resolver);
 void box_relay_answer(int resolver, const struct box_message *answer);
 
 // automount.c
-void box_prepare_tracing(void);
-// Both sides of the fork call box_start_tracing, with its result.
+// Both sides of the fork call box_start_tracing, with its result: PID 1 first.
 void box_start_tracing(int command);
 // box_resume_traced returns 1 if a stop was only the tracing's.
 int box_resume_traced(int task, int status);
