@@ -71,6 +71,18 @@ func TestImageLayersStackAsTheySay(t *testing.T) {
 	s.prints("python3: command not found; the image lacks it", "box", "run", "--image", image, "python3")
 }
 
+func TestImagesOfOtherLayouts(t *testing.T) {
+	t.Parallel()
+	s := newScratch(t)
+	image := writeLayout(t, imageOf(t, v1.Config{User: "app"}, shellTar(t),
+		tarOf(t, "store/passwd 644 app:x:7:7::/own:/bin/sh\n", "etc/passwd -> ../store/passwd", "own/ 550", "closed/ 555", "was/dir 644 ", "sbin/tool 644 "),
+		tarOf(t, "was 644 ", "was/.wh.dir 0 ")))
+	s.expect(image, `id -u; : >~/new; chmod u+w /closed; : >/closed/new; test -f /was`, "output.stdout.text=7\n", "exit_code=0", "warnings=[]")
+	// On most hosts /sbin is a link, which must not replace the image's folder.
+	s.prints("^/sbin/tool\n$", "box", "run", "-q", "--image", image, "--read", "/sbin/ldconfig", "ls", "/sbin/tool")
+	s.expect(writeLayout(t, imageOf(t, v1.Config{}, shellTar(t), tarOf(t, "etc -> usr/etc"))), "true", "warnings.0~in place of the image's /etc$")
+}
+
 func TestImageSourcesAgree(t *testing.T) {
 	t.Parallel()
 	s, shell := newScratch(t), shellTar(t)
@@ -225,7 +237,8 @@ func TestImageFromARegistry(t *testing.T) {
 	s, host, shell := newScratch(t), server.Listener.Addr().String(), shellTar(t)
 	one, two := imageOf(t, v1.Config{}, shell, tarOf(t, "v 644 one")), imageOf(t, v1.Config{}, shell, tarOf(t, "v 644 two"))
 	foreign := mutate.IndexAddendum{Add: two, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "s390x"}}}
-	index := mutate.AppendManifests(empty.Index, foreign, mutate.IndexAddendum{Add: one, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: runtime.GOARCH}}})
+	variant := mutate.IndexAddendum{Add: two, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: runtime.GOARCH, Variant: "v9"}}}
+	index := mutate.AppendManifests(empty.Index, foreign, variant, mutate.IndexAddendum{Add: one, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: runtime.GOARCH}}})
 	tag := host + "/app:1"
 	push(t, tag, index)
 	push(t, host+"/foreign", mutate.AppendManifests(empty.Index, foreign))

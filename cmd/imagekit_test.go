@@ -98,7 +98,7 @@ func withLibraries(t testing.TB, names ...string) (paths []string) {
 }
 
 func shellTar(t testing.TB) []byte {
-	return tarOfHost(t, withLibraries(t, "sh", "cat", "ls", "stat", "id", "chown", "rm", "mv", "mkdir", "sleep", "true"))
+	return tarOfHost(t, withLibraries(t, "sh", "cat", "ls", "stat", "chmod", "id", "chown", "rm", "mv", "mkdir", "sleep", "true"))
 }
 
 func imageOf(t testing.TB, config v1.Config, tars ...[]byte) v1.Image {

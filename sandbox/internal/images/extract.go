@@ -25,6 +25,8 @@ type extractor struct {
 	root *os.File
 	// made holds the paths that this layer has, which its own whiteouts spare.
 	made map[string]bool
+	// devices holds those that were left out, as their hard links then are.
+	devices map[string]bool
 	// times maps each folder to its time, which every new entry in it would spoil.
 	times map[string]int64
 }
@@ -35,7 +37,7 @@ func extract(folder string, untrustedTar io.Reader) error {
 		return err
 	}
 	defer root.Close()
-	x := &extractor{root: root, made: map[string]bool{".": true}, times: map[string]int64{}}
+	x := &extractor{root: root, made: map[string]bool{".": true}, devices: map[string]bool{}, times: map[string]int64{}}
 	archive := tar.NewReader(untrustedTar)
 	for entries, room := 0, int64(MaxLayerBytes); ; entries++ {
 		header, err := archive.Next()
@@ -105,7 +107,9 @@ func (x *extractor) apply(header *tar.Header, content io.Reader) error {
 	}
 	folder, base := path.Dir(name), path.Base(name)
 	parent, err := x.makeFolders(folder)
-	if err != nil {
+	if errors.Is(err, unix.ENOTDIR) && strings.HasPrefix(base, whiteoutPrefix) {
+		return nil // it went with the folder that a file has replaced
+	} else if err != nil {
 		return err
 	}
 	defer parent.Close()
@@ -122,7 +126,9 @@ func (x *extractor) apply(header *tar.Header, content io.Reader) error {
 	case name == "." && header.Typeflag != tar.TypeDir:
 		return errors.New("the root must be a folder")
 	}
-	x.made[name] = true
+	if x.made[name] = true; header.Typeflag == tar.TypeChar || header.Typeflag == tar.TypeBlock {
+		x.devices[name] = true
+	}
 	return x.replace(parent, name, header, content)
 }
 
@@ -197,7 +203,7 @@ func (x *extractor) link(untrustedTarget string, parent *tree.Dir, name string) 
 		defer from.Close()
 		err = unix.Linkat(from.Fd(), path.Base(target), parent.Fd(), name, 0)
 	}
-	if err != nil {
+	if err != nil && (!errors.Is(err, unix.ENOENT) || !x.devices[target]) {
 		return fmt.Errorf("link it to %.200q: %w", target, err)
 	}
 	return nil

@@ -3,8 +3,10 @@ package images
 import (
 	"bytes"
 	"fmt"
+	"path"
 
 	"github.com/moby/sys/user"
+	"golang.org/x/sys/unix"
 
 	"box/sandbox/internal/tree"
 )
@@ -32,19 +34,34 @@ func (c Cache) ResolveUser(layers []string, spelled string) (User, error) {
 	return u, nil
 }
 
-// readTable returns the newest layer's version of a file, or nil.
-func (c Cache) readTable(layers []string, path string) []byte {
-	const largestTable = 1 << 20
+// readTable returns the newest layer's version of a file, or nil. It may be a link, as in Nix's images.
+func (c Cache) readTable(layers []string, file string) []byte {
+	const largestTable, mostLinks = 1 << 20, 8
+	for range mostLinks {
+		content, isLink := c.readEntry(layers, file, largestTable)
+		if !isLink {
+			return content
+		}
+		if target := string(content); path.IsAbs(target) {
+			file = path.Clean(target)[1:]
+		} else {
+			file = path.Join("/", path.Dir(file), target)[1:]
+		}
+	}
+	return nil
+}
+
+func (c Cache) readEntry(layers []string, file string, most int64) (content []byte, isLink bool) {
 	for _, folder := range c.Folders(layers) {
 		cursor, err := tree.NewCursor(folder)
 		if err != nil {
 			continue
 		}
 		defer cursor.Close()
-		if entry, _ := cursor.Lookup(path); entry != nil {
-			text, _ := entry.Read(largestTable) // what is no plain file names nobody
-			return text
+		if entry, _ := cursor.Lookup(file); entry != nil {
+			content, _ = entry.Read(most) // what is no plain file names nobody
+			return content, entry.Type() == unix.S_IFLNK
 		}
 	}
-	return nil
+	return nil, false
 }

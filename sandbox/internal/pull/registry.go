@@ -22,7 +22,7 @@ func openRemote(ctx context.Context, reference string) (*source, error) {
 	if err != nil {
 		return nil, errors.New("it is no reference such as debian:12, in lower case; a path starts with ./ or /")
 	}
-	found, err := remote.Get(parsed, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain))
+	found, err := remote.Get(parsed, remote.WithContext(ctx), remote.WithTransport(newTransport()), remote.WithAuthFromKeychain(authn.DefaultKeychain))
 	if err != nil {
 		return nil, explain(err, parsed.Context().RegistryStr())
 	}
@@ -69,7 +69,11 @@ func fromIndex(index v1.ImageIndex, depth int) (*source, error) {
 func fromChoices(index v1.ImageIndex, choices []v1.Descriptor, depth int) (*source, error) {
 	const deepest = 4
 	var others []string
-	for _, choice := range choices {
+	// Another variant may need instructions that this CPU lacks.
+	isBaseline := func(d v1.Descriptor) bool {
+		return d.Platform == nil || slices.Contains([]string{"", "v1", "v8"}, d.Platform.Variant)
+	}
+	for _, choice := range append(slices.DeleteFunc(slices.Clone(choices), func(d v1.Descriptor) bool { return !isBaseline(d) }), choices...) {
 		switch p := choice.Platform; {
 		case p != nil && (p.OS != "linux" || p.Architecture != runtime.GOARCH):
 			others = append(others, fmt.Sprintf("%.20s/%.20s", p.OS, p.Architecture))
@@ -98,5 +102,5 @@ func fromChoices(index v1.ImageIndex, choices []v1.Descriptor, depth int) (*sour
 	if len(others) == 0 {
 		return nil, errors.New("it lists no image")
 	}
-	return nil, fmt.Errorf("wrong architecture: it is for %s, and this machine is linux/%s", receipt.Some(slices.Compact(others)), runtime.GOARCH)
+	return nil, fmt.Errorf("wrong architecture: it is for %s, and this machine is linux/%s", receipt.Some(slices.Compact(slices.Sorted(slices.Values(others)))), runtime.GOARCH)
 }

@@ -137,8 +137,9 @@ func (r *Root) blendIn(skeleton string, system []string) error {
 		}
 		return nil
 	}
-	for path, mode := range map[string]uint32{"/tmp": 0o1777, filepath.Clean("/" + r.view.SpelledHome): 0o700} {
-		if inImage(path) == nil && r.makeFolder(path) == nil {
+	home := filepath.Clean("/" + r.view.SpelledHome)
+	for path, mode := range map[string]uint32{"/tmp": 0o1777, home: 0o700} {
+		if model := inImage(path); (model == nil || model.IsDir() && model.Mode()&0o200 == 0) && r.makeFolder(path) == nil {
 			_ = unix.Chmod(skeleton+path, mode) // the only user owns it anyway
 		}
 	}
@@ -146,10 +147,16 @@ func (r *Root) blendIn(skeleton string, system []string) error {
 		if err != nil || !entry.IsDir() {
 			return err
 		}
-		if path == skeleton+"/dev" || path == skeleton+"/sys" {
+		switch at, model := path[len(skeleton):], inImage(path[len(skeleton):]); {
+		case at == "/dev" || at == "/sys":
 			return fs.SkipDir
-		}
-		if model := inImage(path[len(skeleton):]); model != nil && model.IsDir() {
+		case model == nil:
+		case !model.IsDir():
+			r.Warnings = append(r.Warnings, "a folder of box's stands in place of the image's "+at)
+		case at == home:
+			// Fedora's is read-only, which would not stop a root with capabilities.
+			return os.Chmod(path, model.Mode()|0o200)
+		default:
 			return os.Chmod(path, model.Mode())
 		}
 		return nil

@@ -2,6 +2,7 @@ package view
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -9,6 +10,8 @@ import (
 var loaderPaths = []string{"/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store", "/gnu/store"}
 
 func (pl *planner) addImage() {
+	// The host's /lib may be a link where the image has its own.
+	pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return m.Kind == Link && filepath.Dir(m.Path) == "/" && inSystem(m.Path) })
 	pl.add(Image, "/", rankSystem)
 	if pl.caller.SharesTmp {
 		pl.add(Private, "/tmp", rankOwn)
