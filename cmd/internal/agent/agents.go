@@ -21,6 +21,8 @@ type Agent struct {
 	// folder holds the settings, in a project or in home. homeVariable moves the one in home.
 	folder, homeVariable  string
 	projectFile, userFile string
+	// rulesFile, beside the settings, lets box start outside the agent's own sandbox.
+	rulesFile string
 	// allowsComments is true if it reads JSON with comments.
 	allowsComments bool
 	// settings lists what it needs, to run a hook that is one line of shell.
@@ -53,6 +55,7 @@ var agents = []*Agent{
 	},
 	{
 		Name: "codex", folder: ".codex", homeVariable: "CODEX_HOME", projectFile: "hooks.json", userFile: "hooks.json", shellTool: "Bash",
+		rulesFile: "rules/box.rules",
 		settings: func(hook string) []setting {
 			return []setting{{path: "hooks.PreToolUse", item: object{"matcher": "^(Bash|apply_patch)$", "hooks": []object{{"type": "command", "command": hook}}}}}
 		},
@@ -61,7 +64,8 @@ var agents = []*Agent{
 		},
 		Notes: []string{
 			"Codex skips the hook, and says nothing, until you trust it with /hooks",
-			"box cannot start inside Codex's own sandbox; once the hook is trusted, use --sandbox danger-full-access", rulesSeeTheWrapper,
+			"leave Codex's own sandbox on: a rule beside the hook lets box, and nothing else, start outside it",
+			"another hook that rewrites commands can take them out of box", rulesSeeTheWrapper,
 		},
 	},
 	{
@@ -120,12 +124,12 @@ func (a *Agent) SettingsFile(project string) string {
 	return filepath.Join(project, a.folder, a.projectFile)
 }
 
-// quote spells words for any POSIX shell, byte for byte.
+// quote spells words for any POSIX shell, byte for byte. Codex matches no rule to a line with a backslash outside quotes.
 func quote(words ...string) string {
 	quoted := make([]string, len(words))
 	for i, word := range words {
 		if quoted[i] = word; word == "" || strings.Trim(word, "abcdefghijklmnopqrstuvwxyz0123456789/_-") != "" {
-			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'"'"'`) + "'"
 		}
 	}
 	return strings.Join(quoted, " ")

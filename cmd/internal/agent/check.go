@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -108,11 +107,14 @@ func (a *Agent) wrap(p payload, mode, project string) (object, error) {
 		return nil, err
 	}
 	wrapped := func(text string) string {
-		return quote(slices.Concat([]string{box, "hook", "exec", a.Name}, modeFlags(mode), []string{"--project", project, "--", text})...)
+		return quote(append(a.wrapperStart(box, mode), project, "--", text)...)
 	}
 	line := p.text("command")
 	if line == "" || strings.ContainsRune(line, 0) {
 		return nil, errors.New("blocked, because the command is missing or holds a NUL character")
+	}
+	if a.Name == "codex" && strings.HasPrefix(line, "apply_patch ") {
+		return nil, errors.New("blocked, because apply_patch is no program in the sandbox; call it as a tool")
 	}
 	// Only the very line that this hook would write is wrapped already.
 	if words, _ := shellquote.Split(line); len(words) == 0 || wrapped(words[len(words)-1]) != line {

@@ -3,6 +3,7 @@ package agent
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -59,7 +60,17 @@ func (a *Agent) Install(file, mode string) error {
 		}
 		return err
 	})
-	return err
+	if err != nil || a.rulesFile == "" {
+		return err
+	}
+	start, _ := json.Marshal(a.wrapperStart(box, mode)) // a list of strings cannot fail
+	rules := filepath.Join(filepath.Dir(file), a.rulesFile)
+	text := fmt.Appendf(nil, "# Written by box hook install, since box cannot start inside another sandbox.\nprefix_rule(pattern=%s, decision=\"allow\")\n", start)
+	return errors.Join(os.MkdirAll(filepath.Dir(rules), 0o755), replaceFile(rules, text, 0o644))
+}
+
+func (a *Agent) wrapperStart(box, mode string) []string {
+	return slices.Concat([]string{box, "hook", "exec", a.Name}, modeFlags(mode), []string{"--project"})
 }
 
 // ownPath prefers the link on PATH, which outlasts an upgrade that moves the binary.
@@ -96,6 +107,13 @@ func setPrefix(d *document, box, mode string) error {
 
 // Uninstall takes box out of a settings file, and reports whether it was there.
 func (a *Agent) Uninstall(file string) (bool, error) {
+	if a.rulesFile != "" {
+		rules := filepath.Join(filepath.Dir(file), a.rulesFile)
+		if err := os.Remove(rules); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return false, err
+		}
+		_ = os.Remove(filepath.Dir(rules)) // only if it is empty
+	}
 	return a.edit(file, func(*document) error { return nil })
 }
 
