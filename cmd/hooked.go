@@ -72,6 +72,9 @@ func (f *hookFlags) newShell() *cobra.Command {
 			} else if err != nil {
 				return err
 			}
+			if place.Policy.Image != "" {
+				line = line.WithoutSnapshot()
+			}
 			wrapper, lastDir, err := line.Wrapper()
 			if err != nil {
 				return err
@@ -125,11 +128,13 @@ func (f *hookFlags) enter(project string) (agent.Place, error) {
 
 func runForAgent(ctx context.Context, place agent.Place, command sandbox.Command) error {
 	text := command.Args[2]
-	if place.Policy.Isolation == policy.Namespaces && advice.NamesHostPath(text, place.Workspace) {
-		place.Policy.Audit = true // so that the model can be told of a refused path
-	}
 	command.Workspace, command.Stdin, command.Stdout, command.Stderr, command.Signals = place.Workspace, os.Stdin, os.Stdout, os.Stderr, catchSignals()
 	r, _ := sandbox.Run(ctx, place.Policy, command) // the receipt tells of it
+	// An audit would know better, but it can make the command's calls fail.
+	if !place.Policy.Audit && r.Usage.WallMS != nil {
+		closed, _ := sandbox.ClosedPaths(ctx, place.Policy, command, advice.NamedPaths(text, r.Workdir, r.Workspace)...) // it is only advice
+		r.Denied = append(r.Denied, closed...)
+	}
 	sayAfter(r, advice.ForModel(r, text)...)
 	return exitCode(r.ExitCode)
 }

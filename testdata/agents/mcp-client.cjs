@@ -37,7 +37,7 @@ async function main() {
   assert.equal((await call("run", { command: "for i in {1..200}; do pgrep -f 'sleep 7[7]' || exit 0; sleep 0.1; done; exit 1" })).receipt.exit_code, 0);
 
   // No tool widens the policy, leaves the jail or reaches the user's own boxes.
-  assert.match((await call("run", { command: "curl -s http://denied.test" })).text, /blocked network denied.test/);
+  assert.match((await call("run", { command: "curl -s http://denied.test" })).text, /blocks network denied.test/);
   assert.match((await call("run", { command: "true", timeout: "11m" })).text, /not raised/);
   assert.equal((await call("run", { command: "sleep 60", timeout: "1s" })).receipt.limit, "timeout");
   await call("run", { command: "ln -s ~/.ssh/id_dummy /tmp/link" });

@@ -2,6 +2,7 @@ package advice
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -11,16 +12,23 @@ import (
 	"box/receipt"
 )
 
-// NamesHostPath guesses whether a line of shell reaches outside its workspace,
-// and so is worth an audit.
-func NamesHostPath(text, workspace string) bool {
-	for _, word := range strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(" \t\n'\"=;|&<>()`,", r) }) {
-		isUsual := slices.ContainsFunc([]string{workspace + "/", "/dev/", "//"}, func(top string) bool { return strings.HasPrefix(word+"/", top) })
-		if word[0] == '~' || strings.Contains(word, "HOME") || strings.Contains(word, "../") || word[0] == '/' && !isUsual {
-			return true
+// NamedPaths guesses which paths outside its workspace a line of shell, started in dir, names.
+func NamedPaths(text, dir, workspace string) (paths []string) {
+	const mostPaths = 100
+	for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return strings.ContainsRune(" \t\n'\"=;|&<>()`,", r) }) {
+		for _, home := range []string{"~/", "$HOME/", "${HOME}/"} {
+			if rest, inHome := strings.CutPrefix(word, home); inHome {
+				word = os.Getenv("HOME") + "/" + rest
+			}
+		}
+		if strings.HasPrefix(word, "../") {
+			word = filepath.Join(dir, word)
+		}
+		if word[0] == '/' && !strings.HasPrefix(word+"/", workspace+"/") && !strings.HasPrefix(word, "/dev/") && len(paths) < mostPaths {
+			paths = append(paths, word)
 		}
 	}
-	return false
+	return paths
 }
 
 // ForModel says what box stopped or held, and what would allow it, in at most a few
@@ -42,7 +50,7 @@ func ForModel(r *receipt.Receipt, text string) (lines []string) {
 		blocked = append(blocked[:mostNamed], fmt.Sprintf("%d more", more))
 	}
 	if len(blocked) > 0 {
-		lines = append(lines, "the sandbox blocked "+strings.Join(blocked, ", ")+". Do without, or ask the user to change "+policy.FileName+" and run `box trust`")
+		lines = append(lines, "the sandbox blocks "+strings.Join(blocked, ", ")+". Do without, or ask the user to change "+policy.FileName+" and run `box trust`")
 	}
 	c := r.Changes
 	if c.State == receipt.Held && r.Box == "" && slices.ContainsFunc(c.Files, func(f receipt.File) bool { return !f.Protected }) {

@@ -76,6 +76,12 @@ func (l ShellLine) Text() string {
 	return l.body
 }
 
+// WithoutSnapshot leaves the user's shell, aliases and PATH out, as an image needs.
+func (l ShellLine) WithoutSnapshot() ShellLine {
+	l.snapshot = ""
+	return l
+}
+
 // Shell returns the shell that the snapshot is for.
 func (l ShellLine) Shell() string {
 	if strings.HasPrefix(filepath.Base(l.snapshot), "snapshot-zsh") {

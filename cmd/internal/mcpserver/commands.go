@@ -83,7 +83,10 @@ func (s *Server) run(ctx context.Context, box *sandbox.Box, options runOptions, 
 	r, _ := box.Run(ctx, p, command) // the receipt tells of it
 	r.Output.Stdout.Text, r.Output.Stdout.Truncated = new(stdout.String()), r.Output.Stdout.Truncated || stdout.dropped > 0
 	r.Output.Stderr.Text, r.Output.Stderr.Truncated = new(stderr.String()), r.Output.Stderr.Truncated || stderr.dropped > 0
-	lines := append([]string{*r.Output.Stdout.Text, *r.Output.Stderr.Text}, advice.ForModel(r, args[2])...)
+	advised := advice.ForModel(r, args[2])
+	// Some clients show the model only the structured result.
+	r.Warnings = append(r.Warnings, advised...)
+	lines := append([]string{*r.Output.Stdout.Text, *r.Output.Stderr.Text}, advised...)
 	if r.Status == receipt.Exited || r.Status == receipt.Signaled {
 		lines = append(lines, r.Message)
 	}

@@ -3,7 +3,6 @@ package audit
 import (
 	"errors"
 	"path/filepath"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -40,7 +39,7 @@ func (a *Auditor) touch(path string, use Use) {
 		}
 	default:
 		parent := filepath.Dir(path)
-		if exists, readOnly = a.inJail(parent); unix.Access(parent, unix.W_OK) == nil && (readOnly || !exists && a.lacks(parent)) {
+		if exists, readOnly = a.inJail(parent); unix.Access(parent, unix.W_OK) == nil && (readOnly || !exists && a.View.Lacks(parent)) {
 			a.denyPath(path, "--write", parent)
 		}
 	}
@@ -56,7 +55,7 @@ func (a *Auditor) look(spelled string) {
 	if err == nil {
 		_ = unix.Close(fd)
 	}
-	if (errors.Is(err, unix.ENOENT) || a.View.Masks(path)) && a.lacks(path) {
+	if (errors.Is(err, unix.ENOENT) || a.View.Masks(path)) && a.View.Lacks(path) {
 		a.denyPath(path, "--read", path)
 	}
 }
@@ -71,31 +70,4 @@ func (a *Auditor) inJail(path string) (exists, readOnly bool) {
 	return true, unix.Fstatfs(fd, &fs) == nil && fs.Flags&unix.ST_RDONLY != 0
 }
 
-// lacks tells a path that box left out from one that the command has deleted.
-func (a *Auditor) lacks(path string) bool {
-	target := view.Destination(path)
-	return !view.IsKernelPath(target) && !a.View.LeavesToImage(target) && (!a.View.Shows(path) || !a.View.Shows(target) || a.isHidden(target))
-}
-
-func (a *Auditor) isHidden(path string) bool {
-	at, _ := filepath.Rel(a.View.Workspace, path) // both are absolute
-	return filepath.IsLocal(at) && a.View.Hides(at)
-}
-
-func (a *Auditor) denyPath(path, flag, grant string) {
-	target := view.Destination(grant)
-	// A reviewer must see where the repository's own link leads.
-	if view.Within(grant, a.View.Workspace) {
-		grant = target
-	}
-	switch {
-	case target == "/" || slices.ContainsFunc(a.View.Secret, func(secret string) bool { return view.Within(target, secret) }):
-		a.deny("path", path, "")
-	case a.isHidden(target):
-		a.deny("path", path, "filesystem.hide without it")
-	case view.Within(target, a.View.Workspace) && flag == "--write":
-		a.deny("path", path, "filesystem.unprotect")
-	default:
-		a.deny("path", path, flag+" "+grant)
-	}
-}
+func (a *Auditor) denyPath(path, flag, grant string) { a.deny("path", path, a.View.Hint(flag, grant)) }

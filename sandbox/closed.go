@@ -1,0 +1,45 @@
+package sandbox
+
+import (
+	"context"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"box/policy"
+	"box/receipt"
+	"box/sandbox/internal/view"
+)
+
+// ClosedPaths returns those of some absolute paths that the caller can use and a command
+// cannot, each with a hint. It runs nothing, so unlike an audit it cannot tell what was tried.
+func ClosedPaths(ctx context.Context, p *policy.Policy, command Command, paths ...string) ([]receipt.Denial, error) {
+	if len(paths) == 0 {
+		return nil, nil
+	}
+	r := newRun(p, command)
+	defer func() { r.heldImage.Release() }()
+	if err := inOrder(r.sealSecrets, r.check, r.openStore, func() error { return r.holdImage(ctx) }); err != nil {
+		return nil, err
+	}
+	plan, err := r.plan(command.Args[0])
+	if err != nil {
+		return nil, err
+	}
+	v := &plan.View
+	isClosed := func(path string, use uint32) bool {
+		return v.Lacks(path) && !v.HasPlace(path) && unix.Access(path, use) == nil
+	}
+	var closed []receipt.Denial
+	for _, path := range slices.Compact(slices.Sorted(slices.Values(paths))) {
+		switch path = filepath.Clean(path); {
+		case !filepath.IsAbs(path) || view.IsKernelPath(path):
+		case isClosed(path, unix.R_OK):
+			closed = append(closed, receipt.Denial{Kind: "path", Target: path, Hint: v.Hint("--read", path)})
+		case isClosed(filepath.Dir(path), unix.W_OK):
+			closed = append(closed, receipt.Denial{Kind: "path", Target: path, Hint: v.Hint("--write", filepath.Dir(path))})
+		}
+	}
+	return closed, nil
+}
