@@ -50,6 +50,8 @@ type Group struct {
 	dirs map[string]string
 	// mounts holds the mount points of those folders.
 	mounts []string
+	// pin is an empty cgroup that keeps the controllers in force, or "".
+	pin string
 	// moveBack undoes box's move out of its own cgroup, if there was one.
 	moveBack func()
 }
@@ -143,6 +145,9 @@ func (g *Group) Remove() error {
 	var errs []error
 	for _, dir := range g.folders() {
 		errs = append(errs, cgroups.RemovePath(dir))
+	}
+	if g.pin != "" {
+		errs = append(errs, cgroups.RemovePath(g.pin))
 	}
 	if g.moveBack != nil {
 		g.moveBack()

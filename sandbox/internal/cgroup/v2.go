@@ -21,7 +21,7 @@ func (g *Group) placeV2(request Request) error {
 	if err != nil {
 		return err
 	}
-	if g.placeBelow(own, request) == nil {
+	if g.placeBelow(own, request, hasSystemd()) == nil {
 		return g.missingControllers()
 	}
 	if hasSystemd() {
@@ -29,7 +29,7 @@ func (g *Group) placeV2(request Request) error {
 			return err
 		}
 		// systemd removes the whole scope, with the leaf that this process is in.
-		err = errors.Join(g.placeBelow(own, request), request.Note(g.folders()))
+		err = errors.Join(g.placeBelow(own, request, false), request.Note(g.folders()))
 		g.moveBack = nil
 	} else {
 		err = g.placeBeside(own, request)
@@ -66,8 +66,8 @@ func (g *Group) missingControllers() error {
 
 // placeBelow uses the caller's own cgroup. The kernel lets a cgroup hand
 // controllers down only while it holds no processes, so this works in the root
-// cgroup, or when box is alone and can step aside.
-func (g *Group) placeBelow(own string, request Request) error {
+// cgroup, or when box is alone and can step aside. With shared, systemd may write to it too.
+func (g *Group) placeBelow(own string, request Request, shared bool) error {
 	offered := words(own, "cgroup.controllers")
 	wanted := slices.DeleteFunc(g.wantedV2(), func(c string) bool { return !slices.Contains(offered, c) })
 	if len(wanted) == 0 || unix.Access(own, unix.W_OK) != nil {
@@ -81,8 +81,18 @@ func (g *Group) placeBelow(own string, request Request) error {
 			return err
 		}
 	}
-	if err := cgroups.WriteFile(own, "cgroup.subtree_control", "+"+strings.Join(wanted, " +")); err != nil {
+	enable := "+" + strings.Join(wanted, " +")
+	if err := cgroups.WriteFile(own, "cgroup.subtree_control", enable); err != nil {
 		return err
+	}
+	if shared {
+		// On a reload, systemd takes the controllers back from a unit that is not delegated, and
+		// the limits with them. The kernel refuses that while a child hands them down.
+		g.pin = filepath.Join(own, request.Name+"-pin")
+		aside = append(aside, g.pin)
+		if err := errors.Join(request.Note(aside), os.Mkdir(g.pin, 0o755), cgroups.WriteFile(g.pin, "cgroup.subtree_control", enable)); err != nil {
+			return err
+		}
 	}
 	return g.makeV2(own, request, aside...)
 }
