@@ -59,6 +59,11 @@ func compile(otherwise, otherABI seccomp.ScmpAction, all []rule) ([]byte, error)
 		return nil, fmt.Errorf("seccomp with notifications is not available: %w", err)
 	}
 	defer program.Release()
+	return assemble(program, otherwise, otherABI, all)
+}
+
+// assemble fills an empty filter, whose default action is otherwise, and exports it.
+func assemble(program *seccomp.ScmpFilter, otherwise, otherABI seccomp.ScmpAction, all []rule) ([]byte, error) {
 	if err := program.SetBadArchAction(otherABI); err != nil {
 		return nil, fmt.Errorf("refuse other ABIs: %w", err)
 	}

@@ -85,7 +85,7 @@ func (l *Listener) answer(pid int, call seccomp.ScmpNotifData) unix.Errno {
 		l.record("the "+call.Arch.String()+" ABI", "")
 		return unix.ENOSYS
 	}
-	if call.Syscall > 0 && call.Syscall&x32Bit != 0 {
+	if call.Arch == seccomp.ArchAMD64 && call.Syscall > 0 && call.Syscall&x32Bit != 0 {
 		l.record("the x32 ABI", "")
 		return unix.ENOSYS
 	}
