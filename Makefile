@@ -4,7 +4,7 @@ VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 LINTER := .tools/golangci-lint-v2.15.0
 PYTHON = $(if $(shell python --version 2>/dev/null),python,python3)
 
-.PHONY: build demo test test-full bench soak fuzz dist lint clean
+.PHONY: build demo test test-full bench soak fuzz dist dist-test lint clean
 
 # A plain `go build` is the whole sandbox too. These flags only make it start faster.
 build:
@@ -44,6 +44,9 @@ fuzz:
 
 dist: build
 	.ci/dist $(VERSION)
+
+dist-test: dist
+	.ci/dist-test
 
 lint: $(LINTER) .tools/actionlint
 	@.ci/install build
