@@ -12,7 +12,8 @@ jobs:
           persist-credentials: false
       - name: Install box
         env:
-          # The address of a .deb from `make dist`, as a repository variable.
+          # A repository variable: the address of a box_VERSION_amd64.deb from `make dist`.
+          # The package also loads the AppArmor profile that this runner needs.
           BOX_DEB: ${{ vars.BOX_DEB }}
         run: |
           curl -fsSL -o "$RUNNER_TEMP/box.deb" "$BOX_DEB"
