@@ -89,7 +89,7 @@ func asOrdinaryUser(dir string) (*exec.Cmd, error) {
 	rerun := exec.Command(filepath.Join(dir, filepath.Base(self)))
 	flag.Visit(func(f *flag.Flag) {
 		switch f.Name {
-		case "test.run", "test.v", "test.bench", "test.benchtime", "test.timeout":
+		case "test.run", "test.v", "test.bench", "test.benchtime", "test.timeout", "soak.runs", "soak.workers", "soak.seed":
 			rerun.Args = append(rerun.Args, "-"+f.Name+"="+f.Value.String())
 		}
 	})
