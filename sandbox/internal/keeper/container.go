@@ -21,7 +21,21 @@ import (
 // alone would not tell that from a user's `box init`.
 func enterContainerInit() {
 	if len(os.Args) == 2 && os.Args[1] == "init" && os.Getenv("_LIBCONTAINER_INITPIPE") != "" {
+		go exitWithKeeper()
 		libcontainer.Init()
+	}
+}
+
+// exitWithKeeper ends libcontainer's child, which would wait on its FIFO for ever.
+// A parent-death signal will not do: it follows one thread, and Go ends threads.
+func exitWithKeeper() {
+	const pid1Socket = 3 // the first of ExtraFiles
+	hangUp := []unix.PollFd{{Fd: pid1Socket}}
+	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+		_, err = unix.Poll(hangUp, -1)
+	}
+	if hangUp[0].Revents&unix.POLLHUP != 0 {
+		os.Exit(1)
 	}
 }
 

@@ -1,0 +1,43 @@
+package cmd_test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// libcontainer's child drops its capabilities just before it waits for the keeper's last word.
+func TestKeeperKilledAsTheJailStartsLeavesNoProcess(t *testing.T) {
+	t.Parallel()
+	s := newScratch(t)
+	for range 15 {
+		box := s.command("box", "run", "-q", "--timeout", "20s", "--", "sleep", "20")
+		must(t, box.Start())
+		jail := 0
+		for jail == 0 {
+			for _, keeper := range childrenOf(box.Process.Pid) {
+				for _, child := range childrenOf(keeper) {
+					if status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", child)); strings.Contains(string(status), "CapBnd:\t00000000") {
+						jail = child
+					}
+				}
+			}
+			if stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", box.Process.Pid)); jail == 0 && strings.Contains(string(stat), ") Z") {
+				t.Fatal("box ended without a jail")
+			}
+		}
+		handle, err := unix.PidfdOpen(jail, 0)
+		killKeeperOf(box.Process)
+		_ = box.Wait()
+		must(t, err)
+		t.Cleanup(func() { _, _ = unix.PidfdSendSignal(handle, unix.SIGKILL, nil, 0), unix.Close(handle) })
+		eventually(t, "the jail's first process is gone", func() bool {
+			ended, _ := unix.Poll([]unix.PollFd{{Fd: int32(handle), Events: unix.POLLIN}}, 0)
+			return ended == 1
+		})
+	}
+	eventually(t, "a run has swept", func() bool { s.output("box", "run", "-q", "true"); return len(s.activeRuns()) == 0 })
+}
