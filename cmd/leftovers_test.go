@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -40,4 +41,19 @@ func TestKeeperKilledAsTheJailStartsLeavesNoProcess(t *testing.T) {
 		})
 	}
 	eventually(t, "a run has swept", func() bool { s.output("box", "run", "-q", "true"); return len(s.activeRuns()) == 0 })
+}
+
+func TestSweepOfCgroupsAndAStartDoNotCollide(t *testing.T) {
+	t.Parallel()
+	s := newScratch(t)
+	r := startShellLineWith(t, s, []string{"box", "run", "--cpus", "1"}, `echo ready; exec -a "$0" sleep 100`)
+	cgroups := cgroupsOf(s)
+	must(t, syscall.Kill(childOf(t, r.Process.Pid), syscall.SIGKILL))
+	_ = r.Wait()
+	eventually(t, "every process is gone", func() bool { return len(processesWith(r.marker)) == 0 })
+	// Cgroups that are gone already make the sweep last as long as a start.
+	gone := strings.Repeat("/sys/fs/cgroup/pids/box-"+r.marker+"\n", 50_000)
+	must(t, os.WriteFile(s.activeRuns()[0]+"/cgroups", []byte(gone+strings.Join(cgroups, "\n")), 0o600))
+	eventually(t, "a run has swept", func() bool { s.output("box", "run", "-q", "true"); return len(s.activeRuns()) == 0 })
+	assertNothingLeft(t, s, cgroups)
 }

@@ -34,9 +34,12 @@ func (g *Group) placeV1(request Request) error {
 		for _, controller := range mount.Subsystems {
 			below, err := filepath.Rel(mount.Root, own[controller])
 			parent := filepath.Join(mount.Mountpoint, below)
-			if slices.Contains(wanted, controller) && err == nil && filepath.IsLocal(below) && unix.Access(parent, unix.W_OK) == nil {
-				dirs[controller] = filepath.Join(parent, request.Name)
-				g.mounts = append(g.mounts, mount.Mountpoint)
+			isWanted := slices.Contains(wanted, controller)
+			// A sweep may have to remove another run's CPU cgroup.
+			if (isWanted || controller == CPU) && err == nil && filepath.IsLocal(below) && unix.Access(parent, unix.W_OK) == nil {
+				if g.mounts = append(g.mounts, mount.Mountpoint); isWanted {
+					dirs[controller] = filepath.Join(parent, request.Name)
+				}
 			}
 		}
 	}

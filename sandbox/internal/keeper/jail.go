@@ -62,6 +62,8 @@ func (o *Outcome) warn(warnings ...string) { o.Warnings = append(o.Warnings, war
 // buildCold has libcontainer make the jail. It fills the root while systemd
 // answers and libcontainer's child boots.
 func (j *jail) buildCold(fill func() error) error {
+	// Not sooner: removing a cgroup and the shield over the cgroups make each other fail.
+	defer j.sweeping.Go(j.Store.Sweep)
 	if err := inOrder(pid1.KeeperError, j.makeFolder, j.prepareTrust, j.openStage, j.prepareRoot, func() error { return j.root.Share() }); err != nil {
 		return err
 	}

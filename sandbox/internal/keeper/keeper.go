@@ -88,7 +88,6 @@ func inOrder(steps ...func() error) error {
 }
 
 func (k *keeper) openStage() (err error) {
-	k.sweeping.Go(k.Store.Sweep)
 	k.stage, err = rootfs.OpenStage(k.View.Workspace, k.Console)
 	return err
 }

@@ -85,7 +85,8 @@ func (a *Active) Remove() error {
 	list, _ := os.ReadFile(filepath.Join(a.Dir, cgroupList)) // a run that lacks it made none
 	for dir := range strings.Lines(string(list)) {
 		dir = strings.TrimSuffix(dir, "\n")
-		if err := unix.Rmdir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		// A read-only mount refuses even what is gone.
+		if err := unix.Rmdir(dir); err != nil && !errors.Is(unix.Access(dir, unix.F_OK), fs.ErrNotExist) {
 			return fmt.Errorf("remove the cgroup %s: %w", dir, err)
 		}
 	}
