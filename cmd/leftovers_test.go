@@ -1,6 +1,7 @@
 package cmd_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -56,4 +57,21 @@ func TestSweepOfCgroupsAndAStartDoNotCollide(t *testing.T) {
 	must(t, os.WriteFile(s.activeRuns()[0]+"/cgroups", []byte(gone+strings.Join(cgroups, "\n")), 0o600))
 	eventually(t, "a run has swept", func() bool { s.output("box", "run", "-q", "true"); return len(s.activeRuns()) == 0 })
 	assertNothingLeft(t, s, cgroups)
+}
+
+func TestReceiptThatDoesNotFitLeavesNoDamagedRun(t *testing.T) {
+	if !onSoakDisk(t) {
+		return
+	}
+	s := newScratch(t)
+	s.home = soakDisk
+	if err := fillBlocks(soakDisk); !errors.Is(err, unix.ENOSPC) {
+		t.Fatalf("fill the disk: %v", err)
+	}
+	output, _ := s.command("box", "run", "true").CombinedOutput()
+	seen, err := findReceipt(string(output))
+	must(t, errors.Join(err, seen.check("warnings~could not be stored")))
+	if runs, _ := os.ReadDir(s.home + "/.local/state/box/runs"); len(runs) > 0 {
+		t.Errorf("the store has %v", runs)
+	}
 }

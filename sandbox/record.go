@@ -89,6 +89,7 @@ func (r *run) keep(ctx context.Context) error {
 		r.fail(err)
 	case err != nil:
 		r.warn("the receipt could not be stored: " + err.Error())
+		_ = os.RemoveAll(r.store.Run(r.receipt.ID)) // else it is listed as damaged until it expires
 		err = nil
 	}
 	var kept int64
