@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"box/sandbox/internal/changes"
 	"box/sandbox/internal/store"
@@ -182,6 +183,9 @@ func recoverWith(run string, pause func() error) (string, error) {
 		return "", &store.NewerError{What: "its journal", Version: j.Version}
 	} else if err != nil {
 		return "", fmt.Errorf("read the journal: %w", err)
+	}
+	if slices.ContainsFunc(j.Steps, func(s step) bool { return s.Layer < 0 || s.Layer >= len(j.Hosts) }) {
+		return "", errors.New("read the journal: a step has no folder")
 	}
 	if err := j.open(); err != nil {
 		return "", err
