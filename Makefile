@@ -4,7 +4,7 @@ VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 LINTER := .tools/golangci-lint-v2.15.0
 PYTHON = $(if $(shell python --version 2>/dev/null),python,python3)
 
-.PHONY: build demo test test-full bench soak fuzz dist dist-test lint clean
+.PHONY: build demo test test-full bench guards soak fuzz race dist dist-test lint clean
 
 # A plain `go build` is the whole sandbox too. These flags only make it start faster.
 build:
@@ -37,10 +37,16 @@ bench: build .tools/peers
 	$(BUILT) go test ./cmd -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 30m -ordinary-user
 
 soak: build
+	@.ci/install test
 	.ci/soak
 
 fuzz:
+	@.ci/install build test
 	.ci/fuzz
+
+race:
+	@.ci/install build test
+	.ci/race
 
 dist: build
 	.ci/dist $(VERSION)

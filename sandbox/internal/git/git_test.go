@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-func shell(t *testing.T, dir, line string) string {
+func shell(t testing.TB, dir, line string) string {
 	t.Helper()
 	command := exec.Command("sh", "-ec", line)
 	command.Dir, command.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "EMAIL=test@example.test", "GIT_AUTHOR_NAME=t", "GIT_COMMITTER_NAME=t"}
