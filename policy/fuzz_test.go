@@ -112,6 +112,7 @@ func FuzzProtectedGlob(f *testing.F) {
 	f.Add("*.pem", "a/b.pem")
 	f.Add("/deploy/", "deploy")
 	f.Add("./{a,b}/**", "b/c")
+	f.Add("secrets//./key", "a")
 	f.Add("x", "sub/.GIT/modules/a/hooks")
 	f.Fuzz(func(t *testing.T, glob, at string) {
 		// Matching takes time that grows with each star and choice.

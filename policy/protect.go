@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -75,8 +76,9 @@ func matchesAny(globs []string, path string) bool {
 		glob = strings.TrimSuffix(glob, "/")
 		if !strings.Contains(glob, "/") {
 			glob = "**/" + glob
+		} else {
+			glob = strings.TrimPrefix(filepath.Clean(glob), "/")
 		}
-		glob = strings.TrimPrefix(strings.TrimPrefix(glob, "./"), "/")
 		return doublestar.MatchUnvalidated(glob, path) || doublestar.MatchUnvalidated(glob+"/**", path)
 	})
 }
