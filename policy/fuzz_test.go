@@ -143,8 +143,13 @@ func FuzzImageReference(f *testing.F) {
 		if p.Set("image", text, "/nowhere", "") != nil {
 			return
 		}
-		if filepath.IsAbs(p.Image) && strings.HasPrefix(text, "docker://") {
+		isRemote := strings.HasPrefix(strings.TrimSpace(text), "docker://")
+		if isRemote && filepath.IsAbs(p.Image) {
 			t.Fatalf("a registry's image became the path %q", p.Image)
+		}
+		// These need the prefix or the last slash that was dropped.
+		if isRemote || strings.TrimSpace(p.Image) != p.Image {
+			return
 		}
 		if err := again.Set("image", p.Image, "", ""); err != nil || !reflect.DeepEqual(p, again) {
 			t.Fatalf("%q reads back as %q, %v", p.Image, again.Image, err)
