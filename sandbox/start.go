@@ -10,6 +10,7 @@ import (
 	"box/policy"
 	"box/sandbox/internal/filter"
 	"box/sandbox/internal/keeper"
+	"box/sandbox/internal/store"
 	"box/sandbox/internal/view"
 )
 
@@ -50,6 +51,12 @@ func (r *run) plan(program string) (*keeper.Plan, error) {
 	caller := r.withoutSecrets(describeCaller(r.command, r.store))
 	caller.Image, caller.Cache, caller.Programs, caller.SharesTmp = r.image, r.cache, r.programs, r.command.Session != ""
 	v, err := view.Plan(granted, caller, program)
+	// Only a folder that exists can be hidden, and the command must not be the one to make it.
+	if cache, _ := store.Locate("XDG_CACHE_HOME", ".cache"); err == nil && cache != "" && v.Shows(view.Destination(cache)) {
+		if _, err = store.OpenCache(); err == nil {
+			v, err = view.Plan(granted, caller, program)
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
