@@ -227,6 +227,7 @@ func (pl *planner) hideSealed() {
 		if pl.Secret = append(pl.Secret, file); !pl.inWorkspace(file) && !IsKernelPath(file) {
 			pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return m.Path == file })
 			pl.add(Hidden, file, rankOwn)
+			pl.pinParents(file)
 		}
 	}
 }

@@ -39,12 +39,23 @@ func (pl *planner) findHidden() error {
 	for _, at := range hidden {
 		if !pl.Hides(at) {
 			pl.Hidden = append(pl.Hidden, at)
+			pl.pinHidden(at)
 		}
 		if pl.direct() {
 			pl.add(Hidden, filepath.Join(pl.Workspace, at), rankOwn)
 		}
 	}
 	return err
+}
+
+// pinHidden keeps the folders above a path from being renamed on the host, if the next run would then not hide it.
+func (pl *planner) pinHidden(at string) {
+	if !pl.direct() || pl.policy.Filesystem.Hides("elsewhere/"+path.Base(at)) {
+		return
+	}
+	for dir := path.Dir(at); dir != "."; dir = path.Dir(dir) {
+		pl.add(Writable, filepath.Join(pl.Workspace, dir), rankGrant)
+	}
 }
 
 // matchHidden walks the workspace, which only a policy that hides something pays for.
