@@ -91,6 +91,9 @@ func (f *hookFlags) newShell() *cobra.Command {
 }
 
 func locateAgent(dir string) (agent.Place, error) {
+	if err := checkFoothold(dir); err != nil {
+		return agent.Place{}, err
+	}
 	p, err := findProjectFrom(dir, "")
 	if err == nil {
 		err = p.checkTrust()
@@ -98,6 +101,7 @@ func locateAgent(dir string) (agent.Place, error) {
 	if err != nil {
 		return agent.Place{}, fmt.Errorf("the user has to see to the sandbox's policy first: %w", err)
 	}
+	p.protectFoothold(dir)
 	return agent.Place{Workspace: p.workspace, Policy: p.policy, PolicyFile: p.file}, nil
 }
 

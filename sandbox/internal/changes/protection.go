@@ -52,6 +52,9 @@ func (p *Protection) guards(at string, old, current *tree.Entry) bool {
 	switch {
 	case p.rules.Unprotects(at):
 		return false
+	// Without its .git file, the workspace would grow into the repository around it.
+	case p.rules.AddsProtection(at), at == ".git" && old != nil && !old.IsDir():
+		return true
 	case name == ".git" && current != nil && !current.IsDir():
 		return !p.linksInside(at, current)
 	case name == "head" && old == nil && p.gitFolders[path.Dir(at)]:
@@ -62,7 +65,7 @@ func (p *Protection) guards(at string, old, current *tree.Entry) bool {
 	case !p.covers(at):
 		return false
 	}
-	return p.rules.AddsProtection(at) || p.view.Hides(at) || !harmlessInGit(at, old, current, p.gitFolders)
+	return p.view.Hides(at) || !harmlessInGit(at, old, current, p.gitFolders)
 }
 
 // harmlessInGit passes what `git init`, `clone`, `checkout` and `worktree add` write.
