@@ -36,6 +36,11 @@ bench: build .tools/peers
 	@.ci/install test bench
 	$(BUILT) go test ./cmd -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 30m -ordinary-user
 
+# Builds box without each guard in turn, and sees that a test fails. GUARDS picks some by name.
+guards:
+	@.ci/install build test full
+	go run ./cmd/internal/guards '$(GUARDS)'
+
 soak: build
 	@.ci/install test
 	.ci/soak

@@ -39,7 +39,7 @@ func walled(t *testing.T, isolation, image string) *scratch {
 		must(t, os.WriteFile(s.project+"/"+name, content, 0o644))
 	}
 	s.shell(`mkdir -p folder .git/hooks ~/.ssh ~/.local ~/.cache/box; touch folder/plain ~/.cache/box/entry; ln -s ~/.ssh/key leak
-		echo dummy-secret | tee top.key folder/deep.key ../neighbour ~/.ssh/key ~/.local/token; echo granted >~/.local/granted
+		echo dummy-secret | tee top.key folder/deep.key ../neighbour ~/.ssh/key; echo dummy-secret-sealed >~/.local/token; echo granted >~/.local/granted
 		printf '[user]\nname = Tester\n[http]\nextraHeader = dummy-secret\n' >~/.gitconfig; box trust`)
 	// The project's path may be too long for a socket's address.
 	project, err := os.Open(s.project)

@@ -14,6 +14,7 @@ func TestWhatNeedsTrust(t *testing.T) {
 		`limits.disk = "none"`:              true,
 		`limits.output = "65MB"`:            true,
 		`filesystem.changes = "direct"`:     true,
+		`filesystem.changes = "apply"`:      true,
 		`filesystem.read = ["x"]`:           true,
 		`filesystem.write = ["x"]`:          true,
 		`filesystem.unprotect = [".envrc"]`: true,
