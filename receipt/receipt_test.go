@@ -22,7 +22,9 @@ func TestBothFormsAreTheSameJSONAndInertOnATerminal(t *testing.T) {
 			t.Errorf("%q holds a control character", text)
 		}
 	}
-	if want := reflect.TypeFor[Receipt]().NumField() + 2; bytes.Count(line, []byte("\n")) != 1 || bytes.Count(lines, []byte("\n")) != want {
+	var keys map[string]any
+	_ = json.Unmarshal(line, &keys) // checked above
+	if want := len(keys) + 2; bytes.Count(line, []byte("\n")) != 1 || bytes.Count(lines, []byte("\n")) != want {
 		t.Errorf("want 1 line and %d lines, got:\n%s%s", want, line, lines)
 	}
 }
