@@ -4,7 +4,7 @@ VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 LINTER := .tools/golangci-lint-v2.15.0
 PYTHON = $(if $(shell python --version 2>/dev/null),python,python3)
 
-.PHONY: build demo test test-full bench guards soak fuzz race dist dist-test lint clean
+.PHONY: build demo test test-clients test-full bench guards soak fuzz race dist dist-test lint clean
 
 # A plain `go build` is the whole sandbox too. These flags only make it start faster.
 build:
@@ -24,12 +24,17 @@ test:
 	@if [ "$$(id -u)" = 0 ]; then set -x; go test -count=1 ./cmd -ordinary-user; fi
 
 BUILT := BOX_TEST_BINARY=$(CURDIR)/box BOX_TEST_TOOLS=$(CURDIR)/.tools
-HEAVY := BOX_TEST_FULL=1 $(BUILT) go test -count=1 ./cmd -run 'TestScripts|TestNetwork|TestConformance|TestDebian'
+HEAVY := BOX_TEST_FULL=1 $(BUILT) go test -count=1 -timeout 30m ./cmd -run
+CLIENTS := TestNetwork|TestConformance|TestDebian
+
+test-clients: build .tools/clients
+	@.ci/install test clients
+	$(HEAVY) '$(CLIENTS)' -ordinary-user
 
 test-full: build .tools/clients
-	@.ci/install test full
-	$(HEAVY)
-	@if [ "$$(id -u)" = 0 ]; then set -x; $(HEAVY) -ordinary-user; fi
+	@.ci/install test clients toolchains
+	$(HEAVY) 'TestScripts|$(CLIENTS)'
+	@if [ "$$(id -u)" = 0 ]; then set -x; $(HEAVY) 'TestScripts|$(CLIENTS)' -ordinary-user; fi
 	.ci/test-in-vm
 
 bench: build .tools/peers
@@ -38,7 +43,7 @@ bench: build .tools/peers
 
 # Builds box without each guard in turn, and sees that a test fails. GUARDS picks some by name.
 guards:
-	@.ci/install build test full
+	@.ci/install build test clients
 	go run ./cmd/internal/guards '$(GUARDS)'
 
 soak: build
