@@ -175,7 +175,6 @@ func TestNextRunSweepsUpAfterAKilledKeeper(t *testing.T) {
 	// A run beside a live one must leave that one's folder alone.
 	must(t, s.command("box", "run", "-q", "true").Run())
 	must(t, syscall.Kill(childOf(t, r.Process.Pid), syscall.SIGKILL))
-	_, _ = io.ReadAll(r.stdout)
 	eventually(t, "only box is left", func() bool { return len(processesWith(r.marker)) <= 1 })
 	r.finish(t, "status=error", "exit_code=125", "message~keeper")
 	if len(s.activeRuns()) != 1 {
