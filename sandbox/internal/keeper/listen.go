@@ -24,7 +24,7 @@ type reception struct {
 	closing  bool
 }
 
-func (k *keeper) listen(serve func(*session)) (r *reception, err error) {
+func (k *keeper) listen() (r *reception, err error) {
 	r = &reception{lastUsed: time.Now()}
 	err = atSocket(k.Home, func(path string) (err error) {
 		_ = os.Remove(path) // that of a keeper that is gone
@@ -39,9 +39,6 @@ func (k *keeper) listen(serve func(*session)) (r *reception, err error) {
 		r.socket, err = os.Stat(path)
 		return err
 	})
-	if err == nil {
-		go r.accept(serve)
-	}
 	return r, err
 }
 

@@ -47,6 +47,7 @@ func (k *keeper) keepBox(caller *session) {
 		caller.report(Report{Outcome: &b.outcome})
 		return
 	}
+	go b.accept(b.serve)
 	caller.report(Report{Ready: true})
 	caller.close()
 	go func() {
@@ -94,7 +95,7 @@ func (b *namedBox) open(caller *session) error {
 	}
 	b.watch.Start()
 	_ = b.survey(&b.changed, &b.outcome.Changes, "") // the first command's look reports it
-	b.reception, err = b.listen(b.serve)
+	b.reception, err = b.listen()
 	return err
 }
 
