@@ -64,6 +64,7 @@ func (f *hookFlags) newShell() *cobra.Command {
 		RunE: func(c *cobra.Command, args []string) error {
 			line := agent.ParseShellLine(args[0])
 			if line.IsUsersOwn() {
+				dismissEarlyKeeper()
 				return syscall.Exec("/bin/sh", []string{"sh", "-c", args[0]}, os.Environ())
 			}
 			place, err := f.enter(agent.SessionsProject())

@@ -75,3 +75,10 @@ func TestReceiptThatDoesNotFitLeavesNoDamagedRun(t *testing.T) {
 		t.Errorf("the store has %v", runs)
 	}
 }
+
+func TestRefusedRunLeavesNoOrphan(t *testing.T) {
+	t.Parallel()
+	// Python is a PID 1 that reaps no orphan, as in many containers.
+	newScratch(t).prints("unknown flag.*\n$", "unshare", "--map-current-user", "--pid", "--fork", "--mount-proc", "python3", "-c",
+		`import os, subprocess; subprocess.run(["box", "run", "--bad"]); print(end=open("/proc/1/task/1/children").read())`)
+}

@@ -37,6 +37,11 @@ func newClient(l *link, pid int) *Client {
 // Start starts a keeper, which then waits for its opening. It writes to stderr
 // only if it crashes, and one that may outlast the caller must not hold that open.
 func Start(outlasts bool) (*Client, error) {
+	if !outlasts {
+		if pid, socket := pid1.TakeEarlyKeeper(); socket != nil {
+			return newClient(&link{socket: socket}, pid), nil
+		}
+	}
 	ours, theirs, err := newPair()
 	if err != nil {
 		return nil, fmt.Errorf("create the keeper's socket: %w", err)
@@ -47,8 +52,8 @@ func Start(outlasts bool) (*Client, error) {
 	if outlasts {
 		files[2] = closed
 	}
-	pid, err := syscall.ForkExec("/proc/self/exe", []string{"box-keeper"}, &syscall.ProcAttr{
-		Dir: "/", Files: files, Env: append([]string{"GOMAXPROCS=2"}, pid1.KeeperEnv...),
+	pid, err := syscall.ForkExec("/proc/self/exe", []string{pid1.KeeperName}, &syscall.ProcAttr{
+		Dir: "/", Files: files, Env: pid1.KeeperEnv,
 		// In its own session, the keeper gets no signal from the terminal.
 		Sys: &syscall.SysProcAttr{Setsid: true},
 	})

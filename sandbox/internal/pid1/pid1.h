@@ -11,6 +11,9 @@
 #define BOX_STAGE_GUEST "guest"
 #define BOX_STAGE_EXIT "exit"
 
+#define BOX_KEEPER_NAME "box-keeper"
+#define BOX_KEEPER_THREADS "GOMAXPROCS=2"
+
 // A SOCK_SEQPACKET socket that carries one box_message per packet.
 #define BOX_CONTROL_FD 3
 
@@ -108,6 +111,8 @@ struct box_spec {
 #define BOX_STEP_EXEC "exec"
 
 extern int box_keeper_error;
+extern int box_early_keeper, box_early_socket;
+void box_start_early_keeper(char **args);
 extern uint32_t box_callers_timer_slack;
 
 // stages.c

@@ -44,18 +44,21 @@ int box_unshare_as(int flags, uint32_t uid, uint32_t gid)
 // namespace, and would lose its ID-mapped mounts in one.
 static void prepare_keeper(void)
 {
-	prctl(PR_SET_NAME, "box-keeper");
+	prctl(PR_SET_NAME, BOX_KEEPER_NAME);
 	box_callers_timer_slack = prctl(PR_GET_TIMERSLACK);
 	prctl(PR_SET_TIMERSLACK, KEEPER_TIMER_SLACK_NS);
 	if ((geteuid() != 0 || unshare(CLONE_NEWNS) < 0) && box_unshare_as(CLONE_NEWNS, geteuid(), getegid()) < 0)
 		box_keeper_error = errno;
 }
 
-__attribute__((constructor)) static void enter_stage(void)
+__attribute__((constructor)) static void enter_stage(int count, char **args)
 {
 	const char *stage = getenv(BOX_STAGE_VARIABLE);
-	if (!stage)
+	if (!stage) {
+		if (count > 1)
+			box_start_early_keeper(args + 1);
 		return;
+	}
 	if (strcmp(stage, BOX_STAGE_KEEPER) == 0)
 		prepare_keeper();
 	if (strcmp(stage, BOX_STAGE_PID1) == 0 && getpid() == 1)

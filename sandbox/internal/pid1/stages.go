@@ -6,6 +6,7 @@ import "C"
 import (
 	"fmt"
 	"os"
+	"sync/atomic"
 	"syscall"
 )
 
@@ -17,10 +18,21 @@ var (
 	// GuestEnv is that of a PID 1 under another kernel.
 	GuestEnv = []string{C.BOX_STAGE_VARIABLE + "=" + C.BOX_STAGE_GUEST}
 	// KeeperEnv gives the process a user and a mount namespace of its own.
-	KeeperEnv = []string{C.BOX_STAGE_VARIABLE + "=" + C.BOX_STAGE_KEEPER}
+	KeeperEnv = []string{C.BOX_KEEPER_THREADS, C.BOX_STAGE_VARIABLE + "=" + C.BOX_STAGE_KEEPER}
 	// ExitEnv is for a process that is wanted only for its namespaces.
 	ExitEnv = []string{C.BOX_STAGE_VARIABLE + "=" + C.BOX_STAGE_EXIT}
 )
+
+// KeeperName is the keeper's only argument.
+const KeeperName = C.BOX_KEEPER_NAME
+
+// TakeEarlyKeeper returns, once, the keeper that started before Go did, and the socket to it.
+func TakeEarlyKeeper() (pid int, socket *os.File) {
+	if pid = int(atomic.SwapInt32((*int32)(&C.box_early_keeper), 0)); pid == 0 {
+		return 0, nil
+	}
+	return pid, os.NewFile(uintptr(C.box_early_socket), "keeper")
+}
 
 // IsKeeper reports whether this process was started with KeeperEnv.
 func IsKeeper() bool { return os.Getenv(C.BOX_STAGE_VARIABLE) == C.BOX_STAGE_KEEPER }

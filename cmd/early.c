@@ -1,0 +1,17 @@
+// Guesses, before Go starts, whether a command line will need a keeper. A wrong
+// guess costs only time.
+#include <string.h>
+
+static int is(const char *word, const char *wanted) { return word && strcmp(word, wanted) == 0; }
+
+int box_expects_keeper(char **args)
+{
+	if (is(args[0], "hook"))
+		return is(args[1], "exec") || is(args[1], "shell");
+	if (!is(args[0], "run"))
+		return 0;
+	for (; *args && !is(*args, "--"); args++)
+		if (is(*args, "--in") || strncmp(*args, "--in=", strlen("--in=")) == 0)
+			return 0;
+	return 1;
+}
