@@ -17,6 +17,7 @@ type Term struct {
 	Exceeded chan string
 
 	watch           *Watch
+	shepherd        int
 	cpuTime         time.Duration
 	hits            []string
 	kills, refusals int64
@@ -26,12 +27,12 @@ type Term struct {
 // Begin opens the term of the command below a shepherd.
 func (w *Watch) Begin(shepherd int, cpuTime time.Duration) *Term {
 	group := w.jail.Group
-	t := &Term{Exceeded: make(chan string, 1), watch: w, cpuTime: cpuTime, kills: group.MemoryKills(), refusals: group.RefusedForks(), ended: make(chan struct{})}
+	t := &Term{Exceeded: make(chan string, 1), watch: w, shepherd: shepherd, cpuTime: cpuTime, kills: group.MemoryKills(), refusals: group.RefusedForks(), ended: make(chan struct{})}
 	w.mu.Lock()
 	w.terms = append(slices.Clip(w.terms), t)
 	w.mu.Unlock()
 	if cpuTime != policy.None {
-		go t.holdCPUTime(shepherd)
+		go t.holdCPUTime()
 	}
 	return t
 }
@@ -42,10 +43,10 @@ func (w *Watch) openTerms() []*Term {
 	return w.terms
 }
 
-func (t *Term) holdCPUTime(shepherd int) {
+func (t *Term) holdCPUTime() {
 	var counter cpuCounter
 	for {
-		used := counter.sum(t.watch.jail.Procs.below(shepherd))
+		used := counter.sum(t.watch.jail.Procs.below(t.shepherd))
 		if used > t.cpuTime {
 			offer(t.Exceeded, CPUTime)
 		}
@@ -54,6 +55,18 @@ func (t *Term) holdCPUTime(shepherd int) {
 			return
 		case <-time.After(timeToFill((t.cpuTime - used).Seconds(), float64(runtime.NumCPU()))):
 		}
+	}
+}
+
+// CountOrphans is the Watch's, for orphans that a shepherd adopts.
+func (t *Term) CountOrphans() {
+	jail := t.watch.jail
+	if jail.MaxTasks() == 0 {
+		return
+	}
+	if _, left := jail.Procs.below(t.shepherd); len(left) > 0 {
+		_, all := jail.Procs.list()
+		t.watch.JudgeOrphans(countTasks(all), !slices.ContainsFunc(left, func(p process) bool { return p.parent != t.shepherd }))
 	}
 }
 
