@@ -37,7 +37,7 @@ func (a alone) start(s *supervision, command pid1.Launch) error {
 
 func (alone) end(s *supervision) {
 	if s.outcome.Status != nil {
-		s.watch.CountOrphans()
+		s.watch.CountOrphans(1)
 		left, _ := s.procs.Running(s.pid)
 		s.outcome.ProcessesEnded = &left
 	}

@@ -83,7 +83,7 @@ func (b *namedBox) supervise(s *supervision) error {
 
 func (g *guest) end(s *supervision) {
 	if s.exited != nil && s.outcome.Exceeded == "" && s.outcome.Canceled == 0 && !s.abandoned {
-		g.term.CountOrphans()
+		s.watch.CountOrphans(g.shepherd)
 		s.finished, s.outcome.ProcessesEnded = s.exited, new(0)
 		return
 	}

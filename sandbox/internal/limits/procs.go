@@ -45,17 +45,21 @@ func (p *Procs) NoteShepherd(pid int) (forget func()) {
 // below returns a shepherd, and the processes that descend from it.
 func (p *Procs) below(pid int) (shepherd process, descendants []process) {
 	shepherd, _ = parseStat(pid, p.read(pid, "stat"))
-	children := map[int][]process{}
 	_, all := p.list()
+	return shepherd, descendantsOf(pid, all)
+}
+
+func descendantsOf(pid int, all []process) []process {
+	children := map[int][]process{}
 	for _, proc := range all {
 		children[proc.parent] = append(children[proc.parent], proc)
 	}
-	descendants = children[pid]
+	descendants := children[pid]
 	for i := 0; i < len(descendants); i++ {
 		descendants = append(descendants, children[descendants[i].pid]...)
 		delete(children, descendants[i].pid)
 	}
-	return shepherd, descendants
+	return descendants
 }
 
 // KillBelow kills the processes that descend from a shepherd now, and wakes it.

@@ -58,18 +58,6 @@ func (t *Term) holdCPUTime() {
 	}
 }
 
-// CountOrphans is the Watch's, for orphans that a shepherd adopts.
-func (t *Term) CountOrphans() {
-	jail := t.watch.jail
-	if jail.MaxTasks() == 0 {
-		return
-	}
-	if _, left := jail.Procs.below(t.shepherd); len(left) > 0 {
-		_, all := jail.Procs.list()
-		t.watch.JudgeOrphans(countTasks(all), !slices.ContainsFunc(left, func(p process) bool { return p.parent != t.shepherd }))
-	}
-}
-
 // End takes the last measure. The box's peaks are not the command's, so it gives only what the shepherd saw.
 func (t *Term) End(reaped *pid1.Finished) Verdict {
 	close(t.ended)

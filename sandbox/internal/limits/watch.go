@@ -153,14 +153,16 @@ func (w *Watch) Stop() {
 // Reserve reports whether the command may take this much more disk at once.
 func (w *Watch) Reserve(bytes int64) bool { return w.disk.reserve(bytes) }
 
-// CountOrphans catches a fork loop that gave up between two samples. Call it
-// when the command has ended, before its other processes are killed.
-func (w *Watch) CountOrphans() {
+// CountOrphans catches a fork loop that gave up between two samples. Call it when the command
+// has ended, before its other processes are killed. The adopter is PID 1, or the command's shepherd.
+func (w *Watch) CountOrphans(adopter int) {
 	if w.jail.MaxTasks() == 0 {
 		return
 	}
-	_, procs := w.jail.Procs.list()
-	w.JudgeOrphans(countTasks(procs), !slices.ContainsFunc(procs, func(p process) bool { return p.parent != 1 }))
+	_, all := w.jail.Procs.list()
+	if left := descendantsOf(adopter, all); len(left) > 0 {
+		w.JudgeOrphans(countTasks(all), !slices.ContainsFunc(left, func(p process) bool { return p.parent != adopter }))
+	}
 }
 
 // JudgeOrphans does the same with a guest's own count.
