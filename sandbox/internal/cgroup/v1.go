@@ -14,13 +14,12 @@ import (
 	"box/policy"
 )
 
+var usedOnV1 = []string{Memory, Pids, CPUTime, CPU}
+
 // placeV1 makes a folder below the caller's own in each hierarchy, so that the
 // caller's limits still hold.
 func (g *Group) placeV1(request Request) error {
-	wanted := []string{Memory, Pids, CPUTime}
-	if request.Limits.CPUs != policy.None {
-		wanted = append(wanted, CPU)
-	}
+	wanted := slices.DeleteFunc(slices.Clone(usedOnV1), func(c string) bool { return c == CPU && request.Limits.CPUs == policy.None })
 	own, err := cgroups.ParseCgroupFile("/proc/self/cgroup")
 	if err != nil {
 		return err
@@ -34,12 +33,13 @@ func (g *Group) placeV1(request Request) error {
 		for _, controller := range mount.Subsystems {
 			below, err := filepath.Rel(mount.Root, own[controller])
 			parent := filepath.Join(mount.Mountpoint, below)
-			isWanted := slices.Contains(wanted, controller)
-			// A sweep may have to remove another run's CPU cgroup.
-			if (isWanted || controller == CPU) && err == nil && filepath.IsLocal(below) && unix.Access(parent, unix.W_OK) == nil {
-				if g.mounts = append(g.mounts, mount.Mountpoint); isWanted {
-					dirs[controller] = filepath.Join(parent, request.Name)
-				}
+			if !slices.Contains(usedOnV1, controller) || err != nil || !filepath.IsLocal(below) || unix.Access(parent, unix.W_OK) != nil {
+				continue
+			}
+			// Wanted or not: a sweep may have to remove another run's cgroup there.
+			g.mounts = append(g.mounts, mount.Mountpoint)
+			if slices.Contains(wanted, controller) {
+				dirs[controller] = filepath.Join(parent, request.Name)
 			}
 		}
 	}
