@@ -46,6 +46,8 @@ type Group struct {
 
 	unified bool
 	limits  policy.Limits
+	// taskRoom is what the caller's own limit on tasks leaves, or 0 without one.
+	taskRoom int64
 	// dirs maps each controller in force to its folder.
 	dirs map[string]string
 	// mounts holds the mount points of those folders.
@@ -70,6 +72,9 @@ func Create(request Request) (*Group, error) {
 	if len(g.dirs) == 0 {
 		return g, nil
 	}
+	if g.Has(Pids) {
+		g.taskRoom = taskRoom(g.dirs[Pids])
+	}
 	if err := g.setLimits(); err != nil {
 		return nil, errors.Join(fmt.Errorf("set the cgroup's limits: %w", err), g.Remove())
 	}
@@ -89,8 +94,8 @@ func (g *Group) setLimits() error {
 		resources.Memory = g.limits.Memory
 		g.limitSwap(resources)
 	}
-	if g.Has(Pids) && g.limits.Pids != policy.None {
-		resources.PidsLimit = &g.limits.Pids
+	if tasks := g.maxTasks(); g.Has(Pids) && tasks != policy.None {
+		resources.PidsLimit = &tasks
 	}
 	if g.Has(CPU) && g.limits.CPUs != policy.None {
 		resources.CpuPeriod, resources.CpuQuota = cpuPeriodMicroseconds, int64(g.limits.CPUs*cpuPeriodMicroseconds)
@@ -158,7 +163,7 @@ func (g *Group) Remove() error {
 // Sibling makes another group in the place that this one found, with those of
 // its controllers that the limits need.
 func (g *Group) Sibling(request Request) (*Group, error) {
-	sibling := &Group{Missing: g.Missing, unified: g.unified, limits: request.Limits, dirs: map[string]string{}}
+	sibling := &Group{Missing: g.Missing, unified: g.unified, limits: request.Limits, taskRoom: g.taskRoom, dirs: map[string]string{}}
 	dirs := map[string]string{}
 	for controller, dir := range g.dirs {
 		if controller != CPU || request.Limits.CPUs != policy.None {

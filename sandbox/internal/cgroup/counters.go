@@ -60,7 +60,7 @@ func (g *Group) MemoryHit() bool {
 // count of refusals alone can also cover the caller's limit.
 func (g *Group) PidsHit() bool {
 	peak, known := g.PeakPids()
-	return g.RefusedForks() > 0 && g.limits.Pids != policy.None && (!known || peak >= g.limits.Pids)
+	return g.RefusedForks() > 0 && g.limits.Pids != policy.None && !g.crowded() && (!known || peak >= g.limits.Pids)
 }
 
 func hasSwap() bool {

@@ -65,8 +65,13 @@ func (t *Term) End(reaped *pid1.Finished) Verdict {
 	if w.jail.Group.MemoryKills() > t.kills && w.jail.Group.MemoryHit() {
 		w.addOnce(&t.hits, Memory)
 	}
-	if w.jail.Group.RefusedForks() > t.refusals && w.jail.Group.PidsHit() {
-		w.addOnce(&t.hits, Pids)
+	var warnings []string
+	if w.jail.Group.RefusedForks() > t.refusals {
+		if w.jail.Group.PidsHit() {
+			w.addOnce(&t.hits, Pids)
+		} else if warning := w.jail.Group.CrowdingWarning(); warning != "" {
+			warnings = append(warnings, warning)
+		}
 	}
 	if reaped != nil {
 		usage.CPUMS, usage.PeakMemoryBytes = new(reaped.CPU.Milliseconds()), &reaped.LargestProcess
@@ -77,5 +82,5 @@ func (t *Term) End(reaped *pid1.Finished) Verdict {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.terms = slices.DeleteFunc(slices.Clone(w.terms), func(other *Term) bool { return other == t })
-	return Verdict{Usage: usage, Hits: t.hits, Warnings: w.warnings}
+	return Verdict{Usage: usage, Hits: t.hits, Warnings: append(warnings, w.warnings...)}
 }

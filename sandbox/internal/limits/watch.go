@@ -205,6 +205,9 @@ func (w *Watch) Finish(reaped *pid1.Finished) Verdict {
 	if w.jail.Group.PidsHit() {
 		w.hit(Pids)
 	}
+	if warning := w.jail.Group.CrowdingWarning(); warning != "" {
+		w.warn(warning)
+	}
 	usage := w.sampler.finish(*cmp.Or(reaped, &pid1.Finished{}))
 	usage.DiskBytes = w.disk.finish()
 	w.mu.Lock()
