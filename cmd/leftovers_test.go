@@ -7,30 +7,47 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// libcontainer's child drops its capabilities just before it waits for the keeper's last word.
+// runAlone lets some stopped processes run for a moment.
+func runAlone(pids ...int) {
+	for _, signal := range []syscall.Signal{syscall.SIGCONT, syscall.SIGSTOP} {
+		for _, pid := range pids {
+			_ = syscall.Kill(pid, signal)
+		}
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// stopBeforeTheLastWord runs the keeper and libcontainer's child in turns, until the child has
+// dropped its capabilities, as it does just before it waits for the keeper. It returns the child.
+func stopBeforeTheLastWord(t *testing.T, box int) int {
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); {
+		for _, keeper := range childrenOf(box) {
+			runAlone(keeper)
+			runAlone(childrenOf(keeper)...)
+			for _, child := range childrenOf(keeper) {
+				if status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", child)); strings.Contains(string(status), "CapBnd:\t00000000") {
+					_ = syscall.Kill(child, syscall.SIGCONT)
+					return child
+				}
+			}
+		}
+	}
+	t.Fatal("box made no jail")
+	return 0
+}
+
 func TestKeeperKilledAsTheJailStartsLeavesNoProcess(t *testing.T) {
 	t.Parallel()
 	s := newScratch(t)
-	for range 15 {
+	for range 3 {
 		box := s.command("box", "run", "-q", "--timeout", "20s", "--", "sleep", "20")
 		must(t, box.Start())
-		jail := 0
-		for jail == 0 {
-			for _, keeper := range childrenOf(box.Process.Pid) {
-				for _, child := range childrenOf(keeper) {
-					if status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", child)); strings.Contains(string(status), "CapBnd:\t00000000") {
-						jail = child
-					}
-				}
-			}
-			if stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", box.Process.Pid)); jail == 0 && strings.Contains(string(stat), ") Z") {
-				t.Fatal("box ended without a jail")
-			}
-		}
+		jail := stopBeforeTheLastWord(t, box.Process.Pid)
 		handle, err := unix.PidfdOpen(jail, 0)
 		killKeeperOf(box.Process)
 		_ = box.Wait()
@@ -52,10 +69,25 @@ func TestSweepOfCgroupsAndAStartDoNotCollide(t *testing.T) {
 	must(t, syscall.Kill(childOf(t, r.Process.Pid), syscall.SIGKILL))
 	_ = r.Wait()
 	eventually(t, "every process is gone", func() bool { return len(processesWith(r.marker)) == 0 })
-	// Cgroups that are gone already make the sweep last as long as a start.
-	gone := strings.Repeat("/sys/fs/cgroup/pids/box-"+r.marker+"\n", 50_000)
-	must(t, os.WriteFile(s.activeRuns()[0]+"/cgroups", []byte(gone+strings.Join(cgroups, "\n")), 0o600))
-	eventually(t, "a run has swept", func() bool { s.output("box", "run", "-q", "true"); return len(s.activeRuns()) == 0 })
+	// So many cgroups make the sweep last as long as a start.
+	killed := s.activeRuns()[0]
+	for _, dir := range cgroups {
+		eventually(t, dir+" is empty", func() bool { pids, _ := os.ReadFile(dir + "/cgroup.procs"); return len(pids) == 0 })
+		for i := 0; i < 1000 && strings.Contains(dir, "/pids/"); i++ {
+			cgroups = append(cgroups, fmt.Sprint(dir, "-", i))
+			must(t, os.Mkdir(cgroups[len(cgroups)-1], 0o755))
+		}
+	}
+	t.Cleanup(func() {
+		for _, dir := range cgroups {
+			_ = unix.Rmdir(dir)
+		}
+	})
+	must(t, os.WriteFile(killed+"/cgroups", []byte(strings.Join(cgroups, "\n")), 0o600))
+	s.output("box", "run", "-q", "true")
+	if left := s.activeRuns(); len(left) > 0 {
+		t.Errorf("one run has not swept up %v", left)
+	}
 	assertNothingLeft(t, s, cgroups)
 }
 

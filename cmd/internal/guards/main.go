@@ -114,13 +114,13 @@ func (t trial) build(g guard) ([]string, error) {
 	return []string{t.dir + "/cmd.test", fmt.Sprint("-ordinary-user=", !g.Root)}, goTool(append([]string{"build", "-buildvcs=false"}, flags...)...)
 }
 
-var complaint = regexp.MustCompile(`^(?:FAIL: \S+\.txtar|\w+_test\.go):\d+: (.*)`)
+var complaint = regexp.MustCompile(`^(?:(?:FAIL: \S+\.txtar|\w+_test\.go):\d+|panic): (.*)`)
 
 // reasons lists a test's complaints. That of a script comes after the last program that it ran.
 func reasons(output string) (all []string) {
 	program := ""
 	for line := range strings.Lines(output) {
-		line = strings.TrimSpace(line)
+		line = strings.Trim(line, "| \t\n") // a test that runs itself again quotes with a bar
 		if regexp.MustCompile(`^> (\[\S+\] )?(box|exits|exec) `).MatchString(line) {
 			program = line[len("> "):] + ": "
 		} else if parts := complaint.FindStringSubmatch(line); parts != nil {
