@@ -206,6 +206,7 @@ func serveWeb(w http.ResponseWriter, r *http.Request) {
 		_ = http.NewResponseController(w).Flush()
 		panic(http.ErrAbortHandler)
 	default:
+		_, _ = io.Copy(io.Discard, r.Body) // curl 7.88 fails on an HTTP/2 answer that overtakes its request
 		_, _ = fmt.Fprintln(w, "welcome to", r.Host, "by", r.Proto)
 	}
 }
