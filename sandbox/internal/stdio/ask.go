@@ -46,8 +46,23 @@ func (t *Terminal) Ask(question string, answer func(yes bool)) {
 		if turn != nil {
 			<-turn
 		}
-		answer(t.prompt(question))
+		line, err := t.prompt(question)
+		if errors.Is(err, errInterrupted) {
+			t.passInterrupt()
+		}
+		line = strings.ToLower(line)
+		answer(err == nil && (line == "y" || line == "yes"))
 	})
+}
+
+// passInterrupt holds the refusal back for a moment. A pty raises the signal in its
+// own time, and the command would otherwise go on from the refusal until then.
+func (t *Terminal) passInterrupt() {
+	t.send([]byte{interrupt})
+	select {
+	case <-t.ended:
+	case <-time.After(settleTime):
+	}
 }
 
 // StopAsking answers every open question with no.
@@ -76,9 +91,9 @@ func (q *questions) takeKeys(keys chan byte) {
 	q.keys = keys
 }
 
-func (t *Terminal) prompt(question string) bool {
+func (t *Terminal) prompt(question string) (string, error) {
 	if !t.claim() {
-		return false // box is in the background, or a pager has the keys
+		return "", errUnanswered // box is in the background, or a pager has the keys
 	}
 	t.floor.Lock()
 	defer t.floor.Unlock()
@@ -86,37 +101,38 @@ func (t *Terminal) prompt(question string) bool {
 	t.takeKeys(keys)
 	defer t.takeKeys(nil)
 	_, _ = t.screen.WriteString(plainScreen)
-	if !t.settle(keys) {
-		return false
+	if err := t.settle(keys); err != nil {
+		return "", err
 	}
 	_, _ = t.screen.WriteString("\r\nbox: " + question + "? [y/N] ")
 	line, err := t.readLine(keys)
 	if t.interactive || err != nil {
 		_, _ = t.screen.WriteString("\r\n")
 	}
-	line = strings.ToLower(line)
-	return err == nil && (line == "y" || line == "yes")
+	return line, err
 }
 
 // settle drops what was typed ahead, or sent by the terminal.
-func (t *Terminal) settle(keys <-chan byte) bool {
+func (t *Terminal) settle(keys <-chan byte) error {
 	for {
 		select {
 		case key := <-keys:
 			if key == interrupt {
-				t.send([]byte{key})
-				return false
+				return errInterrupted
 			}
 		case <-t.ended:
-			return false
+			return errUnanswered
 		case <-time.After(settleTime):
 			// In a pipeline the terminal holds half a line back.
-			return unix.IoctlSetInt(int(t.Keyboard.Fd()), unix.TCFLSH, unix.TCIFLUSH) == nil
+			return unix.IoctlSetInt(int(t.Keyboard.Fd()), unix.TCFLSH, unix.TCIFLUSH)
 		}
 	}
 }
 
-var errUnanswered = errors.New("no answer")
+var (
+	errUnanswered  = errors.New("no answer")
+	errInterrupted = errors.New("interrupted")
+)
 
 func (t *Terminal) readLine(keys <-chan byte) (string, error) {
 	const backspace, longest = 0x7f, 80
@@ -131,8 +147,7 @@ func (t *Terminal) readLine(keys <-chan byte) (string, error) {
 			case key == '\r' || key == '\n':
 				return string(line), nil
 			case key == interrupt:
-				t.send([]byte{key})
-				return "", errUnanswered
+				return "", errInterrupted
 			case key == backspace && len(line) > 0:
 				line, echo = line[:len(line)-1], "\b \b"
 			case key < ' ' || key > backspace:
