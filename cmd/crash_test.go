@@ -37,6 +37,35 @@ func TestNextCommandSettlesAKilledApply(t *testing.T) {
 	}
 }
 
+// The keeper dies as files move, and then once they all have.
+func TestRunThatLosesItsKeeperMidApplyTellsTheTruth(t *testing.T) {
+	t.Parallel()
+	for _, moments := range [][]bool{{true}, {true, false}} {
+		s := openScratch(t, false)
+		box := s.command("box", "run", "--json", "--changes", "apply", "--", "sh", "-c", "seq 3000 | xargs touch")
+		var printed strings.Builder
+		box.Stdout = &printed
+		must(t, box.Start())
+		ended := make(chan error, 1)
+		go func() { ended <- box.Wait() }()
+		for len(moments) > 0 && len(ended) == 0 {
+			if moving, _ := filepath.Glob(s.home + "/.local/state/box/runs/*/moving"); len(moving) > 0 == moments[0] {
+				moments = moments[1:]
+			}
+		}
+		killKeeperOf(box.Process)
+		<-ended
+		files := strings.Count(s.output("ls", "-A"), "\n")
+		for _, text := range []string{printed.String(), s.output("box", "show")} {
+			seen, err := findReceipt(text)
+			must(t, err)
+			if state := seen.field("changes.state"); files != map[string]int{"held": 0, "applied": 3000}[state] {
+				t.Errorf("a receipt says %s, and the workspace has %d files", state, files)
+			}
+		}
+	}
+}
+
 func TestDiffOnATerminalIsColouredAndInert(t *testing.T) {
 	s := onTerminal(t, "sh", "-c", `box run -q -- sh -c 'printf "seen\033[2K\tline\n" >f' && box diff`)
 	s.expect(`\x1b\[32m\+seen\\x1b\[2K\tline\x1b\[0m`)

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 
@@ -127,16 +128,24 @@ func (r *run) applyAtOnce(ctx context.Context) error {
 		return nil
 	}
 	h := &History{store: r.store, Notify: func(note string) { r.warn(note) }}
-	moved, err := h.move(ctx, &store.Record{Receipt: *rec}, transaction.Choice{Fresh: true}, MoveOptions{Progress: r.command.Progress})
-	if err != nil {
-		return fmt.Errorf("the command %s, but its changes were not applied: %w", pastTense(rec), err)
-	}
-	if len(moved.Protected) > 0 {
-		r.warn("protected paths were not applied: " + receipt.Some(moved.Protected))
+	moved, moveErr := h.move(ctx, &store.Record{Receipt: *rec}, transaction.Choice{Fresh: true}, MoveOptions{Progress: r.command.Progress})
+	// A keeper that died may have done any part of it, so only the store knows.
+	if r.store.IsPending(rec.ID) {
+		if r.warn(Recover(context.WithoutCancel(ctx))...); r.store.IsPending(rec.ID) && moveErr != nil {
+			return fmt.Errorf("the command %s, but %w: %w", pastTense(rec), errUnsettled, moveErr)
+		}
 	}
 	stored, err := r.store.Load(rec.ID)
 	if err == nil {
 		rec.Changes = stored.Changes
 	}
+	switch {
+	case moveErr != nil && rec.Changes.State != receipt.Applied:
+		return fmt.Errorf("the command %s, but its changes were not applied: %w", pastTense(rec), moveErr)
+	case moveErr == nil && len(moved.Protected) > 0:
+		r.warn("protected paths were not applied: " + receipt.Some(moved.Protected))
+	}
 	return err
 }
+
+var errUnsettled = errors.New("its apply was interrupted")

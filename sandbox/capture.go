@@ -17,7 +17,7 @@ import (
 func (h *History) isBox(name string) bool { return boxes.Exists(h.store, name) }
 
 // withCapture holds a copy of a named box's changes as a run, for work to review
-// or apply. The run is kept only if work says so.
+// or apply. The run is kept only if work says so, or has begun to apply it.
 func (h *History) withCapture(ctx context.Context, name string, work func(*boxes.Box, *store.Record) (keep bool, err error)) error {
 	h.notify(Recover(ctx)...)
 	b, err := OpenBox(name)
@@ -89,8 +89,7 @@ func (h *History) applyBox(ctx context.Context, name string, options MoveOptions
 			return false, fmt.Errorf("box %s does not differ from its workspace, so there is nothing to apply", name)
 		}
 		if moved, err = h.move(ctx, record, transaction.Choice{}, options); err != nil {
-			// A run that is half applied must stay, to be settled.
-			return len(h.store.Pending()) > 0, err
+			return false, err
 		}
 		return true, noteSynced(stored, record.Workspace, options.Paths)
 	})

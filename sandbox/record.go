@@ -81,7 +81,8 @@ func (r *run) keep(ctx context.Context) error {
 		if err = r.applyAtOnce(ctx); err != nil {
 			r.fail(err)
 		}
-		if err != nil || len(r.receipt.Warnings) > warnings {
+		// Whoever settles an interrupted apply writes its receipt.
+		if (err != nil || len(r.receipt.Warnings) > warnings) && !errors.Is(err, errUnsettled) {
 			_ = r.save(nil) // the stored receipt is right but for these words
 		}
 	case err != nil && r.receipt.Changes.Held > 0:

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"time"
 
@@ -35,7 +34,7 @@ const (
 	Capture
 	Compact
 	Collect
-	// Forget removes a run that was only a capture.
+	// Forget removes a capture, unless it has reached the workspace.
 	Forget
 	// Unpack adds a layer to the cache of images.
 	Unpack
@@ -113,8 +112,6 @@ func (c *clerk) do() error {
 		return c.compact()
 	case Collect:
 		return boxes.Collect(c.Store)
-	case Forget:
-		return c.Store.Remove(c.ID)
 	}
 	if c.Op == Recover || c.Op == Move {
 		host, err := c.Store.LockHost()
@@ -126,15 +123,15 @@ func (c *clerk) do() error {
 			return nil
 		}
 	}
-	if slices.Contains(c.Store.Pending(), c.ID) {
+	if c.Store.IsPending(c.ID) {
 		return fmt.Errorf("run %s is in the middle of an apply or undo", c.ID)
 	}
-	run, err := c.Store.LockRun(c.ID, c.Op == Move || c.Op == Discard)
+	run, err := c.Store.LockRun(c.ID, c.Op == Move || c.Op == Discard || c.Op == Forget)
 	if err != nil {
 		return err
 	}
 	defer run.Close()
-	return map[Op]func() error{Move: c.move, Diff: c.diff, Stat: c.diff, Export: c.export, Discard: c.discard}[c.Op]()
+	return map[Op]func() error{Move: c.move, Diff: c.diff, Stat: c.diff, Export: c.export, Discard: c.discard, Forget: c.forget}[c.Op]()
 }
 
 // recover needs the host's lock, which shows that no pending run is still at work.

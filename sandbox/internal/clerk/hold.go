@@ -95,6 +95,15 @@ func (c *clerk) capture() error {
 	return err
 }
 
+// forget spares a capture that was applied, since it has the files that were replaced.
+// Its caller may not know, if the keeper that applied it died before it could say so.
+func (c *clerk) forget() error {
+	if record, err := c.Store.Load(c.ID); err != nil || record.Changes.Applied > 0 {
+		return err
+	}
+	return c.Store.Remove(c.ID)
+}
+
 // compact merges a named box's frozen layers into the empty one at Dir.
 func (c *clerk) compact() error {
 	frozen := c.Box.Paths(c.Box.Frozen...)

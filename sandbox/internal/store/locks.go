@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -43,6 +44,9 @@ func (s Store) Pending() []string {
 	}
 	return ids
 }
+
+// IsPending reports whether a run is among Pending.
+func (s Store) IsPending(id string) bool { return slices.Contains(s.Pending(), id) }
 
 // SetPending adds a run to Pending, or takes it off.
 func (s Store) SetPending(id string, pending bool) error {

@@ -3,7 +3,6 @@ package store
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"box/sandbox/internal/tree"
@@ -69,7 +68,7 @@ func (s Store) removeIfIdle(id string) bool {
 		return false
 	}
 	defer held.Close()
-	return !slices.Contains(s.Pending(), id) && s.Remove(id) == nil
+	return !s.IsPending(id) && s.Remove(id) == nil
 }
 
 // Remove deletes a whole run.
