@@ -46,8 +46,8 @@ func TestRunThatLosesItsKeeperMidApplyTellsTheTruth(t *testing.T) {
 		var printed strings.Builder
 		box.Stdout = &printed
 		must(t, box.Start())
-		ended := make(chan error, 1)
-		go func() { ended <- box.Wait() }()
+		ended := make(chan bool, 1)
+		go func() { _ = box.Wait(); ended <- true }()
 		for len(moments) > 0 && len(ended) == 0 {
 			if moving, _ := filepath.Glob(s.home + "/.local/state/box/runs/*/moving"); len(moving) > 0 == moments[0] {
 				moments = moments[1:]
