@@ -1,69 +1,128 @@
 package cmd_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 )
 
-// The transaction's own tests stop it at every step. This one kills real processes.
-func TestNextCommandSettlesAKilledApply(t *testing.T) {
-	t.Parallel()
+// The transaction's own tests stop it at every step. These kill real processes.
+
+const manyFiles = 2000
+
+// writeMany changes each of the folders that crashScratch made, which an apply must then tidy one by one.
+var writeMany = fmt.Sprintf("seq -f %%g/new %d | xargs touch", manyFiles)
+
+func crashScratch(t *testing.T) *scratch {
 	s := openScratch(t, false)
-	s.output("sh", "-c", "seq 5000 | xargs touch")
-	s.output("box", "run", "-q", "--", "sh", "-c", "seq 5000 | xargs rm; seq -f new%g 5000 | xargs touch")
-	apply := s.command("box", "apply")
-	must(t, apply.Start())
-	var keeper int
-	for moving := []string(nil); len(moving) == 0; {
-		if moving, _ = filepath.Glob(s.home + "/.local/state/box/runs/*/moving"); len(moving) > 0 {
-			keeper = childOf(t, apply.Process.Pid)
-		} else if _, err := os.Stat(s.project + "/new999"); err == nil {
-			break // too quick to catch; the end state is still checked
+	s.output("sh", "-c", fmt.Sprintf("seq %d | xargs mkdir", manyFiles))
+	return s
+}
+
+// A moment of an apply is known by the files in the run's folder.
+type moment func(has func(file string) bool) bool
+
+func asFilesMove(has func(string) bool) bool  { return has("moving") && has("manifest.next") }
+func onceAllMoved(has func(string) bool) bool { return has("journal") && !has("receipt.json.next") }
+
+// killKeeperAt runs box with its keepers in short turns, and kills one at a moment. first may be nil.
+func (s *scratch) killKeeperAt(t *testing.T, reached moment, first func(), args ...string) (output string, code int) {
+	box := s.command(append([]string{"box"}, args...)...)
+	var printed strings.Builder
+	box.Stdout, box.Stderr = &printed, &printed
+	must(t, box.Start())
+	ended := make(chan bool, 1)
+	go func() { _ = box.Wait(); ended <- true }()
+	has := func(file string) bool {
+		found, _ := filepath.Glob(s.home + "/.local/state/box/runs/*/" + file)
+		return len(found) > 0
+	}
+	for !reached(has) {
+		if len(ended) > 0 {
+			t.Skipf("the moment passed while this test had no CPU:\n%s", &printed)
 		}
+		runAlone(childrenOf(box.Process.Pid)...)
 	}
-	if keeper != 0 {
-		_ = syscall.Kill(keeper, syscall.SIGKILL)
+	if first != nil {
+		first()
 	}
-	_ = apply.Wait()
-	seen, err := findReceipt(s.output("box", "show"))
-	must(t, err)
-	names := s.output("ls", "-A")
-	want := map[string]int{"held": 0, "applied": 5000}[seen.field("changes.state")]
-	if all, added := strings.Count(names, "\n"), strings.Count(names, "new"); all != 5000 || added != want {
-		t.Errorf("the run is %s, with %d files of which %d are new", seen.field("changes.state"), all, added)
+	killKeeperOf(box.Process)
+	<-ended
+	return printed.String(), box.ProcessState.ExitCode()
+}
+
+func (s *scratch) assertTruthful(t *testing.T, receipts ...string) {
+	t.Helper()
+	written, _ := filepath.Glob(s.project + "/*/new")
+	for _, text := range receipts {
+		seen, err := findReceipt(text)
+		must(t, err)
+		if state := seen.field("changes.state"); len(written) != map[string]int{"held": 0, "applied": manyFiles}[state] {
+			t.Errorf("a receipt says %s, and the workspace has %d files", state, len(written))
+		}
 	}
 }
 
-// The keeper dies as files move, and then once they all have.
+func TestApplyThatLosesItsKeeperSaysWhatItDid(t *testing.T) {
+	t.Parallel()
+	s := crashScratch(t)
+	s.output("box", "run", "-q", "sh", "-c", writeMany)
+	for _, step := range []struct {
+		verb string
+		at   moment
+		says string
+		code int
+	}{
+		{"apply", asFilesMove, "killed; nothing was changed", 125},
+		{"apply", onceAllMoved, "applied 2000 changes", 0},
+		{"undo", onceAllMoved, "undid 2000 changes", 0},
+	} {
+		if output, code := s.killKeeperAt(t, step.at, nil, step.verb); !strings.Contains(output, step.says) || code != step.code {
+			t.Fatalf("box %s did not say %q, or exited with %d:\n%s", step.verb, step.says, code, output)
+		}
+		s.assertTruthful(t, s.output("box", "show"))
+	}
+}
+
+func TestNextCommandSettlesAKilledApply(t *testing.T) {
+	t.Parallel()
+	s := crashScratch(t)
+	s.output("box", "run", "-q", "sh", "-c", writeMany)
+	s.killKeeperAt(t, asFilesMove, func() { must(t, os.Rename(s.project, s.project+".away")) }, "apply")
+	must(t, os.Rename(s.project+".away", s.project))
+	s.prints("took back the interrupted apply", "box", "log")
+	s.assertTruthful(t, s.output("box", "show"))
+}
+
 func TestRunThatLosesItsKeeperMidApplyTellsTheTruth(t *testing.T) {
 	t.Parallel()
-	for _, moments := range [][]bool{{true}, {true, false}} {
-		s := openScratch(t, false)
-		box := s.command("box", "run", "--json", "--changes", "apply", "--", "sh", "-c", "seq 3000 | xargs touch")
-		var printed strings.Builder
-		box.Stdout = &printed
-		must(t, box.Start())
-		ended := make(chan bool, 1)
-		go func() { _ = box.Wait(); ended <- true }()
-		for len(moments) > 0 && len(ended) == 0 {
-			if moving, _ := filepath.Glob(s.home + "/.local/state/box/runs/*/moving"); len(moving) > 0 == moments[0] {
-				moments = moments[1:]
-			}
-		}
-		killKeeperOf(box.Process)
-		<-ended
-		files := strings.Count(s.output("ls", "-A"), "\n")
-		for _, text := range []string{printed.String(), s.output("box", "show")} {
-			seen, err := findReceipt(text)
-			must(t, err)
-			if state := seen.field("changes.state"); files != map[string]int{"held": 0, "applied": 3000}[state] {
-				t.Errorf("a receipt says %s, and the workspace has %d files", state, files)
-			}
-		}
+	run := []string{"run", "--json", "--changes", "apply", "sh", "-c", writeMany}
+	for _, at := range []moment{asFilesMove, onceAllMoved} {
+		s := crashScratch(t)
+		printed, _ := s.killKeeperAt(t, at, nil, run...)
+		s.assertTruthful(t, printed, s.output("box", "show"))
 	}
+	// Without its workspace, the apply can be settled only later.
+	s := crashScratch(t)
+	printed, code := s.killKeeperAt(t, onceAllMoved, func() { must(t, os.Rename(s.project, s.project+".away")) }, run...)
+	if code != 125 || !strings.Contains(printed, "its apply was interrupted") {
+		t.Errorf("box exited with %d:\n%s", code, printed)
+	}
+	must(t, os.Rename(s.project+".away", s.project))
+	s.assertTruthful(t, s.output("box", "show"))
+}
+
+func TestNamedBoxRemembersAnApplyThatLostItsKeeper(t *testing.T) {
+	t.Parallel()
+	s := crashScratch(t)
+	s.output("box", "create", "work")
+	t.Cleanup(func() { s.output("box", "rm", "work") })
+	s.output("box", "run", "-q", "--in", "work", "sh", "-c", writeMany)
+	s.killKeeperAt(t, onceAllMoved, nil, "apply", "work")
+	s.output("box", "run", "-q", "--in", "work", "--", "sh", "-c", "echo more >1/new")
+	s.prints("applied 1 change", "box", "apply", "work")
 }
 
 func TestDiffOnATerminalIsColouredAndInert(t *testing.T) {

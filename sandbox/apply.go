@@ -91,6 +91,9 @@ func (h *History) move(ctx context.Context, record *store.Record, choice transac
 		}
 	}
 	result, err := h.perform(ctx, task, nil, options.Progress)
+	if errors.Is(err, errNoResult) || err != nil && h.store.IsPending(record.ID) {
+		result.Count, err = h.settle(context.WithoutCancel(ctx), record, choice.Undo, err)
+	}
 	switch {
 	case err != nil:
 		return nil, err
@@ -98,6 +101,28 @@ func (h *History) move(ctx context.Context, record *store.Record, choice transac
 		return nil, &ConflictError{record.ID, result.Conflicts}
 	}
 	return &Moved{record.ID, result.Count, append([]string{}, result.Conflicts...), append([]string{}, result.Protected...)}, nil
+}
+
+var errUnsettled = errors.New("the workspace may be between two states; nothing is lost, and the next box command tries again")
+
+// settle finds out how many changes a move made that broke off. It may have come to any step, so only the store knows.
+func (h *History) settle(ctx context.Context, before *store.Record, undo bool, failure error) (moved int, err error) {
+	h.notify(Recover(ctx)...)
+	if h.store.IsPending(before.ID) {
+		return 0, fmt.Errorf("%w; %w", failure, errUnsettled)
+	}
+	after, err := h.store.Load(before.ID)
+	if err != nil {
+		return 0, fmt.Errorf("%w; %w; %w", failure, err, errUnsettled)
+	}
+	if moved = after.Changes.Applied - before.Changes.Applied; undo {
+		moved = -moved
+	}
+	if moved <= 0 {
+		return 0, fmt.Errorf("%w; nothing was changed", failure)
+	}
+	h.notify(failure.Error() + " after the last file had moved; overridden conflicts and protected paths are not listed")
+	return moved, nil
 }
 
 // relativePaths follows the links on the way to a path, but not the path itself.
@@ -128,24 +153,18 @@ func (r *run) applyAtOnce(ctx context.Context) error {
 		return nil
 	}
 	h := &History{store: r.store, Notify: func(note string) { r.warn(note) }}
-	moved, moveErr := h.move(ctx, &store.Record{Receipt: *rec}, transaction.Choice{Fresh: true}, MoveOptions{Progress: r.command.Progress})
-	// A keeper that died may have done any part of it, so only the store knows.
-	if r.store.IsPending(rec.ID) {
-		if r.warn(Recover(context.WithoutCancel(ctx))...); r.store.IsPending(rec.ID) && moveErr != nil {
-			return fmt.Errorf("the command %s, but %w: %w", pastTense(rec), errUnsettled, moveErr)
-		}
+	moved, err := h.move(ctx, &store.Record{Receipt: *rec}, transaction.Choice{Fresh: true}, MoveOptions{Progress: r.command.Progress})
+	if errors.Is(err, errUnsettled) {
+		return fmt.Errorf("the command %s, but its apply was interrupted: %w", pastTense(rec), err)
+	} else if err != nil {
+		return fmt.Errorf("the command %s, but its changes were not applied: %w", pastTense(rec), err)
+	}
+	if len(moved.Protected) > 0 {
+		r.warn("protected paths were not applied: " + receipt.Some(moved.Protected))
 	}
 	stored, err := r.store.Load(rec.ID)
 	if err == nil {
 		rec.Changes = stored.Changes
 	}
-	switch {
-	case moveErr != nil && rec.Changes.State != receipt.Applied:
-		return fmt.Errorf("the command %s, but its changes were not applied: %w", pastTense(rec), moveErr)
-	case moveErr == nil && len(moved.Protected) > 0:
-		r.warn("protected paths were not applied: " + receipt.Some(moved.Protected))
-	}
 	return err
 }
-
-var errUnsettled = errors.New("its apply was interrupted")

@@ -12,7 +12,10 @@ import (
 	"box/sandbox/internal/store"
 )
 
-var errNoInit = errors.New("the program must call sandbox.Init first")
+var (
+	errNoInit   = errors.New("the program must call sandbox.Init first")
+	errNoResult = errors.New("box's keeper process was killed")
+)
 
 // perform has a keeper do a task, and returns its result even beside an error.
 // output and progress may be nil.
@@ -29,31 +32,37 @@ func perform(ctx context.Context, task clerk.Task, output io.Writer, progress fu
 
 // delegate closes the first attached file, a pipe whose other end carry serves.
 func delegate(ctx context.Context, task clerk.Task, attached []*os.File, progress func(done, total int), carry func() error) (*clerk.Result, error) {
-	result := &clerk.Result{Failure: "box's keeper process was killed; the next box command settles what it left"}
+	none := &clerk.Result{}
 	carried := make(chan error, 1)
 	go func() { carried <- carry() }()
 	defer attached[0].Close()
 	if !initialized.Load() {
-		return result, errNoInit
+		return none, errNoInit
 	}
 	k, err := keeper.Start(false)
 	if err != nil {
-		return result, err
+		return none, err
 	}
 	defer k.Close()
 	k.Send(keeper.Opening{Task: &task}, attached...)
 	_ = attached[0].Close()
 	defer context.AfterFunc(ctx, func() { k.Send(keeper.Order{Cancel: true}) })()
+	result := none
 	for report := range k.Reports {
 		if report.Progress != nil && progress != nil {
 			progress(report.Progress[0], report.Progress[1])
 		}
 		result = cmp.Or(report.Result, result)
 	}
-	if err := <-carried; err != nil || result.Failure == "" {
+	switch err := <-carried; {
+	case err != nil:
 		return result, err
+	case result == none:
+		return none, errNoResult
+	case result.Failure != "":
+		return result, errors.New(result.Failure)
 	}
-	return result, errors.New(result.Failure)
+	return result, nil
 }
 
 // Recover settles any apply or undo that was interrupted, and says what it did.

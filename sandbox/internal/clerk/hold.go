@@ -96,7 +96,7 @@ func (c *clerk) capture() error {
 }
 
 // forget spares a capture that was applied, since it has the files that were replaced.
-// Its caller may not know, if the keeper that applied it died before it could say so.
+// Its caller may not know: any box command can apply a stored run, or finish its apply.
 func (c *clerk) forget() error {
 	if record, err := c.Store.Load(c.ID); err != nil || record.Changes.Applied > 0 {
 		return err

@@ -3,9 +3,9 @@ package store
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -46,7 +46,10 @@ func (s Store) Pending() []string {
 }
 
 // IsPending reports whether a run is among Pending.
-func (s Store) IsPending(id string) bool { return slices.Contains(s.Pending(), id) }
+func (s Store) IsPending(id string) bool {
+	_, err := os.Lstat(filepath.Join(s.pendingDir(), id))
+	return !errors.Is(err, fs.ErrNotExist)
+}
 
 // SetPending adds a run to Pending, or takes it off.
 func (s Store) SetPending(id string, pending bool) error {

@@ -42,7 +42,7 @@ type Result struct {
 }
 
 // ErrUnsettled reports a transaction that could be neither finished nor taken back.
-var ErrUnsettled = errors.New("the workspace is between two states; nothing is lost, and the next box command tries again")
+var ErrUnsettled = errors.New("the work broke off")
 
 // Do runs the transaction. After an error the host is as it was, unless that is ErrUnsettled.
 func (t Transaction) Do() (Result, error) {
