@@ -16,18 +16,17 @@ type Term struct {
 	// Exceeded delivers the first limit for which the command must be stopped.
 	Exceeded chan string
 
-	watch           *Watch
-	shepherd        int
-	cpuTime         time.Duration
-	hits            []string
-	kills, refusals int64
-	ended           chan struct{}
+	watch    *Watch
+	shepherd int
+	cpuTime  time.Duration
+	hits     []string
+	before   cgroupEvents
+	ended    chan struct{}
 }
 
 // Begin opens the term of the command below a shepherd.
 func (w *Watch) Begin(shepherd int, cpuTime time.Duration) *Term {
-	group := w.jail.Group
-	t := &Term{Exceeded: make(chan string, 1), watch: w, shepherd: shepherd, cpuTime: cpuTime, kills: group.MemoryKills(), refusals: group.RefusedForks(), ended: make(chan struct{})}
+	t := &Term{Exceeded: make(chan string, 1), watch: w, shepherd: shepherd, cpuTime: cpuTime, before: w.cgroupEvents(), ended: make(chan struct{})}
 	w.mu.Lock()
 	w.terms = append(slices.Clip(w.terms), t)
 	w.mu.Unlock()
@@ -62,17 +61,8 @@ func (t *Term) holdCPUTime() {
 func (t *Term) End(reaped *pid1.Finished) Verdict {
 	close(t.ended)
 	w, usage := t.watch, receipt.Usage{DiskBytes: t.watch.disk.glance()}
-	if w.jail.Group.MemoryKills() > t.kills && w.jail.Group.MemoryHit() {
-		w.addOnce(&t.hits, Memory)
-	}
 	var warnings []string
-	if w.jail.Group.RefusedForks() > t.refusals {
-		if w.jail.Group.PidsHit() {
-			w.addOnce(&t.hits, Pids)
-		} else if warning := w.jail.Group.CrowdingWarning(); warning != "" {
-			warnings = append(warnings, warning)
-		}
-	}
+	w.judgeCgroup(t.before, &t.hits, &warnings)
 	if reaped != nil {
 		usage.CPUMS, usage.PeakMemoryBytes = new(reaped.CPU.Milliseconds()), &reaped.LargestProcess
 		if t.cpuTime != policy.None && reaped.CPU > t.cpuTime {

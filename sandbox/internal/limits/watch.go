@@ -199,20 +199,35 @@ type Verdict struct {
 // does not depend on when the samples fell.
 func (w *Watch) Finish(reaped *pid1.Finished) Verdict {
 	w.Stop()
-	if w.jail.Group.MemoryHit() {
-		w.hit(Memory)
-	}
-	if w.jail.Group.PidsHit() {
-		w.hit(Pids)
-	}
-	if warning := w.jail.Group.CrowdingWarning(); warning != "" {
-		w.warn(warning)
-	}
+	w.judgeCgroup(cgroupEvents{}, &w.hits, &w.warnings)
 	usage := w.sampler.finish(*cmp.Or(reaped, &pid1.Finished{}))
 	usage.DiskBytes = w.disk.finish()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return Verdict{Usage: usage, Hits: w.hits, Warnings: w.warnings}
+}
+
+// cgroupEvents counts what a cgroup has done to its processes, at anyone's limit.
+type cgroupEvents struct{ kills, refusals int64 }
+
+func (w *Watch) cgroupEvents() cgroupEvents {
+	return cgroupEvents{w.jail.Group.MemoryKills(), w.jail.Group.RefusedForks()}
+}
+
+// judgeCgroup adds the limits that the cgroup has enforced since an earlier count.
+func (w *Watch) judgeCgroup(since cgroupEvents, hits, warnings *[]string) {
+	group, now := w.jail.Group, w.cgroupEvents()
+	if now.kills > since.kills && group.MemoryHit() {
+		w.addOnce(hits, Memory)
+	}
+	if now.refusals == since.refusals {
+		return
+	}
+	if group.PidsHit() {
+		w.addOnce(hits, Pids)
+	} else if warning := group.CrowdingWarning(); warning != "" {
+		w.addOnce(warnings, warning)
+	}
 }
 
 // hit records a limit that the command may survive.
