@@ -51,6 +51,16 @@ func TestAskingTheUser(t *testing.T) {
 		s.press("\x03")
 		s.ends(130, "network=[]")
 	})
+	t.Run("Ctrl-C is ahead of the refusal", func(t *testing.T) {
+		s := asking(t, "trap '' INT; curl -s http://left.test:8080/; echo went on")
+		s.expect(`\[y/N\] `)
+		pressed := time.Now()
+		s.press("\x03")
+		if s.expect("went on"); time.Since(pressed) < 250*time.Millisecond {
+			t.Error("the refusal did not wait for the signal")
+		}
+		s.ends(0, "network=[]")
+	})
 	t.Run("no terminal", func(t *testing.T) {
 		s := newScratch(t)
 		must(t, os.WriteFile(s.project+"/ask.toml", []byte("network.ask = true"), 0o644))

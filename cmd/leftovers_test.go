@@ -83,7 +83,8 @@ func TestSweepOfCgroupsAndAStartDoNotCollide(t *testing.T) {
 			_ = unix.Rmdir(dir)
 		}
 	})
-	must(t, os.WriteFile(killed+"/cgroups", []byte(strings.Join(cgroups, "\n")), 0o600))
+	listed := append([]string{killed + "/a-cgroup-that-is-gone"}, cgroups...)
+	must(t, os.WriteFile(killed+"/cgroups", []byte(strings.Join(listed, "\n")), 0o600))
 	s.output("box", "run", "-q", "true")
 	if left := s.activeRuns(); len(left) > 0 {
 		t.Errorf("one run has not swept up %v", left)
