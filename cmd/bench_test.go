@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -94,6 +95,9 @@ for i in range(int(sys.argv[1])):
 			job := []string{"python3", "-c", program, strconv.Itoa(size.files)}
 			var boxTimes, peerTimes []float64
 			var peak int64
+			// A child's peak starts at this process's, which earlier benchmarks have raised.
+			debug.FreeOSMemory()
+			must(b, os.WriteFile("/proc/self/clear_refs", []byte("5"), 0))
 			// Each has a new folder: deleting files slows the making of the next ones.
 			for range size.turns {
 				bare, s := newScratch(b), newScratch(b)
