@@ -6,8 +6,11 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"box/receipt"
 	"box/sandbox/internal/boxes"
+	"box/sandbox/internal/changes"
 	"box/sandbox/internal/clerk"
 	"box/sandbox/internal/keeper"
 	"box/sandbox/internal/store"
@@ -81,6 +84,11 @@ func (h *History) reviewBox(ctx context.Context, name string, review func(id str
 }
 
 func (h *History) applyBox(ctx context.Context, name string, options MoveOptions) (moved *Moved, err error) {
+	// File times come from the coarse clock, and those in a new folder date from the capture.
+	var began unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &began); err != nil {
+		return nil, err
+	}
 	err = h.withCapture(ctx, name, func(stored *boxes.Box, record *store.Record) (bool, error) {
 		if torn := stored.Torn(); torn != "" && !options.Force {
 			return false, errors.New(torn + "; review them with `box diff " + name + "`, and apply them with --force")
@@ -91,24 +99,17 @@ func (h *History) applyBox(ctx context.Context, name string, options MoveOptions
 		if moved, err = h.move(ctx, record, transaction.Choice{}, options); err != nil {
 			return false, err
 		}
-		return true, noteSynced(stored, record.Workspace, options.Paths)
+		return true, noteApply(stored, began)
 	})
 	return moved, err
 }
 
-// noteSynced keeps what an apply wrote from being a conflict for the next one.
-func noteSynced(captured *boxes.Box, workspace string, spelled []string) error {
-	paths, err := relativePaths(workspace, spelled)
-	if len(paths) == 0 {
-		paths = []string{"."}
-	}
-	return errors.Join(err, (&Box{captured}).locked(func(stored *boxes.Box) error {
-		if stored.Synced == nil {
-			stored.Synced = map[string]time.Time{}
-		}
-		for _, path := range paths {
-			stored.Synced[path] = time.Now()
-		}
+// noteApply keeps what an apply wrote from being a conflict for the next one. The host's
+// earlier edits stay conflicts, since the apply may have left their paths out.
+func noteApply(captured *boxes.Box, began unix.Timespec) error {
+	span := changes.Span{From: began.Nano(), To: time.Now().UnixNano()}
+	return (&Box{captured}).locked(func(stored *boxes.Box) error {
+		stored.Applies = append(stored.Applies, span)
 		return stored.Save()
-	}))
+	})
 }

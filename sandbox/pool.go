@@ -106,7 +106,7 @@ func (p *Pool) pin(from *Box) error {
 func (p *Pool) start(ctx context.Context) error {
 	k, plan, err := p.model.startServer(ctx, func(plan *keeper.Plan) {
 		if plan.Mode, plan.ID = keeper.Jobs, store.NewID(); p.from != nil {
-			plan.Frozen, plan.Began, plan.Synced = p.from.All(), p.from.Began, p.from.Synced
+			plan.Frozen, plan.Began, plan.Applies = p.from.All(), p.from.Began, p.from.Applies
 		}
 	})
 	if err == nil {

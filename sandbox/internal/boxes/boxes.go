@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/policy"
+	"box/sandbox/internal/changes"
 	"box/sandbox/internal/images"
 	"box/sandbox/internal/store"
 )
@@ -51,9 +52,9 @@ type Record struct {
 type State struct {
 	// Frozen lists layers, the newest first.
 	Frozen []string
-	// Began is when the box first saw the host, and Synced when it was last applied at each path.
-	Began  time.Time
-	Synced map[string]time.Time
+	// Began is when the box first saw the host, and Applies when it wrote to it.
+	Began   time.Time
+	Applies []changes.Span
 }
 
 // Snapshot is a state with a tag.

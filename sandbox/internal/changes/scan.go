@@ -32,8 +32,8 @@ type Scan struct {
 	Protection *Protection
 	// Began is a moment before the command could see the host.
 	Began time.Time
-	// Synced maps paths to a later moment, at which a named box was applied there.
-	Synced map[string]time.Time
+	// Applies are the later spans in which a named box wrote to the host itself.
+	Applies []Span
 	// Index is the workspace's git index as the run began, or nil.
 	Index *PinnedIndex
 	// StandIn is the id that root's jail wrote files as, or 0.
@@ -44,6 +44,9 @@ type Scan struct {
 	hashedFiles int
 	hashedBytes int64
 }
+
+// Span is a stretch of files' times, in nanoseconds since 1970. Named boxes store it.
+type Span struct{ From, To int64 }
 
 // folder is one folder on the host and in the upper layer; either may be nil.
 type folder struct {
@@ -176,13 +179,7 @@ func (s *Scan) changedMeanwhile(e *tree.Entry) bool {
 	if e == nil || e.Ctim.Nano() <= s.Began.UnixNano() || e.Ctim.Nano() > time.Now().UnixNano() {
 		return false
 	}
-	shown := s.layer.Shown(e.Path)
-	for at, synced := range s.Synced {
-		if (at == "." || Below(shown, at)) && e.Ctim.Nano() <= synced.UnixNano() {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(s.Applies, func(apply Span) bool { return apply.From <= e.Ctim.Nano() && e.Ctim.Nano() <= apply.To })
 }
 
 func (s *Scan) enter(parent *folder, old, current *tree.Entry, marked []string) ([]*Node, bool, error) {

@@ -82,7 +82,7 @@ func (c *clerk) capture() error {
 	index := changes.PinIndex(c.View)
 	index.Mask()
 	held := Holding{Store: c.Store, ID: c.ID, Scan: changes.Scan{
-		Protection: changes.NewProtection(c.Box.Policy.Filesystem, c.View), Began: c.Box.Began, Synced: c.Box.Synced, Index: index, StandIn: rootfs.StandInID,
+		Protection: changes.NewProtection(c.Box.Policy.Filesystem, c.View), Began: c.Box.Began, Applies: c.Box.Applies, Index: index, StandIn: rootfs.StandInID,
 	}}
 	for _, m := range c.View.Mounts {
 		if from := layers.InSlot(m.Slot(), c.Box.All()...); m.Kind == view.Workspace && len(from) > 0 && err == nil {

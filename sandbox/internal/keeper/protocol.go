@@ -16,6 +16,7 @@ import (
 	"box/policy"
 	"box/receipt"
 	"box/sandbox/internal/audit"
+	"box/sandbox/internal/changes"
 	"box/sandbox/internal/clerk"
 	"box/sandbox/internal/egress"
 	"box/sandbox/internal/store"
@@ -63,9 +64,9 @@ type Plan struct {
 	// Live and Frozen are a named box's layers. Jobs can start from frozen ones too.
 	Live   string
 	Frozen []string
-	// Began is when those layers first saw the host, and Synced when they were applied.
-	Began  time.Time
-	Synced map[string]time.Time
+	// Began is when those layers first saw the host, and Applies when they were written to it.
+	Began   time.Time
+	Applies []changes.Span
 	// Home is the folder of the keeper's socket. With one, the keeper outlasts
 	// its caller, until it has had no command for Idle.
 	Home string

@@ -58,7 +58,7 @@ func (j *jail) settleChanges() error {
 	for _, layer := range j.root.Layers {
 		// What is held must be whole without the box that the job started from.
 		if from := layers.InSlot(filepath.Base(layer.Upper), j.Frozen...); len(from) > 0 {
-			held.Began, held.Synced = j.Began, j.Synced
+			held.Began, held.Applies = j.Began, j.Applies
 			err = errors.Join(err, held.AddMerged(layer.Host, layer.Upper+"-whole", slices.Insert(from, 0, layer.Upper)))
 		} else {
 			err = errors.Join(err, held.Add(layer.Host, layer.Upper))
