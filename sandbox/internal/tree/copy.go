@@ -14,6 +14,8 @@ import (
 type Copier struct {
 	// Visit, if set, is asked before each entry. With false, a folder is copied empty.
 	Visit func(*Entry) (bool, error)
+	// Inherit leaves each copy the group and the ACLs that its new folder gives it.
+	Inherit bool
 
 	linked map[[2]uint64]int
 }
@@ -51,7 +53,7 @@ func (c *Copier) Copy(from *Entry, to *Dir, name string) (err error) {
 			return err
 		}
 	}
-	return made.Imitate(from)
+	return made.imitate(from, c.Inherit)
 }
 
 func (c *Copier) create(from *Entry, to *Dir, name string) error {

@@ -2,6 +2,9 @@ package tree
 
 import (
 	"errors"
+	"io/fs"
+	"os"
+	"path"
 	"strconv"
 	"strings"
 
@@ -62,6 +65,31 @@ func (e *Entry) Move(to *Dir, name string) error {
 	return e.check("move", err)
 }
 
+// Exchange swaps the entry with another, in one step. It fails with EINVAL where a filesystem cannot.
+func (e *Entry) Exchange(to *Dir, name string) error {
+	return e.check("move", unix.Renameat2(e.Parent.Fd(), e.Name, to.Fd(), name, unix.RENAME_EXCHANGE))
+}
+
+// Replace renames the entry over another.
+func (e *Entry) Replace(to *Dir, name string) error {
+	return e.check("move", unix.Renameat(e.Parent.Fd(), e.Name, to.Fd(), name))
+}
+
+// Create makes a file under a name that is not taken.
+func (d *Dir) Create(name string, mode uint32, data []byte) (*Entry, error) {
+	fd, err := unix.Openat(d.Fd(), name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode&Permissions)
+	if err != nil {
+		return nil, &fs.PathError{Op: "create", Path: path.Join(d.path, name), Err: err}
+	}
+	file := os.NewFile(uintptr(fd), name)
+	_, err = file.Write(data)
+	made := &Entry{Parent: d, Name: name, Path: path.Join(d.path, name)}
+	if err = errors.Join(err, unix.Fstat(fd, &made.Stat_t), file.Close()); err != nil {
+		return nil, errors.Join(err, made.Unlink())
+	}
+	return made, nil
+}
+
 func (e *Entry) check(op string, err error) error {
 	if err == nil {
 		return nil
@@ -105,14 +133,29 @@ func (e *Entry) Xattrs() []string {
 }
 
 // Imitate gives the entry another's owner, extended attributes, mode and time.
-func (e *Entry) Imitate(model *Entry) error {
-	e.Chown(model.Uid, model.Gid)
+func (e *Entry) Imitate(model *Entry) error { return e.imitate(model, false) }
+
+// DefaultACL is the extended attribute from which a folder's new entries get their ACL.
+const DefaultACL = "system.posix_acl_default"
+
+// CopyXattrs gives the entry another's extended attributes, as cp -a does: where the filesystem allows.
+func (e *Entry) CopyXattrs(model *Entry) { e.copyXattrs(model, false) }
+
+func (e *Entry) copyXattrs(model *Entry, withoutACLs bool) {
 	for _, name := range model.Xattrs() {
 		value := make([]byte, 64<<10)
-		if n, err := unix.Lgetxattr(model.Link(), name, value); err == nil {
-			_ = unix.Lsetxattr(e.Link(), name, value[:n], 0) // as cp -a, where the filesystem allows
+		if n, err := unix.Lgetxattr(model.Link(), name, value); err == nil && (!withoutACLs || !strings.HasPrefix(name, "system.posix_acl_")) {
+			_ = unix.Lsetxattr(e.Link(), name, value[:n], 0)
 		}
 	}
+}
+
+// imitate, with inherit, leaves the group and the ACLs that the entry got from its folder.
+func (e *Entry) imitate(model *Entry, inherit bool) error {
+	if !inherit {
+		e.Chown(model.Uid, model.Gid)
+	}
+	e.copyXattrs(model, inherit)
 	if e.Type() != unix.S_IFLNK {
 		if err := e.Chmod(model.Mode); err != nil {
 			return err

@@ -3,12 +3,14 @@
 package tree
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -23,7 +25,8 @@ var ErrTooDeep = fmt.Errorf("folders nest to a path of more than %d bytes", MaxP
 type Dir struct {
 	file *os.File
 	// path is relative to the top of the tree, and "" for the top.
-	path string
+	path   string
+	listed bool
 }
 
 // Open opens the top of a tree. The path is trusted.
@@ -45,11 +48,17 @@ func (d *Dir) Close() {
 // Fd returns the folder's descriptor.
 func (d *Dir) Fd() int { return int(d.file.Fd()) }
 
-// Names lists the folder, sorted. It works once for each Dir.
+// Names lists the folder, sorted.
 func (d *Dir) Names() ([]string, error) {
 	if d == nil {
 		return nil, nil
 	}
+	if d.listed {
+		if _, err := d.file.Seek(0, io.SeekStart); err != nil {
+			return nil, err
+		}
+	}
+	d.listed = true
 	names, err := d.file.Readdirnames(-1)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -99,6 +108,9 @@ func (e *Entry) Type() uint32 { return e.Mode & unix.S_IFMT }
 // IsDir is false for a nil Entry.
 func (e *Entry) IsDir() bool { return e != nil && e.Type() == unix.S_IFDIR }
 
+// IsFile reports a regular file. It is false for a nil Entry.
+func (e *Entry) IsFile() bool { return e != nil && e.Type() == unix.S_IFREG }
+
 // Allocated returns the bytes that the entry takes on disk.
 func (e *Entry) Allocated() int64 { return e.Blocks * 512 }
 
@@ -117,17 +129,52 @@ func (e *Entry) Enter() (*Dir, error) {
 	return &Dir{file: os.NewFile(uintptr(fd), e.Path), path: e.Path}, nil
 }
 
+// OpenBelow opens a folder at any depth, by way of no link. It returns nil if there is none.
+func (d *Dir) OpenBelow(folder string) *Dir {
+	fd, err := unix.Openat2(d.Fd(), folder, &unix.OpenHow{
+		Flags: unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_BENEATH,
+	})
+	if err != nil {
+		return nil
+	}
+	return &Dir{file: os.NewFile(uintptr(fd), folder), path: folder}
+}
+
+// Entries lists some more of a folder's entries, in no order. It returns none at the end.
+func (d *Dir) Entries() []fs.DirEntry {
+	d.listed = true
+	entries, _ := d.file.ReadDir(1000)
+	return entries
+}
+
 // Open opens the entry for reading, if it is a regular file.
 func (e *Entry) Open() (*os.File, error) {
+	fd, err := e.open()
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), e.Path), nil
+}
+
+func (e *Entry) open() (int, error) {
 	if e.Type() != unix.S_IFREG {
-		return nil, e.fail("open", unix.EINVAL)
+		return -1, e.fail("open", unix.EINVAL)
 	}
 	// Without O_NONBLOCK, a FIFO swapped in since the stat would hang the open.
 	fd, err := unix.Openat(e.Parent.Fd(), e.Name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, e.fail("open", err)
+	return fd, e.check("open", err)
+}
+
+// readAt fills a buffer. An os.File would cost a small file twice the system calls.
+func readAt(fd int, into []byte, offset int64) error {
+	for len(into) > 0 {
+		n, err := unix.Pread(fd, into, offset)
+		if n <= 0 {
+			return cmp.Or(err, io.ErrUnexpectedEOF)
+		}
+		into, offset = into[n:], offset+int64(n)
 	}
-	return os.NewFile(uintptr(fd), e.Path), nil
+	return nil
 }
 
 // Readlink returns the text of a symbolic link.
@@ -188,33 +235,27 @@ func (e *Entry) Read(limit int64) ([]byte, error) {
 	if e.Size > limit {
 		return nil, e.fail("read", unix.EFBIG)
 	}
-	file, err := e.Open()
+	fd, err := e.open()
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
+	defer unix.Close(fd)
 	data := make([]byte, e.Size)
-	_, err = io.ReadFull(file, data)
-	return data, err
+	return data, e.check("read", readAt(fd, data, 0))
 }
-
-// Volume identifies the mount, and the subvolume, within which a rename works.
-type Volume struct{ mount, device uint64 }
-
-// Volume returns the folder's volume.
-func (d *Dir) Volume() Volume { return volumeOf(d.Fd(), "") }
-
-// Volume returns the entry's volume, which for a mount point is not its parent's.
-func (e *Entry) Volume() Volume { return volumeOf(e.Parent.Fd(), e.Name) }
-
-func volumeOf(dir int, name string) Volume {
-	var stat unix.Statx_t
-	_ = unix.Statx(dir, name, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW, unix.STATX_MNT_ID, &stat) // zero matches no other
-	return Volume{stat.Mnt_id, unix.Mkdev(stat.Dev_major, stat.Dev_minor)}
-}
-
-// SameMount ignores the device, which an overlay reports differently for its files.
-func (v Volume) SameMount(other Volume) bool { return v.mount == other.mount }
 
 // Adopt wraps an open folder, and takes the descriptor over.
 func Adopt(fd int) *Dir { return &Dir{file: os.NewFile(uintptr(fd), "folder")} }
+
+// Join is path.Join for a clean folder and one name.
+func Join(folder, name string) string {
+	if folder == "." {
+		return name
+	}
+	return folder + "/" + name
+}
+
+// Below reports whether a path is dir or lies below it. Both are clean and relative.
+func Below(at, dir string) bool {
+	return at == dir || dir == "." && !strings.HasPrefix(at, "../") || strings.HasPrefix(at, dir) && at[len(dir)] == '/'
+}
