@@ -11,7 +11,12 @@ import (
 	"box/sandbox"
 )
 
-const forceUsage = "go on despite conflicts; what the host had is kept, and the opposite command brings it back"
+// registerWaysOn adds the flags that get past a conflict.
+func registerWaysOn(c *cobra.Command, options *sandbox.MoveOptions) {
+	c.Flags().BoolVar(&options.Merge, "merge", false, "also take text files that both sides changed, where their lines do not overlap")
+	c.Flags().BoolVar(&options.Partial, "partial", false, "move what has no conflict, and leave the rest")
+	c.Flags().BoolVar(&options.Force, "force", false, "go on despite conflicts; what the host had is kept, and the opposite command brings it back")
+}
 
 func newApply() *cobra.Command {
 	var options sandbox.MoveOptions
@@ -19,25 +24,38 @@ func newApply() *cobra.Command {
 		Use:   "apply [ID] [PATH...]",
 		Short: "Write a run's held changes to the workspace",
 		Long: `Write a run's held changes to the workspace, or only those at or below some paths.
-If the host has changed one of the same paths since the run began, nothing is
-written. "box undo" takes an apply back.`,
-		Example: "  box apply\n  box apply k3v src/ README.md\n  box apply --protected",
+If the host has changed one of the same paths since the run took it, or has one open
+for writing, nothing is written. "box undo" takes an apply back.`,
+		Example: "  box apply\n  box apply k3v src/ README.md\n  box apply --merge\n  box apply --branch fix\n  box apply --protected",
 	}
-	c.Flags().BoolVar(&options.Force, "force", false, forceUsage)
+	registerWaysOn(c, &options)
+	c.Flags().StringVar(&options.Branch, "branch", "", "land the run as the new git branch `NAME`, and leave the checkout as it is")
 	c.Flags().BoolVar(&options.Protected, "protected", false, "also write git hooks, editor settings and the other protected paths")
 	return withHistory(c, func(h *historyCommand, args []string) error {
+		if c.Flags().Changed("branch") && options.Branch == "" {
+			return errors.New("--branch needs a name")
+		}
 		return h.move("applied", h.Apply, options, args, c.ArgsLenAtDash())
 	})
 }
 
 type mover func(context.Context, string, sandbox.MoveOptions) (*sandbox.Moved, error)
 
-// move takes the first argument for an id if a run has it, unless it follows "--".
-func (h *historyCommand) move(verb string, do mover, options sandbox.MoveOptions, args []string, dash int) error {
-	id := ""
+// splitID takes the first argument for an id if a run has it, unless it follows "--". explain adds to an error that this may have caused.
+func (h *historyCommand) splitID(args []string, dash int) (id string, paths []string, explain func(error) error) {
 	if len(args) > 0 && (dash > 0 || dash < 0 && h.IsID(args[0])) {
 		id, args = args[0], args[1:]
 	}
+	return id, args, func(err error) error {
+		if err != nil && id == "" && dash < 0 && len(args) > 0 {
+			return fmt.Errorf("no run has the id %q, so it was taken for a path: %w", args[0], err)
+		}
+		return err
+	}
+}
+
+func (h *historyCommand) move(verb string, do mover, options sandbox.MoveOptions, args []string, dash int) error {
+	id, args, explain := h.splitID(args, dash)
 	ctx, stop := h.cancelable()
 	defer stop()
 	meter := &progressMeter{}
@@ -47,11 +65,20 @@ func (h *historyCommand) move(verb string, do mover, options sandbox.MoveOptions
 	if conflict := (*sandbox.ConflictError)(nil); errors.As(err, &conflict) {
 		return errors.Join(h.listConflicts(conflict), err)
 	}
-	if err != nil && id == "" && dash < 0 && len(args) > 0 {
-		return fmt.Errorf("no run has the id %q, so it was taken for a path: %w", args[0], err)
-	}
 	if err != nil {
-		return err
+		return explain(err)
+	}
+	if moved.Branch != "" {
+		if len(moved.Protected) > 0 {
+			say("added no protected path to the branch, though the run's own commits may have them: " + receipt.Some(moved.Protected) + "; --protected adds them")
+		}
+		return h.result(moved, fmt.Sprintf("made the branch %s, as run %s", moved.Branch, moved.ID))
+	}
+	if len(moved.Merged) > 0 {
+		say("merged both sides' changes to " + receipt.Some(moved.Merged))
+	}
+	if len(moved.Left) > 0 {
+		say("left out " + receipt.Some(moved.Left) + ", which the host has changed or is writing")
 	}
 	if len(moved.Overridden) > 0 {
 		say("overrode the host's changes to " + receipt.Some(moved.Overridden) + "; they are kept in run " + moved.ID)
@@ -68,5 +95,5 @@ func (h *historyCommand) listConflicts(conflict *sandbox.ConflictError) error {
 	for i, path := range conflict.Paths {
 		lines[i] = "conflict: " + path
 	}
-	return h.result(map[string]any{"id": conflict.ID, "conflicts": conflict.Paths}, lines...)
+	return h.result(map[string]any{"id": conflict.ID, "conflicts": conflict.Paths, "open": conflict.Open}, lines...)
 }

@@ -15,28 +15,56 @@ import (
 )
 
 func newDiff() *cobra.Command {
-	var stat bool
+	var stat, all bool
+	var options sandbox.ReviewOptions
 	c := &cobra.Command{
-		Use:     "diff [ID]",
-		Short:   "Print a run's changes, as a patch that `git apply` takes",
-		Example: "  box diff\n  box diff --stat\n  box diff k3v > run.patch",
-		Args:    atMost(1),
+		Use:   "diff [ID] [PATH...]",
+		Short: "Print a run's changes, as a patch that `git apply` takes",
+		Long: `Print a run's or a named box's own changes, or only those at or below some paths.
+On a terminal, each folder that git ignores is folded to one line.`,
+		Example: "  box diff\n  box diff --stat\n  box diff k3v src/\n  box diff work --since first\n  box diff k3v > run.patch",
 	}
 	c.Flags().BoolVar(&stat, "stat", false, "list every changed path, with its lines added and removed")
-	return withHistory(c, func(h *historyCommand, args []string) error {
-		if stat || h.json {
-			files, err := h.Stat(h.ctx, firstOrEmpty(args))
-			if err != nil {
-				return err
+	c.Flags().StringVar(&options.Since, "since", "", "compare a named box with its snapshot `TAG`")
+	c.Flags().BoolVar(&all, "all", false, "on a terminal, also show what is in the folders that git ignores")
+	return withHistory(c, func(h *historyCommand, args []string) (err error) {
+		id, paths, explain := h.splitID(args, c.ArgsLenAtDash())
+		options.Paths = paths
+		onTerminal := term.IsTerminal(int(os.Stdout.Fd()))
+		if onTerminal && !all && !h.json {
+			if options.Folded, err = h.IgnoredTrees(h.ctx, id, options); err != nil {
+				return explain(err)
 			}
-			return h.result(files, statLines(files)...)
+		}
+		if stat || h.json {
+			files, err := h.StatWith(h.ctx, id, options)
+			if err != nil {
+				return explain(err)
+			}
+			return h.result(files, append(statLines(files), foldedLines(options.Folded)...)...)
 		}
 		var to io.Writer = os.Stdout
-		if term.IsTerminal(int(os.Stdout.Fd())) {
+		if onTerminal {
 			to = &patchPainter{colour: os.Getenv("NO_COLOR") == ""}
 		}
-		return h.Diff(h.ctx, firstOrEmpty(args), to)
+		if err := h.DiffWith(h.ctx, id, to, options); err != nil {
+			return explain(err)
+		}
+		return printLines(foldedLines(options.Folded)...)
 	})
+}
+
+func foldedLines(trees []sandbox.IgnoredTree) (lines []string) {
+	for _, t := range trees {
+		var counts []string
+		for i, count := range []int{t.Added, t.Modified, t.Deleted} {
+			if count > 0 {
+				counts = append(counts, fmt.Sprint(count, " ", []receipt.Kind{receipt.Added, receipt.Modified, receipt.Deleted}[i]))
+			}
+		}
+		lines = append(lines, fmt.Sprintf("%s/: %s; git ignores it, and --all shows it", t.Path, strings.Join(counts, ", ")))
+	}
+	return lines
 }
 
 func statLines(files []sandbox.FileStat) []string {

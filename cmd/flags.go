@@ -3,6 +3,7 @@ package cmd
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -24,7 +25,7 @@ var keyFlags = []struct{ name, short, key, usage string }{
 	{"changes", "", "filesystem.changes", "`MODE` for its changes: hold, apply, discard or direct (default hold)"},
 	{"read", "", "filesystem.read", "show one more host `PATH`, read-only; repeatable"},
 	{"write", "", "filesystem.write", "let it write one more host `PATH` directly; repeatable"},
-	{"hide", "", "filesystem.hide", "hide the workspace paths that match `GLOB`; repeatable"},
+	{"hide", "", "filesystem.hide", "hide the paths, in the workspace or a grant, that match `GLOB`; repeatable"},
 	{"env", "e", "env.pass", "pass the variable `NAME`, or set NAME=VALUE; repeatable"},
 	{"allow-net", "", "network.allow", "let it reach `RULE`: host[:port], *.host, an IP or CIDR, localhost:PORT, @pypi, @npm, @go, @crates or @github; repeatable"},
 	{"publish", "", "network.publish", "lead `PORT[:INNER]` on the host's loopback to its server; repeatable"},
@@ -40,6 +41,8 @@ type override struct{ flag, key, value string }
 type policyFlags struct {
 	file      string
 	overrides []override
+	// top is the workspace, once that is known.
+	top string
 }
 
 func (f *policyFlags) register(flags *pflag.FlagSet) {
@@ -68,10 +71,30 @@ func (f *policyFlags) applyTo(p *policy.Policy) error {
 		} else if key == "env.pass" {
 			// A flag overrides the policy.
 			delete(p.Env.Set, name)
+		} else if key == "filesystem.hide" {
+			value = f.fromHere(o.value, here)
 		}
 		if err := p.Set(key, value, here, o.flag); err != nil {
 			return fmt.Errorf("%s: %w", o.flag, err)
 		}
 	}
 	return nil
+}
+
+// fromHere reads a relative path with a slash from the current folder too, as any other flag's. It
+// drops a reading that names nothing if the other does, so that only a typo gets a warning.
+func (f *policyFlags) fromHere(glob, here string) []string {
+	exists := func(dir string) bool { _, err := os.Lstat(filepath.Join(dir, glob)); return err == nil }
+	resolved, _ := filepath.EvalSymlinks(here)
+	top, _ := filepath.EvalSymlinks(f.top)
+	if !filepath.IsLocal(glob) || glob[0] == '~' || !strings.Contains(strings.TrimSuffix(glob, "/"), "/") || f.top == "" || resolved == top {
+		return []string{glob}
+	}
+	switch local := filepath.Join(policy.EscapeGlob(here), glob); {
+	case exists(here) && !exists(top):
+		return []string{local}
+	case exists(here) || strings.ContainsAny(glob, "*?[{"):
+		return []string{glob, local}
+	}
+	return []string{glob}
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 
 	"box/policy"
 )
@@ -35,6 +34,7 @@ func (p *project) protectFoothold(dir string) {
 	dir, _ = filepath.EvalSymlinks(dir) // the search did this just now
 	at, err := filepath.Rel(p.workspace, dir)
 	for ; p.discovered && err == nil && at != "."; at = filepath.Dir(at) {
-		p.policy.Filesystem.Protect = append(p.policy.Filesystem.Protect, "/"+regexp.QuoteMeta(at)+"/.git")
+		// As a glob, it gets no warning for naming nothing yet.
+		p.policy.Filesystem.Protect = append(p.policy.Filesystem.Protect, "/"+policy.EscapeGlob(at)+"/.gi[t]")
 	}
 }

@@ -54,5 +54,6 @@ func (f *placeFlags) project() (*project, error) {
 		return nil, err
 	}
 	p.workspace = cmp.Or(f.workspace, p.workspace)
+	f.top = p.workspace
 	return p, f.complete(p.policy)
 }

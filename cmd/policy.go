@@ -80,6 +80,7 @@ func newPolicyShow() *cobra.Command {
 			if err := p.checkTrust(); err != nil {
 				say(err.Error())
 			}
+			flags.top = p.workspace
 			if err := flags.applyTo(p.policy); err != nil {
 				return err
 			}

@@ -54,14 +54,12 @@ func (r *reporter) open() error {
 
 func (r *reporter) report(rec *receipt.Receipt) error {
 	onStderr := !r.json && !r.quiet && r.path == ""
-	notice := rec.Notice()
-	// Beside the receipt, only box's own failure is worth saying twice.
-	if onStderr && rec.Status != receipt.Error && rec.Status != receipt.Refused {
-		notice = ""
+	lines := rec.Cautions()
+	// Beside the receipt, only those and box's own failure are worth saying twice.
+	if notice := rec.Notice(); notice != "" && (!onStderr || rec.Status == receipt.Error || rec.Status == receipt.Refused) {
+		lines = append(lines, notice)
 	}
-	if notice != "" {
-		sayAfter(rec, notice)
-	} else if onStderr {
+	if sayAfter(rec, lines...); len(lines) == 0 && onStderr {
 		endLine(rec)
 	}
 	var err error

@@ -13,11 +13,11 @@ func newUndo() *cobra.Command {
 		Short: "Take a run's applied changes back",
 		Long: `Take back what "box apply" or "--changes apply" wrote, untracked files and .git
 included. The changes are then held again. If the host has changed one of the same
-paths since, nothing is written.`,
+paths since, or has one open for writing, nothing is written.`,
 		Example: "  box undo\n  box undo k3v --force",
 		Args:    atMost(1),
 	}
-	c.Flags().BoolVar(&options.Force, "force", false, forceUsage)
+	registerWaysOn(c, &options)
 	return withHistory(c, func(h *historyCommand, args []string) error {
 		return h.move("undid", h.Undo, options, args, len(args))
 	})

@@ -116,7 +116,7 @@ func FuzzProtectedGlob(f *testing.F) {
 	f.Add("x", "sub/.GIT/modules/a/hooks")
 	f.Fuzz(func(t *testing.T, glob, at string) {
 		// Matching takes time that grows with each star and choice.
-		if _, err := workspaceGlob(glob, ""); err != nil || !filepath.IsLocal(at) || path.Clean(at) != at || at == "." || len(glob) > 30 || len(at) > 60 {
+		if _, err := fileGlob(glob, ""); err != nil || !filepath.IsLocal(at) || path.Clean(at) != at || at == "." || len(glob) > 30 || len(at) > 60 {
 			return
 		}
 		rules := Filesystem{Protect: []string{glob}}

@@ -45,12 +45,21 @@ func hostPath(item, dir string) (string, error) {
 	return filepath.Clean(item), nil
 }
 
-func workspaceGlob(item, _ string) (string, error) {
+// fileGlob keeps a glob as it was typed, since what it means depends on the workspace. One that climbs starts at dir.
+func fileGlob(item, dir string) (string, error) {
+	if strings.HasPrefix(filepath.Clean(item), "../") && dir != "" {
+		item = filepath.Join(EscapeGlob(dir), item)
+	}
 	trimmed := strings.Trim(item, "/")
 	if !filepath.IsLocal(trimmed) || hasControl(item) || !doublestar.ValidatePattern(trimmed) {
-		return "", errors.New(`is not a glob inside the workspace, such as "*.pem" or "deploy/**"`)
+		return "", errors.New(`is not a path or a glob, such as "*.pem", "deploy/**" or "~/data/keys"`)
 	}
 	return item, nil
+}
+
+// EscapeGlob returns the glob that matches a path and no other.
+func EscapeGlob(path string) string {
+	return strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "]", `\]`, "{", `\{`, "}", `\}`).Replace(path)
 }
 
 func variableGlob(item, _ string) (string, error) {

@@ -39,10 +39,10 @@ var keys = []key{
 	},
 	grantKey("filesystem.read", func(p *Policy) *[]string { return &p.Filesystem.Read }, hostPath),
 	grantKey("filesystem.write", func(p *Policy) *[]string { return &p.Filesystem.Write }, hostPath),
-	{"filesystem.hide", func(p *Policy) field { return listField(&p.Filesystem.Hide, workspaceGlob) }, nil},
+	{"filesystem.hide", func(p *Policy) field { return listField(&p.Filesystem.Hide, fileGlob) }, nil},
 	{"filesystem.check", func(p *Policy) field { return commandField(&p.Filesystem.Check) }, nil},
-	{"filesystem.protect", func(p *Policy) field { return listField(&p.Filesystem.Protect, workspaceGlob) }, nil},
-	grantKey("filesystem.unprotect", func(p *Policy) *[]string { return &p.Filesystem.Unprotect }, workspaceGlob),
+	{"filesystem.protect", func(p *Policy) field { return listField(&p.Filesystem.Protect, fileGlob) }, nil},
+	grantKey("filesystem.unprotect", func(p *Policy) *[]string { return &p.Filesystem.Unprotect }, fileGlob),
 
 	grantKey("env.pass", func(p *Policy) *[]string { return &p.Env.Pass }, variableGlob),
 	{"env.set", func(p *Policy) field { return variablesField(&p.Env.Set) }, nil},

@@ -77,7 +77,7 @@ type Filesystem struct {
 	// Read and Write hold absolute paths.
 	Read  []string
 	Write []string
-	// Hide, Protect and Unprotect hold globs, relative to the workspace.
+	// Hide, Protect and Unprotect hold globs: from the workspace, from the root or from ~.
 	Hide      []string
 	Protect   []string
 	Unprotect []string

@@ -70,6 +70,13 @@ type Receipt struct {
 	Limits  map[string]Limit `json:"limits"`
 	Output  Output           `json:"output"`
 	Changes Changes          `json:"changes"`
+	// Dropped lists the files that the command wrote beside the workspace, and that ended with its jail.
+	Dropped      []Dropped `json:"dropped,omitempty"`
+	DroppedTotal int       `json:"dropped_total,omitempty"`
+	// Stale lists the paths of which the command had an older version than the host's.
+	Stale []string `json:"stale,omitempty"`
+	// UnmatchedRules lists the paths to hide or protect that name nothing, as lines of a policy.
+	UnmatchedRules []string `json:"unmatched_rules,omitempty"`
 	// ProcessesEnded counts the processes that outlived the command.
 	ProcessesEnded *int         `json:"processes_ended"`
 	Network        []Connection `json:"network"`
@@ -150,6 +157,8 @@ type Changes struct {
 	Held    int    `json:"held"`
 	Applied int    `json:"applied"`
 	Files   []File `json:"files"`
+	// Open lists the logs that were left out of the run's own apply, because a host program has them open for writing.
+	Open []string `json:"open,omitempty"`
 }
 
 // Kind says what happened to a file.
@@ -173,6 +182,13 @@ type File struct {
 	Bytes     *int64  `json:"bytes"`
 	SHA256    *string `json:"sha256"`
 	Protected bool    `json:"protected"`
+}
+
+// Dropped is a file that was written and not kept.
+type Dropped struct {
+	Path string `json:"path"`
+	// Hint is the flag that would keep it, if there is one.
+	Hint string `json:"hint"`
 }
 
 // Connection sums up the traffic to one destination.

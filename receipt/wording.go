@@ -2,6 +2,7 @@ package receipt
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -18,12 +19,49 @@ func (r *Receipt) Notice() string {
 	}
 	if held := Count(r.Changes.Held, "change"); r.Changes.State == Held && r.Box != "" {
 		parts = append(parts, fmt.Sprintf("%s held in box %s; see `box diff %[2]s`", Count(r.Changes.Total, "change"), r.Box))
-	} else if r.Changes.State == Held {
+	} else if r.Changes.State == Held && len(r.Changes.Open) == 0 {
 		parts = append(parts, fmt.Sprintf("%s held as run %s; see `box diff` and `box apply`", held, r.ID))
-	} else if r.Changes.Held > 0 {
+	} else if r.Changes.Held > len(r.Changes.Open) {
 		parts = append(parts, fmt.Sprintf("%s to protected paths held as run %s; see `box diff` and `box apply --protected`", held, r.ID))
 	}
 	return strings.Join(parts, "; ")
+}
+
+// Cautions are lines on what happened without a sign that the command or its caller would see.
+// Parts of them come from the command, so escape them for a terminal.
+func (r *Receipt) Cautions() (lines []string) {
+	if r.DroppedTotal > 0 {
+		lines = append(lines, r.droppedNotice())
+	}
+	if len(r.Changes.Open) > 0 {
+		lines = append(lines, fmt.Sprintf("held the change to %s, which a program on the host has open for writing, and applied the rest; "+
+			"`box apply %s` can go on once that program has closed it", Some(r.Changes.Open), r.ID))
+	}
+	if len(r.Stale) > 0 {
+		lines = append(lines, "the host has changed "+Some(r.Stale)+", but the command still had the old version; it gets the new one once no process in the jail has the old one open")
+	}
+	for _, rule := range r.UnmatchedRules {
+		lines = append(lines, rule+" matches nothing in the workspace or a grant; check the path")
+	}
+	return lines
+}
+
+func (r *Receipt) droppedNotice() string {
+	const named = 3
+	var paths, hints []string
+	for _, d := range r.Dropped[:min(named, len(r.Dropped))] {
+		if paths = append(paths, d.Path); d.Hint != "" && !slices.Contains(hints, d.Hint) {
+			hints = append(hints, d.Hint)
+		}
+	}
+	line := "dropped what the command wrote outside the workspace: " + strings.Join(paths, ", ")
+	if more := r.DroppedTotal - len(paths); more > 0 {
+		line += fmt.Sprintf(" and %d more", more)
+	}
+	if len(hints) > 0 {
+		line += "; keep it with " + strings.Join(hints, " ")
+	}
+	return line
 }
 
 func (r *Receipt) deniedNotice() string {

@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
+	"os"
 
+	"box/policy"
 	"box/receipt"
 	"box/sandbox/internal/clerk"
 	"box/sandbox/internal/store"
@@ -21,6 +22,12 @@ type MoveOptions struct {
 	// Force goes on despite conflicts. What the host had is kept, so the
 	// opposite command brings it back.
 	Force bool
+	// Merge also takes the text files that both sides changed, where their lines do not overlap. It needs git.
+	Merge bool
+	// Partial moves what it can, and leaves the conflicts as they are.
+	Partial bool
+	// Branch, for an apply, lands the changes as a new git branch of that name, and leaves the checkout alone.
+	Branch string
 	// Protected also applies the changes to protected paths.
 	Protected bool
 	// Progress is told how far a long move has come. It may be nil.
@@ -35,20 +42,18 @@ type Moved struct {
 	Overridden []string `json:"overridden"`
 	// Protected lists the protected paths that are still held.
 	Protected []string `json:"protected"`
-}
-
-// ConflictError refuses a move because the host has changed the same paths.
-type ConflictError struct {
-	ID    string
-	Paths []string
-}
-
-func (e *ConflictError) Error() string {
-	return fmt.Sprintf("conflict: the host has changed %s, as run %s did; nothing was written, and --force overrides", receipt.Some(e.Paths), e.ID)
+	// Merged lists the files that Merge joined, and Left the conflicts that Partial left out.
+	Merged []string `json:"merged,omitempty"`
+	Left   []string `json:"left,omitempty"`
+	// Branch is the one that was made. ID is then the run that made it.
+	Branch string `json:"branch,omitempty"`
 }
 
 // Apply writes a run's held changes to the workspace: all that were chosen, or none.
 func (h *History) Apply(ctx context.Context, id string, options MoveOptions) (*Moved, error) {
+	if options.Branch != "" && (options.Merge || options.Partial) {
+		return nil, errors.New("a branch has no conflicts with the checkout, so --branch takes no --merge or --partial")
+	}
 	if h.isBox(id) {
 		return h.applyBox(ctx, id, options)
 	}
@@ -63,30 +68,55 @@ func (h *History) Apply(ctx context.Context, id string, options MoveOptions) (*M
 	if record.Changes.State == receipt.Applied && !options.Protected {
 		return nil, fmt.Errorf("run %s is already applied, but for protected paths; `box apply --protected` writes those", record.ID)
 	}
+	return h.apply(ctx, record, options)
+}
+
+func (h *History) apply(ctx context.Context, record *store.Record, options MoveOptions) (*Moved, error) {
+	if options.Branch != "" {
+		return h.branch(ctx, record, options)
+	}
 	return h.move(ctx, record, transaction.Choice{}, options)
 }
 
 // Undo takes a run's applied changes back, and holds them again.
 func (h *History) Undo(ctx context.Context, id string, options MoveOptions) (*Moved, error) {
-	record, err := h.find(ctx, id, withApplied)
+	record, err := h.find(ctx, h.branchOf(id), withApplied)
 	if err != nil {
 		return nil, err
 	}
 	return h.move(ctx, record, transaction.Choice{Undo: true}, options)
 }
 
-func (h *History) move(ctx context.Context, record *store.Record, choice transaction.Choice, options MoveOptions) (*Moved, error) {
-	request, err := h.store.Request(record)
-	if err != nil && !choice.Undo {
-		return nil, err
-	}
+// prepareMove also runs filesystem.check.
+func (h *History) prepareMove(ctx context.Context, record *store.Record, choice transaction.Choice, options MoveOptions) (*store.Request, clerk.Task, error) {
 	choice.Protected = options.Protected
-	task := clerk.Task{Op: clerk.Move, ID: record.ID, Force: options.Force, Choice: choice}
-	if task.Choice.Paths, err = relativePaths(record.Workspace, options.Paths); err != nil {
+	// An agent's next command must see the rest, and its tests may well write to a server's log.
+	task := clerk.Task{Op: clerk.Move, ID: record.ID, Choice: choice, Resolution: transaction.Resolution{Force: options.Force, Partial: options.Partial, SpareLogs: choice.Fresh}}
+	request, err := h.store.Request(record)
+	if err != nil && choice.Undo {
+		request, err = &store.Request{Policy: *policy.Default()}, nil
+	}
+	if err == nil {
+		task.Choice.Paths, err = relativePaths(record.Workspace, options.Paths)
+	}
+	if err == nil && !choice.Undo {
+		err = h.check(ctx, request, task)
+	}
+	return request, task, err
+}
+
+func (h *History) move(ctx context.Context, record *store.Record, choice transaction.Choice, options MoveOptions) (*Moved, error) {
+	request, task, err := h.prepareMove(ctx, record, choice, options)
+	if err != nil {
 		return nil, err
 	}
-	if !choice.Undo {
-		if err := h.check(ctx, request, task); err != nil {
+	if options.Merge {
+		dir, err := os.MkdirTemp("", "box-merge-")
+		if err != nil {
+			return nil, err
+		}
+		defer os.RemoveAll(dir)
+		if task.Merges, err = h.merge(ctx, request, task, view.Destination(dir)); err != nil {
 			return nil, err
 		}
 	}
@@ -97,10 +127,16 @@ func (h *History) move(ctx context.Context, record *store.Record, choice transac
 	switch {
 	case err != nil:
 		return nil, err
-	case len(result.Conflicts) > 0 && !options.Force:
-		return nil, &ConflictError{record.ID, result.Conflicts}
+	case len(result.Conflicts) > 0 && result.Count == 0:
+		conflict := newConflictError(record.ID, result.Conflicts)
+		conflict.Kept, conflict.undo, conflict.merged = result.Kept, choice.Undo, options.Merge
+		return nil, conflict
 	}
-	return &Moved{record.ID, result.Count, append([]string{}, result.Conflicts...), append([]string{}, result.Protected...)}, nil
+	moved := &Moved{ID: record.ID, Count: result.Count, Overridden: pathsOf(result.Conflicts, nil), Protected: append([]string{}, result.Protected...), Merged: result.Merged}
+	if len(result.Left) > 0 {
+		moved.Left = pathsOf(result.Left, nil)
+	}
+	return moved, nil
 }
 
 var errUnsettled = errors.New("the workspace may be between two states; nothing is lost, and the next box command tries again")
@@ -125,27 +161,6 @@ func (h *History) settle(ctx context.Context, before *store.Record, undo bool, f
 	return moved, nil
 }
 
-// relativePaths follows the links on the way to a path, but not the path itself.
-func relativePaths(workspace string, paths []string) ([]string, error) {
-	var relative []string
-	for _, spelled := range paths {
-		path, err := filepath.Abs(spelled)
-		if err != nil {
-			return nil, err
-		}
-		if view.Destination(path) == workspace {
-			path = workspace
-		} else if !view.Within(path, workspace) {
-			path = filepath.Join(view.Destination(filepath.Dir(path)), filepath.Base(path))
-		}
-		if !view.Within(path, workspace) {
-			return nil, fmt.Errorf("%s is outside the run's workspace, %s", spelled, workspace)
-		}
-		relative = append(relative, filepath.Join(".", path[len(workspace):]))
-	}
-	return relative, nil
-}
-
 // applyAtOnce serves `--changes apply`. A run that box stopped stays held.
 func (r *run) applyAtOnce(ctx context.Context) error {
 	rec := r.receipt
@@ -154,6 +169,9 @@ func (r *run) applyAtOnce(ctx context.Context) error {
 	}
 	h := &History{store: r.store, Notify: func(note string) { r.warn(note) }}
 	moved, err := h.move(ctx, &store.Record{Receipt: *rec}, transaction.Choice{Fresh: true}, MoveOptions{Progress: r.command.Progress})
+	if conflict, ok := errors.AsType[*ConflictError](err); ok && len(conflict.Kept) > 0 {
+		err = errors.Join(err, r.reloadChanges())
+	}
 	if errors.Is(err, errUnsettled) {
 		return fmt.Errorf("the command %s, but its apply was interrupted: %w", pastTense(rec), err)
 	} else if err != nil {
@@ -162,9 +180,15 @@ func (r *run) applyAtOnce(ctx context.Context) error {
 	if len(moved.Protected) > 0 {
 		r.warn("protected paths were not applied: " + receipt.Some(moved.Protected))
 	}
-	stored, err := r.store.Load(rec.ID)
+	err = r.reloadChanges()
+	rec.Changes.Open = moved.Left
+	return err
+}
+
+func (r *run) reloadChanges() error {
+	stored, err := r.store.Load(r.receipt.ID)
 	if err == nil {
-		rec.Changes = stored.Changes
+		r.receipt.Changes = stored.Changes
 	}
 	return err
 }

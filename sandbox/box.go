@@ -201,6 +201,7 @@ func start(ctx context.Context, stored *boxes.Box) (err error) {
 	k, _, err := r.startServer(ctx, func(plan *keeper.Plan) {
 		plan.Mode, plan.Home, plan.Idle = keeper.Named, stored.Dir(), stored.Idle
 		plan.Live, plan.Frozen = stored.Paths(stored.Live)[0], stored.Paths(stored.Frozen...)
+		plan.Began, plan.Applies, plan.Applied = stored.Began, stored.Applies, stored.Applied()
 	})
 	if err == nil {
 		k.Leave()

@@ -1,50 +1,25 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"time"
-
-	"golang.org/x/sys/unix"
+	"path/filepath"
 
 	"box/receipt"
 	"box/sandbox/internal/boxes"
-	"box/sandbox/internal/changes"
 	"box/sandbox/internal/clerk"
 	"box/sandbox/internal/keeper"
 	"box/sandbox/internal/store"
 	"box/sandbox/internal/transaction"
+	"box/sandbox/internal/view"
 )
 
 func (h *History) isBox(name string) bool { return boxes.Exists(h.store, name) }
 
-// withCapture holds a copy of a named box's changes as a run, for work to review
-// or apply. The run is kept only if work says so, or has begun to apply it.
-func (h *History) withCapture(ctx context.Context, name string, work func(*boxes.Box, *store.Record) (keep bool, err error)) error {
-	h.notify(Recover(ctx)...)
-	b, err := OpenBox(name)
-	if err != nil {
-		return err
-	}
-	var record *store.Record
-	var captured boxes.Box
-	err = b.locked(func(stored *boxes.Box) (err error) {
-		captured = *stored
-		record, err = h.capture(ctx, stored)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	keep, err := work(&captured, record)
-	if !keep && record.Changes.Total > 0 {
-		_, _ = h.perform(context.WithoutCancel(ctx), clerk.Task{Op: clerk.Forget, ID: record.ID}, nil, nil) // else it is pruned in time
-	}
-	return err
-}
-
-func (h *History) capture(ctx context.Context, stored *boxes.Box) (*store.Record, error) {
+// planBox returns a run that stands for a named box, with its view.
+func (h *History) planBox(stored *boxes.Box) (*run, error) {
 	if err := stored.Check(); err != nil {
 		return nil, err
 	}
@@ -52,64 +27,119 @@ func (h *History) capture(ctx context.Context, stored *boxes.Box) (*store.Record
 	r.store, r.image, r.receipt.Sandbox.Image = h.store, stored.Image, describeImage(stored.Image)
 	_ = r.sealSecrets() // only their files matter here
 	plan, err := r.plan("true")
+	if err == nil {
+		r.place(&plan.View)
+	}
+	return r, err
+}
+
+// reviewBox has a task read a named box's files where they lie.
+func (h *History) reviewBox(ctx context.Context, name string, task clerk.Task, options ReviewOptions, perform func(clerk.Task) error) error {
+	h.notify(Recover(ctx)...)
+	stored, err := boxes.Load(h.store, name)
+	if err != nil {
+		return err
+	}
+	r, err := h.planBox(stored)
+	if err != nil {
+		return err
+	}
+	if task.Choice.Paths, err = relativePaths(r.view.Workspace, options.Paths); err != nil {
+		return err
+	}
+	if options.Since != "" {
+		at, err := findSnapshot(stored, options.Since)
+		if err != nil {
+			return err
+		}
+		task.Since = &stored.Snapshots[at]
+	}
+	if torn := stored.Torn(); torn != "" && task.Op != clerk.Paths {
+		h.notify(torn)
+	}
+	// A patch may wait in a pager, and the box must not wait with it.
+	how := keeper.Pause
+	if task.Op == clerk.Diff {
+		how = keeper.Record
+	}
+	_, letGo := control(stored, how, "")
+	defer letGo()
+	task.ID, task.Box, task.View = r.receipt.ID, stored, r.view
+	return perform(task)
+}
+
+// capture holds a copy of a named box's changes at some paths as a run, unless there are none.
+func (h *History) capture(ctx context.Context, stored *boxes.Box, paths []string) (*store.Record, error) {
+	r, err := h.planBox(stored)
 	if err != nil {
 		return nil, err
 	}
-	r.place(&plan.View)
-	_, letGo := control(stored, keeper.Pause, "")
-	result, err := h.perform(ctx, clerk.Task{Op: clerk.Capture, ID: r.receipt.ID, Box: stored, View: r.view}, nil, nil)
-	if letGo(); err != nil {
+	if paths, err = relativePaths(r.view.Workspace, paths); err != nil {
 		return nil, err
+	}
+	_, letGo := control(stored, keeper.Pause, "")
+	result, err := h.perform(ctx, clerk.Task{Op: clerk.Capture, ID: r.receipt.ID, Box: stored, View: r.view, Choice: transaction.Choice{Paths: paths}}, nil, nil)
+	switch letGo(); {
+	case err != nil:
+		return nil, err
+	case result.Changes.Total == 0 && len(paths) > 0:
+		return nil, fmt.Errorf("box %s has no change to move at %s", stored.Name, receipt.Some(paths))
+	case result.Changes.Total == 0:
+		return nil, fmt.Errorf("box %s does not differ from its workspace, so there is nothing to apply", stored.Name)
 	}
 	result.Changes.Mode, result.Changes.Files = r.receipt.Changes.Mode, append(r.receipt.Changes.Files, result.Changes.Files...)
+	if commit := cmp.Or(result.Commit, r.view.Repository.Commit()); commit != "" {
+		r.receipt.GitCommit = &commit
+	}
 	r.receipt.Changes = result.Changes
 	r.conclude(receipt.Exited, 0, "the changes of box "+stored.Name)
-	if result.Changes.Total > 0 {
-		err = r.save(r.request())
-	}
-	return &store.Record{Receipt: *r.receipt}, err
+	return &store.Record{Receipt: *r.receipt}, r.save(r.request())
 }
 
-func (h *History) reviewBox(ctx context.Context, name string, review func(id string) error) error {
-	return h.withCapture(ctx, name, func(stored *boxes.Box, record *store.Record) (bool, error) {
-		if torn := stored.Torn(); torn != "" {
-			h.notify(torn)
-		}
-		if record.Changes.Total == 0 {
-			h.notify("box " + name + " does not differ from its workspace")
-			return false, nil
-		}
-		return false, review(record.ID)
-	})
-}
-
-func (h *History) applyBox(ctx context.Context, name string, options MoveOptions) (moved *Moved, err error) {
-	// File times come from the coarse clock, and those in a new folder date from the capture.
-	var began unix.Timespec
-	if err := unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &began); err != nil {
+func (h *History) applyBox(ctx context.Context, name string, options MoveOptions) (*Moved, error) {
+	h.notify(Recover(ctx)...)
+	b, err := OpenBox(name)
+	if err != nil {
 		return nil, err
 	}
-	err = h.withCapture(ctx, name, func(stored *boxes.Box, record *store.Record) (bool, error) {
+	var record *store.Record
+	err = b.locked(func(stored *boxes.Box) (err error) {
 		if torn := stored.Torn(); torn != "" && !options.Force {
-			return false, errors.New(torn + "; review them with `box diff " + name + "`, and apply them with --force")
+			return errors.New(torn + "; review them with `box diff " + name + "`, and apply them with --force")
 		}
-		if record.Changes.Total == 0 {
-			return false, fmt.Errorf("box %s does not differ from its workspace, so there is nothing to apply", name)
-		}
-		if moved, err = h.move(ctx, record, transaction.Choice{}, options); err != nil {
-			return false, err
-		}
-		return true, noteApply(stored, began)
+		record, err = h.capture(ctx, stored, options.Paths)
+		return err
 	})
+	if err != nil {
+		return nil, err
+	}
+	moved, err := h.apply(ctx, record, options)
+	if err != nil || options.Branch != "" {
+		_, _ = h.perform(context.WithoutCancel(ctx), clerk.Task{Op: clerk.Forget, ID: record.ID}, nil, nil) // else it is pruned in time
+	}
+	if conflict, ok := errors.AsType[*ConflictError](err); ok {
+		conflict.Box = name
+	}
 	return moved, err
 }
 
-// noteApply keeps what an apply wrote from being a conflict for the next one. The host's
-// earlier edits stay conflicts, since the apply may have left their paths out.
-func noteApply(captured *boxes.Box, began unix.Timespec) error {
-	span := changes.Span{From: began.Nano(), To: time.Now().UnixNano()}
-	return (&Box{captured}).locked(func(stored *boxes.Box) error {
-		stored.Applies = append(stored.Applies, span)
-		return stored.Save()
-	})
+// relativePaths follows the links on the way to a path, but not the path itself.
+func relativePaths(workspace string, paths []string) ([]string, error) {
+	var relative []string
+	for _, spelled := range paths {
+		path, err := filepath.Abs(spelled)
+		if err != nil {
+			return nil, err
+		}
+		if view.Destination(path) == workspace {
+			path = workspace
+		} else if !view.Within(path, workspace) {
+			path = filepath.Join(view.Destination(filepath.Dir(path)), filepath.Base(path))
+		}
+		if !view.Within(path, workspace) {
+			return nil, fmt.Errorf("%s is outside the run's workspace, %s", spelled, workspace)
+		}
+		relative = append(relative, filepath.Join(".", path[len(workspace):]))
+	}
+	return relative, nil
 }

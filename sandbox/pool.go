@@ -98,6 +98,9 @@ func (p *Pool) pin(from *Box) error {
 		if err = stored.Check(); err == nil {
 			p.from, err = boxes.Pin(stored.Store, now)
 		}
+		if err == nil {
+			err = p.from.Inherit(stored)
+		}
 		return err
 	})
 }
@@ -106,7 +109,7 @@ func (p *Pool) pin(from *Box) error {
 func (p *Pool) start(ctx context.Context) error {
 	k, plan, err := p.model.startServer(ctx, func(plan *keeper.Plan) {
 		if plan.Mode, plan.ID = keeper.Jobs, store.NewID(); p.from != nil {
-			plan.Frozen, plan.Began, plan.Applies = p.from.All(), p.from.Began, p.from.Applies
+			plan.Frozen, plan.Began, plan.Applies, plan.Applied = p.from.All(), p.from.Began, p.from.Applies, p.from.Applied()
 		}
 	})
 	if err == nil {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -63,7 +64,8 @@ func (r *run) record() {
 		}
 	}
 	rec.Denied = rec.Denied[:min(len(rec.Denied), receipt.MaxListed)]
-	r.warn(append(o.Warnings, o.Network.Warnings...)...)
+	rec.Dropped, rec.DroppedTotal, rec.Stale, rec.UnmatchedRules = o.Dropped, o.DroppedTotal, o.Stale, o.Unmatched
+	r.warn(slices.Concat(o.Warnings, o.Network.Warnings, rec.Cautions())...)
 	if o.ProcessesEnded != nil && *o.ProcessesEnded > 0 {
 		r.warn(fmt.Sprintf("box ended the processes that the command left running (%d)", *o.ProcessesEnded))
 	}
@@ -82,7 +84,7 @@ func (r *run) keep(ctx context.Context) error {
 			r.fail(err)
 		}
 		// Whoever settles an interrupted apply writes its receipt.
-		if (err != nil || len(r.receipt.Warnings) > warnings) && !errors.Is(err, errUnsettled) {
+		if (err != nil || len(r.receipt.Warnings) > warnings || r.receipt.Changes.Open != nil) && !errors.Is(err, errUnsettled) {
 			_ = r.save(nil) // the stored receipt is right but for these words
 		}
 	case err != nil && r.receipt.Changes.Held > 0:

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"io"
 	"path/filepath"
 
@@ -9,9 +10,24 @@ import (
 	"box/sandbox/internal/clerk"
 )
 
+// ReviewOptions choose what a diff shows.
+type ReviewOptions struct {
+	// Paths keeps to the changes at or below these, which are absolute or start at the current folder.
+	Paths []string
+	// Since is the tag of a named box's snapshot, to compare with in place of the host.
+	Since string
+	// Folded is left out, but for protected paths. It comes from IgnoredTrees.
+	Folded []IgnoredTree
+}
+
 // Diff writes a run's changes as a patch that `git apply` takes.
 func (h *History) Diff(ctx context.Context, id string, patch io.Writer) error {
-	_, err := h.review(ctx, id, clerk.Task{Op: clerk.Diff}, patch)
+	return h.DiffWith(ctx, id, patch, ReviewOptions{})
+}
+
+// DiffWith is Diff for a part of the changes.
+func (h *History) DiffWith(ctx context.Context, id string, patch io.Writer, options ReviewOptions) error {
+	_, err := h.review(ctx, id, clerk.Task{Op: clerk.Diff}, options, patch)
 	return err
 }
 
@@ -29,7 +45,12 @@ type FileStat struct {
 
 // Stat lists all of a run's changes.
 func (h *History) Stat(ctx context.Context, id string) ([]FileStat, error) {
-	result, err := h.review(ctx, id, clerk.Task{Op: clerk.Stat}, nil)
+	return h.StatWith(ctx, id, ReviewOptions{})
+}
+
+// StatWith is Stat for a part of the changes.
+func (h *History) StatWith(ctx context.Context, id string, options ReviewOptions) ([]FileStat, error) {
+	result, err := h.review(ctx, id, clerk.Task{Op: clerk.Stat}, options, nil)
 	files := make([]FileStat, len(result.Files))
 	for i, f := range result.Files {
 		files[i] = FileStat{f.Path, f.Kind, f.Protected, f.Applied, f.Binary, f.Added, f.Removed}
@@ -44,24 +65,43 @@ func (h *History) Export(ctx context.Context, id, dir string) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	result, err := h.review(ctx, id, clerk.Task{Op: clerk.Export, Dir: dir}, nil)
+	result, err := h.review(ctx, id, clerk.Task{Op: clerk.Export, Dir: dir}, ReviewOptions{}, nil)
 	return result.Count, err
 }
 
-func (h *History) review(ctx context.Context, id string, task clerk.Task, output io.Writer) (result *clerk.Result, err error) {
-	result = &clerk.Result{}
-	review := func(id string) (err error) {
-		task.ID = id
-		result, err = h.perform(ctx, task, output, nil)
+// reviewed is the result of a review, with the workspace and the chosen paths in it.
+type reviewed struct {
+	*clerk.Result
+	workspace string
+	paths     []string
+}
+
+func (h *History) review(ctx context.Context, id string, task clerk.Task, options ReviewOptions, output io.Writer) (result reviewed, err error) {
+	result.Result = &clerk.Result{}
+	for _, folded := range options.Folded {
+		task.Choice.Except = append(task.Choice.Except, folded.Path)
+	}
+	perform := func(task clerk.Task) (err error) {
+		if result.paths = task.Choice.Paths; task.View != nil {
+			result.workspace = task.View.Workspace
+		}
+		result.Result, err = h.perform(ctx, task, output, nil)
 		return err
 	}
 	if h.isBox(id) {
-		err = h.reviewBox(ctx, id, review)
+		err = h.reviewBox(ctx, id, task, options, perform)
 		return result, err
 	}
+	if options.Since != "" {
+		return result, errors.New("only a named box has snapshots; the form is `box diff NAME --since TAG`")
+	}
 	record, err := h.find(ctx, id, withChanges)
-	if err == nil {
-		err = review(record.ID)
+	if err != nil {
+		return result, err
+	}
+	task.ID, result.workspace = record.ID, record.Workspace
+	if task.Choice.Paths, err = relativePaths(record.Workspace, options.Paths); err == nil {
+		err = perform(task)
 	}
 	return result, err
 }

@@ -44,6 +44,17 @@ func tagged(stored *boxes.Box, tag string) int {
 	return slices.IndexFunc(stored.Snapshots, func(s boxes.Snapshot) bool { return s.Tag == tag })
 }
 
+func findSnapshot(stored *boxes.Box, tag string) (int, error) {
+	if at := tagged(stored, tag); at >= 0 {
+		return at, nil
+	}
+	tags := []string{"none"}
+	for i, snapshot := range stored.Snapshots {
+		tags = append(tags[:i], snapshot.Tag)
+	}
+	return 0, fmt.Errorf("box %s has no snapshot %.80q; it has %s", stored.Name, tag, receipt.Some(tags))
+}
+
 // Snapshot keeps the box's files, as they are now, under a new tag. Its processes go on.
 func (b *Box) Snapshot(tag string) error {
 	if err := boxes.CheckName("tag", tag); err != nil {
@@ -62,13 +73,9 @@ func (b *Box) Snapshot(tag string) error {
 // processes it ended for that. Every snapshot stays.
 func (b *Box) Rollback(ctx context.Context, tag string) (ended int, err error) {
 	err = b.locked(func(stored *boxes.Box) error {
-		at := tagged(stored, tag)
-		if at < 0 {
-			tags := []string{"none"}
-			for i, snapshot := range stored.Snapshots {
-				tags = append(tags[:i], snapshot.Tag)
-			}
-			return fmt.Errorf("box %s has no snapshot %.80q; it has %s", b.Name(), tag, receipt.Some(tags))
+		at, err := findSnapshot(stored, tag)
+		if err != nil {
+			return err
 		}
 		status, letGo := control(stored, keeper.Stop, "")
 		defer letGo()
@@ -112,7 +119,10 @@ func (b *Box) Fork(names ...string) error {
 			if err != nil {
 				return err
 			}
-			fork.Unlock()
+			err = fork.Inherit(stored)
+			if fork.Unlock(); err != nil {
+				return err
+			}
 		}
 		return nil
 	})

@@ -53,9 +53,13 @@ func ForModel(r *receipt.Receipt, text string) (lines []string) {
 		lines = append(lines, "the sandbox blocks "+strings.Join(blocked, ", ")+". Do without, or ask the user to change "+policy.FileName+" and run `box trust`")
 	}
 	c := r.Changes
-	if c.State == receipt.Held && r.Box == "" && slices.ContainsFunc(c.Files, func(f receipt.File) bool { return !f.Protected }) {
+	// The rules are the user's to mend.
+	cautions := *r
+	cautions.UnmatchedRules = nil
+	lines = append(lines, cautions.Cautions()...)
+	if c.State == receipt.Held && r.Box == "" && len(c.Open) == 0 && slices.ContainsFunc(c.Files, func(f receipt.File) bool { return !f.Protected }) {
 		lines = append(lines, fmt.Sprintf("its changes were not written; the user can write them with `box apply %s`", r.ID))
-	} else if c.Held > 0 && r.Box == "" {
+	} else if c.Held > len(c.Open) && r.Box == "" {
 		lines = append(lines, fmt.Sprintf("changes to protected paths were not written: %s; the user can write them with `box apply --protected %s`", protectedPaths(c), r.ID))
 	}
 	if r.ProcessesEnded != nil && *r.ProcessesEnded > 0 {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -72,7 +71,7 @@ func (p Place) ProtectBox() {
 	onPath, _ := ownPath()
 	for _, path := range []string{self, filepath.Join(destination(filepath.Dir(onPath)), filepath.Base(onPath))} {
 		if at, inside := below(p.Workspace, path); inside {
-			p.Policy.Filesystem.Protect = append(p.Policy.Filesystem.Protect, "/"+regexp.QuoteMeta(at))
+			p.Policy.Filesystem.Protect = append(p.Policy.Filesystem.Protect, "/"+policy.EscapeGlob(at))
 		}
 	}
 }
@@ -120,8 +119,8 @@ func (p Place) guard(spelled, dir string) error {
 }
 
 func (p Place) keeps(target string) bool {
-	at, inside := below(p.Workspace, target)
-	if inside && p.Policy.Filesystem.Protects(at) || !inside && (policy.Filesystem{}).Protects(target) {
+	_, inside := below(p.Workspace, target)
+	if sandbox.IsProtected(p.Policy, p.Workspace, target) || !inside && (policy.Filesystem{}).Protects(target) {
 		return true
 	}
 	// A .git file would lead git to another folder's hooks.

@@ -76,7 +76,7 @@ func (s *Server) apply(ctx context.Context, box *sandbox.Box, _ inBox) (*mcp.Cal
 	}
 	moved, err := history.Apply(ctx, box.Name(), sandbox.MoveOptions{})
 	if conflict := (*sandbox.ConflictError)(nil); errors.As(err, &conflict) {
-		return nil, fmt.Errorf("nothing was written, because the host has changed %s too; only the user can override that", receipt.Some(conflict.Paths))
+		return nil, fmt.Errorf("nothing was written, because the host has changed %s too, or is writing it; only the user can override that", receipt.Some(conflict.Paths))
 	} else if err != nil {
 		return nil, err
 	}

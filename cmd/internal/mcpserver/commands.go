@@ -85,7 +85,7 @@ func (s *Server) run(ctx context.Context, box *sandbox.Box, options runOptions, 
 	r.Output.Stderr.Text, r.Output.Stderr.Truncated = new(stderr.String()), r.Output.Stderr.Truncated || stderr.dropped > 0
 	advised := advice.ForModel(r, args[2])
 	// Some clients show the model only the structured result.
-	r.Warnings = append(r.Warnings, advised...)
+	r.Warnings = append(slices.DeleteFunc(r.Warnings, func(warning string) bool { return slices.Contains(advised, warning) }), advised...)
 	lines := append([]string{*r.Output.Stdout.Text, *r.Output.Stderr.Text}, advised...)
 	if r.Status == receipt.Exited || r.Status == receipt.Signaled {
 		lines = append(lines, r.Message)

@@ -19,7 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/policy"
-	"box/sandbox/internal/changes"
+	"box/sandbox/internal/baseline"
 	"box/sandbox/internal/images"
 	"box/sandbox/internal/store"
 )
@@ -52,9 +52,9 @@ type Record struct {
 type State struct {
 	// Frozen lists layers, the newest first.
 	Frozen []string
-	// Began is when the box first saw the host, and Applies when it wrote to it.
+	// Began is when the box first saw the host, and Applies when a box of format 1 wrote to it.
 	Began   time.Time
-	Applies []changes.Span
+	Applies []baseline.Span
 }
 
 // Snapshot is a state with a tag.
@@ -77,6 +77,19 @@ func layersDir(s store.Store) string { return filepath.Join(s.Dir, "layers") }
 
 // Dir is the box's folder.
 func (b *Box) Dir() string { return filepath.Join(boxesDir(b.Store), b.Name) }
+
+// Applied is the folder that records which of the box's files have been written to the host.
+func (b *Box) Applied() string { return filepath.Join(b.Dir(), "applied") }
+
+// Inherit gives a new box those records of the one that it was made from.
+func (b *Box) Inherit(from *Box) error {
+	entries, _ := os.ReadDir(from.Applied()) // the first apply makes it
+	var err error
+	for _, entry := range entries {
+		err = errors.Join(err, os.MkdirAll(b.Applied(), 0o700), os.Link(filepath.Join(from.Applied(), entry.Name()), filepath.Join(b.Applied(), entry.Name())))
+	}
+	return err
+}
 
 // Paths returns the folders of some layers. It passes over "".
 func (b *Box) Paths(layers ...string) (paths []string) {

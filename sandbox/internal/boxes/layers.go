@@ -82,7 +82,13 @@ func FrozenBytes(layers ...string) (sum int64) {
 		text, _ := os.ReadFile(filepath.Join(layer, "bytes"))
 		size, err := strconv.ParseInt(string(text), 10, 64)
 		if err != nil {
-			_ = tree.Walk(layer, func(e *tree.Entry) bool { size += e.Allocated(); return true }) // a part is still a measure
+			// A part is still a measure. The files at the top are box's own.
+			_ = tree.Walk(layer, func(e *tree.Entry) bool {
+				if e.IsDir() || e.Path != e.Name {
+					size += e.Allocated()
+				}
+				return true
+			})
 			_ = os.WriteFile(filepath.Join(layer, "bytes"), strconv.AppendInt(nil, size, 10), 0o600)
 		}
 		sum += size

@@ -15,30 +15,30 @@ import (
 // With no upper layer to read, finding the changes costs two whole walks.
 type Snapshot struct {
 	protection *Protection
-	stamps     map[string]stamp
+	versions   map[string]version
 }
 
-// stamp changes whenever a file does; the command cannot set a ctime.
-type stamp struct {
+// version changes whenever a file does; the command cannot set a ctime.
+type version struct {
 	mode         uint32
 	inode        uint64
 	size         int64
 	ctime, mtime unix.Timespec
 }
 
-func stampOf(e *tree.Entry) stamp {
+func versionOf(e *tree.Entry) version {
 	if e.IsDir() {
-		return stamp{mode: e.Mode}
+		return version{mode: e.Mode}
 	}
-	return stamp{e.Mode, e.Ino, e.Size, e.Ctim, e.Mtim}
+	return version{e.Mode, e.Ino, e.Size, e.Ctim, e.Mtim}
 }
 
 // TakeSnapshot records the workspace before the command starts.
 func TakeSnapshot(protection *Protection) (*Snapshot, error) {
-	s := &Snapshot{protection: protection, stamps: map[string]stamp{}}
+	s := &Snapshot{protection: protection, versions: map[string]version{}}
 	return s, s.walk(func(e *tree.Entry) {
-		s.stamps[e.Path] = stampOf(e)
-		if e.Name == ".git" || e.Type() == unix.S_IFLNK && protection.covers(e.Path) {
+		s.versions[e.Path] = versionOf(e)
+		if e.Name == ".git" || e.Type() == unix.S_IFLNK && protection.Covers(e.Path) {
 			protection.followLinksIn(filepath.Dir(e.Path))
 		}
 	})
@@ -64,9 +64,9 @@ func (s *Snapshot) walk(visit func(*tree.Entry)) error {
 // must not be renamed for that to hold, parents first.
 func (s *Snapshot) Guarded() (frozen, pinned []string) {
 	above := map[string]bool{}
-	for path := range s.stamps {
+	for path := range s.versions {
 		parent := filepath.Dir(path)
-		if !s.protection.covers(path) || parent != "." && s.protection.covers(parent) {
+		if !s.protection.Covers(path) || parent != "." && s.protection.Covers(parent) {
 			continue
 		}
 		frozen = append(frozen, path)
@@ -81,36 +81,36 @@ func (s *Snapshot) Guarded() (frozen, pinned []string) {
 
 // Changes compares the workspace with the snapshot, once. It cannot tell the
 // command's changes from those that others made meanwhile.
-func (s *Snapshot) Changes() (*List, error) {
-	list := &List{}
+func (s *Snapshot) Changes(stop func() bool) (*List, error) {
+	list := &List{Stop: stop}
 	// A folder is listed only if nothing in it is.
 	newFolders := map[string]*tree.Entry{}
 	err := s.walk(func(e *tree.Entry) {
-		old, existed := s.stamps[e.Path]
-		delete(s.stamps, e.Path)
+		old, existed := s.versions[e.Path]
+		delete(s.versions, e.Path)
 		delete(newFolders, filepath.Dir(e.Path))
 		switch {
 		case !existed && e.IsDir():
 			newFolders[e.Path] = e
 		case !existed:
-			list.add(receipt.Added, e, s.protection.covers(e.Path))
-		case old != stampOf(e):
-			list.add(receipt.Modified, e, s.protection.covers(e.Path))
+			list.add(receipt.Added, e, s.protection.Covers(e.Path), nil)
+		case old != versionOf(e):
+			list.add(receipt.Modified, e, s.protection.Covers(e.Path), nil)
 		}
 	})
 	if err != nil {
 		return list, err
 	}
 	for _, path := range slices.Sorted(maps.Keys(newFolders)) {
-		list.add(receipt.Added, newFolders[path], s.protection.covers(path))
+		list.add(receipt.Added, newFolders[path], s.protection.Covers(path), nil)
 	}
-	gone := slices.Sorted(maps.Keys(s.stamps))
+	gone := slices.Sorted(maps.Keys(s.versions))
 	for _, path := range gone {
-		delete(s.stamps, filepath.Dir(path))
+		delete(s.versions, filepath.Dir(path))
 	}
 	for _, path := range gone {
-		if old, listed := s.stamps[path]; listed {
-			list.add(receipt.Deleted, &tree.Entry{Path: path, Stat_t: unix.Stat_t{Mode: old.mode}}, s.protection.covers(path))
+		if old, listed := s.versions[path]; listed {
+			list.addDeleted(path, old.mode, s.protection.Covers(path))
 		}
 	}
 	return list, nil

@@ -5,6 +5,8 @@ import (
 	"os"
 	"reflect"
 	"testing"
+
+	"box/sandbox/internal/stamp"
 )
 
 func FuzzManifest(f *testing.F) {
@@ -18,7 +20,7 @@ func FuzzManifest(f *testing.F) {
 			}
 			return ReadManifest(run)
 		}
-		node := &Node{Name: name, Listed: true, Old: &Stamp{Size: size}, Children: []*Node{{Name: name, New: &Stamp{}}}}
+		node := &Node{Name: name, Listed: true, Old: &stamp.Stamp{Size: size}, Children: []*Node{{Name: name, New: &stamp.Stamp{}}}}
 		want := &Manifest{Layers: []*Layer{{Host: name, Top: &Node{Children: []*Node{node}}}}}
 		var file bytes.Buffer
 		if err := want.Encode(&file); err != nil {

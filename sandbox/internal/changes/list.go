@@ -3,6 +3,7 @@ package changes
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/hex"
 	"slices"
 	"unicode/utf8"
@@ -21,6 +22,10 @@ const maxHoleBytes = 1 << 30
 // not all fit, so that a flood of files cannot push one out of sight.
 type List struct {
 	Total int
+	// Stop, once it says so, leaves the rest of the files without a hash. It may be nil.
+	Stop func() bool
+	// OnlyTotal lists no file.
+	OnlyTotal bool
 
 	ordinary, protected []receipt.File
 	holeBytes           int64
@@ -35,28 +40,33 @@ func (l *List) Files() []receipt.File {
 	return files
 }
 
-// add returns the file's hash, if it was listed with one.
-func (l *List) add(kind receipt.Kind, e *tree.Entry, protected bool) (hash []byte) {
+// add takes the file's tree.Digest, or nil if that has not been read.
+func (l *List) add(kind receipt.Kind, e *tree.Entry, protected bool, digest []byte) {
 	l.Total++
 	list := &l.ordinary
 	if protected {
 		list = &l.protected
 	}
-	if len(*list) == receipt.MaxListed {
-		return nil
+	if len(*list) == receipt.MaxListed || l.OnlyTotal {
+		return
 	}
 	file := receipt.File{Path: e.Path, Kind: kind, Type: typeName(e.Type()), Protected: protected}
 	if !utf8.ValidString(e.Path) {
 		file.PathBase64 = []byte(e.Path)
 	}
-	if kind != receipt.Deleted && e.Type() == unix.S_IFREG {
-		file.Bytes, hash = new(e.Size), l.hash(e)
-	}
-	if hash != nil {
-		file.SHA256 = new(hex.EncodeToString(hash))
+	if kind != receipt.Deleted && e.IsFile() {
+		if file.Bytes = new(e.Size); len(digest) != sha256.Size || e.Name == "index" {
+			digest = l.hash(e)
+		}
+		if digest != nil {
+			file.SHA256 = new(hex.EncodeToString(digest))
+		}
 	}
 	*list = append(*list, file)
-	return hash
+}
+
+func (l *List) addDeleted(at string, mode uint32, protected bool) {
+	l.add(receipt.Deleted, &tree.Entry{Path: at, Stat_t: unix.Stat_t{Mode: mode}}, protected, nil)
 }
 
 func typeName(fileType uint32) string {
@@ -85,6 +95,6 @@ func (l *List) hash(e *tree.Entry) []byte {
 	if l.hashes == nil {
 		l.hashes = map[[2]uint64][]byte{}
 	}
-	l.hashes[id] = digest(e)
+	l.hashes[id] = e.SHA256(l.Stop)
 	return l.hashes[id]
 }

@@ -10,12 +10,13 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
+	"box/sandbox/internal/contents"
 	"box/sandbox/internal/git"
+	"box/sandbox/internal/stamp"
 	"box/sandbox/internal/store"
 	"box/sandbox/internal/tree"
 )
@@ -23,7 +24,8 @@ import (
 // ManifestFile is the manifest's name in a run's folder.
 const ManifestFile = "manifest"
 
-const manifestVersion = 1
+// manifestVersion 2 added baselines, repositories and hashes of every file.
+const manifestVersion = 2
 
 // Manifest is every change of a run. Each changed path has two sides, old and
 // new: one is on the host, and the other in the run's folder. Applying and
@@ -33,6 +35,8 @@ const manifestVersion = 1
 type Manifest struct {
 	Version int
 	Layers  []*Layer
+	// Record is "" unless the changes are a named box's. It then starts the names under which their apply is recorded.
+	Record string
 }
 
 // Layer is the changes below one of the host's folders: the workspace, or a git
@@ -40,30 +44,52 @@ type Manifest struct {
 type Layer struct {
 	Host string
 	// Prefix leads from the workspace to Host.
-	Prefix string
-	Top    *Node
+	Prefix       string
+	Top          *Node
+	Repositories []*Repository
+	// Slot is the overlay's name in a named box.
+	Slot string
+}
+
+// Repository is what a run did to one of the host's git repositories. It moves as a whole.
+type Repository struct {
+	// Dir is the path of its main git folder in the layer.
+	Dir   string
+	Edits []git.Edit
+	// Worktrees is as in git.Merger.
+	Worktrees []string
 }
 
 // Node is a changed path, or a folder that leads to one.
 type Node struct {
 	Name string
-	// Old or New is nil where nothing is at the path.
-	Old, New *Stamp
+	// Old or New is nil where nothing is at the path. Old starts as the baseline.
+	Old, New *stamp.Stamp
 	// Listed is true for what the receipt counts as a change.
 	Listed, Protected bool
-	// Raced is true if the host changed the path while the command ran.
+	// Raced is true if the baseline is unknown, because the host changed the path while the command ran.
 	Raced bool
-	// Applied is true while the new side is on the host.
-	Applied  bool
+	// Applied is true while the new side is on the host. With Skipped, the host needed nothing, and nothing moved.
+	Applied, Skipped bool
+	// Forced is true once Old is a version of the host's that an apply overrode. Base is then the baseline.
+	Forced bool
+	Base   *stamp.Stamp
+	// Git is true for what follows its Repository's rules, and never leaves the run's folder.
+	Git bool
+	// State is that of an SQLite database's baseline, if it had a log.
+	State []byte
+	// Own is a named box's own file, and Take that of its baseline.
+	Own      *stamp.Stamp
+	Take     int64
 	Children []*Node
 }
 
-// Stamp tells whether a file is still as it was.
-type Stamp struct {
-	Mode, UID, GID     uint32
-	Size, Mtime, Ctime int64
-	// Hash is nil if the content was not read.
-	Hash []byte
+// Baseline returns what the run changed the path from.
+func (n *Node) Baseline() *stamp.Stamp {
+	if n.Forced {
+		return n.Base
+	}
+	return n.Old
 }
 
 // NewSide and OldSide name the trees, in a run's folder, that hold what is not on the host.
@@ -72,72 +98,30 @@ func NewSide(layer int) string { return "new" + strconv.Itoa(layer) }
 // OldSide is described at NewSide.
 func OldSide(layer int) string { return "old" + strconv.Itoa(layer) }
 
-// StampOf returns nil for a nil entry.
-func StampOf(e *tree.Entry) *Stamp {
-	if e == nil {
-		return nil
-	}
-	return &Stamp{Mode: e.Mode, UID: e.Uid, GID: e.Gid, Size: e.Size, Mtime: e.Mtim.Nano(), Ctime: e.Ctim.Nano()}
-}
+// Contents names the file, in a run's folder, that keeps both sides for a diff or a merge.
+func Contents(layer int) string { return NewSide(layer) + contents.Suffix }
 
-// Type returns the S_IF* bits of the mode, or 0 for a nil Stamp.
-func (s *Stamp) Type() uint32 {
-	if s == nil {
-		return 0
-	}
-	return s.Mode & unix.S_IFMT
-}
-
-// IsDir is false for a nil Stamp.
-func (s *Stamp) IsDir() bool { return s.Type() == unix.S_IFDIR }
-
-// Matches reports whether e is what was stamped. Moving a file changes its
-// ctime, so with moved that alone is no difference.
-func (s *Stamp) Matches(e *tree.Entry, moved bool) bool {
-	if s == nil || e == nil {
-		return s == nil && e == nil
-	}
-	looksSame := s.Size == e.Size && s.Mtime == e.Mtim.Nano()
-	switch {
-	case s.Mode != e.Mode:
-		return false
-	case s.IsDir() || looksSame && s.Ctime == e.Ctim.Nano():
-		return true
-	case s.Hash == nil:
-		return looksSame && moved
-	case s.Size != e.Size && e.Name != "index":
-		return false
-	}
-	return bytes.Equal(s.Hash, meaning(e))
-}
-
-// meaning hashes a file's content, a link's text, or what a git index stages.
-// It returns nil if there is nothing to read.
-func meaning(e *tree.Entry) []byte {
-	if e.Type() == unix.S_IFLNK || e.Name == "index" {
-		if data, err := e.Read(git.MaxIndex); err == nil {
-			if index := git.ParseIndex(data); index != nil {
-				return index.Digest()
-			}
-			sum := sha256.Sum256(data)
-			return sum[:]
+// Find returns the node at a path below this one, or nil.
+func (n *Node) Find(at string) *Node {
+	for name := range strings.SplitSeq(at, "/") {
+		if n != nil && name != "." {
+			n = n.Child(name)
 		}
 	}
-	return digest(e)
+	return n
 }
 
-// digest returns nil for anything but a regular file that can be read.
-func digest(e *tree.Entry) []byte {
-	file, err := e.Open()
-	if err != nil {
-		return nil
+// Child returns nil if there is none of that name.
+func (n *Node) Child(name string) *Node {
+	if i, found := slices.BinarySearchFunc(n.Children, name, func(child *Node, name string) int { return strings.Compare(child.Name, name) }); found {
+		return n.Children[i]
 	}
-	defer file.Close()
-	hash := sha256.New()
-	if _, err := io.CopyN(hash, file, e.Size); err != nil {
-		return nil
-	}
-	return hash.Sum(nil)
+	return nil
+}
+
+// Sort restores the order of the children, after some were added.
+func (n *Node) Sort() {
+	slices.SortFunc(n.Children, func(a, b *Node) int { return strings.Compare(a.Name, b.Name) })
 }
 
 // Walk visits the node and all below it, parents first. The top's path is ".".
@@ -146,19 +130,11 @@ func (n *Node) Walk(at string, visit func(path string, n *Node) error) error {
 		return err
 	}
 	for _, child := range n.Children {
-		if err := child.Walk(Join(at, child.Name), visit); err != nil {
+		if err := child.Walk(tree.Join(at, child.Name), visit); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// Join is path.Join for a clean folder and one name.
-func Join(folder, name string) string {
-	if folder == "." {
-		return name
-	}
-	return folder + "/" + name
 }
 
 // Shown returns a path in the layer as the user knows it: from the workspace.
@@ -201,8 +177,11 @@ func (m *Manifest) Encode(to io.Writer) error {
 }
 
 // ReadManifest reads the manifest in a run's folder.
-func ReadManifest(run string) (*Manifest, error) {
-	data, err := os.ReadFile(filepath.Join(run, ManifestFile))
+func ReadManifest(run string) (*Manifest, error) { return ReadManifestAs(run, ManifestFile) }
+
+// ReadManifestAs reads one that has another name.
+func ReadManifestAs(run, name string) (*Manifest, error) {
+	data, err := os.ReadFile(filepath.Join(run, name))
 	if err != nil {
 		return nil, err
 	}
@@ -217,10 +196,30 @@ func ReadManifest(run string) (*Manifest, error) {
 	if m.Version > manifestVersion {
 		return nil, &store.NewerError{What: "run " + filepath.Base(run), Version: m.Version}
 	}
+	for _, layer := range m.Layers {
+		if m.Version == 1 {
+			layer.migrate()
+		}
+	}
 	return m, nil
 }
 
-// Below reports whether a path is dir or lies below it. Both are clean and relative.
-func Below(at, dir string) bool {
-	return at == dir || dir == "." && !strings.HasPrefix(at, "../") || strings.HasPrefix(at, dir) && at[len(dir)] == '/'
+// migrate gives format 1's git objects their rule. Its refs and indexes stay plain files, since it kept no baselines.
+func (l *Layer) migrate() {
+	_ = l.Top.Walk(".", func(at string, n *Node) error {
+		n.Sort()
+		if !strings.HasSuffix(path.Join(l.Host, at), ".git") || !n.Old.IsDir() || !n.New.IsDir() {
+			return nil
+		}
+		l.Repositories = append(l.Repositories, &Repository{Dir: at})
+		if objects := n.Child("objects"); objects != nil && objects.Old.IsDir() && objects.New.IsDir() && !objects.losesFiles() {
+			return objects.Walk(".", func(_ string, n *Node) error { n.Git = true; return nil })
+		}
+		return nil
+	})
+}
+
+// losesFiles reports a deletion at or below the node.
+func (n *Node) losesFiles() bool {
+	return n.New == nil || slices.ContainsFunc(n.Children, (*Node).losesFiles)
 }

@@ -1,15 +1,19 @@
 package changes
 
 import (
+	"encoding/json"
 	"os"
 	"path"
 	"path/filepath"
+	"reflect"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"box/policy"
 	"box/sandbox/internal/git"
+	"box/sandbox/internal/layers"
 	"box/sandbox/internal/tree"
 	"box/sandbox/internal/view"
 )
@@ -26,15 +30,27 @@ type Protection struct {
 	aliases map[string]string
 	// gitFolders holds the folders that git would take for its own, whatever their name.
 	gitFolders map[string]bool
+	// packageKeys has the keys that a hook manager obeys, by the path of a package.json.
+	packageKeys map[string][]string
+	// hasGitFile reports whether the command's layers have a .git file in a folder, by way of no link.
+	hasGitFile func(folder string) bool
 }
 
-// NewProtection applies a policy's rules to a view's workspace.
-func NewProtection(rules policy.Filesystem, v *view.View) *Protection {
-	return &Protection{rules: rules, view: v, aliases: map[string]string{}, gitFolders: map[string]bool{}}
+// NewProtection applies a view's rules to its workspace.
+func NewProtection(v *view.View) *Protection {
+	return &Protection{rules: v.Rules.Filesystem, view: v, aliases: map[string]string{}, gitFolders: map[string]bool{}, packageKeys: map[string][]string{}}
 }
 
-// covers judges a path by its place alone.
-func (p *Protection) covers(at string) bool {
+// Learn reads the host's links and git settings on the way to a path, for Covers.
+func (p *Protection) Learn(at string) {
+	for at != "." {
+		at = path.Dir(at)
+		p.followLinksIn(at)
+	}
+}
+
+// Covers judges a path by its place alone.
+func (p *Protection) Covers(at string) bool {
 	if p.rules.Protects(at) || view.IsHomeDotEntry(p.view.Homes, at) || p.view.Hides(at) {
 		return true
 	}
@@ -62,15 +78,26 @@ func (p *Protection) guards(at string, old, current *tree.Entry) bool {
 	case name == "git-rebase-todo" && current != nil:
 		todo, err := current.Read(maxGitFile)
 		return err != nil || current.Type() != unix.S_IFREG || git.TodoRunsCommands(todo)
-	case !p.covers(at):
+	case !p.Covers(at):
+		return changesKeys(p.packageKeys[at], old, current)
+	}
+	return p.view.Hides(at) || !p.harmlessInGit(at, old, current)
+}
+
+// changesKeys reports whether a JSON file has new values for some keys.
+func changesKeys(keys []string, old, current *tree.Entry) bool {
+	if len(keys) == 0 || current == nil {
 		return false
 	}
-	return p.view.Hides(at) || !harmlessInGit(at, old, current, p.gitFolders)
+	var before, after map[string]any
+	_ = json.Unmarshal(git.ReadEntry(old), &before) // what cannot be read sets nothing
+	unread := json.Unmarshal(git.ReadEntry(current), &after)
+	return unread != nil || slices.ContainsFunc(keys, func(key string) bool { return !reflect.DeepEqual(before[key], after[key]) })
 }
 
 // harmlessInGit passes what `git init`, `clone`, `checkout` and `worktree add` write.
-func harmlessInGit(at string, old, current *tree.Entry, gitFolders map[string]bool) bool {
-	folder, name := path.Dir(at), path.Base(at)
+func (p *Protection) harmlessInGit(at string, old, current *tree.Entry) bool {
+	folder, name, gitFolders := path.Dir(at), path.Base(at), p.gitFolders
 	switch {
 	case current == nil:
 		return false
@@ -92,7 +119,29 @@ func harmlessInGit(at string, old, current *tree.Entry, gitFolders map[string]bo
 	if old != nil {
 		before, err = old.Read(maxGitFile)
 	}
-	return name == "config" && err == nil && git.HarmlessConfig(before, after)
+	// A new config.worktree is read beside settings that are not new.
+	if name == "config.worktree" && before == nil {
+		before = []byte{}
+	}
+	return (name == "config" || name == "config.worktree") && err == nil && git.HarmlessConfig(before, after, p.submoduleTree(folder, after))
+}
+
+// submoduleTree returns a submodule's core.worktree, if a checkout there could not reach a protected path; or "".
+func (p *Protection) submoduleTree(folder string, config []byte) string {
+	top, _, isSubmodule := strings.Cut("/"+folder, "/.git/modules/")
+	values := git.ValuesIn(config, "core.worktree")
+	if !isSubmodule || len(values) != 1 || filepath.IsAbs(values[0]) || path.Clean(values[0]) != values[0] {
+		return ""
+	}
+	at := path.Join(folder, values[0])
+	if !strings.HasPrefix("/"+at, top+"/") || !filepath.IsLocal(at) || at == "." || p.Covers(at) || strings.Contains(strings.ToLower("/"+at+"/"), "/.git/") {
+		return ""
+	}
+	// A link, the host's or the command's, could lead a checkout out of the workspace.
+	if spelled := filepath.Join(p.view.Workspace, at); view.Destination(spelled) != spelled || !p.hasGitFile(at) {
+		return ""
+	}
+	return values[0]
 }
 
 // linksInside reports whether a .git file names a folder that box watches over.
@@ -114,27 +163,35 @@ func (p *Protection) wakesHostsFiles(folder string) bool {
 			return true
 		}
 	}
-	return false
+	// The user's own settings may name a folder of hooks beside it. At the top, that is always protected.
+	top := filepath.Join(p.view.Workspace, path.Dir(folder))
+	return path.Base(folder) == ".git" && folder != ".git" && slices.ContainsFunc(p.view.Git.Triggers(top).Hooks, func(hooks string) bool {
+		_, err := os.Lstat(hooks)
+		return err == nil && view.Within(hooks, top)
+	})
 }
 
 // enter learns from a folder before its entries are judged. Either side may be nil.
-func (p *Protection) enter(folder string, before, now *tree.Dir) {
+func (p *Protection) enter(folder string, before *tree.Dir, now layers.Stack) {
 	has := func(name string) bool {
 		old, _ := before.Lookup(name) // the scan reports these errors
 		current, _ := now.Lookup(name)
-		return old != nil || current != nil
+		return old != nil || current.Top != nil
 	}
 	// Git also wants objects and refs, but those could come in a later run.
 	if path.Base(folder) == ".git" || has("HEAD") && !strings.Contains(folder, ".git/logs") && !strings.Contains(folder, ".git/refs") {
 		p.gitFolders[folder] = true
 		if path.Base(folder) != ".git" && !strings.Contains("/"+folder, "/.git/") {
 			for _, name := range []string{"config", "config.worktree", "commondir", "hooks"} {
-				p.aliases[Join(folder, name)] = ".git/" + name
+				p.aliases[tree.Join(folder, name)] = ".git/" + name
 			}
 		}
 	}
 	if before != nil {
 		p.followLinksIn(folder)
+	}
+	if made, _ := now.Lookup(".git"); made.Exists() && folder != "." {
+		p.followGitIn(filepath.Join(p.view.Workspace, folder))
 	}
 }
 
@@ -144,32 +201,40 @@ func (p *Protection) followLinksIn(folder string) {
 		p.follow(path.Join(folder, entry))
 	}
 	top := filepath.Join(p.view.Workspace, folder)
-	entries, _ := os.ReadDir(top + "/.git/hooks") // most folders have none
-	for _, entry := range entries {
-		if !entry.Type().IsRegular() {
-			p.follow(path.Join(folder, ".git/hooks", entry.Name()))
+	if _, err := os.Lstat(top + "/.git"); err == nil || folder == "." {
+		p.followGitIn(top)
+	}
+	if r := p.view.Repository; r != nil && folder == "." && r.Top != top {
+		p.followGitIn(r.Top)
+	}
+}
+
+// followGitIn looks at what git runs in a work tree.
+func (p *Protection) followGitIn(top string) {
+	triggers := p.view.Git.Triggers(top)
+	for _, hooks := range triggers.Hooks {
+		if p.alias(hooks, ".git/hooks"); view.Destination(hooks) == p.view.Workspace {
+			for _, name := range git.HookNames {
+				p.aliases[name] = ".git/hooks"
+			}
 		}
 	}
-	// Husky and its like keep the hooks among the tracked files.
-	for _, hooks := range git.Values(top+"/.git/config", "core.hookspath") {
-		p.alias(top, strings.TrimSuffix(hooks, "/_"), ".git/hooks")
+	for _, file := range triggers.Settings {
+		p.alias(file, ".git/config")
 	}
-	for _, included := range git.Values(top+"/.git/config", "include.path", "includeif.path") {
-		p.alias(top+"/.git", included, ".git/config")
+	if at, inside := strings.CutPrefix(top+"/package.json", p.view.Workspace+"/"); inside {
+		p.packageKeys[at] = triggers.PackageKeys
 	}
 }
 
 func (p *Protection) follow(at string) {
 	spelled := filepath.Join(p.view.Workspace, at)
 	if _, err := os.Lstat(spelled); err == nil && view.Destination(spelled) != spelled {
-		p.alias("/", spelled, at)
+		p.alias(spelled, at)
 	}
 }
 
-func (p *Protection) alias(from, place, role string) {
-	if !filepath.IsAbs(place) {
-		place = filepath.Join(from, place)
-	}
+func (p *Protection) alias(place, role string) {
 	if inside, ok := strings.CutPrefix(view.Destination(place), p.view.Workspace+"/"); ok {
 		p.aliases[inside] = role
 	}

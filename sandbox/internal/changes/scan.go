@@ -1,270 +1,310 @@
 package changes
 
 import (
-	"bytes"
 	"errors"
-	"path/filepath"
+	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"box/receipt"
+	"box/sandbox/internal/baseline"
+	"box/sandbox/internal/contents"
+	"box/sandbox/internal/git"
 	"box/sandbox/internal/layers"
+	"box/sandbox/internal/sqlite"
+	"box/sandbox/internal/stamp"
 	"box/sandbox/internal/tree"
-	"box/sandbox/internal/view"
 )
 
-// The old content is hashed up to these bounds, so that a file that was only
-// touched or moved since is no conflict.
-const (
-	maxHashedOldFiles = 2000
-	maxHashedOldBytes = 64 << 20
-)
+// keptNewBytes bounds the new contents that are kept, for a diff after the host has edited what was applied.
+const keptNewBytes = 32 << 20
 
-// Scan compares overlays' upper layers with the host below them. Its cost
-// follows what changed. It leaves each upper layer a plain tree of the new
-// sides, with nothing of the overlay's in it and no setuid bit.
+// Scan compares overlays' layers with their baselines. Its cost follows what changed.
 type Scan struct {
 	List       List
 	Manifest   Manifest
 	Protection *Protection
-	// Began is a moment before the command could see the host.
-	Began time.Time
-	// Applies are the later spans in which a named box wrote to the host itself.
-	Applies []Span
-	// Index is the workspace's git index as the run began, or nil.
-	Index *PinnedIndex
 	// StandIn is the id that root's jail wrote files as, or 0.
 	StandIn uint32
+	// Only keeps to the changes at or below some paths, from the workspace. None means all.
+	Only     []string
+	Warnings []string
+	// Commit is the workspace's when a named box took the first of the changed paths, or "".
+	Commit string
 
-	layer       *Layer
-	owner       *tree.Entry
-	hashedFiles int
-	hashedBytes int64
+	Source
+	first   int64
+	layer   *Layer
+	owner   *tree.Entry
+	archive baseline.Archive
+	copier  tree.Copier
+	// linked has the stamps of the files that have several names.
+	linked   map[uint64]*stamp.Stamp
+	conceals func(at string) (private, hidden bool)
 }
 
-// Span is a stretch of files' times, in nanoseconds since 1970. Named boxes store it.
-type Span struct{ From, To int64 }
+// Source is one overlay, and what is to become of its new sides.
+type Source struct {
+	Host string
+	// Layers lie over the host, the newest first. With Live, the first one's hard links are the command's own.
+	Layers []string
+	Live   bool
+	Bases  *baseline.Set
+	// Target is to be a plain tree of the new sides, with nothing of the overlay's in it and no setuid
+	// bit. If it is the only layer, that is tidied in place. With "", no new side is kept or even read.
+	Target string
+}
 
-// folder is one folder on the host and in the upper layer; either may be nil.
+// folder is one folder in the layers and on the host.
 type folder struct {
-	path        string
-	before, now *tree.Dir
-	// replaced is true if the host's entries are gone unless the upper layer has them.
-	replaced bool
+	baseline.Folder
+	parent *folder
+	path   string
 	// hasCopies is true if the overlay may have marked files in it.
 	hasCopies bool
-	// raced is true if the host added or removed an entry during the run.
-	raced bool
-	// swapped is true if the host moved this folder, or one above it, here meanwhile.
-	swapped bool
+	// repository is nil unless it is in one of the host's git folders.
+	repository *repository
+	// onlyRead has a verdict for each database in it.
+	onlyRead map[string]bool
+	// copy is its place in the target, once that has been made.
+	copy *tree.Dir
 }
 
 // Add scans one overlay.
-func (s *Scan) Add(host, upper string) error {
-	prefix, err := filepath.Rel(s.Protection.view.Workspace, host)
+func (s *Scan) Add(source Source) error {
+	s.Source, s.layer, s.linked = source, newLayer(s.Protection.view, source.Host), map[uint64]*stamp.Stamp{}
+	s.conceals, s.layer.Slot = Conceals(s.Protection.view, s.Host), path.Base(s.Layers[0])
+	s.archive = baseline.Archive{Contents: s.Bases.Contents, Room: keptNewBytes, Stop: s.stop}
+	if s.copies() {
+		s.archive.Contents = contents.Open(s.Target + contents.Suffix)
+		defer s.archive.Contents.Close()
+		defer s.copier.Close()
+	}
+	host, err := tree.Open(s.Host)
 	if err != nil {
 		return err
 	}
-	s.layer = &Layer{Host: host, Prefix: prefix}
-	var tops [2]*tree.Entry
-	for i, path := range []string{host, upper} {
-		dir, err := tree.Open(path)
-		if err != nil {
-			return err
-		}
-		defer dir.Close()
-		if tops[i], err = dir.Lookup("."); tops[i] == nil {
-			return errors.Join(err, errors.New(path+" is gone"))
-		}
+	defer host.Close()
+	box, err := layers.Open(s.Layers...)
+	if err != nil {
+		return err
 	}
-	s.owner = tops[0]
-	if s.layer.Top, err = s.compare(&folder{}, tops[0], tops[1]); s.layer.Top == nil {
-		s.layer.Top = &Node{Name: ".", Old: StampOf(tops[0]), New: StampOf(tops[0])}
+	defer box.Close()
+	s.Protection.hasGitFile = func(folder string) bool {
+		inside, _, _ := box.Descend(strings.TrimPrefix(folder, s.layer.Prefix+"/")) // what cannot be opened has none
+		defer inside.Close()
+		link, _ := inside.Lookup(".git")
+		return link.Top.IsFile()
+	}
+	top, err := box.Lookup(".")
+	if s.owner, _ = host.Lookup("."); s.owner == nil || top.Top == nil {
+		return errors.Join(err, errors.New(s.Host+" is gone"))
+	}
+	old := s.Bases.Top.Base().Stamp
+	if s.layer.Top, err = s.compare(&folder{}, ".", s.Bases.Top, top, s.owner); s.layer.Top == nil {
+		s.layer.Top = &Node{Name: ".", Old: old, New: old}
+		err = errors.Join(err, s.keepEmpty())
 	}
 	s.Manifest.Layers = append(s.Manifest.Layers, s.layer)
 	return err
 }
 
-func (s *Scan) children(f *folder) (nodes []*Node, keepsHidden bool, err error) {
-	names, err := f.now.Names()
-	if f.replaced && err == nil {
-		var old []string
-		old, err = f.before.Names()
-		names = slices.Compact(slices.Sorted(slices.Values(append(names, old...))))
+func (s *Scan) stop() bool { return s.List.Stop != nil && s.List.Stop() }
+
+// children reports with keeps that the host's folder holds something that no node accounts for.
+func (s *Scan) children(f *folder) (nodes []*Node, keeps bool, err error) {
+	names, err := f.Box.Names()
+	for _, name := range f.Bases.Names() {
+		if f.Bases.Base().Whole || f.Bases.Child(name).IsApplied() {
+			names = append(names, name)
+		}
 	}
-	if len(names) > 0 {
-		s.Protection.enter(s.layer.Shown(f.path), f.before, f.now)
+	slices.Sort(names)
+	if names = slices.Compact(names); len(names) > 0 {
+		s.Protection.enter(s.layer.Shown(f.path), f.Host, f.Box)
 	}
 	for _, name := range names {
-		old, oldErr := f.before.Lookup(name)
-		current, newErr := f.now.Lookup(name)
-		if err = errors.Join(err, oldErr, newErr); err != nil {
+		found, boxErr := f.Box.Lookup(name)
+		host, hostErr := f.Host.Lookup(name)
+		if err = errors.Join(err, boxErr, hostErr); err != nil {
 			break
 		}
 		var node *Node
-		if node, err = s.child(f, old, current); node != nil {
+		at, bases := tree.Join(f.path, name), f.Bases.Child(name)
+		if s.wants(f, at, found) {
+			node, err = s.compare(f, at, bases, found, host)
+		}
+		if node != nil {
 			nodes = append(nodes, node)
 		}
-		keepsHidden = keepsHidden || old != nil && current == nil && (node == nil || node.New != nil)
-	}
-	return nodes, keepsHidden, err
-}
-
-// child also drops from the upper layer whatever is no new side of a change.
-func (s *Scan) child(f *folder, old, current *tree.Entry) (node *Node, err error) {
-	junk := current
-	if layers.IsWhiteout(current) {
-		current = nil
-	}
-	if either := either(current, old); either != nil && !s.ignores(either.Path, current) {
-		if node, err = s.compare(f, old, current); err != nil || node != nil && current != nil {
-			return node, err
+		if err == nil && s.inPlace() && (node == nil || !found.Exists()) {
+			err = found.Top.Remove()
 		}
+		keeps = keeps || bases.Base().Stamp != nil && !found.Exists() && (node == nil || node.New != nil)
 	}
-	return node, junk.Remove()
+	return nodes, keeps, err
 }
 
-func either(a, b *tree.Entry) *tree.Entry {
-	if a != nil {
-		return a
+// wants is false for what is box's own doing, private, not asked for, or part of a database that was only read.
+func (s *Scan) wants(f *folder, at string, found layers.Found) bool {
+	if private, hidden := s.conceals(at); private || hidden && !found.Exists() {
+		return false
 	}
-	return b
+	main := sqlite.Main(s.layer.Shown(at))
+	if len(s.Only) > 0 && f.repository.kindOf(at) == git.Plain && !slices.ContainsFunc(s.Only, func(only string) bool {
+		return tree.Below(main, sqlite.Main(only)) || tree.Below(s.layer.Shown(at), only) || tree.Below(only, s.layer.Shown(at))
+	}) {
+		return false
+	}
+	_, onlyRead := s.database(f, path.Base(at))
+	return !onlyRead
 }
 
-// ignores reports whether an entry is box's own doing, or private.
-func (s *Scan) ignores(at string, current *tree.Entry) bool {
-	shown := s.layer.Shown(at)
-	return view.IsHomeDotEntry(s.Protection.view.Homes, shown) || current == nil && s.Protection.view.Hides(shown) ||
-		s.Index.settle(s.layer.Host, current)
+// database reports whether a name is part of one that the host had.
+func (s *Scan) database(f *folder, name string) (is, onlyRead bool) {
+	main := sqlite.Main(name)
+	if onlyRead, is = f.onlyRead[main]; is || f.Host == nil || !f.HasDatabase(main) {
+		return is, onlyRead
+	}
+	if f.onlyRead == nil {
+		f.onlyRead = map[string]bool{}
+	}
+	f.onlyRead[main] = f.OnlyRead(main, s.stop)
+	return true, f.onlyRead[main]
 }
 
-// compare returns nil if nothing changed at or below the path.
-func (s *Scan) compare(parent *folder, old, current *tree.Entry) (*Node, error) {
-	e := either(current, old)
-	marked, err := s.tidy(parent, current)
-	if err != nil {
-		return nil, err
-	}
-	node := &Node{Name: e.Name, Old: StampOf(old), New: StampOf(current)}
-	listedBefore, keepsHidden := s.List.Total, false
-	if old.IsDir() || current.IsDir() {
-		if node.Children, keepsHidden, err = s.enter(parent, old, current, marked); err != nil {
-			return node, err
-		}
-	}
-	if keepsHidden && current == nil {
-		node.New = StampOf(old) // the command could not see all that it deleted
-	}
-	kind := kindOf(node, old, current, s.List.Total > listedBefore)
-	if kind == "" && len(node.Children) == 0 && (!current.IsDir() || old.Mtim == current.Mtim) {
+// compare returns nil if nothing changed at or below the path. host is only for judging what is protected.
+func (s *Scan) compare(f *folder, at string, bases *baseline.Tree, found layers.Found, host *tree.Entry) (*Node, error) {
+	base, current := bases.Base(), found.Entry()
+	if base.Stamp == nil && current == nil {
 		return nil, nil
 	}
-	shown := s.layer.Shown(e.Path)
-	node.Protected = s.Protection.guards(shown, old, current) || keepsHidden && current != nil && !current.IsDir()
-	if kind != "" {
-		node.Listed = true
-		s.describe(node, kind, shown, old, current)
+	hasCopies, err := s.tidy(current, f.hasCopies, s.inPlace())
+	node := &Node{Name: path.Base(at), Old: base.Stamp, New: stamp.Of(current), Raced: base.Unknown}
+	if err != nil || !f.repository.note(s, f, at, node, base, current) {
+		return nil, err
 	}
-	// A file that was copied up, and has no original any more, was deleted meanwhile.
-	node.Raced = old != nil && !old.IsDir() && (parent.swapped || s.changedMeanwhile(old)) && !s.Index.unchanged(s.layer.Host, old) ||
-		old == nil && parent.raced && !current.IsDir() && slices.Contains(marked, "origin")
+	listedBefore, keeps := s.List.Total, false
+	below := &folder{parent: f, path: at, hasCopies: hasCopies, repository: f.repository}
+	defer func() { below.copy.Close() }()
+	if node.Old.IsDir() || current.IsDir() {
+		if keeps, err = s.enter(below, node, bases, found, host); err != nil {
+			return node, err
+		}
+	}
+	if keeps && current == nil {
+		node.New = node.Old // the command could not see all that it deleted
+	}
+	kind := s.kindOf(node, bases, current, s.List.Total > listedBefore)
+	// The rest of a database must be as it was, for the part that changed to fit.
+	if isDatabase, _ := s.database(f, node.Name); isDatabase {
+		noteState(node, f.Bases)
+	} else if kind == "" && len(node.Children) == 0 && !node.keepsTime(current) {
+		return nil, nil
+	}
+	shown := s.layer.Shown(at)
+	node.Protected = s.Protection.guards(shown, host, current) || keeps && current != nil && !current.IsDir()
+	if err := s.keep(below, node, bases, current); err != nil || kind == "" {
+		return node, err
+	}
+	if base.Commit != "" && (s.Commit == "" || base.Take < s.first) {
+		s.Commit, s.first = base.Commit, base.Take
+	}
+	if node.Listed = true; current == nil {
+		s.List.addDeleted(shown, node.Old.Mode, node.Protected)
+	} else {
+		listed := *current
+		listed.Path = shown
+		s.List.add(kind, &listed, node.Protected, node.New.Hash)
+	}
 	return node, nil
 }
 
-func (s *Scan) changedMeanwhile(e *tree.Entry) bool {
-	// A time in the future is another machine's clock, and tells nothing.
-	if e == nil || e.Ctim.Nano() <= s.Began.UnixNano() || e.Ctim.Nano() > time.Now().UnixNano() {
-		return false
+// keepsTime is true for a folder whose time has changed, and for an object that git renewed so that it would not be pruned.
+func (n *Node) keepsTime(current *tree.Entry) bool {
+	if n.Git {
+		return current.IsFile()
 	}
-	return !slices.ContainsFunc(s.Applies, func(apply Span) bool { return apply.From <= e.Ctim.Nano() && e.Ctim.Nano() <= apply.To })
+	return current.IsDir() && n.Old.IsDir() && n.Old.Mtime != current.Mtim.Nano()
 }
 
-func (s *Scan) enter(parent *folder, old, current *tree.Entry, marked []string) ([]*Node, bool, error) {
-	f := &folder{
-		path: either(current, old).Path, raced: s.changedMeanwhile(old), hasCopies: slices.Contains(marked, "impure"),
-		replaced: parent.replaced || !current.IsDir() || slices.Contains(marked, "opaque"),
+func noteState(node *Node, bases *baseline.Tree) {
+	if log := bases.Child(node.Name + sqlite.Log).Base(); len(log.States) > 0 && !log.Unknown && !node.Raced {
+		node.State = log.States[len(log.States)-1][:]
 	}
-	// A rename touches both folders, but gives the one that moved no new modification time.
-	f.swapped = parent.swapped || parent.raced && f.raced && old.Mtim.Nano() < s.Began.UnixNano()
-	var beforeErr, nowErr error
-	f.before, beforeErr = old.Enter()
-	defer f.before.Close()
-	f.now, nowErr = current.Enter()
-	defer f.now.Close()
-	if err := errors.Join(beforeErr, nowErr); err != nil {
-		return nil, false, err
+}
+
+func (s *Scan) enter(f *folder, node *Node, bases *baseline.Tree, found layers.Found, host *tree.Entry) (keeps bool, err error) {
+	var hostErr, boxErr error
+	f.Host, hostErr = host.Enter()
+	defer f.Host.Close()
+	f.Box, boxErr = found.Enter()
+	defer f.Box.Close()
+	if f.Bases, err = bases, errors.Join(hostErr, boxErr); err != nil {
+		return false, err
 	}
-	return s.children(f)
+	opened := s.enterGit(f, node)
+	node.Children, keeps, err = s.children(f)
+	if opened {
+		f.repository.close(s, node)
+	}
+	return keeps, err
 }
 
 // kindOf returns "" for what is not listed. A folder is listed only if nothing in it is.
-func kindOf(node *Node, old, current *tree.Entry, listedBelow bool) receipt.Kind {
+func (s *Scan) kindOf(node *Node, bases *baseline.Tree, current *tree.Entry, listedBelow bool) receipt.Kind {
 	switch {
+	case node.Git && (node.Old.IsDir() || node.New.IsDir()):
 	case node.Old == nil && (!current.IsDir() || !listedBelow):
 		return receipt.Added
-	case node.New == nil && (!old.IsDir() || !listedBelow):
+	case node.New == nil && (!node.Old.IsDir() || !listedBelow):
 		return receipt.Deleted
-	case old != nil && current != nil && differ(old, current):
+	case node.Git && node.Old.Hash == nil:
+	case node.Old != nil && current != nil && (node.Git || s.differs(bases, current)):
 		return receipt.Modified
 	}
 	return ""
 }
 
-func (s *Scan) describe(node *Node, kind receipt.Kind, shown string, old, current *tree.Entry) {
-	listed := *either(current, old)
-	listed.Path = shown
-	if hash := s.List.add(kind, &listed, node.Protected); hash != nil {
-		node.New.Hash = hash
+// differs tells a change from a file that was only opened for writing, which
+// also copies it into the upper layer.
+func (s *Scan) differs(bases *baseline.Tree, current *tree.Entry) bool {
+	base := bases.Base()
+	switch old := base.Stamp; {
+	case old.Mode != current.Mode:
+		return true
+	case !old.HasContent() || bases.IsApplied() && old.Untouched(current):
+		return false
+	case !base.Unknown && current.Name != "index" && !old.LooksLike(current):
+		return true
+	case s.Live && stamp.Of(current).Links > max(1, old.Links):
+		return true
 	}
-	if current != nil && (current.Type() == unix.S_IFLNK || current.Name == "index" && current.Size <= current.Allocated()) {
-		node.New.Hash = meaning(current)
-	}
-	if old != nil && !old.IsDir() && (old.Name == "index" || s.hashedFiles < maxHashedOldFiles && old.Size <= maxHashedOldBytes-s.hashedBytes) {
-		s.hashedFiles, s.hashedBytes = s.hashedFiles+1, s.hashedBytes+old.Size
-		node.Old.Hash = meaning(old)
-	}
+	// The command can set a time back, so only the content settles it.
+	return !base.Stamp.SameContent(current, s.stop)
 }
 
-// tidy makes an entry fit for the host, and returns the overlay's marks that it took off.
-func (s *Scan) tidy(parent *folder, e *tree.Entry) (marked []string, err error) {
+// tidy makes an entry fit for the host, or without onDisk only its attributes as read.
+// It reports whether the entry is a folder in which the overlay may have marked files.
+func (s *Scan) tidy(e *tree.Entry, mayBeMarked, onDisk bool) (hasCopies bool, err error) {
 	if e == nil {
-		return nil, nil
+		return false, nil
 	}
-	if e.IsDir() || parent.hasCopies {
-		for _, name := range e.Xattrs() {
-			if mark, ok := strings.CutPrefix(name, "user.overlay."); ok {
-				marked, err = append(marked, mark), errors.Join(err, unix.Lremovexattr(e.Link(), name))
-			}
-		}
+	if onDisk && (e.IsDir() || mayBeMarked) {
+		hasCopies, err = layers.Unmark(e)
 	}
 	if s.StandIn != 0 && e.Uid == s.StandIn {
-		e.Chown(s.owner.Uid, s.owner.Gid)
+		if onDisk {
+			e.Chown(s.owner.Uid, s.owner.Gid)
+		}
 		e.Uid, e.Gid = s.owner.Uid, s.owner.Gid
 	}
 	if setID := uint32(unix.S_ISUID | unix.S_ISGID); !e.IsDir() && e.Mode&setID != 0 {
-		e.Mode &^= setID
-		err = errors.Join(err, e.Chmod(e.Mode))
+		if e.Mode &^= setID; onDisk {
+			err = errors.Join(err, e.Chmod(e.Mode))
+		}
 	}
-	return marked, err
-}
-
-// differ tells a change from a file that was only opened for writing, which
-// also copies it into the upper layer.
-func differ(old, current *tree.Entry) bool {
-	switch {
-	case old.Mode != current.Mode:
-		return true
-	case current.IsDir():
-		return false
-	case old.Size != current.Size || old.Mtim != current.Mtim || current.Nlink > 1:
-		return true
-	case current.Type() != unix.S_IFREG && current.Type() != unix.S_IFLNK:
-		return false
-	}
-	// The command can set a time back, so only the content settles it.
-	was := meaning(old)
-	return was == nil || !bytes.Equal(was, meaning(current))
+	return hasCopies, err
 }

@@ -1,162 +1,179 @@
 package changes
 
 import (
+	"bytes"
 	"errors"
 	"maps"
-	"path"
-	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"box/receipt"
 	"box/sandbox/internal/layers"
+	"box/sandbox/internal/stamp"
 	"box/sandbox/internal/tree"
+	"box/sandbox/internal/watch"
 )
 
 // Survey tells what changed in overlays that stay mounted, from one look to the
-// next. Unlike a Scan it only reads, and it costs a walk of the upper layers.
+// next. Unlike a Scan it only reads, and it looks only where it is told to.
 type Survey struct {
 	Protection *Protection
+	// List takes what the looks find.
+	List *List
 
-	// last and next hold what the upper layers have, or take away, by path.
-	last, next map[string]surveyed
-	list       *List
-	layer      *Layer
+	// last holds what each upper layer had, or took away.
+	last map[string]*surveyed
+	Overlay
+	layer *Layer
 }
 
-// surveyed has a zero stamp for a path that was deleted.
+// surveyed has a zero version for a path that was deleted.
 type surveyed struct {
-	stamp
-	// below is the mode of what the lower layers have there, or 0.
-	below uint32
+	version
+	children map[string]*surveyed
 }
 
 // Overlay is an upper layer, and the folders below it down to the host's.
 type Overlay struct {
 	Host, Upper string
 	Frozen      []string
+	// Written is where it may have changed since the last look.
+	Written *watch.Dirty
+	// IsCopy reports a file that is no change, whatever it looks like. It may be nil.
+	IsCopy func(at string) bool
 }
 
-// Look lists what changed since the last look.
-func (s *Survey) Look(overlays []Overlay) (*List, error) {
-	s.list, s.next = &List{}, make(map[string]surveyed, len(s.last))
-	var err error
-	for _, o := range overlays {
-		err = errors.Join(err, s.lookAt(o))
+// Look lists what changed in an overlay since the last look at it.
+func (s *Survey) Look(o Overlay) error {
+	if o.Written == nil {
+		return nil
 	}
-	if err != nil {
-		return s.list, err
-	}
-	gone := map[string]uint32{}
-	for at, was := range s.last {
-		if _, still := s.next[at]; !still && was.mode != 0 {
-			gone[at] = was.mode
-		}
-	}
-	for at, is := range s.next {
-		if was, seen := s.last[at]; is.mode == 0 && (!seen || was.mode != 0) {
-			gone[at] = is.below
-		}
-	}
-	s.listDeleted(gone)
-	s.last = s.next
-	return s.list, nil
-}
-
-// listDeleted lists a folder only if nothing in it is.
-func (s *Survey) listDeleted(gone map[string]uint32) {
-	paths := slices.Sorted(maps.Keys(gone))
-	for _, at := range paths {
-		delete(gone, path.Dir(at))
-	}
-	for _, at := range paths {
-		if mode, listed := gone[at]; listed {
-			s.list.add(receipt.Deleted, &tree.Entry{Path: at, Stat_t: unix.Stat_t{Mode: mode}}, s.Protection.covers(at))
-		}
-	}
-}
-
-func (s *Survey) lookAt(o Overlay) error {
-	prefix, err := filepath.Rel(s.Protection.view.Workspace, o.Host)
-	if err != nil {
-		return err
-	}
-	s.layer = &Layer{Host: o.Host, Prefix: prefix}
+	s.Overlay, s.layer = o, newLayer(s.Protection.view, o.Host)
 	all, err := layers.Open(slices.Concat([]string{o.Upper}, o.Frozen, []string{o.Host})...)
 	if err != nil {
 		return err
 	}
 	defer all.Close()
-	return s.folder(all[0], all[1:], false)
+	if s.last == nil {
+		s.last = map[string]*surveyed{}
+	}
+	if s.last[o.Host] == nil {
+		s.last[o.Host] = &surveyed{}
+	}
+	return s.folder(place{at: ".", upper: all[0], lower: all[1:], last: s.last[o.Host]}, o.Written)
 }
 
-// folder compares an upper folder, which may be nil, with those below it.
-func (s *Survey) folder(upper *tree.Dir, lower layers.Stack, replaces bool) error {
-	names, err := upper.Names()
-	if replaces && err == nil {
-		var hidden []string
-		hidden, err = lower.Names()
-		names = slices.Compact(slices.Sorted(slices.Values(append(names, hidden...))))
+// place is an upper folder, which may be nil, and those below it.
+type place struct {
+	at    string
+	upper *tree.Dir
+	lower layers.Stack
+	last  *surveyed
+	// replaces is true if the lower entries are gone unless the upper folder has them.
+	replaces bool
+}
+
+func (s *Survey) folder(p place, written *watch.Dirty) (err error) {
+	names := written.Names()
+	if written.All() {
+		names, err = p.upper.Names()
+		if p.replaces && err == nil {
+			var hidden []string
+			hidden, err = p.lower.Names()
+			names = append(names, hidden...)
+		}
+		names = slices.AppendSeq(names, maps.Keys(p.last.children))
+		slices.Sort(names)
 	}
-	for _, name := range names {
+	if p.last.children == nil {
+		p.last.children = map[string]*surveyed{}
+	}
+	for _, name := range slices.Compact(names) {
 		if err == nil {
-			err = s.entry(upper, lower, name, replaces)
+			err = s.entry(p, name, written.Below(name))
 		}
 	}
 	return err
 }
 
-func (s *Survey) entry(upper *tree.Dir, lower layers.Stack, name string, replaces bool) error {
-	e, err := upper.Lookup(name)
-	if layers.IsWhiteout(e) {
-		e = nil
-	}
-	if e != nil && !e.IsDir() {
-		if was := s.last[s.layer.Shown(e.Path)]; was.stamp == stampOf(e) && was.below&unix.S_IFMT != unix.S_IFDIR {
-			s.next[s.layer.Shown(e.Path)] = was
-			return nil
-		}
-	}
-	old, lowerErr := lower.Lookup(name)
-	if err = errors.Join(err, lowerErr); err != nil || e == nil && !old.Exists() {
+func (s *Survey) entry(p place, name string, written *watch.Dirty) error {
+	at, was := tree.Join(p.at, name), p.last.children[name]
+	e, err := p.upper.Lookup(name)
+	if err != nil || was != nil && e != nil && !e.IsDir() && was.version == versionOf(e) {
 		return err
 	}
-	listedBefore := s.list.Total
-	if e.IsDir() || old.Top.IsDir() {
-		inside, insideErr := e.Enter()
-		below, belowErr := old.Enter()
-		if err = errors.Join(insideErr, belowErr); err == nil {
-			err = s.folder(inside, below, replaces || !e.IsDir() || layers.IsOpaque(e))
-		}
-		inside.Close()
-		below.Close()
+	old, err := p.lower.Lookup(name)
+	if layers.IsWhiteout(e) {
+		e = nil
+	} else if e == nil && !p.replaces && old.Exists() {
+		// Box has let go of a copy, and what lies below shows again.
+		delete(p.last.children, name)
+		return err
 	}
-	s.note(e, old, s.list.Total > listedBefore)
+	is, before := &surveyed{}, uint32(0)
+	if was != nil {
+		before, is.children = was.mode, was.children
+	} else if old.Exists() {
+		before = old.Top.Mode
+	}
+	listedBefore := s.List.Total
+	if err == nil && (e.IsDir() || before&unix.S_IFMT == unix.S_IFDIR) {
+		err = s.enter(place{at: at, last: is, replaces: p.replaces || !e.IsDir() || layers.IsOpaque(e)}, e, old, written)
+	}
+	if e != nil {
+		is.version = versionOf(e)
+	}
+	if p.last.children[name] = is; e == nil && !old.Exists() {
+		delete(p.last.children, name)
+	}
+	unchanged := was != nil && was.version == is.version || was == nil && e != nil && old.Exists() && !s.differ(old.Top, e)
+	// A folder is listed only if nothing in it is.
+	if !unchanged && (s.List.Total == listedBefore || e != nil && before != 0 || e != nil && !e.IsDir()) {
+		s.list(at, before, e)
+	}
 	return err
 }
 
-func (s *Survey) note(e *tree.Entry, old layers.Found, listedBelow bool) {
-	at := s.layer.Shown(either(e, old.Top).Path)
-	var is surveyed
-	if old.Exists() {
-		is.below = old.Top.Mode
+func (s *Survey) enter(p place, e *tree.Entry, old layers.Found, written *watch.Dirty) error {
+	var upperErr, lowerErr error
+	p.upper, upperErr = e.Enter()
+	defer p.upper.Close()
+	p.lower, lowerErr = old.Enter()
+	defer p.lower.Close()
+	if err := errors.Join(upperErr, lowerErr); err != nil {
+		return err
 	}
-	if e != nil {
-		is.stamp = stampOf(e)
+	if p.upper == nil {
+		written = watch.Everything()
 	}
-	s.next[at] = is
-	was, seen := s.last[at]
-	kind := receipt.Modified
+	return s.folder(p, written)
+}
+
+// list takes the mode that the path had, or 0.
+func (s *Survey) list(at string, before uint32, e *tree.Entry) {
+	shown := s.layer.Shown(at)
 	switch {
-	case e == nil || seen && was.stamp == is.stamp || !seen && old.Exists() && !differ(old.Top, e):
-		return
-	case seen && was.mode == 0 || !seen && !old.Exists():
-		if kind = receipt.Added; e.IsDir() && listedBelow {
-			return
+	case before == 0 && e == nil || s.IsCopy != nil && s.IsCopy(at):
+	case e == nil:
+		s.List.addDeleted(shown, before, s.Protection.Covers(shown))
+	default:
+		listed, kind := *e, receipt.Modified
+		if listed.Path = shown; before == 0 {
+			kind = receipt.Added
 		}
+		s.List.add(kind, &listed, s.Protection.Covers(shown), nil)
 	}
-	listed := *e
-	listed.Path = at
-	s.list.add(kind, &listed, s.Protection.covers(at))
+}
+
+// differ is Scan.differs for what the lower layers have now.
+func (s *Survey) differ(old, current *tree.Entry) bool {
+	switch was := stamp.Of(old); {
+	case !was.HasContent():
+		return old.Mode != current.Mode
+	case !was.LooksLike(current) || current.Nlink > 1:
+		return true
+	}
+	sum := stamp.Sum(old, s.List.Stop)
+	return sum == nil || !bytes.Equal(sum, stamp.Sum(current, s.List.Stop))
 }

@@ -12,6 +12,7 @@ import (
 	"box/receipt"
 	"box/sandbox/internal/boxes"
 	"box/sandbox/internal/changes"
+	"box/sandbox/internal/git"
 	"box/sandbox/internal/images"
 	"box/sandbox/internal/store"
 	"box/sandbox/internal/transaction"
@@ -38,6 +39,11 @@ const (
 	Forget
 	// Unpack adds a layer to the cache of images.
 	Unpack
+	// Paths is Stat without the lines.
+	Paths
+	// These write what git is to work on into Dir.
+	PrepareMerges
+	PrepareBranch
 )
 
 // Task is one piece of work on the store.
@@ -45,15 +51,23 @@ type Task struct {
 	Op    Op
 	Store store.Store
 	ID    string
-	// Choice and Force are for Move. With Chosen, Export also keeps to Choice.
-	Choice        transaction.Choice
-	Force, Chosen bool
+	// Choice is for Move. A review keeps to its Paths and leaves out its Except, and with Chosen keeps to all of it.
+	Choice transaction.Choice
+	Chosen bool
+	// Resolution and Merges are for Move.
+	Resolution transaction.Resolution
+	Merges     []Merge
 	// Dir is where Export copies to.
 	Dir string
+	// Repository and Workspace are for PrepareBranch.
+	Repository *git.Repository
+	Workspace  string
 	// MaxAge is for Prune.
 	MaxAge time.Duration
-	Box    *boxes.Box
-	View   *view.View
+	// With Box, a review is of that box. Since is then a snapshot to compare it with, or nil.
+	Box   *boxes.Box
+	View  *view.View
+	Since *boxes.Snapshot
 	// Unpacking is for Unpack. Prune uses its cache, if it has one.
 	Unpacking images.Unpacking
 }
@@ -68,10 +82,17 @@ type Result struct {
 	Bytes int64
 	// Images counts those that Prune forgot.
 	Images int
-	// Conflicts and Protected list paths; the latter are still held.
-	Conflicts, Protected []string
-	Files                []FileStat
-	Changes              receipt.Changes
+	// Conflicts, Left, Kept and Merged are as in transaction.Result.
+	Conflicts, Left []transaction.Conflict
+	Kept, Merged    []string
+	// Protected lists the protected paths that are still held.
+	Protected []string
+	Files     []FileStat
+	Changes   receipt.Changes
+	// Prepared is from PrepareMerges.
+	Prepared []Merge
+	// Commit is the one that a captured box began from, or that a run left HEAD at.
+	Commit string
 }
 
 // Desk is a task's link to its caller.
@@ -107,7 +128,7 @@ func (c *clerk) do() error {
 	case Unpack:
 		return c.unpack()
 	case Capture:
-		return c.capture()
+		return c.withBox((*boxReader).capture)
 	case Compact:
 		return c.compact()
 	case Collect:
@@ -123,15 +144,22 @@ func (c *clerk) do() error {
 			return nil
 		}
 	}
+	review := map[Op]func([]change) error{Diff: c.diff, Stat: c.diff, Paths: c.paths, Export: c.export}[c.Op]
+	if c.Box != nil {
+		return c.review(review)
+	}
 	if c.Store.IsPending(c.ID) {
 		return fmt.Errorf("run %s is in the middle of an apply or undo", c.ID)
 	}
-	run, err := c.Store.LockRun(c.ID, c.Op == Move || c.Op == Discard || c.Op == Forget)
+	run, err := c.Store.LockRun(c.ID, review == nil)
 	if err != nil {
 		return err
 	}
 	defer run.Close()
-	return map[Op]func() error{Move: c.move, Diff: c.diff, Stat: c.diff, Export: c.export, Discard: c.discard, Forget: c.forget}[c.Op]()
+	if review != nil {
+		return c.review(review)
+	}
+	return map[Op]func() error{Move: c.move, Discard: c.discard, Forget: c.forget, PrepareMerges: c.prepareMerges, PrepareBranch: c.prepareBranch}[c.Op]()
 }
 
 // recover needs the host's lock, which shows that no pending run is still at work.
@@ -139,7 +167,7 @@ func (c *clerk) recover() {
 	for _, id := range c.Store.Pending() {
 		done, err := transaction.Recover(c.Store.Run(id))
 		if err == nil {
-			err = c.Store.SetPending(id, false)
+			err = c.conclude(id, nil)
 		}
 		if err != nil {
 			done = fmt.Sprintf("cannot settle the interrupted apply or undo of run %s: %v; nothing is lost, and the next box command tries again", id, err)

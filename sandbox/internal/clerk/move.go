@@ -7,9 +7,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"box/receipt"
 	"box/sandbox/internal/changes"
+	"box/sandbox/internal/contents"
 	"box/sandbox/internal/store"
 	"box/sandbox/internal/transaction"
 	"box/sandbox/internal/tree"
@@ -20,26 +22,40 @@ func (c *clerk) move() error {
 	if err != nil {
 		return err
 	}
-	if err := c.Store.SetPending(c.ID, true); err != nil {
+	if c.Resolution.Merged, err = c.merged(); err == nil {
+		err = c.Store.SetPending(c.ID, true)
+	}
+	if err != nil {
 		return err
 	}
 	result, err := transaction.Transaction{
-		Run: c.Store.Run(c.ID), Choice: c.Choice, Force: c.Force, Progress: c.Progress, Pause: c.pause,
+		Run: c.Store.Run(c.ID), Choice: c.Choice, Resolution: c.Resolution, Progress: c.Progress, Pause: c.pause,
 		Receipt: func(m *changes.Manifest, to io.Writer) error { return updated(*record, m).Encode(to) },
 	}.Do()
 	if errors.Is(err, transaction.ErrUnsettled) {
 		return err
 	}
-	_ = c.Store.SetPending(c.ID, false) // else the next command finds nothing to settle
+	if result.Moved == 0 && len(result.Kept) == 0 {
+		_ = c.Store.SetPending(c.ID, false) // else the next command finds nothing to settle
+	} else if err := c.conclude(c.ID, result.Manifest); err != nil {
+		c.note("the next box command tries again to record the move: %v", err)
+	}
 	switch {
 	case errors.Is(err, transaction.ErrDamaged):
 		return store.Damaged(c.ID, err)
+	case err != nil && len(result.Kept) > 0:
+		return fmt.Errorf("the move was taken back, but for %s, which the host has changed since: %w", receipt.Some(result.Kept), err)
 	case errors.Is(err, errCanceled):
-		return err
+		return errCanceled
 	case err != nil:
 		return fmt.Errorf("%w; nothing was changed", err)
 	}
-	c.Count, c.Conflicts = result.Moved, result.Conflicts
+	c.Count, c.Conflicts, c.Left, c.Kept, c.Merged = result.Moved, result.Conflicts, result.Left, result.Kept, result.Merged
+	if result.Manifest == nil {
+		if result.Manifest, err = c.manifest(); err != nil {
+			return err
+		}
+	}
 	for _, layer := range result.Manifest.Layers {
 		transaction.Choice{Paths: c.Choice.Paths, Protected: true}.Selected(layer, func(at string, n *changes.Node) {
 			if n.Protected && !c.Choice.Undo {
@@ -50,13 +66,32 @@ func (c *clerk) move() error {
 	return nil
 }
 
+// conclude ends a move by bringing what depends on the run's manifest up to date. It is nil unless the move was committed.
+func (c *clerk) conclude(id string, manifest *changes.Manifest) error {
+	if manifest == nil {
+		record, err := c.Store.Load(id)
+		if manifest, _ = changes.ReadManifest(c.Store.Run(id)); err != nil || manifest == nil {
+			return c.Store.SetPending(id, false) // the run's next use tells what is wrong with it
+		}
+		if now := updated(*record, manifest); now.Changes.Applied != record.Changes.Applied {
+			if err := c.Store.Save(now, nil); err != nil {
+				return err
+			}
+		}
+	}
+	if err := recordApplied(c.Store.Run(id), manifest); err != nil {
+		return err
+	}
+	return c.Store.SetPending(id, false)
+}
+
 // updated returns the record as a manifest has it. A run counts as applied once
 // only protected paths are still held.
 func updated(record store.Record, m *changes.Manifest) store.Record {
 	c := &record.Changes
 	c.Applied = m.Count(func(n *changes.Node) bool { return n.Applied })
 	c.Held = m.Count(func(n *changes.Node) bool { return !n.Applied })
-	c.State = receipt.Applied
+	c.State, c.Open = receipt.Applied, nil
 	if c.Applied+c.Held == 0 {
 		c.State = receipt.Discarded
 	} else if c.Applied == 0 || slices.ContainsFunc(m.Layers, hasOrdinaryHeld) {
@@ -116,7 +151,7 @@ func (c *clerk) discard() error {
 // dropHeld takes out the nodes that have nothing applied at or below them.
 func dropHeld(at string, n *changes.Node, drop func(at string)) (kept bool) {
 	n.Children = slices.DeleteFunc(n.Children, func(child *changes.Node) bool {
-		childPath := changes.Join(at, child.Name)
+		childPath := tree.Join(at, child.Name)
 		if dropHeld(childPath, child, drop) {
 			return false
 		}
@@ -124,7 +159,7 @@ func dropHeld(at string, n *changes.Node, drop func(at string)) (kept bool) {
 		return true
 	})
 	if !n.Applied {
-		n.New, n.Listed = n.Old, false
+		n.New, n.Listed, n.Forced = n.Old, false, false
 	}
 	return n.Applied || len(n.Children) > 0
 }
@@ -133,7 +168,7 @@ func removeChanges(run string) error {
 	errs := []error{os.RemoveAll(filepath.Join(run, changes.ManifestFile))}
 	entries, _ := os.ReadDir(run)
 	for _, entry := range entries {
-		if entry.IsDir() {
+		if entry.IsDir() || strings.HasSuffix(entry.Name(), contents.Suffix) {
 			errs = append(errs, os.RemoveAll(filepath.Join(run, entry.Name())))
 		}
 	}

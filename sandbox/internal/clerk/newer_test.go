@@ -16,7 +16,7 @@ import (
 
 func TestWhatANewerBoxStoredIsRefusedAndKept(t *testing.T) {
 	var newer bytes.Buffer
-	if err := gob.NewEncoder(&newer).Encode(struct{ Version, Added int }{2, 1}); err != nil {
+	if err := gob.NewEncoder(&newer).Encode(struct{ Version, Added int }{99, 1}); err != nil {
 		t.Fatal(err)
 	}
 	sum := sha256.Sum256(newer.Bytes())
@@ -33,7 +33,7 @@ func TestWhatANewerBoxStoredIsRefusedAndKept(t *testing.T) {
 	}
 	for _, op := range []Op{Diff, Export, Move, Discard, Collect, Recover} {
 		result := Do(Task{Op: op, Store: state, ID: "held", Dir: t.TempDir()}, Desk{})
-		if said := cmp.Or(result.Failure, strings.Join(result.Notes, "")); !strings.Contains(said, "has format 2; open it with the newer box") || strings.Contains(said, "damaged") {
+		if said := cmp.Or(result.Failure, strings.Join(result.Notes, "")); !strings.Contains(said, "has format 99; open it with the newer box") || strings.Contains(said, "damaged") {
 			t.Errorf("operation %d said %q", op, said)
 		}
 	}

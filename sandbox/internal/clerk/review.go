@@ -5,16 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"box/receipt"
 	"box/sandbox/internal/changes"
 	"box/sandbox/internal/patch"
-	"box/sandbox/internal/store"
 	"box/sandbox/internal/tree"
 )
 
@@ -26,167 +22,189 @@ type FileStat struct {
 	patch.Stat
 }
 
-// change is a listed change, with both sides found where they are now.
-type change struct {
-	*changes.Node
-	shown        string
-	old, current *tree.Entry
-}
-
-func (c change) kind() receipt.Kind {
-	switch {
-	case c.Old == nil:
-		return receipt.Added
-	case c.New == nil:
-		return receipt.Deleted
-	}
-	return receipt.Modified
-}
-
 // inGit reports whether a change is to git's own files, which no patch may touch.
 func (c change) inGit() bool {
 	return slices.ContainsFunc(strings.Split(c.shown, "/"), func(part string) bool { return strings.EqualFold(part, ".git") || part == ".." })
 }
 
-func (c *clerk) eachChange(visit func(change) error) error {
+// review gives work the chosen changes of a run, or of a named box.
+func (c *clerk) review(work func([]change) error) error {
+	if c.Box != nil {
+		return c.withBox(func(b *boxReader) error { return b.review(work) })
+	}
 	manifest, err := c.manifest()
 	if err != nil {
 		return err
 	}
-	var stale []string
+	var all []change
 	for i, layer := range manifest.Layers {
-		if err := c.eachInLayer(i, layer, &stale, visit); err != nil {
-			return err
+		v := c.openVersions(i, layer)
+		defer v.close()
+		listed := v.listed(c.Choice.Paths)
+		if c.Chosen {
+			chosen := map[*changes.Node]bool{}
+			c.Choice.Selected(layer, func(_ string, n *changes.Node) { chosen[n] = true })
+			listed = slices.DeleteFunc(v.listed(nil), func(ch change) bool { return !chosen[ch.Node] })
+		}
+		all = append(all, listed...)
+	}
+	return c.withSome(all, work)
+}
+
+func (c *clerk) withSome(all []change, work func([]change) error) error {
+	for _, path := range c.Choice.Paths {
+		if !c.Chosen && !slices.ContainsFunc(all, func(ch change) bool { return tree.Below(ch.shown, path) }) {
+			return fmt.Errorf("there is no change at %s", path)
 		}
 	}
-	if len(stale) > 0 && !c.Chosen {
-		c.note("the host has since changed %s, so what you see there is not the run's alone", receipt.Some(stale))
+	return work(all)
+}
+
+// review reads the box's files where they lie.
+func (b *boxReader) review(work func([]change) error) error {
+	applied := b.Box.Applied()
+	if b.Since != nil {
+		applied = "" // what was applied since the snapshot has still changed since
+	}
+	all, opened, err := b.scan(b.Box.All(), applied)
+	if b.Since != nil && err == nil {
+		earlier, more, scanErr := b.scan(b.Box.Paths(b.Since.Frozen...), "")
+		all, opened, err = since(earlier, all), append(opened, more...), scanErr
+	}
+	for _, v := range opened {
+		defer v.close()
+	}
+	if err != nil {
+		return err
+	}
+	switch {
+	case len(all)+len(b.Choice.Paths) > 0 || b.Op == Paths:
+	case b.Since != nil:
+		b.note("box %s has not changed since snapshot %s", b.Box.Name, b.Since.Tag)
+	default:
+		b.note("box %s does not differ from its workspace", b.Box.Name)
+	}
+	return b.withSome(all, work)
+}
+
+func (b *boxReader) scan(folders []string, applied string) (all []change, opened []*versions, err error) {
+	sources, err := b.sources(folders, applied)
+	scan := b.newScan()
+	scan.List.OnlyTotal = true
+	for i, source := range sources {
+		if err := scan.Add(source); err != nil {
+			return nil, opened, Incomplete(err)
+		}
+		v := &versions{Layer: scan.Manifest.Layers[i], host: openTree(source.Host), kept: source.Bases.Contents, stop: b.Canceled}
+		for _, folder := range source.Layers {
+			v.current = append(v.current, openTree(folder))
+		}
+		all, opened = append(all, v.listed(b.Choice.Paths)...), append(opened, v)
+	}
+	return all, opened, err
+}
+
+// since returns what leads from a box's earlier changes to its present ones.
+func since(earlier, present []change) (all []change) {
+	was := map[string]change{}
+	for _, ch := range earlier {
+		was[ch.shown] = ch
+	}
+	for _, ch := range present {
+		if before, found := was[ch.shown]; found {
+			ch.earlier, ch.from = before.Node, before.from
+		}
+		delete(was, ch.shown)
+		all = append(all, ch)
+	}
+	for _, ch := range was {
+		// A folder is listed only if nothing in it is, and so may still be there.
+		if ch.reverted = true; !ch.New.IsDir() {
+			all = append(all, ch)
+		}
+	}
+	slices.SortFunc(all, func(a, b change) int { return strings.Compare(a.shown, b.shown) })
+	return slices.DeleteFunc(all, func(ch change) bool {
+		if ch.earlier == nil {
+			return false
+		}
+		if !ch.earlier.New.HasContent() || !ch.New.HasContent() {
+			return ch.earlier.New.Type() == ch.New.Type() && (ch.New == nil || ch.New.Mode == ch.earlier.New.Mode)
+		}
+		old, _ := ch.from.newEntry(ch.at, ch.earlier)
+		current, _ := ch.to.newEntry(ch.at, ch.Node)
+		return old != nil && current != nil && (old.Ino == current.Ino || ch.earlier.New.Mode == ch.New.Mode && sameContent(old, current))
+	})
+}
+
+// paths lists the changes without reading them.
+func (c *clerk) paths(all []change) error {
+	for _, ch := range all {
+		c.Files = append(c.Files, FileStat{Path: ch.shown, Kind: ch.kind(), Protected: ch.Protected, Applied: ch.Applied})
 	}
 	return nil
 }
 
-func (c *clerk) eachInLayer(i int, layer *changes.Layer, stale *[]string, visit func(change) error) error {
-	var trees [3]*tree.Cursor
-	for n, top := range []string{layer.Host, filepath.Join(c.Store.Run(c.ID), changes.NewSide(i)), filepath.Join(c.Store.Run(c.ID), changes.OldSide(i))} {
-		trees[n], _ = tree.NewCursor(top) // in a tree that is gone, no file is found
-		defer trees[n].Close()
-	}
-	chosen := map[*changes.Node]bool{}
-	if c.Chosen {
-		c.Choice.Selected(layer, func(_ string, n *changes.Node) { chosen[n] = true })
-	}
-	return layer.Top.Walk(".", func(at string, n *changes.Node) error {
-		if !n.Listed || c.Chosen && !chosen[n] {
-			return nil
-		}
-		ch := change{Node: n, shown: layer.Shown(at)}
-		onHost, hostStamp, inStore, storeStamp, storeTree := &ch.old, n.Old, &ch.current, n.New, trees[1]
-		if n.Applied {
-			onHost, hostStamp, inStore, storeStamp, storeTree = &ch.current, n.New, &ch.old, n.Old, trees[2]
-		}
-		var hostErr, storeErr error
-		*onHost, hostErr = trees[0].Lookup(at)
-		if storeStamp != nil {
-			*inStore, storeErr = storeTree.Lookup(at)
-		}
-		if err := errors.Join(hostErr, storeErr, c.pause()); err != nil {
-			return err
-		}
-		if storeStamp != nil && !storeStamp.IsDir() && (*inStore == nil || (*inStore).Size != storeStamp.Size) {
-			return store.Damaged(c.ID, fmt.Errorf("%s is missing or altered in the store", ch.shown))
-		}
-		if !ch.inGit() && (n.Raced || !hostStamp.Matches(*onHost, true)) {
-			*stale = append(*stale, ch.shown)
-		}
-		return visit(ch)
-	})
-}
+// remarks are the paths that a diff has something to say about.
+type remarks struct{ omitted, protected, lost, overlapping []string }
 
-func (c *clerk) diff() error {
+func (c *clerk) diff(all []change) (err error) {
 	buffered := bufio.NewWriter(c.Stream)
 	var to io.Writer
 	if c.Op == Diff {
 		to = buffered
 	}
-	var omitted, protected []string
-	err := c.eachChange(func(ch change) error {
-		if ch.Protected {
-			protected = append(protected, ch.shown)
+	var r remarks
+	for _, ch := range all {
+		if !ch.Protected && slices.ContainsFunc(c.Choice.Except, func(path string) bool { return tree.Below(ch.shown, path) }) {
+			continue
 		}
-		old, current := fileOrLink(ch.old), fileOrLink(ch.current)
-		var stat patch.Stat
-		var err error
-		if ch.inGit() || old == nil && current == nil || !patch.Fits(old) || !patch.Fits(current) {
-			omitted = append(omitted, ch.shown)
-		} else {
-			stat, err = patch.Write(to, ch.shown, old, current)
+		stat, err := r.write(to, ch)
+		if err = errors.Join(err, c.pause()); err != nil {
+			return err
 		}
 		if c.Op == Stat {
 			c.Files = append(c.Files, FileStat{ch.shown, ch.kind(), ch.Protected, ch.Applied, stat})
 		}
-		return err
-	})
-	if c.Op == Diff && len(omitted) > 0 {
-		c.note("a patch cannot hold git's own files, folders, special files or files over 1 GB, so it lacks %s; --stat lists them all", receipt.Some(omitted))
 	}
-	if c.Op == Diff && len(protected) > 0 {
-		c.note("protected: %s", receipt.Some(protected))
+	if len(r.overlapping) > 0 && c.Since == nil {
+		c.note("the host has since changed %s too; `box apply --merge` takes both sides' changes", receipt.Some(r.overlapping))
 	}
-	return errors.Join(err, buffered.Flush())
+	if len(r.lost) > 0 {
+		c.note("box does not have both versions of %s, which the host has changed; the run's shows whole, if box has that", receipt.Some(r.lost))
+	}
+	if c.Op == Diff && len(r.omitted) > 0 {
+		c.note("a patch cannot hold git's own files, folders, special files or files over 1 GB, so it lacks %s; --stat lists them all", receipt.Some(r.omitted))
+	}
+	if c.Op == Diff && len(r.protected) > 0 {
+		c.note("protected: %s", receipt.Some(r.protected))
+	}
+	return buffered.Flush()
 }
 
-// fileOrLink returns nil for what git does not track.
-func fileOrLink(e *tree.Entry) *tree.Entry {
-	if e == nil || !patch.Tracks(e) {
-		return nil
+func (r *remarks) write(to io.Writer, ch change) (stat patch.Stat, err error) {
+	if ch.Protected {
+		r.protected = append(r.protected, ch.shown)
 	}
-	return e
-}
-
-// export replaces no file, and looks for those in the way before it writes.
-func (c *clerk) export() error {
-	if err := os.MkdirAll(c.Dir, 0o777); err != nil {
-		return err
+	was, is := ch.stamps()
+	if ch.inGit() || ch.Git || !was.HasContent() && !is.HasContent() {
+		r.omitted = append(r.omitted, ch.shown)
+		return stat, nil
 	}
-	dir, err := filepath.EvalSymlinks(c.Dir)
-	if err != nil {
-		return err
-	}
-	target, err := tree.NewCursor(dir)
-	if err != nil {
-		return err
-	}
-	defer target.Close()
-	eachFile := func(visit func(change) error) error {
-		c.Notes = nil
-		return c.eachChange(func(ch change) error {
-			if ch.current == nil || ch.New == nil || ch.shown == "." || strings.HasPrefix(ch.shown, "../") {
-				return nil
-			}
-			return visit(ch)
-		})
-	}
-	err = eachFile(func(ch change) error {
-		if taken, _ := target.Lookup(ch.shown); taken != nil && (!taken.IsDir() || !ch.current.IsDir()) {
-			return fmt.Errorf("%s already exists; export to a new or empty folder", filepath.Join(c.Dir, ch.shown))
+	old, current, err := ch.sides()
+	switch lacksNew := is.HasContent() && current == nil; {
+	case err != nil:
+		return stat, err
+	case lacksNew || was.HasContent() && old == nil:
+		if r.lost = append(r.lost, ch.shown); current == nil {
+			return stat, nil
 		}
-		return nil
-	})
-	if err != nil {
-		return err
+	case !ch.Applied && old != nil && current != nil && !ch.Baseline().LooksLike(ch.to.onHost(ch.at)) && !ch.Baseline().Matches(ch.to.onHost(ch.at), true, nil):
+		r.overlapping = append(r.overlapping, ch.shown)
 	}
-	copier := tree.Copier{}
-	defer copier.Close()
-	return eachFile(func(ch change) error {
-		c.Count++
-		if ch.current.IsDir() {
-			_, err := target.MakeDir(ch.shown, 0o777)
-			return err
-		}
-		parent, err := target.MakeDir(path.Dir(ch.shown), 0o777)
-		if err != nil {
-			return err
-		}
-		return copier.Copy(ch.current, parent, path.Base(ch.shown))
-	})
+	if !patch.Fits(old) || !patch.Fits(current) {
+		r.omitted = append(r.omitted, ch.shown)
+		return stat, nil
+	}
+	return patch.Write(to, ch.shown, old, current)
 }

@@ -13,9 +13,14 @@ import (
 // Values returns what a configuration file sets for some lower-case
 // "section.key" names, in any subsection.
 func Values(file string, names ...string) []string {
+	return ValuesIn(readFile(file, maxSmallFile), names...)
+}
+
+// ValuesIn is Values for a file that has been read.
+func ValuesIn(config []byte, names ...string) []string {
 	var values []string
 	// What stands before a syntax error still counts.
-	_ = gcfg.ReadWithCallback(bytes.NewReader(readFile(file, maxSmallFile)), func(section, _, key, value string, _ bool) error {
+	_ = gcfg.ReadWithCallback(bytes.NewReader(config), func(section, _, key, value string, _ bool) error {
 		if slices.Contains(names, strings.ToLower(section+"."+key)) {
 			values = append(values, value)
 		}
@@ -24,14 +29,18 @@ func Values(file string, names ...string) []string {
 	return values
 }
 
-// Settings that name no program and no other file. Checking out a branch writes
-// the first kind, and making a repository the second.
+// Settings that name no program and no other file. Checking out a branch, a part of
+// the tree or a submodule writes the first kind, and making a repository the second.
 var (
-	branchSettings = []string{"branch.remote", "branch.merge", "branch.rebase"}
-	freshSettings  = []string{
-		"core.repositoryformatversion", "core.filemode", "core.bare", "core.logallrefupdates", "core.ignorecase",
+	checkoutSettings = []string{
+		"branch.remote", "branch.merge", "branch.rebase", "submodule.active", "submodule.url",
+		"extensions.worktreeconfig", "core.sparsecheckout", "core.sparsecheckoutcone", "index.sparse", "core.repositoryformatversion",
+	}
+	freshSettings = []string{
+		"core.filemode", "core.bare", "core.logallrefupdates", "core.ignorecase",
 		"core.symlinks", "core.precomposeunicode", "core.autocrlf", "extensions.objectformat", "extensions.refstorage",
-		"remote.url", "remote.fetch", "remote.tagopt", "user.name", "user.email", "init.defaultbranch", "commit.gpgsign=false",
+		"remote.url", "remote.fetch", "remote.tagopt", "remote.mirror", "remote.promisor", "remote.partialclonefilter",
+		"user.name", "user.email", "init.defaultbranch", "commit.gpgsign=false",
 	}
 )
 
@@ -44,10 +53,14 @@ var (
 
 // HarmlessConfig reports whether a change to a repository's configuration is of
 // the kind that init, clone and checkout make. before is nil for a new one.
-func HarmlessConfig(before, after []byte) bool {
-	harmless := branchSettings
+// workTree is a value that core.worktree may have, as a submodule's does, or "".
+func HarmlessConfig(before, after []byte, workTree string) bool {
+	harmless := slices.Clone(checkoutSettings)
 	if before == nil {
-		harmless = slices.Concat(branchSettings, freshSettings)
+		harmless = append(harmless, freshSettings...)
+	}
+	if workTree != "" {
+		harmless = append(harmless, "core.worktree="+workTree)
 	}
 	// A continued line would swallow the line that is put after it.
 	continues := bytes.Contains(after, []byte("\\\n")) || bytes.Contains(after, []byte("\\\r"))

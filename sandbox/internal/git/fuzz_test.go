@@ -15,25 +15,24 @@ func FuzzIndex(f *testing.F) {
 		f.Add(readFile(dir+"/.git/index", MaxIndex))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		index := ParseIndex(slices.Clone(data))
+		index := ReadIndex(slices.Clone(data), func(string) []byte { return data })
 		if index == nil {
 			return
 		}
-		digest, names := index.Digest(), map[string]bool{}
+		written := ParseIndex(index.Bytes())
+		if written == nil || len(Staged(index, written, func(string) bool { return false })) > 0 {
+			t.Fatal("the written index reads differently")
+		}
+		names := map[string]bool{}
 		for _, e := range index.entries {
 			if names[e.name] {
-				return // the flag is set by name
+				return // only the first stage of a name is masked
 			}
 			names[e.name] = true
 		}
-		changed := index.AssumeUnchanged(true, func(string) bool { return true })
-		masked := ParseIndex(index.Bytes())
-		if masked == nil || len(masked.entries) != len(index.entries) {
-			t.Fatal("the masked index reads differently")
-		}
-		masked.AssumeUnchanged(false, func(name string) bool { return changed[name] })
-		if body := max(0, len(data)-index.idSize); !bytes.Equal(masked.Digest(), digest) || !bytes.Equal(masked.Bytes()[:body], data[:body]) {
-			t.Fatal("masking and unmasking changed the index")
+		all := func(string) bool { return true }
+		if written.AssumeUnchanged(all); len(Staged(index, written, all)) > 0 {
+			t.Fatal("the mask counts as a change")
 		}
 	})
 }
@@ -59,11 +58,11 @@ func FuzzHarmlessConfig(f *testing.F) {
 	f.Add("[core] ; note\n", "[branch \"a\"]\n\tmerge = x\n", "\tpager = less\n")
 	f.Add("", "[remote \"o\"]\n\turl = /x\n", "")
 	f.Fuzz(func(t *testing.T, start, added, end string) {
-		before, after, harmless := []byte(start+end), []byte(start+added+end), branchSettings
+		before, after, harmless := []byte(start+end), []byte(start+added+end), checkoutSettings
 		if len(before) == 0 {
-			before, harmless = nil, slices.Concat(branchSettings, freshSettings)
+			before, harmless = nil, slices.Concat(checkoutSettings, freshSettings)
 		}
-		if added == "" || !HarmlessConfig(before, after) {
+		if added == "" || !HarmlessConfig(before, after, "") {
 			return
 		}
 		// Git refuses to work with a file that it cannot read, so that one runs nothing.

@@ -37,7 +37,7 @@ func TestAgainstRealGit(t *testing.T) {
 		if bytes.Equal(index.Digest(), before.Digest()) {
 			t.Errorf("%s: staging must change the digest", setUp)
 		}
-		index.AssumeUnchanged(true, func(name string) bool { return name == "d/longer" })
+		index.AssumeUnchanged(func(name string) bool { return name == "d/longer" })
 		if err := os.WriteFile(dir+"/.git/index", index.Bytes(), 0o644); err != nil {
 			t.Fatal(err)
 		}
@@ -76,12 +76,12 @@ func TestHarmlessConfig(t *testing.T) {
 		"[branch \"a\"] [core] pager = evil\n":                            {},
 		"[branch \"a\"]\n\tmerge = x\r[core]\n":                           {},
 	} {
-		got := [2]bool{HarmlessConfig(nil, []byte(added)), HarmlessConfig([]byte(existing), []byte(existing+added))}
+		got := [2]bool{HarmlessConfig(nil, []byte(added), ""), HarmlessConfig([]byte(existing), []byte(existing+added), "")}
 		if got != want {
 			t.Errorf("%q: got %v, want %v", added, got, want)
 		}
 	}
-	if HarmlessConfig([]byte(existing), []byte(strings.Replace(existing, "[alias]", "[pager]", 1))) {
+	if HarmlessConfig([]byte(existing), []byte(strings.Replace(existing, "[alias]", "[pager]", 1)), "") {
 		t.Error("moving a setting to another section is not harmless")
 	}
 }

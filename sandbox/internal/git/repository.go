@@ -38,6 +38,9 @@ func readFile(path string, limit int64) []byte {
 	return data
 }
 
+// ReadFile is readFile for a file of any size that git would write.
+func ReadFile(path string) []byte { return readFile(path, maxLargeFile) }
+
 func readLine(path string) string { return strings.TrimSpace(string(readFile(path, maxSmallFile))) }
 
 // from resolves a path that a file in dir gives, or returns "".

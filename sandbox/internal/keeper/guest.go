@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"box/receipt"
 	"box/sandbox/internal/limits"
 )
 
@@ -30,11 +29,13 @@ func (b *namedBox) runCommand(caller *session, command *Command) {
 	}
 	caller.report(Report{Accepted: true})
 	outcome := &Outcome{Commit: b.view.Repository.Commit()}
+	began := time.Now()
 	err := b.supervise(&supervision{jail: b.jail, session: caller, Command: command, attached: attached, outcome: outcome})
 	if outcome.Built {
-		b.surveying.Lock()
-		err = errors.Join(err, b.survey(&b.changed, &outcome.Changes, receipt.Held))
-		b.surveying.Unlock()
+		done := b.whileListing(caller, outcome, command.Limits.Timeout)
+		err = errors.Join(err, b.look(&outcome.Changes))
+		outcome.Stale = b.stale(began)
+		done()
 	}
 	outcome.fail(err)
 	own := min(len(attached), 3)
@@ -59,7 +60,9 @@ func discard(output *os.File) {
 
 func (b *namedBox) supervise(s *supervision) error {
 	b.still.RLock()
-	b.root.Refresh()
+	for _, recorder := range b.recorders {
+		defer recorder.Begin()()
+	}
 	conn, ready, err := b.container.Shepherd()
 	b.still.RUnlock()
 	if err != nil {

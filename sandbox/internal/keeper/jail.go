@@ -12,6 +12,7 @@ import (
 
 	"box/policy"
 	"box/receipt"
+	"box/sandbox/internal/baseline"
 	"box/sandbox/internal/cgroup"
 	"box/sandbox/internal/changes"
 	"box/sandbox/internal/dirmove"
@@ -46,6 +47,9 @@ type jail struct {
 	protection    *changes.Protection
 	snapshot      *changes.Snapshot
 	container     *container
+	// recorders has one for each of root.Layers.
+	recorders []*baseline.Recorder
+	reading   readingTime
 
 	procs   *limits.Procs
 	watch   *limits.Watch
@@ -144,7 +148,7 @@ func (j *jail) makeCgroup(create func(cgroup.Request) (*cgroup.Group, error)) (e
 
 // guardProtectedPaths freezes them where no overlay stands between them and the command.
 func (j *jail) guardProtectedPaths() (err error) {
-	j.protection = changes.NewProtection(j.Policy.Filesystem, j.view)
+	j.protection = changes.NewProtection(j.view)
 	if j.Policy.Filesystem.Changes != policy.Direct {
 		return nil
 	}
@@ -202,6 +206,9 @@ func (j *jail) equip(adjust func(*limits.Jail)) (err error) {
 	if j.watch, err = limits.NewWatch(limited); err != nil {
 		return err
 	}
+	if err := j.record(); err != nil {
+		return fmt.Errorf("record the workspace's state: %w", err)
+	}
 	overlays := map[string][]string{}
 	for _, layer := range slices.Concat(j.root.Layers, j.root.Others) {
 		overlays[layer.Host] = layer.Frozen
@@ -219,7 +226,7 @@ func (j *jail) equip(adjust func(*limits.Jail)) (err error) {
 // describe puts what holds for every command of the jail into an outcome.
 func (j *jail) describe(o *Outcome) {
 	o.warn(slices.Concat(j.root.Warnings, j.group.Warnings, filter.Warnings(j.Policy.Syscalls))...)
-	o.NoCgroup, o.RunsAsRoot = j.group.Missing, j.root.Owner.IsRoot()
+	o.NoCgroup, o.RunsAsRoot, o.Unmatched = j.group.Missing, j.root.Owner.IsRoot(), j.view.Unmatched
 }
 
 // unequip needs the jail's processes gone.
@@ -229,6 +236,9 @@ func (j *jail) unequip() {
 	}
 	if j.mover != nil {
 		j.mover.Stop()
+	}
+	for _, recorder := range j.recorders {
+		recorder.Close()
 	}
 	if j.procs != nil {
 		j.procs.Close()

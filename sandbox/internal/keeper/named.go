@@ -9,11 +9,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/policy"
+	"box/receipt"
+	"box/sandbox/internal/baseline"
 	"box/sandbox/internal/boxes"
 	"box/sandbox/internal/changes"
 	"box/sandbox/internal/layers"
 	"box/sandbox/internal/limits"
 	"box/sandbox/internal/pid1"
+	"box/sandbox/internal/watch"
 )
 
 // namedBox keeps one jail for many commands.
@@ -39,6 +42,9 @@ func (k *keeper) keepBox(caller *session) {
 	b := &namedBox{jail: k.newJail(k.ID, k.Policy.Limits), halted: make(chan struct{})}
 	b.halt = sync.OnceFunc(func() {
 		b.container.stop()
+		for _, recorder := range b.recorders {
+			_ = recorder.Finish() // what it has not stored is taken late
+		}
 		close(b.halted)
 	})
 	if err := b.open(caller); err != nil {
@@ -94,9 +100,33 @@ func (b *namedBox) open(caller *session) error {
 		return err
 	}
 	b.watch.Start()
-	_ = b.survey(&b.changed, &b.outcome.Changes, "") // the first command's look reports it
+	_ = b.look(&b.outcome.Changes) // the first command's look reports it
 	b.reception, err = b.listen()
 	return err
+}
+
+// look lists what changed in the box since the last look.
+func (b *namedBox) look(into *receipt.Changes) error {
+	b.surveying.Lock()
+	defer b.surveying.Unlock()
+	return b.survey(&b.changed, into, receipt.Held, func(i int, o changes.Overlay) error {
+		return b.recorders[i].Look(func(written *watch.Dirty, isCopy func(string) bool) error {
+			o.Written, o.IsCopy = written, isCopy
+			return b.changed.Look(o)
+		})
+	})
+}
+
+// hold keeps the Recorders from changing the live layer, once they have stored its baselines.
+func (b *namedBox) hold() (release func(), err error) {
+	for _, recorder := range b.recorders {
+		err = errors.Join(err, recorder.Hold())
+	}
+	return func() {
+		for _, recorder := range b.recorders {
+			recorder.Release()
+		}
+	}, err
 }
 
 func (b *namedBox) serve(caller *session) {
@@ -125,14 +155,21 @@ func (b *namedBox) control(caller *session, order Order) {
 		status.Stopped = true
 	case order.Control == Checkpoint:
 		resume := b.pause()
-		if err := errors.Join(boxes.Mark(order.Layer), b.copies.Make(order.Layer, b.Live)); err != nil {
+		release, err := b.hold()
+		if err := errors.Join(err, boxes.Mark(order.Layer), b.copies.Make(order.Layer, b.Live), baseline.Merge(order.Layer, b.Live)); err != nil {
 			status.Failure = "copy the files of the running box: " + err.Error()
 		}
 		marks, _ := boxes.Marks(order.Layer)
 		b.marks = append(b.marks, marks...)
+		release()
 		resume()
 	case order.Control == Pause:
 		defer b.pause()()
+		release, _ := b.hold() // what it has not stored is taken late
+		defer release()
+	case order.Control == Record:
+		release, _ := b.hold()
+		release()
 	}
 	caller.report(Report{Status: status})
 	for range caller.orders {

@@ -16,7 +16,7 @@ import (
 	"box/policy"
 	"box/receipt"
 	"box/sandbox/internal/audit"
-	"box/sandbox/internal/changes"
+	"box/sandbox/internal/baseline"
 	"box/sandbox/internal/clerk"
 	"box/sandbox/internal/egress"
 	"box/sandbox/internal/store"
@@ -64,9 +64,10 @@ type Plan struct {
 	// Live and Frozen are a named box's layers. Jobs can start from frozen ones too.
 	Live   string
 	Frozen []string
-	// Began is when those layers first saw the host, and Applies when they were written to it.
+	// Began, Applies and Applied are as in baseline.Box.
 	Began   time.Time
-	Applies []changes.Span
+	Applies []baseline.Span
+	Applied string
 	// Home is the folder of the keeper's socket. With one, the keeper outlasts
 	// its caller, until it has had no command for Idle.
 	Home string
@@ -130,6 +131,8 @@ const (
 	// Stop ends the box's processes and the keeper. Abandon also spares it the syncing.
 	Stop
 	Abandon
+	// Record stores the baselines of all that the box has taken so far.
+	Record
 )
 
 // BoxStatus answers a Control.
@@ -193,6 +196,10 @@ type Outcome struct {
 	Network  egress.Summary
 	Audit    *audit.Report
 	Warnings []string
+	// These are as in the receipt.
+	Dropped          []receipt.Dropped
+	DroppedTotal     int
+	Stale, Unmatched []string
 	// NoCgroup says why a limit has no cgroup. RunsAsRoot is true if root had no stand-in.
 	NoCgroup   string
 	RunsAsRoot bool

@@ -3,7 +3,6 @@ package keeper
 import (
 	"errors"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 
@@ -11,21 +10,31 @@ import (
 	"box/receipt"
 	"box/sandbox/internal/changes"
 	"box/sandbox/internal/clerk"
+	"box/sandbox/internal/dropped"
 	"box/sandbox/internal/layers"
 	"box/sandbox/internal/rootfs"
+	"box/sandbox/internal/watch"
 )
 
 // settle deals with the changes of a jail that has ended, also after a failure,
 // so that no work is lost or hidden.
 func (j *jail) settle(caller *session, failure error) {
+	done := j.whileListing(caller, &j.outcome, j.limits.Timeout)
+	var unrecorded error
+	for _, recorder := range j.recorders {
+		unrecorded = errors.Join(unrecorded, recorder.Finish())
+	}
 	// Unmounting takes as long as listing the changes, so they go side by side.
 	var unmounting sync.WaitGroup
 	if j.root != nil && !j.isLayered() {
 		unmounting.Go(j.root.Close)
 	}
 	if j.outcome.Built && !caller.abandoned {
-		failure = errors.Join(failure, j.settleChanges())
+		j.outcome.Stale = j.stale(j.began)
+		j.listDropped()
+		failure = errors.Join(failure, j.settleChanges(unrecorded))
 	}
+	done()
 	j.outcome.fail(failure)
 	unmounting.Wait()
 }
@@ -39,43 +48,61 @@ func (o *Outcome) fail(err error) {
 // isLayered is true for a job that starts with other files than the host's.
 func (j *jail) isLayered() bool { return len(j.Frozen)+len(j.given) > 0 }
 
-// settleChanges lists what the command did, and keeps it if the policy says so.
-func (j *jail) settleChanges() error {
+func (j *jail) listDropped() {
+	list := dropped.List{View: j.view, Since: j.began}
+	for _, layer := range j.root.Private {
+		list.Add(layer.Host, layer.Upper)
+	}
+	// The dot-entries of a home in the workspace are private too.
+	for _, layer := range j.root.Layers {
+		if len(j.view.Homes) > 0 {
+			list.Add(layer.Host, layer.Upper)
+		}
+	}
+	j.outcome.Dropped, j.outcome.DroppedTotal = list.Writes, list.Total
+}
+
+// settleChanges lists what the command did, and keeps it if the policy says so. err is that of its baselines.
+func (j *jail) settleChanges(err error) error {
 	c, mode := &j.outcome.Changes, j.Policy.Filesystem.Changes
 	if j.snapshot != nil {
-		list, err := j.snapshot.Changes()
+		list, err := j.snapshot.Changes(j.reading.hasEnded)
 		c.State, c.Total, c.Files = receipt.Direct, list.Total, list.Files()
 		return clerk.Incomplete(err)
 	}
 	if mode == policy.Discard && j.isLayered() {
-		return j.survey(&changes.Survey{Protection: j.protection}, c, receipt.Discarded)
+		survey := &changes.Survey{Protection: j.protection}
+		return j.survey(survey, c, receipt.Discarded, func(_ int, o changes.Overlay) error {
+			o.Written = watch.Everything()
+			return survey.Look(o)
+		})
 	}
-	held := clerk.Holding{Scan: changes.Scan{Protection: j.protection, Began: j.began, Index: j.index}, Store: j.Store, ID: j.id}
+	held := clerk.Holding{Scan: changes.Scan{Protection: j.protection, List: changes.List{Stop: j.reading.hasEnded}}, Store: j.Store, ID: j.id}
 	if j.root.Owner.StandIn {
 		held.StandIn = rootfs.StandInID
 	}
-	var err error
-	for _, layer := range j.root.Layers {
+	for i, layer := range j.root.Layers {
+		source := changes.Source{Host: layer.Host, Layers: []string{layer.Upper}, Live: true, Bases: &j.recorders[i].Set, Target: layer.Upper}
 		// What is held must be whole without the box that the job started from.
 		if from := layers.InSlot(filepath.Base(layer.Upper), j.Frozen...); len(from) > 0 {
-			held.Began, held.Applies = j.Began, j.Applies
-			err = errors.Join(err, held.AddMerged(layer.Host, layer.Upper+"-whole", slices.Insert(from, 0, layer.Upper)))
-		} else {
-			err = errors.Join(err, held.Add(layer.Host, layer.Upper))
+			source.Layers, source.Live, source.Target = append(source.Layers, from...), false, layer.Upper+"-whole"
+		} else if mode == policy.Discard {
+			source.Target = ""
 		}
+		err = errors.Join(err, held.Add(source))
 	}
+	j.outcome.warn(held.Warnings...)
 	*c, err = held.Finish(err, mode != policy.Discard)
 	return err
 }
 
-// survey lists what changed in the jail since the last look.
-func (j *jail) survey(survey *changes.Survey, into *receipt.Changes, state receipt.State) error {
-	var overlays []changes.Overlay
-	for _, layer := range j.root.Layers {
-		overlays = append(overlays, changes.Overlay{Host: layer.Host, Upper: layer.Upper, Frozen: layer.Frozen})
+// survey lists what changed in the jail since the last look. look is called for each overlay.
+func (j *jail) survey(survey *changes.Survey, into *receipt.Changes, state receipt.State, look func(int, changes.Overlay) error) (err error) {
+	survey.List = &changes.List{Stop: j.reading.hasEnded}
+	for i, layer := range j.root.Layers {
+		err = errors.Join(err, look(i, changes.Overlay{Host: layer.Host, Upper: layer.Upper, Frozen: layer.Frozen}))
 	}
-	list, err := survey.Look(overlays)
-	if into.Total, into.Files = list.Total, list.Files(); list.Total > 0 {
+	if into.Total, into.Files = survey.List.Total, survey.List.Files(); into.Total > 0 {
 		into.State = state
 	}
 	return clerk.Incomplete(err)

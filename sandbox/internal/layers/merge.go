@@ -147,6 +147,10 @@ func (c *Copies) Make(target, live string) error {
 		defer before.Close()
 		merger := Merger{Twin: func(e *tree.Entry) *tree.Entry {
 			key, now := slot+"/"+e.Path, version{e.Ino, e.Ctim.Nano()}
+			// A write through a mapping leaves the times as they are.
+			if e.HasWriters() != nil {
+				return nil
+			}
 			if e.Ctim.Nano() < settled {
 				versions[key] = now
 			}

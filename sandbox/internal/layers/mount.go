@@ -30,3 +30,12 @@ func Mount(target, upper, work string, lower []string) error {
 	}
 	return nil
 }
+
+// Refresh makes an overlay forget what it has looked up, so that it shows what
+// has changed below it since. A path that a process holds open stays as it was.
+func Refresh(target string) {
+	if fd, err := unix.Fspick(unix.AT_FDCWD, target, unix.FSPICK_CLOEXEC); err == nil {
+		_ = unix.FsconfigReconfigure(fd) // the caller looks at what the overlay then shows
+		_ = unix.Close(fd)
+	}
+}

@@ -4,6 +4,7 @@ package layers
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -21,6 +22,22 @@ func IsOpaque(e *tree.Entry) bool {
 	var mark [1]byte
 	n, _ := unix.Lgetxattr(e.Link(), opaqueMark, mark[:])
 	return n == 1 && mark[0] == 'y'
+}
+
+// IsCopy reports whether the overlay made a file by copying one from below.
+func IsCopy(e *tree.Entry) bool {
+	_, err := unix.Lgetxattr(e.Link(), "user.overlay.origin", nil)
+	return err == nil
+}
+
+// Unmark takes the overlay's marks off an entry. It reports a folder in which files may have some.
+func Unmark(e *tree.Entry) (hasCopies bool, err error) {
+	for _, name := range e.Xattrs() {
+		if mark, ok := strings.CutPrefix(name, "user.overlay."); ok {
+			hasCopies, err = hasCopies || mark == "impure", errors.Join(err, unix.Lremovexattr(e.Link(), name))
+		}
+	}
+	return hasCopies, err
 }
 
 // Stack is one folder in each of the layers that have it, the newest first.
@@ -47,7 +64,7 @@ func (s Stack) Close() {
 	}
 }
 
-// Names lists the names in any layer, deleted ones too. It works once.
+// Names lists the names in any layer, deleted ones too.
 func (s Stack) Names() ([]string, error) {
 	var all []string
 	for _, dir := range s {
@@ -65,13 +82,21 @@ func (s Stack) Names() ([]string, error) {
 type Found struct {
 	// Top is the newest entry, which may be a whiteout, or nil.
 	Top *tree.Entry
-	// Opaque is true for a folder that hides whatever is below the stack.
+	// Opaque is true if it hides whatever is below the stack, as all but a plain folder do.
 	Opaque  bool
 	folders []*tree.Entry
 }
 
 // Exists reports whether an overlay would show anything.
 func (f Found) Exists() bool { return f.Top != nil && !IsWhiteout(f.Top) }
+
+// Entry returns what an overlay would show, or nil.
+func (f Found) Entry() *tree.Entry {
+	if !f.Exists() {
+		return nil
+	}
+	return f.Top
+}
 
 // Lookup finds a name as an overlay would.
 func (s Stack) Lookup(name string) (f Found, err error) {
@@ -105,4 +130,22 @@ func (f Found) Enter() (s Stack, err error) {
 		}
 	}
 	return s, err
+}
+
+// Descend opens the folder at a path in all the layers that have it. With
+// opaque, it or something on the way hides whatever is below the stack.
+func (s Stack) Descend(folder string) (inside Stack, opaque bool, err error) {
+	for i, name := range strings.Split(folder, "/") {
+		found, lookupErr := s.Lookup(name)
+		inside, err = found.Enter()
+		if i > 0 {
+			s.Close()
+		}
+		if err = errors.Join(err, lookupErr); err != nil {
+			inside.Close()
+			return nil, false, err
+		}
+		s, opaque = inside, opaque || found.Opaque
+	}
+	return inside, opaque, nil
 }

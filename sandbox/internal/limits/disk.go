@@ -64,7 +64,7 @@ func newDiskMeter(w *Watch) (*diskMeter, error) {
 		d.tolerated = d.used
 		return d, err
 	}
-	d.own, err = treeBytes(d.Folder, func(*unix.Stat_t) bool { return true })
+	d.own, err = treeBytes(d.Folder, isCommands)
 	return d, err
 }
 
@@ -149,7 +149,7 @@ func (d *diskMeter) glance() *int64 {
 }
 
 func (d *diskMeter) measure() (int64, error) {
-	inFolder, err := treeBytes(d.Folder, func(*unix.Stat_t) bool { return true })
+	inFolder, err := treeBytes(d.Folder, isCommands)
 	if err != nil {
 		return 0, err
 	}
@@ -173,7 +173,7 @@ func (d *diskMeter) directBytes(elsewhere int64) (int64, error) {
 			}
 			continue
 		}
-		bytes, err := treeBytes(path, func(stat *unix.Stat_t) bool { return d.written(stat) && stat.Mode&unix.S_IFMT != unix.S_IFDIR })
+		bytes, err := treeBytes(path, func(e *tree.Entry) bool { return d.written(&e.Stat_t) && !e.IsDir() })
 		if err != nil {
 			return 0, err
 		}
@@ -186,11 +186,14 @@ func (d *diskMeter) written(stat *unix.Stat_t) bool {
 	return stat.Ctim.Nano() >= d.started.Nano()
 }
 
-func treeBytes(path string, counts func(*unix.Stat_t) bool) (int64, error) {
+// isCommands leaves out the files at the top of Folder, in which box keeps the baselines.
+func isCommands(e *tree.Entry) bool { return e.IsDir() || e.Path != e.Name }
+
+func treeBytes(path string, counts func(*tree.Entry) bool) (int64, error) {
 	var sum int64
 	linked := map[inode]bool{}
 	err := tree.Walk(path, func(e *tree.Entry) bool {
-		if id := (inode{e.Dev, e.Ino}); counts(&e.Stat_t) && !linked[id] {
+		if id := (inode{e.Dev, e.Ino}); counts(e) && !linked[id] {
 			sum += max(e.Allocated(), leastEntryBytes)
 			if e.Nlink > 1 && !e.IsDir() {
 				linked[id] = true

@@ -36,7 +36,7 @@ func writeBinary(to io.Writer, path string, before, after side) error {
 }
 
 func (s side) size() int64 {
-	if s.Entry == nil {
+	if s.Side == nil {
 		return 0
 	}
 	return s.Size
@@ -47,17 +47,11 @@ func (s side) copyTo(to io.Writer) error {
 		_, err := to.Write(s.text)
 		return err
 	}
-	file, err := s.Open()
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	_, err = io.CopyN(to, file, s.Size)
-	return err
+	return s.readInto(to)
 }
 
 func (s side) blobID() (string, error) {
-	if s.Entry == nil {
+	if s.Side == nil {
 		return strings.Repeat("0", 2*sha1.Size), nil
 	}
 	hash := sha1.New()

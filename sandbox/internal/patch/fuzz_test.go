@@ -30,7 +30,7 @@ func FuzzGitAppliesThePatch(f *testing.F) {
 			entries[i], _ = cursor.Lookup(name)
 		}
 		var patch bytes.Buffer
-		if _, err := Write(&patch, name, entries[0], entries[1]); err != nil {
+		if _, err := Write(&patch, name, SideOf(entries[0]), SideOf(entries[1])); err != nil {
 			t.Fatal(err)
 		}
 		apply := exec.Command("git", "apply")

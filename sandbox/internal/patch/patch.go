@@ -3,6 +3,7 @@ package patch
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -28,33 +29,61 @@ type Stat struct {
 	Added, Removed int
 }
 
-// side is one side of a change; its entry is nil where there is no file.
+// Side is one side of a change: a file or a link, which is all that git knows.
+type Side struct {
+	Mode uint32
+	Size int64
+	Open func() (io.ReadCloser, error)
+}
+
+// SideOf returns nil for any other entry.
+func SideOf(e *tree.Entry) *Side {
+	switch {
+	case e.IsFile():
+		return &Side{e.Mode, e.Size, func() (io.ReadCloser, error) { return e.Open() }}
+	case e == nil || e.Type() != unix.S_IFLNK:
+		return nil
+	}
+	text, err := e.Readlink()
+	return &Side{e.Mode, int64(len(text)), func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader(text)), err }}
+}
+
+func (s *Side) isLink() bool { return s.Mode&unix.S_IFMT == unix.S_IFLNK }
+
+// side has a nil Side where there is no file.
 type side struct {
-	*tree.Entry
+	*Side
 	text   []byte
 	binary bool
 }
 
-// Tracks reports whether git knows an entry's kind: files and links only.
-func Tracks(e *tree.Entry) bool { return e.Type() == unix.S_IFLNK || e.Type() == unix.S_IFREG }
-
 // Fits reports whether a patch can hold a side, which may be nil.
-func Fits(e *tree.Entry) bool { return e == nil || e.Size <= maxFile }
+func Fits(s *Side) bool { return s == nil || s.Size <= maxFile }
 
-func load(e *tree.Entry) (s side, err error) {
-	if s.Entry = e; e == nil {
+func load(from *Side) (s side, err error) {
+	if s.Side = from; from == nil {
 		return s, nil
 	}
-	if s.binary = e.Size > maxText; !s.binary {
-		s.text, err = e.Read(maxText)
-		s.binary = bytes.IndexByte(s.text[:min(len(s.text), sniffed)], 0) >= 0
+	if s.binary = s.Size > maxText; !s.binary {
+		text := bytes.NewBuffer(make([]byte, 0, s.Size))
+		err = s.readInto(text)
+		s.text, s.binary = text.Bytes(), bytes.IndexByte(text.Bytes()[:min(text.Len(), sniffed)], 0) >= 0
 	}
 	return s, err
 }
 
+func (s side) readInto(to io.Writer) error {
+	file, err := s.Open()
+	if err != nil {
+		return err
+	}
+	_, err = io.CopyN(to, file, s.Size)
+	return errors.Join(err, file.Close())
+}
+
 func (s side) mode() string {
 	switch {
-	case s.Type() == unix.S_IFLNK:
+	case s.isLink():
 		return "120000"
 	case s.Mode&0o100 != 0:
 		return "100755"
@@ -62,10 +91,10 @@ func (s side) mode() string {
 	return "100644"
 }
 
-// Write writes the patch from one entry to another. Either may be nil. With a
+// Write writes the patch from one side to another. Either may be nil. With a
 // nil writer it only counts.
-func Write(to io.Writer, path string, old, current *tree.Entry) (Stat, error) {
-	if old != nil && current != nil && old.Type() != current.Type() {
+func Write(to io.Writer, path string, old, current *Side) (Stat, error) {
+	if old != nil && current != nil && old.isLink() != current.isLink() {
 		removed, err := Write(to, path, old, nil)
 		if err != nil {
 			return removed, err
@@ -93,9 +122,9 @@ func Write(to io.Writer, path string, old, current *tree.Entry) (Stat, error) {
 func header(path string, before, after side) (text string, modeChanges bool) {
 	text = fmt.Sprintf("diff --git %s %s\n", quote("a/"+path), quote("b/"+path))
 	switch {
-	case before.Entry == nil:
+	case before.Side == nil:
 		return text + "new file mode " + after.mode() + "\n", true
-	case after.Entry == nil:
+	case after.Side == nil:
 		return text + "deleted file mode " + before.mode() + "\n", true
 	case before.mode() != after.mode():
 		return text + "old mode " + before.mode() + "\nnew mode " + after.mode() + "\n", true
@@ -121,7 +150,7 @@ func writeText(to io.Writer, path string, before, after side) (stat Stat, err er
 }
 
 func label(path string, s side) string {
-	if s.Entry == nil {
+	if s.Side == nil {
 		return "/dev/null"
 	}
 	// The tab marks the end of a name that has spaces.

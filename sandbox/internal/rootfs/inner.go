@@ -110,7 +110,7 @@ func (r *Root) base(skeleton string) (int, error) {
 	if err != nil {
 		return -1, r.blameStateFolder(err)
 	}
-	r.Others = append(r.Others, layer)
+	r.Others, r.Private = append(r.Others, layer), append(r.Private, layer)
 	return clone(merged, writable)
 }
 

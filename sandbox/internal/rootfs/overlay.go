@@ -8,10 +8,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"box/sandbox/internal/layers"
+	"box/sandbox/internal/tree"
 	"box/sandbox/internal/view"
 )
 
@@ -24,6 +26,10 @@ type Layer struct {
 	Frozen []string
 	// Merged is the overlay's place on the stage.
 	Merged string
+	// Masks is the folder among Frozen that hides files, or "".
+	Masks string
+	// Copied is when a copy of the host's files was begun, if the overlay lies over one.
+	Copied time.Time
 }
 
 func (r *Root) newLayer(m view.Mount) Layer {
@@ -87,6 +93,30 @@ func (r *Root) makeUpper(lower, upper string) error {
 	return unix.UtimesNano(upper, []unix.Timespec{stat.Atim, stat.Mtim})
 }
 
+// handDown gives the top of an upper layer what decides the group and the ACL of new files in the host's folder.
+// An ordinary user cannot name other users and groups here, so an apply has that folder add those.
+func handDown(lower, upper string) {
+	var stat unix.Stat_t
+	if unix.Stat(lower, &stat) == nil && stat.Mode&unix.S_ISGID != 0 {
+		_ = unix.Chmod(upper, stat.Mode&0o7777) // mkdir leaves the bit out
+	}
+	const header, entrySize, noID = 4, 8, "\xff\xff\xff\xff"
+	acl := make([]byte, 4096)
+	n, _ := unix.Getxattr(lower, tree.DefaultACL, acl)
+	if n < header || unix.Setxattr(upper, tree.DefaultACL, acl[:n], 0) == nil {
+		return
+	}
+	// What is left still decides the modes, in the umask's place.
+	const namedUser, namedGroup = 2, 8
+	kept := slices.Clone(acl[:header])
+	for entry := range slices.Chunk(acl[header:n], entrySize) {
+		if entry[0] != namedUser && entry[0] != namedGroup || string(entry[header:]) != noID {
+			kept = append(kept, entry...)
+		}
+	}
+	_ = unix.Setxattr(upper, tree.DefaultACL, kept, 0) // the store's filesystem may have no ACLs
+}
+
 // overlay mounts a layer over the host's folder, or with a nil host over nothing,
 // and returns the mount's place on the stage.
 func (r *Root) overlay(layer Layer, host *view.Mount) (string, error) {
@@ -118,15 +148,4 @@ func (r *Root) stage(host view.Mount, place string) error {
 		return fmt.Errorf("mount the lower layer: %w", err)
 	}
 	return nil
-}
-
-// Refresh makes the workspace's overlays forget what they have looked up, so
-// that they show what the host has changed since.
-func (r *Root) Refresh() {
-	for _, layer := range r.Layers {
-		if fd, err := unix.Fspick(unix.AT_FDCWD, layer.Merged, unix.FSPICK_CLOEXEC); err == nil {
-			_ = unix.FsconfigReconfigure(fd) // without it, some of those changes show later
-			_ = unix.Close(fd)
-		}
-	}
 }

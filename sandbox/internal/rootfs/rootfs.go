@@ -49,7 +49,9 @@ type Root struct {
 	Memory string
 	// Layers lists the overlays whose changes count, and Others the rest that have frozen layers.
 	Layers, Others []Layer
-	Warnings       []string
+	// Private lists the places whose writes end with the jail, but for caches.
+	Private  []Layer
+	Warnings []string
 
 	view    *view.View
 	options Options
@@ -205,7 +207,7 @@ func (r *Root) private(m view.Mount) (int, error) {
 	if m.Path == "/tmp" {
 		layer.Upper = cmp.Or(r.options.Tmp, layer.Upper)
 	}
-	if len(layer.Frozen) > 0 {
+	if r.Private = append(r.Private, layer); len(layer.Frozen) > 0 {
 		if err := r.makeUpper(layer.Frozen[0], layer.Upper); err != nil {
 			return -1, err
 		}

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -22,7 +23,7 @@ func (r *Root) workspace(m view.Mount) (int, error) {
 	if err := r.prepareLayers(&layer); err != nil {
 		return -1, err
 	}
-	merged, err := r.overlayAround(m, layer)
+	merged, err := r.overlayAround(m, &layer)
 	if err != nil && slices.Contains(r.view.InnerMounts, m.Path) {
 		r.Warnings = append(r.Warnings, fmt.Sprintf("%s looks empty to the command, because it can have no overlay: %v", m.Path, err))
 		return clone(emptyFolder, readOnly)
@@ -39,24 +40,38 @@ func (r *Root) workspace(m view.Mount) (int, error) {
 // overlayAround also serves a folder with mounts inside. An ordinary user may
 // not look beneath those, so the kernel refuses the folder as a layer, and a
 // copy without them takes its place.
-func (r *Root) overlayAround(m view.Mount, layer Layer) (merged string, err error) {
+func (r *Root) overlayAround(m view.Mount, layer *Layer) (merged string, err error) {
 	inner := slices.DeleteFunc(slices.Clone(r.view.InnerMounts), func(path string) bool { return path == m.Path || !view.Within(path, m.Path) })
 	// Beneath a mounted file, even root would see another.
 	hasFile := slices.ContainsFunc(inner, func(path string) bool { info, err := os.Stat(path); return err == nil && !info.IsDir() })
 	if !hasFile {
-		merged, err = r.overlay(layer, &m)
+		merged, err = r.overlay(*layer, &m)
 	}
 	if hasFile || err != nil && len(inner) > 0 {
+		layer.Copied = time.Now()
 		if m.Path, err = r.copyWithoutMounts(m.Path); err != nil {
 			return "", fmt.Errorf("another filesystem is mounted at %s, so box has to copy the rest, but: %w; "+
 				"choose a narrower --workspace, or --changes direct", inner[0], err)
 		}
-		merged, err = r.overlay(layer, &m)
+		merged, err = r.overlay(*layer, &m)
 	}
-	if err != nil {
+	if err != nil && r.takesOverlays() {
+		return "", fmt.Errorf("%w; the workspace's filesystem cannot lie under one, as when it is on two overlays already; "+
+			"move the workspace to a volume, or use --changes direct", err)
+	} else if err != nil {
 		return "", r.blameStateFolder(err)
 	}
 	return merged, nil
+}
+
+// takesOverlays tries one that lies wholly in the state folder.
+func (r *Root) takesOverlays() bool {
+	upper, lower := r.next(r.options.Folder+"/trial"), r.next(r.options.Folder+"/trial")
+	if errors.Join(os.Mkdir(upper, 0o700), os.Mkdir(lower, 0o700)) != nil {
+		return false
+	}
+	_, err := r.overlay(Layer{Upper: upper, Frozen: []string{lower}}, nil)
+	return err == nil
 }
 
 func (r *Root) blameStateFolder(err error) error {
@@ -102,9 +117,11 @@ func (r *Root) warnOfForeignOwner(workspace string) {
 
 func (r *Root) prepareLayers(layer *Layer) error {
 	if unix.Access(layer.Upper, unix.F_OK) != nil {
-		if err := r.makeUpper(append(slices.Clone(layer.Frozen), layer.Host)[0], layer.Upper); err != nil {
+		model := append(slices.Clone(layer.Frozen), layer.Host)[0]
+		if err := r.makeUpper(model, layer.Upper); err != nil {
 			return err
 		}
+		handDown(model, layer.Upper)
 	}
 	// What lasts, or was there before, must not be hidden with the host's files.
 	masks := *layer
@@ -115,7 +132,7 @@ func (r *Root) prepareLayers(layer *Layer) error {
 		return err
 	}
 	if masks.Upper != layer.Upper && unix.Access(masks.Upper, unix.F_OK) == nil {
-		layer.Frozen = append(layer.Frozen, masks.Upper)
+		layer.Frozen, layer.Masks = append(layer.Frozen, masks.Upper), masks.Upper
 	}
 	return nil
 }

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"box/policy"
+	"box/sandbox/internal/baseline"
 	"box/sandbox/internal/changes"
 	"box/sandbox/internal/store"
 	"box/sandbox/internal/view"
@@ -54,10 +54,7 @@ func newFixture(t *testing.T, storeIn string) *fixture {
 	t.Cleanup(func() { os.RemoveAll(f.run) })
 	shell(t, f.host, hostFiles+setTimes)
 	shell(t, f.run, "echo false >receipt.json; mkdir new0; cd new0; "+upperFiles+setTimes)
-	scan := &changes.Scan{Protection: changes.NewProtection(policy.Filesystem{}, &view.View{Workspace: f.host}), Began: time.Now().Add(time.Hour)}
-	if err := errors.Join(scan.Add(f.host, f.run+"/new0"), store.WriteFile(f.run+"/"+changes.ManifestFile, false, scan.Manifest.Encode)); err != nil {
-		t.Fatal(err)
-	}
+	f.hold()
 	f.states = map[bool]string{false: shell(t, f.host, describe)}
 	f.mustMove(false)
 	f.states[true] = shell(t, f.host, describe)
@@ -66,6 +63,25 @@ func newFixture(t *testing.T, storeIn string) *fixture {
 		t.Fatal("the fixture does not apply and undo")
 	}
 	return f
+}
+
+// hold scans the run's tree as an upper layer that was made just now.
+func (f *fixture) hold() {
+	f.t.Helper()
+	v, upper := &view.View{Workspace: f.host}, f.run+"/new0"
+	recorder, err := baseline.Open(baseline.Options{
+		Host: f.host, Layers: []string{upper}, Conceals: changes.Conceals(v, f.host), Stop: func() bool { return false },
+		Box: &baseline.Box{Began: time.Now().Add(time.Hour)},
+	})
+	if err != nil {
+		f.t.Fatal(err)
+	}
+	defer recorder.Close()
+	scan := &changes.Scan{Protection: changes.NewProtection(v)}
+	err = scan.Add(changes.Source{Host: f.host, Layers: []string{upper}, Bases: &recorder.Set, Target: upper})
+	if err := errors.Join(err, store.WriteFile(f.run+"/"+changes.ManifestFile, false, scan.Manifest.Encode)); err != nil {
+		f.t.Fatal(err)
+	}
 }
 
 func (f *fixture) move(undo bool, pause func() error) (Result, error) {
@@ -78,7 +94,7 @@ func (f *fixture) move(undo bool, pause func() error) (Result, error) {
 func (f *fixture) mustMove(undo bool) {
 	f.t.Helper()
 	if result, err := f.move(undo, func() error { return nil }); err != nil || result.Moved == 0 {
-		f.t.Fatalf("undo=%v: %v, conflicts %q", undo, err, result.Conflicts)
+		f.t.Fatalf("undo=%v: %v, conflicts %v", undo, err, result.Conflicts)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"box/receipt"
 	"box/sandbox/internal/changes"
 	"box/sandbox/internal/store"
 	"box/sandbox/internal/tree"
@@ -17,23 +18,26 @@ import (
 
 // The files, in a run's folder, by which a transaction is recovered. In order:
 //
-//  1. the next manifest and receipt are written beside the present ones
-//  2. the journal is written
-//  3. copies are made, where the store is on another volume
-//  4. "moving" is made, and the files are renamed
-//  5. the next manifest replaces the present one: this is the commit
-//  6. spare copies go, the receipt is replaced, and the journal is removed
+//  1. git's locks are listed, and then taken
+//  2. the next manifest and receipt are written beside the present ones
+//  3. the journal is written
+//  4. copies are made, where the store is on another volume
+//  5. "moving" is made, and the files are renamed
+//  6. the next manifest replaces the present one: this is the commit
+//  7. locks and spare copies go, the receipt is replaced, and the journal is removed
 //
-// Before 5, recovery takes everything back. After it, recovery finishes 6.
+// Before 6, recovery takes back all that the host has not built on. After it, recovery finishes 7.
 const (
 	journalFile = "journal"
 	movingFile  = "moving"
+	locksFile   = "locks"
 	next        = ".next"
 	// movedFile stays for good, and says that ctimes no longer tell anything.
 	movedFile = "moved"
 )
 
-const journalVersion = 1
+// journalVersion 2 added swaps and the steps for git.
+const journalVersion = 2
 
 // journal is a transaction's steps. It is stored as gob, by field name.
 type journal struct {
@@ -47,7 +51,12 @@ type journal struct {
 	copier tree.Copier
 	// pause is called before everything that changes a file.
 	pause func() error
+	// plannedManifest and keptPaths serve a revert.
+	plannedManifest *changes.Manifest
+	keptPaths       []string
 }
+
+func (j *journal) encode(to io.Writer) error { return gob.NewEncoder(to).Encode(j) }
 
 func (j *journal) file(name string) string { return filepath.Join(j.run, name) }
 
@@ -131,17 +140,36 @@ func (j *journal) promote(name string) func() error {
 	return func() error { return os.Rename(j.file(name+next), j.file(name)) }
 }
 
+// reopen drops the open folders, which the host may have moved.
+func (j *journal) reopen() error {
+	j.close()
+	j.sites = nil
+	return j.open()
+}
+
 // commit runs the transaction up to its commit.
-func (j *journal) commit(manifest *changes.Manifest, receipt func(io.Writer) error, moved func(i int)) error {
+func (j *journal) commit(manifest *changes.Manifest, record func(io.Writer) error, progress func(done, total int)) error {
+	// onHost tells the host's changes from failures. start is how many steps' worth is done before it.
+	onHost := func(do func(i int) error, start int) func() error {
+		return j.eachStep(func(i int) error {
+			if start >= 0 {
+				progress(start+i, 2*len(j.Steps))
+			}
+			if err := do(i); !isHostsDoing(err) {
+				return err
+			}
+			return &raceError{manifest.Layers[j.Steps[i].Layer].Shown(j.Steps[i].Path)}
+		})
+	}
 	return j.inOrder(
 		j.eachStep(j.clearWay),
 		j.write(changes.ManifestFile+next, manifest.Encode),
-		j.write(store.ReceiptFile+next, receipt),
-		j.write(journalFile, func(to io.Writer) error { return gob.NewEncoder(to).Encode(j) }),
-		j.eachStep(func(i int) error { moved(i); return j.prepare(i) }),
+		j.write(store.ReceiptFile+next, record),
+		j.write(journalFile, j.encode),
+		onHost(j.prepare, 0),
 		j.syncReplacements,
-		j.mark(movedFile), j.mark(movingFile),
-		j.eachStep(func(i int) error { moved(len(j.Steps) + i); return j.perform(i) }),
+		j.mark(movedFile), j.reopen, onHost(j.recheck, -1), j.mark(movingFile),
+		onHost(j.perform, len(j.Steps)), onHost(j.verify, -1),
 		j.promote(changes.ManifestFile),
 	)
 }
@@ -151,16 +179,16 @@ func (j *journal) settle() (committed bool, err error) {
 	j.copier.Close()
 	leftovers := []func() error{j.remove(changes.ManifestFile + next), j.remove(store.ReceiptFile + next)}
 	if !j.has(journalFile) {
-		return false, j.inOrder(leftovers...)
+		return false, j.inOrder(append(leftovers, j.unlockAll)...)
 	}
 	committed = !j.has(changes.ManifestFile + next)
 	var parts []func() error
 	if committed && j.has(store.ReceiptFile+next) {
 		parts = append(parts, j.promote(store.ReceiptFile))
 	} else if !committed && j.has(movingFile) {
-		parts = append(parts, j.eachStep(func(i int) error { return j.revert(len(j.Steps) - 1 - i) }))
+		parts = append(parts, j.eachStep(func(i int) error { return j.revert(len(j.Steps) - 1 - i) }), j.recordKept)
 	}
-	parts = append(parts, j.remove(movingFile), j.eachStep(func(i int) error { return j.tidy(i, committed) }), j.remove(journalFile))
+	parts = append(parts, j.remove(movingFile), j.unlockAll, j.eachStep(func(i int) error { return j.tidy(i, committed) }), j.remove(journalFile))
 	return committed, j.inOrder(append(parts, leftovers...)...)
 }
 
@@ -193,5 +221,9 @@ func recoverWith(run string, pause func() error) (string, error) {
 	committed, err := j.settle()
 	verb := map[bool]string{true: "finished", false: "took back"}[committed]
 	noun := map[bool]string{true: "undo", false: "apply"}[j.Undo]
-	return fmt.Sprintf("%s the interrupted %s of run %s", verb, noun, filepath.Base(run)), err
+	done := fmt.Sprintf("%s the interrupted %s of run %s", verb, noun, filepath.Base(run))
+	if len(j.keptPaths) > 0 {
+		done += ", but for " + receipt.Some(j.keptPaths) + ", which the host has changed since"
+	}
+	return done, err
 }

@@ -3,24 +3,30 @@ package transaction
 import (
 	"time"
 
-	"box/sandbox/internal/changes"
+	"box/sandbox/internal/stamp"
+	"box/sandbox/internal/tree"
 )
 
 // operation is what a step does. The values are stored in journals.
 type operation int
 
 const (
-	// take moves a file or a whole folder from the host to the store, and put the other way.
+	// take moves a file from the host to the store, and put a file or a whole folder the other way.
 	take operation = iota + 1
 	put
 	makeFolder
 	removeFolder
 	// dress sets a folder's owner, mode and time.
 	dress
+	// swap is a take and a put in one step, so that the host never finds the file missing.
+	swap
+	// addObject gives git a stored object, and is never taken back.
+	addObject
+	// rewrite replaces one of git's files, under its lock.
+	rewrite
 )
 
-// A step can tell from the files alone whether it was done, so the journal is
-// written once and never updated.
+// A step can tell from the files alone whether it was done, so the journal needs no update for it.
 type step struct {
 	Op    operation
 	Layer int
@@ -28,48 +34,67 @@ type step struct {
 	// Anchor is set where the store is on another volume. The file then goes by
 	// way of a staging folder in Anchor, so that the host still sees only renames.
 	Anchor string
-	// Before and After are a folder's attributes.
-	Before, After *changes.Stamp
-	// Replaces is true for a put in the place of a file that was taken.
+	// Source is a file to copy there in place of the stored one. With Inherit, a copy gets that folder's group and ACL.
+	Source  string
+	Inherit bool
+	// Before is what the host has, and After what it gets. With Racy, only the content tells that it still has that.
+	Before, After *stamp.Stamp
+	Racy          bool
+	// Replaces is true if the file takes another's place.
 	Replaces bool
+	// Was and Now are a rewrite's contents. Empty stands for no file.
+	Was, Now []byte
+	// Kept is true if the step could not be taken back, because the host had built on it.
+	Kept bool
 }
+
+func (s step) takes() bool { return s.Op == take || s.Op == swap }
+
+func (s step) puts() bool { return s.Op == put || s.Op == swap }
 
 // planner turns checked items into steps, and updates their nodes to match.
 type planner struct {
-	Choice
+	undo  bool
 	layer int
-	// keptDir reports whether the store's outgoing side has a folder at a path.
-	keptDir      func(at string) bool
+	// swaps is false where a filesystem cannot exchange two files.
+	swaps        bool
 	moves, dress []step
 }
 
 func (p *planner) add(op operation, at string, it *item) {
-	s := step{Op: op, Layer: p.layer, Path: at}
-	switch op {
-	case take, put:
-		s.Anchor, s.Replaces = it.anchor, op == put && it.found != nil
-	case removeFolder:
-		s.Before = it.found
+	s := step{Op: op, Layer: p.layer, Path: at, Inherit: it.inherits}
+	if s.takes() {
+		s.Anchor, s.Before, s.Racy = it.anchor, it.found, it.racy
+	}
+	if s.puts() {
+		s.Anchor, s.After, s.Source, s.Replaces = it.anchor, it.wanted, it.merged, it.found != nil
 	}
 	p.moves = append(p.moves, s)
 }
 
-// plan moves a whole folder in one step where it can, which is what makes a
-// large apply quick.
+// plan puts a whole folder in one step where it can, which is what makes a large apply quick.
+// It takes files one by one: a host program that is in a folder must not follow it into the store.
 func (p *planner) plan(at string, it *item) {
 	switch {
-	case it.found.IsDir() && it.wanted.IsDir():
-		p.planChildren(at, it)
+	case it.skips:
 		return
-	case it.found.IsDir() && (!it.whole || p.keptDir(at)):
+	case it.found.IsDir():
 		p.planChildren(at, it)
+		p.planDress(at, it)
+		if it.wanted.IsDir() {
+			return
+		}
 		p.add(removeFolder, at, it)
+	case it.found != nil && it.wanted != nil && !it.wanted.IsDir() && p.swaps:
+		p.add(swap, at, it)
+		return
 	case it.found != nil:
 		p.add(take, at, it)
 	}
 	if it.wanted.IsDir() && !it.whole {
 		p.add(makeFolder, at, it)
 		p.planChildren(at, it)
+		p.planDress(at, it)
 	} else if it.wanted != nil {
 		p.add(put, at, it)
 	}
@@ -77,28 +102,43 @@ func (p *planner) plan(at string, it *item) {
 
 func (p *planner) planChildren(at string, it *item) {
 	for _, child := range it.children {
-		p.plan(changes.Join(at, child.Name), child)
+		p.plan(tree.Join(at, child.Name), child)
 	}
 }
 
-// record notes an item's new state, and a folder's attributes.
-func (p *planner) record(at string, it *item) {
-	if it.found.IsDir() || it.wanted.IsDir() {
-		s := step{Op: dress, Layer: p.layer, Path: at, After: it.attributes()}
-		if it.found.IsDir() {
-			s.Before = it.found
-		}
-		p.dress = append(p.dress, s)
+func (p *planner) planDress(at string, it *item) {
+	s := step{Op: dress, Layer: p.layer, Path: at, After: it.attributes(), Inherit: it.inherits}
+	if it.found.IsDir() {
+		s.Before = it.found
 	}
-	if !it.moves && it.found.IsDir() {
+	p.dress = append(p.dress, s)
+}
+
+// record notes an item's new state.
+func (p *planner) record(_ string, it *item) {
+	if !it.moves && (it.found.IsDir() || it.skips) {
 		return
 	}
-	leaving, coming := p.sides(it.Node)
-	*leaving, *coming, it.Applied, it.Raced = it.found, it.wanted, !p.Undo, false
+	wasSkipped := it.Skipped
+	it.Applied, it.Skipped = !p.undo, it.skips && !p.undo
+	switch {
+	case it.skips && p.undo && !wasSkipped && !it.Git && !(it.Old.IsDir() && it.New.IsDir()):
+		// The host has dropped the run's side, so nothing is left to hold.
+		it.Old, it.New, it.Listed, it.Forced = nil, nil, false, false
+	case !it.skips:
+		if !p.undo {
+			it.Base, it.Forced = it.Baseline(), it.forced
+		}
+		if !it.Forced {
+			it.Base = nil
+		}
+		leaving, coming := sides(it.Node, p.undo)
+		*leaving, *coming, it.Raced = it.found, it.wanted, it.Raced && it.Forced
+	}
 }
 
 // attributes returns those that a folder will have, keeping the host's own changes.
-func (it *item) attributes() *changes.Stamp {
+func (it *item) attributes() *stamp.Stamp {
 	if !it.wanted.IsDir() {
 		return nil
 	}

@@ -9,93 +9,39 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"box/sandbox/internal/changes"
 	"box/sandbox/internal/tree"
 )
 
-// site is the trees between which one layer's files move. Each has a cursor of
-// its own, so that two places can be open at once.
-type site struct {
-	host, stage, incoming, outgoing *tree.Cursor
-}
+// spots are a step's places. other is where the rename to or from the host has its other end.
+type spots struct{ host, incoming, outgoing, other spot }
 
-// spot is a path in one of a site's trees.
-type spot struct {
-	tree *tree.Cursor
-	path string
-}
-
-func (s spot) lookup() (*tree.Entry, error) { return s.tree.Lookup(s.path) }
-
-func (s spot) remove() error {
-	e, err := s.lookup()
-	if err != nil {
-		return err
-	}
-	return e.Remove()
-}
-
-// to calls do with the entry, and the folder and name of its destination.
-func (s spot) to(target spot, do func(*tree.Entry, *tree.Dir, string) error) error {
-	e, err := s.lookup()
-	dir, dirErr := target.tree.Dir(path.Dir(target.path))
-	if err := errors.Join(err, dirErr); err != nil {
-		return err
-	}
-	if e == nil || dir == nil {
-		return &fs.PathError{Op: "move", Path: s.path, Err: fs.ErrNotExist}
-	}
-	return do(e, dir, path.Base(target.path))
-}
-
-// spots returns a move's place on the host, in the store, and where the rename
-// to or from the host has its other end.
-func (j *journal) spots(i int) (host, stored, other spot) {
+func (j *journal) spots(i int) spots {
 	s := j.Steps[i]
-	at := j.sites[s.Layer]
-	host, stored = spot{at.host, s.Path}, spot{at.outgoing, s.Path}
-	if s.Op == put {
-		stored.tree = at.incoming
-	}
-	if s.Anchor == "" {
-		return host, stored, stored
-	}
-	return host, stored, spot{at.stage, j.stage(s) + "/" + strconv.Itoa(i)}
-}
-
-func (j *journal) stage(s step) string { return changes.Join(s.Anchor, ".box-"+path.Base(j.run)) }
-
-// prepare does all that needs space, and changes nothing of the user's.
-func (j *journal) prepare(i int) error {
-	s := j.Steps[i]
-	host, stored, other := j.spots(i)
-	if s.Anchor != "" {
-		if _, err := other.tree.MakeDir(j.stage(s), 0o700); err != nil {
-			return err
-		}
-	}
+	in := j.sites[s.Layer]
+	at := spots{host: spot{in.host, s.Path}, incoming: spot{in.incoming, s.Path}, outgoing: spot{in.outgoing, s.Path}}
 	switch {
-	case s.Op == removeFolder:
-		_, err := stored.tree.MakeDir(s.Path, 0o700)
-		return err
-	case s.Op == take:
-		if _, err := stored.tree.MakeDir(path.Dir(s.Path), 0o700); err != nil || s.Anchor == "" {
-			return err
-		}
-		return host.to(stored, j.copier.Copy)
-	case s.Op == put && s.Anchor != "":
-		return stored.to(other, j.copier.Copy)
+	case s.Anchor != "":
+		at.other = spot{in.stage, j.stage(s) + "/" + strconv.Itoa(i)}
+	case s.Op == put:
+		at.other = at.incoming
+	default:
+		at.other = at.outgoing
 	}
-	return nil
+	return at
 }
+
+func (j *journal) stage(s step) string { return tree.Join(s.Anchor, j.ownName()) }
+
+// ownName starts the names of what the transaction has on the host for a time.
+func (j *journal) ownName() string { return ".box-" + path.Base(j.run) }
 
 // clearWay makes sure that the store has room for what a step takes. Whether a
 // step was done is told from that place, so it runs before there is a journal.
 func (j *journal) clearWay(i int) error {
-	if j.Steps[i].Op != take {
+	if !j.Steps[i].takes() {
 		return nil
 	}
-	_, stored, _ := j.spots(i)
+	stored := j.spots(i).outgoing
 	e, err := stored.lookup()
 	if e != nil && removeEmpty(e) != nil {
 		return fmt.Errorf("the run already keeps another %s; undo or apply the rest of it first", stored.path)
@@ -103,117 +49,151 @@ func (j *journal) clearWay(i int) error {
 	return err
 }
 
-// removeEmpty removes a tree of nothing but folders.
-func removeEmpty(e *tree.Entry) error {
-	if !e.IsDir() {
-		return unix.ENOTDIR
+// prepare does all that needs space, and changes nothing of the user's.
+func (j *journal) prepare(i int) error {
+	s, at := j.Steps[i], j.spots(i)
+	if s.Op == removeFolder {
+		return keepFolder(at)
 	}
-	if err := e.Each(removeEmpty); err != nil {
-		return err
-	}
-	return e.Unlink()
-}
-
-func (j *journal) perform(i int) error {
-	host, _, other := j.spots(i)
-	switch j.Steps[i].Op {
-	case take:
-		return host.to(other, (*tree.Entry).Move)
-	case put:
-		return other.to(host, (*tree.Entry).Move)
-	case makeFolder:
-		return host.makeFolder()
-	case removeFolder:
-		return host.removeFolder()
-	}
-	return nil
-}
-
-// revert takes a step back, if it was done. It can be repeated.
-func (j *journal) revert(i int) error {
-	host, _, other := j.spots(i)
-	op := j.Steps[i].Op
-	var atOther *tree.Entry
-	var err error
-	if op == take || op == put {
-		if atOther, err = other.lookup(); err != nil {
+	if s.takes() {
+		if _, err := at.outgoing.tree.MakeDir(path.Dir(s.Path), 0o700); err != nil {
 			return err
 		}
 	}
-	switch {
-	case op == take && atOther != nil:
-		return other.to(host, (*tree.Entry).Move)
-	case op == put && atOther == nil:
-		return ignoring(host.to(other, (*tree.Entry).Move), fs.ErrNotExist)
-	case op == makeFolder:
-		// If the user has put something in it since, it stays.
-		return ignoring(host.removeFolder(), fs.ErrNotExist, unix.ENOTEMPTY)
-	case op == removeFolder:
-		return ignoring(host.makeFolder(), fs.ErrExist)
+	if s.Anchor == "" {
+		return nil
 	}
-	return nil
+	stage, err := at.other.tree.MakeDir(j.stage(s), 0o700)
+	if err != nil {
+		return err
+	}
+	// So that the host's `git add -A` passes it over.
+	if _, err := stage.Create(".gitignore", 0o600, []byte("*\n")); ignoring(err, fs.ErrExist) != nil {
+		return err
+	}
+	if j.copier.Inherit = false; s.takes() {
+		if err := at.host.to(at.outgoing, j.copier.Copy); err != nil {
+			return err
+		}
+	}
+	if j.copier.Inherit = s.Inherit; !s.puts() {
+		return nil
+	}
+	if s.Source != "" {
+		folder, err := tree.NewCursor(path.Dir(s.Source))
+		if err != nil {
+			return err
+		}
+		defer folder.Close()
+		at.incoming = spot{folder, path.Base(s.Source)}
+	}
+	return at.incoming.to(at.other, j.copier.Copy)
 }
 
-func ignoring(err error, expected ...error) error {
-	for _, e := range expected {
-		if errors.Is(err, e) {
-			return nil
-		}
+// keepFolder gives a folder that is to be removed a twin in the store, with its extended attributes.
+func keepFolder(at spots) error {
+	twin, err := at.outgoing.tree.MakeDir(at.outgoing.path, 0o700)
+	made, _ := twin.Lookup(".")
+	if original, _ := at.host.lookup(); made != nil && original.IsDir() {
+		made.CopyXattrs(original)
 	}
 	return err
 }
 
-func (s spot) makeFolder() error {
-	parent, err := s.tree.Dir(path.Dir(s.path))
-	if parent == nil {
-		return errors.Join(err, &fs.PathError{Op: "mkdir", Path: s.path, Err: fs.ErrNotExist})
+// recheck finds what the host has changed while the steps were prepared, before the first of them is done.
+func (j *journal) recheck(i int) error {
+	s := j.Steps[i]
+	if !s.takes() && (s.Op != put || s.Replaces) {
+		return nil
 	}
-	if err := unix.Mkdirat(parent.Fd(), path.Base(s.path), 0o700); err != nil {
-		return &fs.PathError{Op: "mkdir", Path: s.path, Err: err}
+	e, err := j.spots(i).host.lookup()
+	if err == nil && (s.takes() && !isStill(s.Before, e, s.Racy) || !s.takes() && e != nil) {
+		return errHostChanged
+	}
+	return err
+}
+
+func (j *journal) perform(i int) error {
+	s, at := j.Steps[i], j.spots(i)
+	switch s.Op {
+	case take:
+		return at.host.displace(at.other, (*tree.Entry).Move, s.Before, s.Racy)
+	case put:
+		return at.other.to(at.host, (*tree.Entry).Move)
+	case swap:
+		if s.Anchor == "" {
+			if err := errors.Join(at.incoming.to(at.other, (*tree.Entry).Move), j.pause()); err != nil {
+				return err
+			}
+		}
+		return at.host.displace(at.other, (*tree.Entry).Exchange, s.Before, s.Racy)
+	case makeFolder:
+		made, err := at.host.makeFolder()
+		if stored, _ := at.incoming.lookup(); made != nil && stored.IsDir() && !s.Inherit {
+			made.CopyXattrs(stored)
+		}
+		return err
+	case removeFolder:
+		return at.host.removeFolder()
+	case addObject:
+		return j.addObject(at)
+	case rewrite:
+		return j.rewrite(s, s.Now)
 	}
 	return nil
 }
 
-func (s spot) removeFolder() error {
-	e, err := s.lookup()
-	if !e.IsDir() {
-		return errors.Join(err, &fs.PathError{Op: "remove", Path: s.path, Err: fs.ErrNotExist})
+// verify finds a host program that had come to a file by its name, and opened it only after the move.
+func (j *journal) verify(i int) error {
+	s := j.Steps[i]
+	if !s.takes() {
+		return nil
 	}
-	return e.Unlink()
+	e, err := j.spots(i).other.lookup()
+	if err == nil && (errors.Is(e.HasWriters(), tree.ErrInUse) || !s.Before.LooksLike(e)) {
+		return errHostChanged
+	}
+	return err
 }
 
 // tidy removes a step's spare copies and sets its folder's attributes, for a
 // transaction that was committed or taken back. It can be repeated.
 func (j *journal) tidy(i int, committed bool) error {
-	s := j.Steps[i]
-	host, stored, _ := j.spots(i)
+	s, at := j.Steps[i], j.spots(i)
 	if s.Op == dress {
-		if committed {
-			return host.dress(s.After)
-		}
-		return host.dress(s.Before)
+		return at.host.dress(s, committed)
 	}
 	if s.Anchor == "" {
 		return nil
 	}
-	err := spot{host.tree, j.stage(s)}.remove()
-	if committed == (s.Op == put) {
-		err = errors.Join(err, stored.remove())
+	err := spot{at.host.tree, j.stage(s)}.remove()
+	switch done := committed || s.Kept; {
+	case done && s.puts():
+		return errors.Join(err, at.incoming.remove())
+	case !done && s.takes():
+		return errors.Join(err, at.outgoing.remove())
 	}
 	return err
 }
 
-func (s spot) dress(attributes *changes.Stamp) error {
+// dress leaves a mode that the host has set meanwhile.
+func (s spot) dress(of step, committed bool) error {
+	from, to := of.Before, of.After
+	if !committed {
+		from, to = to, from
+	}
 	e, err := s.lookup()
-	if attributes == nil || !e.IsDir() {
+	if to == nil || !e.IsDir() {
 		return err
 	}
-	e.Chown(attributes.UID, attributes.GID)
-	if e.Mode != attributes.Mode {
-		err = e.Chmod(attributes.Mode)
+	attributes := *to
+	if from == nil && e.Mode&0o777 != 0o700 || from != nil && (!committed || e.Mode != from.Mode) {
+		attributes.Mode = e.Mode
 	}
-	// Only its owner may set a folder's time, and the files are right without.
-	return errors.Join(err, ignoring(e.SetMtime(attributes.Mtime), unix.EPERM))
+	if from != nil || of.Inherit {
+		attributes.UID, attributes.GID = e.Uid, e.Gid
+	}
+	return dressLike(e, &attributes)
 }
 
 // maxSynced is how many files are synced one by one; past it, the whole filesystem is quicker.
@@ -225,9 +205,10 @@ const maxSynced = 200
 func (j *journal) syncReplacements() error {
 	var replacing []spot
 	for i, s := range j.Steps {
-		if s.Replaces {
-			_, _, other := j.spots(i)
-			replacing = append(replacing, other)
+		if at := j.spots(i); s.Replaces && s.Anchor == "" {
+			replacing = append(replacing, at.incoming)
+		} else if s.Replaces {
+			replacing = append(replacing, at.other)
 		}
 	}
 	for _, at := range replacing {
@@ -238,11 +219,17 @@ func (j *journal) syncReplacements() error {
 		if len(replacing) > maxSynced {
 			return unix.Syncfs(e.Parent.Fd())
 		}
-		if file, err := e.Open(); err == nil {
-			if err := errors.Join(file.Sync(), file.Close()); err != nil {
-				return err
-			}
+		if err := syncFile(e); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+func syncFile(e *tree.Entry) error {
+	file, err := e.Open()
+	if err != nil {
+		return nil // it is no regular file
+	}
+	return errors.Join(file.Sync(), file.Close())
 }

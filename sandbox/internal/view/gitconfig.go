@@ -11,6 +11,8 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 	"github.com/go-git/gcfg/v2"
+
+	"box/sandbox/internal/git"
 )
 
 // harmlessGitKeys make a commit inside come out as it would outside. The rest
@@ -20,24 +22,18 @@ var harmlessGitKeys = []string{
 	"init.defaultbranch", "core.autocrlf", "core.eol", "pull.rebase", "pull.ff",
 }
 
-// maxGitIncludes is git's own bound on nested includes.
-const maxGitIncludes = 10
-
 // gitConfig gathers the harmless part of the caller's own git configuration.
 type gitConfig struct {
-	home, workspace string
-	excludesFile    string
-	text            strings.Builder
+	git.User
+	workspace, excludesFile string
+	text                    strings.Builder
 }
 
 func (pl *planner) addGitConfig() {
 	xdg := filepath.Join(cmp.Or(pl.caller.Getenv("XDG_CONFIG_HOME"), pl.SpelledHome+"/.config"), "git")
-	config := &gitConfig{home: pl.SpelledHome, workspace: pl.Workspace, excludesFile: xdg + "/ignore"}
-	files := []string{xdg + "/config", pl.SpelledHome + "/.gitconfig"}
-	if global := pl.caller.Getenv("GIT_CONFIG_GLOBAL"); global != "" {
-		files = []string{global}
-	}
-	for _, file := range append([]string{"/etc/gitconfig"}, files...) {
+	pl.Git = git.UserOf(pl.SpelledHome, pl.caller.Getenv)
+	config := &gitConfig{User: pl.Git, workspace: pl.Workspace, excludesFile: xdg + "/ignore"}
+	for _, file := range pl.Git.Files {
 		config.read(file, 0)
 	}
 	// Without it, `git add -A` would take in what the caller always ignores.
@@ -60,7 +56,7 @@ func (pl *planner) addGitConfig() {
 // read keeps what stands before a syntax error; git reports that to the user.
 func (c *gitConfig) read(file string, depth int) {
 	data, err := os.ReadFile(file)
-	if err != nil || depth > maxGitIncludes {
+	if err != nil || depth > git.MaxIncludes {
 		return
 	}
 	_ = gcfg.ReadWithCallback(bytes.NewReader(data), func(section, subsection, key, value string, blank bool) error {
@@ -68,9 +64,9 @@ func (c *gitConfig) read(file string, depth int) {
 		switch {
 		case blank:
 		case name == "include.path" || name == "includeif.path" && c.holds(subsection):
-			c.read(c.expand(value, filepath.Dir(file)), depth+1)
+			c.read(c.Expand(value, filepath.Dir(file)), depth+1)
 		case name == "core.excludesfile":
-			c.excludesFile = c.expand(value, c.home)
+			c.excludesFile = c.Expand(value, c.Home)
 		case subsection == "" && slices.Contains(harmlessGitKeys, name):
 			quoted := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(value)
 			fmt.Fprintf(&c.text, "[%s]\n\t%s = \"%s\"\n", section, key, quoted)
@@ -79,23 +75,13 @@ func (c *gitConfig) read(file string, depth int) {
 	})
 }
 
-func (c *gitConfig) expand(path, dir string) string {
-	if rest, ok := strings.CutPrefix(path, "~/"); ok {
-		return filepath.Join(c.home, rest)
-	}
-	if !filepath.IsAbs(path) {
-		return filepath.Join(dir, path)
-	}
-	return path
-}
-
 // holds judges an includeIf condition; gitdir is how people keep a work address apart.
 func (c *gitConfig) holds(condition string) bool {
 	kind, glob, _ := strings.Cut(condition, ":")
 	if strings.HasSuffix(glob, "/") {
 		glob += "**"
 	}
-	glob, gitDir := c.expand(glob, "/**"), c.workspace+"/.git"
+	glob, gitDir := c.Expand(glob, "/**"), c.workspace+"/.git"
 	if kind == "gitdir/i" {
 		kind, glob, gitDir = "gitdir", strings.ToLower(glob), strings.ToLower(gitDir)
 	}

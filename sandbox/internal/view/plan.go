@@ -66,6 +66,7 @@ func Plan(p *policy.Policy, caller Caller, program string) (*View, error) {
 	if err := pl.addWorkspace(); err != nil {
 		return nil, err
 	}
+	pl.Rules = ResolveRules(p.Filesystem, pl.Workspace, pl.SpelledHome)
 	if err := errors.Join(pl.findHidden(), pl.addInnerMounts()); err != nil {
 		return nil, err
 	}
@@ -86,6 +87,7 @@ func Plan(p *policy.Policy, caller Caller, program string) (*View, error) {
 	if err := pl.hideSecrets(); err != nil {
 		return nil, err
 	}
+	pl.applyRulesToGrants()
 	pl.arrange(pl.wanted)
 	pl.shortenRetries()
 	return &pl.View, nil

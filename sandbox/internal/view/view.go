@@ -69,6 +69,7 @@ const (
 	rankMask
 	rankOwn
 	rankGrant
+	rankProtected
 	rankWorkspace
 )
 
@@ -90,6 +91,9 @@ type View struct {
 	// Homes lists the home folders in the workspace, relative to it. Their
 	// dot-entries are private, and no part of the workspace.
 	Homes []string
+	Rules Rules
+	// Unmatched lists the rules that name nothing, as lines of a policy.
+	Unmatched []string
 	// Hidden lists what filesystem.hide takes away, sorted and relative to the workspace.
 	Hidden []string
 	// Secret lists what no grant can show: box's own folders, and the files of sealed secrets.
@@ -98,6 +102,7 @@ type View struct {
 	InnerMounts []string
 	// Repository is the workspace's, or nil.
 	Repository *git.Repository
+	Git        git.User
 	Dir        string
 	// SpelledHome is $HOME.
 	SpelledHome, User string
@@ -187,7 +192,7 @@ func (m Mount) neededBelow(above Mount) bool {
 		return false
 	case m.Kind == ReadOnly:
 		// Below the system's folders, a grant still gives root the owner's rights.
-		return m.rank == rankGrant && !above.Callers
+		return m.rank == rankGrant && !above.Callers || m.rank == rankProtected
 	case m.Kind == Workspace && m.rank != rankWorkspace:
 		return above.Kind != Writable
 	case m.Kind == Cache:

@@ -30,6 +30,7 @@ func (pl *planner) direct() bool { return pl.policy.Filesystem.Changes == policy
 
 func (pl *planner) findHidden() error {
 	hidden, err := pl.matchHidden()
+	pl.findUnmatched(hidden)
 	for _, spelled := range pl.caller.Sealed {
 		if file := Destination(spelled); pl.inWorkspace(file) && exists(file) {
 			hidden = append(hidden, pl.relative(file))
@@ -50,7 +51,7 @@ func (pl *planner) findHidden() error {
 
 // pinHidden keeps the folders above a path from being renamed on the host, if the next run would then not hide it.
 func (pl *planner) pinHidden(at string) {
-	if !pl.direct() || pl.policy.Filesystem.Hides("elsewhere/"+path.Base(at)) {
+	if !pl.direct() || pl.Rules.Hides("elsewhere/"+path.Base(at)) {
 		return
 	}
 	for dir := path.Dir(at); dir != "."; dir = path.Dir(dir) {
@@ -70,7 +71,7 @@ func (pl *planner) matchHidden() (hidden []string, err error) {
 			return err
 		case IsHomeDotEntry(pl.Homes, at) || strings.HasSuffix(file, "/.git/objects"):
 		// The command could open a folder that box cannot look into.
-		case err != nil || pl.policy.Filesystem.Hides(at):
+		case err != nil || pl.Rules.Hides(at):
 			hidden = append(hidden, at)
 			if target := Destination(file); target != file && target != pl.Workspace && pl.inWorkspace(target) && exists(target) {
 				hidden = append(hidden, pl.relative(target))

@@ -1,0 +1,101 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"box/policy"
+	"box/receipt"
+	"box/sandbox/internal/clerk"
+	"box/sandbox/internal/git"
+	"box/sandbox/internal/store"
+	"box/sandbox/internal/transaction"
+	"box/sandbox/internal/view"
+)
+
+// branchFile, in a run's folder, has the id of the run that last made a branch of it.
+const branchFile = "branch"
+
+// branchScript has an index and a work tree of its own, so that it changes only objects and the one ref.
+const branchScript = `from=$1 name=$2 commit=$3 message=$4
+case $name in -* | HEAD) false ;; *) git check-ref-format "refs/heads/$name" ;; esac || { echo "git takes no such name for a branch" >&2; exit 1; }
+! git show-ref -q --verify "refs/heads/$name" || { echo "it already exists; choose another name" >&2; exit 1; }
+cp -R "$from/` + clerk.BranchObjects + `/." "$(git rev-parse --git-path objects)"
+GIT_DIR=$(git rev-parse --absolute-git-dir)
+export GIT_DIR GIT_INDEX_FILE=/tmp/box-index GIT_WORK_TREE="$from/` + clerk.BranchTree + `"
+git var GIT_COMMITTER_IDENT >/dev/null 2>&1 || export GIT_AUTHOR_NAME=box GIT_COMMITTER_NAME=box EMAIL=box@localhost
+cd "$GIT_WORK_TREE"
+git read-tree "${commit:---empty}"
+git update-index -z --force-remove --stdin <../` + clerk.BranchRemoved + `
+[ -z "$(ls -A)" ] || git add --ignore-removal --pathspec-file-nul --pathspec-from-file=../` + clerk.BranchAdded + `
+tree=$(git write-tree)
+[ -n "$commit" ] && [ "$tree" = "$(git rev-parse "$commit^{tree}")" ] || commit=$(git commit-tree ${commit:+-p "$commit"} -m "$message" "$tree")
+git rev-list --objects --quiet --missing=allow-promisor "$commit" --not --all
+git update-ref -m "$message" "refs/heads/$name" "$commit" ""`
+
+// branch makes the branch in a jail, as a run of its own, and applies that run.
+func (h *History) branch(ctx context.Context, record *store.Record, options MoveOptions) (*Moved, error) {
+	request, task, err := h.prepareMove(ctx, record, transaction.Choice{}, options)
+	if err != nil {
+		return nil, err
+	}
+	made, held, err := h.makeBranch(ctx, record, request, task, options.Branch)
+	var moved *Moved
+	if err == nil {
+		moved, err = h.move(ctx, &store.Record{Receipt: *made}, transaction.Choice{Fresh: true}, MoveOptions{})
+	}
+	if err != nil {
+		if made != nil {
+			_, _ = h.perform(context.WithoutCancel(ctx), clerk.Task{Op: clerk.Forget, ID: made.ID}, nil, nil) // else it is pruned in time
+		}
+		return nil, fmt.Errorf("cannot make the branch %s: %w", options.Branch, err)
+	}
+	_ = os.WriteFile(filepath.Join(h.store.Run(record.ID), branchFile), []byte(made.ID), 0o600) // it can be undone by its own id too
+	moved.Branch, moved.Count, moved.Protected = options.Branch, record.Changes.Held, append([]string{}, held...)
+	return moved, nil
+}
+
+// makeBranch also returns the protected paths that it left out.
+func (h *History) makeBranch(ctx context.Context, record *store.Record, request *store.Request, task clerk.Task, name string) (*receipt.Receipt, []string, error) {
+	project, _ := policy.Discover(request.Workspace) // a bad policy file is no matter here
+	if task.Repository, task.Workspace = git.Open(project.Repository), request.Workspace; task.Repository == nil {
+		return nil, nil, errors.New("the workspace is in no git repository")
+	}
+	if _, err := os.Lstat(task.Repository.Common + "/" + git.Tables); err == nil {
+		return nil, nil, errors.New("the repository keeps its refs in reftable, where box cannot read the run's commits")
+	}
+	dir, err := os.MkdirTemp("", "box-branch-")
+	if err != nil {
+		return nil, nil, err
+	}
+	defer os.RemoveAll(dir)
+	task.Op, task.Dir = clerk.PrepareBranch, view.Destination(dir)
+	result, err := h.perform(ctx, task, nil, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	message := fmt.Sprintf("What run %s left uncommitted\n\n%.500s", record.ID, strings.ToValidUTF8(strings.Join(record.Command, " "), "?"))
+	_, made, err := h.runGit(ctx, request, gitJob{
+		script: branchScript, args: []string{task.Dir, name, cmp.Or(result.Commit, *cmp.Or(record.GitCommit, new(""))), message},
+		purpose: []string{"apply", record.ID, "--branch", name}, workspace: request.Workspace, changes: policy.Hold, write: task.Dir,
+	})
+	return made, result.Protected, err
+}
+
+// branchOf returns the id of the run to undo for an id: that of its branch, if the run itself is not applied.
+func (h *History) branchOf(prefix string) string {
+	id, err := h.store.Resolve(prefix)
+	if prefix == "" || err != nil {
+		return prefix
+	}
+	branch, err := os.ReadFile(filepath.Join(h.store.Run(id), branchFile))
+	if record, loadErr := h.store.Load(id); err != nil || loadErr != nil || record.Changes.Applied > 0 {
+		return prefix
+	}
+	return string(branch)
+}

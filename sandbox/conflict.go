@@ -1,0 +1,97 @@
+package sandbox
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"box/receipt"
+	"box/sandbox/internal/transaction"
+)
+
+// ConflictError refuses a move because the host has changed the same paths, or is using them.
+type ConflictError struct {
+	ID    string
+	Paths []string
+	// Open lists those of the Paths that a program on the host has open for writing.
+	Open []string
+	// Box is "" unless the changes are that named box's.
+	Box string
+	// Kept lists what has moved even so: the host changed it before box could take it back.
+	Kept []string
+
+	conflicts    []transaction.Conflict
+	undo, merged bool
+}
+
+func pathsOf(conflicts []transaction.Conflict, chosen func(transaction.Conflict) bool) []string {
+	paths := []string{}
+	for _, c := range conflicts {
+		if chosen == nil || chosen(c) {
+			paths = append(paths, c.Path)
+		}
+	}
+	return slices.Compact(paths)
+}
+
+func isOpen(c transaction.Conflict) bool { return c.Open }
+
+func newConflictError(id string, conflicts []transaction.Conflict) *ConflictError {
+	return &ConflictError{ID: id, Paths: pathsOf(conflicts, nil), Open: pathsOf(conflicts, isOpen), conflicts: conflicts}
+}
+
+func (e *ConflictError) Error() string {
+	written := "nothing was written"
+	if len(e.Kept) > 0 {
+		written = "only " + receipt.Some(e.Kept) + " moved, which the host changed before box could take that back"
+	}
+	return fmt.Sprintf("conflict: %s; %s, and %s", e.causes(), written, e.waysOn())
+}
+
+func (e *ConflictError) causes() string {
+	var causes []string
+	changed := pathsOf(e.conflicts, func(c transaction.Conflict) bool { return !c.Open && c.Reason == "" })
+	if e.conflicts == nil {
+		changed = e.Paths
+	}
+	if len(changed) > 0 && e.Box != "" {
+		causes = append(causes, fmt.Sprintf("the host has changed %s, as box %s did", receipt.Some(changed), e.Box))
+	} else if len(changed) > 0 {
+		causes = append(causes, fmt.Sprintf("the host has changed %s, as run %s did", receipt.Some(changed), e.ID))
+	}
+	if len(e.Open) > 0 {
+		causes = append(causes, "a program on the host has "+receipt.Some(e.Open)+" open for writing")
+	}
+	var others []string
+	for _, c := range e.conflicts {
+		if c.Reason != "" {
+			others = append(others, c.Path+" ("+c.Reason+")")
+		}
+	}
+	if len(others) > 0 {
+		causes = append(causes, receipt.Some(others))
+	}
+	return strings.Join(causes, "; ")
+}
+
+func (e *ConflictError) waysOn() string {
+	has := func(test func(transaction.Conflict) bool) bool { return slices.ContainsFunc(e.conflicts, test) }
+	command := "box apply " + cmp.Or(e.Box, e.ID)
+	if e.undo {
+		command = "box undo " + e.ID
+	}
+	var ways []string
+	if len(e.Open) > 0 {
+		ways = append(ways, "`"+command+"` can go on once that program has closed it")
+	} else if !has(func(c transaction.Conflict) bool { return c.Final }) {
+		ways = append(ways, "--force overrides")
+	}
+	if !e.merged && has(func(c transaction.Conflict) bool { return c.Mergeable }) {
+		ways = append(ways, "--merge takes both sides' lines")
+	}
+	if !e.undo && len(e.Open) == 0 && has(func(c transaction.Conflict) bool { return c.Git || e.merged }) {
+		ways = append(ways, "--branch NAME makes a git branch of it")
+	}
+	return strings.Join(append(ways, "--partial moves the rest"), "; ")
+}

@@ -1,0 +1,170 @@
+package baseline
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/git"
+	"box/sandbox/internal/stamp"
+	"box/sandbox/internal/tree"
+)
+
+// repository is one of the host's git folders, for the time of one look.
+type repository struct {
+	at   string
+	refs *git.Refs
+}
+
+func (g *repository) close() {
+	if g.refs != nil {
+		g.refs.Tree.Close()
+	}
+}
+
+func (g *repository) file(at string) string { return strings.TrimPrefix(at, g.at+"/") }
+
+// kindOf is Plain outside a repository.
+func (g *repository) kindOf(at string) git.Kind {
+	if g == nil {
+		return git.Plain
+	}
+	return git.KindOf(g.file(at))
+}
+
+// takeGit fills the baseline of a file that has a rule of its own, and reports whether it is one.
+func (r *Recorder) takeGit(f *folder, at string, host *tree.Entry, base *Base) bool {
+	g := f.repository
+	kind := g.kindOf(at)
+	if host.IsDir() || !slices.Contains([]git.Kind{git.Ref, git.PackedRefs, git.Log, git.Staging}, kind) {
+		return false
+	}
+	if r.isIndex(at) && !r.late && r.takePinnedIndex(base) {
+		r.pending[at] = true // the host's may be newer
+		return true
+	}
+	if g.refs == nil {
+		cursor, _ := tree.NewCursor(r.Host) // without it, no ref is found
+		g.refs = &git.Refs{Folder: git.Folder{Tree: cursor, Path: g.at}}
+	}
+	base.Stamp = r.archive.ReadGit(host, beside(f.host))
+	base.Unknown = !r.knows(f, at, host, nil)
+	if kind != git.Ref {
+		return true
+	}
+	base.Context = g.refs.Context(g.file(at))
+	if host == nil {
+		if base.Ref = g.refs.Packed(g.file(at)); base.Ref != "" {
+			base.Unknown = base.Unknown || !r.knowsPacked(tree.Join(g.at, "packed-refs"), g.refs.Lookup("packed-refs"))
+		}
+	}
+	return true
+}
+
+func (r *Recorder) knowsPacked(at string, host *tree.Entry) bool {
+	if seen := r.seen[at]; seen != nil {
+		return r.isVersion(seen, host)
+	}
+	return !r.clock.changed(host)
+}
+
+// beside reads the files of a folder.
+func beside(dir *tree.Dir) func(name string) []byte {
+	return func(name string) []byte {
+		e, _ := dir.Lookup(name)
+		return git.ReadEntry(e)
+	}
+}
+
+func (r *Recorder) isIndex(at string) bool { return r.Index != nil && at == r.Index.Path }
+
+// takePinnedIndex makes an index's baseline known however often an editor has it refreshed.
+func (r *Recorder) takePinnedIndex(base *Base) bool {
+	pinned := &tree.Entry{Name: "index", Path: r.Index.Path}
+	if r.Index.File == nil || unix.Fstat(int(r.Index.File.Fd()), &pinned.Stat_t) != nil || !pinned.IsFile() {
+		return false
+	}
+	data, _ := io.ReadAll(io.NewSectionReader(r.Index.File, 0, git.MaxIndex)) // what is cut short does not parse
+	dir := r.host.OpenBelow(path.Dir(r.Index.Path))
+	defer dir.Close()
+	base.Stamp = stamp.Of(pinned)
+	base.Stamp.Hash = r.archive.keepGit(pinned, data, beside(dir))
+	return true
+}
+
+// pinIndex takes the file over.
+func (r *Recorder) pinIndex(file *os.File) {
+	_ = r.Index.File.Close() // it may be nil
+	r.Index.File = file
+}
+
+// retakeMaskedIndex is for a named box's start, at which the mask is made anew from the host's index.
+func (r *Recorder) retakeMaskedIndex() {
+	if r.Index == nil || r.Index.Mask == "" {
+		return
+	}
+	for _, layer := range r.Layers {
+		if _, err := os.Lstat(layer + "/" + r.Index.Path); err == nil && layer != r.Index.Mask {
+			return
+		}
+	}
+	if base := (&Base{Take: r.newTake()}); r.takePinnedIndex(base) {
+		r.put(r.Index.Path, base)
+	}
+}
+
+// followIndex brings what the host has staged into the command's own index. With
+// the host's new commit and an index from before it, its next commit would revert that.
+func (r *Recorder) followIndex(at string, f Folder, own, host *tree.Entry) (done bool) {
+	base := f.Bases.Child("index").Base()
+	if base.Unknown || !own.IsFile() || !host.IsFile() {
+		return true // its apply is a conflict
+	}
+	merged := r.openMerged(path.Dir(at))
+	defer merged.Close()
+	if merged == nil {
+		return false
+	}
+	lock, err := merged.Create("index.lock", own.Mode, nil)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = lock.Unlink() }()
+	current := r.archive.ReadGit(host, beside(f.Host))
+	shown, _ := merged.Lookup("index")
+	index, was, is := git.ReadIndex(git.ReadEntry(shown), beside(merged)), r.IndexOf(base.Stamp), r.IndexOf(current)
+	if index == nil || was == nil && base.Stamp != nil || is == nil {
+		return true
+	}
+	masks := func(string) bool { return false }
+	if r.isIndex(at) {
+		masks = r.Index.Masks
+	}
+	before := index.Digest()
+	if !index.Follow(was, is, masks) {
+		return true
+	}
+	if !bytes.Equal(before, index.Digest()) {
+		made, err := merged.Create(temporaryName(), own.Mode, index.Bytes())
+		// Git distrusts the entries that are no older than the file, so it keeps its time.
+		if err != nil || made.SetMtime(shown.Mtim.Nano()) != nil || !r.putInPlace(made, at) {
+			return false
+		}
+	}
+	r.put(at, &Base{Stamp: current, Take: r.newTake()})
+	return true
+}
+
+// IndexOf returns the index that was kept for a stamp, or nil.
+func (s *Set) IndexOf(kept *stamp.Stamp) *git.Index {
+	if kept == nil {
+		return nil
+	}
+	data, _ := s.Contents.Get(kept.Hash)
+	return git.ParseIndex(data)
+}

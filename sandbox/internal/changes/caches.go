@@ -1,0 +1,34 @@
+package changes
+
+import (
+	"path"
+	"slices"
+	"strings"
+)
+
+// cacheNames are the files and folders that tools write beside their work, and write again if they are gone.
+var cacheNames = []string{
+	"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".coverage",
+	".eslintcache", ".stylelintcache", ".parcel-cache", ".sass-cache", ".turbo", ".nyc_output", ".phpunit.cache", ".phpunit.result.cache",
+}
+
+// cachesBelow are the same, for names that say so only in one folder.
+var cachesBelow = map[string][]string{"node_modules": {".cache", ".vite", ".vite-temp"}, ".next": {"cache"}, ".angular": {"cache"}, "tmp": {"cache"}}
+
+// gitNotes are what git writes only for the user's next command to refer to.
+var gitNotes = []string{"COMMIT_EDITMSG", "FETCH_HEAD", "ORIG_HEAD", "AUTO_MERGE", "gc.log"}
+
+// IsCache reports whether a path is, or is in, something that is not worth a conflict.
+func IsCache(at string) bool {
+	if strings.HasSuffix(at, ".tsbuildinfo") || slices.Contains(gitNotes, path.Base(at)) && strings.Contains(at, ".git/") {
+		return true
+	}
+	previous := ""
+	for name := range strings.SplitSeq(at, "/") {
+		if slices.Contains(cacheNames, name) || slices.Contains(cachesBelow[previous], name) {
+			return true
+		}
+		previous = name
+	}
+	return false
+}

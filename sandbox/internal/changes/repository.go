@@ -1,0 +1,149 @@
+package changes
+
+import (
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"box/sandbox/internal/baseline"
+	"box/sandbox/internal/git"
+	"box/sandbox/internal/stamp"
+	"box/sandbox/internal/tree"
+)
+
+// repository turns the changed files of one of the host's git folders into edits.
+// One that the command made, deleted or replaced is plain files.
+type repository struct {
+	Repository
+	// packedBefore and packed are nil unless the command has a packed-refs of its own.
+	packedBefore, packed map[string]string
+	// loose has the refs for which it has a file, or has deleted one.
+	loose map[string]bool
+}
+
+func (g *repository) file(at string) string { return strings.TrimPrefix(at, g.Dir+"/") }
+
+func (g *repository) kindOf(at string) git.Kind {
+	if g == nil {
+		return git.Plain
+	}
+	return git.KindOf(g.file(at))
+}
+
+// enterGit reports whether a folder is a repository's main one.
+func (s *Scan) enterGit(f *folder, node *Node) bool {
+	lasts := func() bool {
+		head, _ := f.Box.Lookup("HEAD")
+		return node.Old.IsDir() && node.New.IsDir() && !f.Bases.Base().Whole && (head.Top == nil || head.Top.IsFile())
+	}
+	if g := f.repository; g != nil && path.Dir(g.file(f.path)) == "worktrees" && !lasts() {
+		g.Worktrees, f.repository = append(g.Worktrees, g.file(f.path)+"/HEAD"), nil
+	}
+	if node.Git || !git.IsFolder(f.Host) {
+		return false
+	}
+	if f.repository = nil; !lasts() {
+		return false
+	}
+	f.repository = &repository{Repository: Repository{Dir: f.path}, loose: map[string]bool{}}
+	if packed, _ := f.Box.Lookup("packed-refs"); packed.Top != nil {
+		f.repository.packedBefore = git.ParsePacked(s.content(f.Bases.Child("packed-refs").Base().Stamp))
+		f.repository.packed = git.ParsePacked(git.ReadEntry(packed.Entry()))
+	}
+	return true
+}
+
+func (s *Scan) content(kept *stamp.Stamp) []byte {
+	if kept == nil {
+		return nil
+	}
+	data, _ := s.Bases.Contents.Get(kept.Hash)
+	return data
+}
+
+// note marks a node that follows git's rules, and records its edit. It reports false if that leaves no change.
+func (g *repository) note(s *Scan, f *folder, at string, node *Node, base baseline.Base, current *tree.Entry) bool {
+	kind := g.kindOf(at)
+	if kind == git.Plain || kind == git.Transient {
+		return kind == git.Plain
+	}
+	node.Git = true
+	edit := git.Edit{Kind: kind, File: g.file(at)}
+	if kind == git.Object {
+		return current.IsDir() || current.IsFile()
+	}
+	switch own := git.ReadEntry(current); {
+	case current != nil && !current.IsDir() && own == nil || kind == git.Ref && own != nil && git.RefValue(own) == "":
+		s.Warnings = append(s.Warnings, s.layer.Shown(at)+" is not what git would write, and was left out")
+		return false
+	case kind == git.PackedRefs:
+		return !maps.Equal(g.packedBefore, g.packed)
+	case kind == git.Ref:
+		g.loose[edit.File] = true
+		change := git.Change{Old: base.Ref, New: g.packed[edit.File]}
+		if node.Old.IsFile() {
+			change.Old = git.RefValue(s.content(node.Old))
+		}
+		if own != nil {
+			change.New = git.RefValue(own)
+		}
+		if edit.Context, edit.Unknown = base.Context, base.Unknown; change.Old != change.New {
+			edit.Changes = []git.Change{change}
+		}
+	case kind == git.Log:
+		edit = git.LogEdit(edit.File, s.content(node.Old), own, base.Unknown)
+	case node.Old.SameContent(current, nil):
+		return false
+	default:
+		before, after := s.Bases.IndexOf(node.Old), git.ReadIndex(own, f.read)
+		if node.Git = (before != nil) == (node.Old != nil) && (after != nil) == (current != nil); !node.Git {
+			return true
+		}
+		v := s.Protection.view
+		isMasked := v.Repository != nil && v.Repository.Dir+"/index" == s.Host+"/"+at
+		edit = git.IndexEdit(edit.File, before, after, func(name string) bool { return isMasked && masks(v, name) })
+		edit.Unknown = base.Unknown
+	}
+	if len(edit.Changes) > 0 {
+		g.Edits = append(g.Edits, edit)
+	}
+	return len(edit.Changes) > 0 || node.Old.IsDir() || current.IsDir()
+}
+
+// close adds the refs that changed only where they are packed.
+func (g *repository) close(s *Scan, node *Node) {
+	isProtected := false
+	if packed := node.Child("packed-refs"); packed != nil && packed.Git {
+		isProtected = g.editPacked(s, packed)
+	}
+	var own []*Node
+	_ = node.Walk(g.Dir, func(at string, n *Node) error {
+		if n.Git && g.kindOf(at) != git.Plain {
+			own, isProtected = append(own, n), isProtected || n.Protected
+		}
+		return nil
+	})
+	for _, n := range own {
+		n.Protected = isProtected
+	}
+	s.layer.Repositories = append(s.layer.Repositories, new(g.Repository))
+}
+
+func (g *repository) editPacked(s *Scan, node *Node) (isProtected bool) {
+	cursor, _ := tree.NewCursor(s.Host) // without it, no ref is found
+	defer cursor.Close()
+	host := &git.Refs{Folder: git.Folder{Tree: cursor, Path: g.Dir}}
+	names := slices.Concat(slices.Collect(maps.Keys(g.packedBefore)), slices.Collect(maps.Keys(g.packed)))
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		change := git.Change{Old: g.packedBefore[name], New: g.packed[name]}
+		// A loose ref hides a packed one.
+		if change.Old == change.New || g.loose[name] || change.New != "" && host.Lookup(name).IsFile() {
+			continue
+		}
+		g.Edits = append(g.Edits, git.Edit{Kind: git.Ref, File: name, Changes: []git.Change{change}, Context: host.Context(name), Unknown: node.Raced})
+		isProtected = isProtected || s.Protection.Covers(s.layer.Shown(tree.Join(g.Dir, name)))
+	}
+	return isProtected
+}

@@ -1,0 +1,149 @@
+package clerk
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"box/receipt"
+	"box/sandbox/internal/changes"
+	"box/sandbox/internal/git"
+	"box/sandbox/internal/tree"
+)
+
+// What git needs to make a branch of a run, in the task's Dir.
+const (
+	// BranchObjects are those that the run made, and the host lacks.
+	BranchObjects = "objects"
+	// BranchTree has the files that it changed, from the repository's top, and the host's rules for adding those.
+	BranchTree = "tree"
+	// BranchRemoved and BranchAdded list, with a NUL after each, the paths that it deleted and the pathspecs of the rest.
+	BranchRemoved = "removed"
+	BranchAdded   = "added"
+)
+
+// prepareBranch fills Dir. It sets Commit if the run moved HEAD.
+func (c *clerk) prepareBranch() error {
+	manifest, err := c.manifest()
+	if err != nil {
+		return err
+	}
+	target := openTree(c.Dir)
+	defer target.Close()
+	if err := errors.Join(os.Mkdir(c.Dir+"/"+BranchObjects, 0o700), os.Mkdir(c.Dir+"/"+BranchTree, 0o700)); err != nil {
+		return err
+	}
+	var files []change
+	for i, layer := range manifest.Layers {
+		v := c.openVersions(i, layer)
+		defer v.close()
+		if dir, _ := filepath.Rel(layer.Host, c.Repository.Common); filepath.IsLocal(dir) {
+			if err := c.prepareCommits(v, dir, target); err != nil {
+				return err
+			}
+		}
+		files = append(files, v.listed(c.Choice.Paths)...)
+	}
+	return c.prepareTree(files, target)
+}
+
+func (c *clerk) prepareCommits(v *versions, dir string, target *tree.Cursor) error {
+	node := v.Top.Find(dir)
+	if node == nil {
+		return nil
+	}
+	at := slices.IndexFunc(v.Repositories, func(r *changes.Repository) bool { return r.Dir == dir })
+	head, _ := filepath.Rel(c.Repository.Common, c.Repository.Dir+"/HEAD") // both are absolute
+	switch refs := node.Child("refs"); {
+	case at < 0:
+		return errors.New("the run has replaced the repository itself, so its commits cannot be a branch of it")
+	case refs != nil && !refs.Git:
+		return errors.New("the run was stored by an earlier box, which did not record its commits; apply it without --branch")
+	}
+	c.Commit, _ = git.Head(git.Folder{Tree: v.host, Path: dir}, v.Repositories[at].Edits, head)
+	objects := node.Child("objects")
+	if objects == nil {
+		return nil
+	}
+	copier := tree.Copier{}
+	defer copier.Close()
+	return objects.Walk(".", func(file string, n *changes.Node) error {
+		at := path.Join(dir, "objects", file)
+		if !n.New.IsFile() || v.onHost(at) != nil {
+			return nil
+		}
+		e, err := v.newEntry(at, n)
+		if err != nil || e == nil {
+			return err
+		}
+		return copyFile(&copier, e, n.New, target, path.Join(BranchObjects, file))
+	})
+}
+
+func (c *clerk) prepareTree(files []change, target *tree.Cursor) error {
+	var nested []string
+	var removed strings.Builder
+	prefix, _ := filepath.Rel(c.Repository.Top, c.Workspace) // both are absolute
+	files = slices.DeleteFunc(files, func(ch change) bool {
+		inner := ch.innerRepository()
+		switch {
+		case ch.inGit():
+		case inner != "":
+			nested = append(nested, inner)
+		case ch.Protected && !c.Choice.Protected:
+			c.Protected = append(c.Protected, ch.shown)
+		case ch.New.HasContent():
+			return false
+		case ch.Baseline().HasContent():
+			removed.WriteString(path.Join(prefix, ch.shown) + "\x00")
+		}
+		return true
+	})
+	if len(nested) > 0 {
+		c.note("the branch lacks the changes in %s, since a submodule or another repository has commits of its own", receipt.Some(slices.Compact(nested)))
+	}
+	if err := c.copyOut(files, target, path.Join(BranchTree, prefix)); err != nil {
+		return err
+	}
+	added, err := c.addRules(files, prefix, target)
+	return errors.Join(err, os.WriteFile(c.Dir+"/"+BranchRemoved, []byte(removed.String()), 0o600), os.WriteFile(c.Dir+"/"+BranchAdded, []byte(added), 0o600))
+}
+
+// innerRepository returns the folder of another repository that a change is in, or "".
+func (c change) innerRepository() string {
+	for dir := path.Dir(c.at); dir != "." && !c.inGit(); dir = path.Dir(dir) {
+		if c.to.Top.Find(dir+"/.git") != nil || c.to.onHost(dir+"/.git") != nil {
+			return c.to.Shown(dir)
+		}
+	}
+	return ""
+}
+
+// addRules copies the host's files that say what git adds, and how. It returns the pathspecs of all but those.
+func (c *clerk) addRules(files []change, prefix string, target *tree.Cursor) (pathspecs string, err error) {
+	host, done := openTree(c.Repository.Top), map[string]bool{}
+	defer host.Close()
+	pathspecs = ".\x00"
+	for _, ch := range files {
+		for dir := path.Join(prefix, ch.shown); dir != "." && !done[path.Dir(dir)]; {
+			dir = path.Dir(dir)
+			done[dir] = true
+			for _, at := range []string{path.Join(dir, ".gitignore"), path.Join(dir, ".gitattributes")} {
+				rules, _ := host.Lookup(at)
+				if own, _ := target.Lookup(path.Join(BranchTree, at)); own != nil || !rules.IsFile() {
+					continue
+				}
+				parent, _ := target.Dir(path.Join(BranchTree, dir))
+				if _, err := parent.Create(path.Base(at), 0o600, git.ReadEntry(rules)); err != nil {
+					return "", fmt.Errorf("copy %s: %w", at, err)
+				}
+				pathspecs += ":(exclude,literal)" + at + "\x00"
+			}
+		}
+	}
+	return pathspecs, nil
+}

@@ -1,0 +1,100 @@
+// Package dropped finds what a command wrote beside its workspace, in the folders that end with its jail.
+package dropped
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"box/receipt"
+	"box/sandbox/internal/layers"
+	"box/sandbox/internal/tree"
+	"box/sandbox/internal/view"
+)
+
+// toolFolders are where tools keep, in home, what they would fetch or work out again.
+var toolFolders = strings.Fields(`go snap .npm .yarn .bun .deno .nvm .volta .node-gyp .cargo/registry .cargo/git .rustup .m2/repository
+	.m2/wrapper .gradle .ivy2 .sbt .java .kotlin .nuget .dotnet .templateengine .aspnet .gem .bundle .hex .mix .pub-cache .dart-tool .stack .cabal .julia
+	.conda .ipython .jupyter .matplotlib .keras .nv .triton .pylint.d .pki .dbus .mozilla .terraform.d .local/state .local/share
+	.config/go .config/configstore .config/matplotlib .config/chromium .config/google-chrome .config/pulse .config/dconf .config/procps`)
+
+// toolWords mark the same in any dot-entry.
+var toolWords = strings.Fields("cache history hst viminfo zcompdump telemetry tmp .log logs .lock .rnd")
+
+func isToolsOwn(inHome string) bool {
+	lower := strings.ToLower(inHome)
+	return slices.ContainsFunc(toolFolders, func(folder string) bool { return tree.Below(inHome, folder) }) ||
+		strings.HasPrefix(inHome, ".") && slices.ContainsFunc(toolWords, func(word string) bool { return strings.Contains(lower, word) })
+}
+
+// List is the dropped writes of one jail.
+type List struct {
+	View *view.View
+	// Since is when the jail was begun. A folder that several jails share has older files.
+	Since time.Time
+
+	Writes []receipt.Dropped
+	Total  int
+}
+
+// Add looks through the folder that took the writes to a place in the jail.
+func (l *List) Add(place, folder string) {
+	// What cannot be read cannot be named either.
+	_ = tree.Walk(folder, func(e *tree.Entry) bool { return l.visit(filepath.Join(place, e.Path), e) })
+}
+
+func (l *List) visit(path string, e *tree.Entry) (enter bool) {
+	v := l.View
+	switch {
+	case view.Within(v.Workspace, path) || view.Within(v.Home, path):
+		return true
+	case layers.IsWhiteout(e) || !l.isWanted(path):
+		return false
+	case e.IsDir():
+		return true
+	// File times come from a clock that lags by a few milliseconds.
+	case e.Ctim.Nano() < l.Since.Add(-10*time.Millisecond).UnixNano() || l.isBoxsOwn(path, e):
+		return false
+	}
+	if l.Total++; len(l.Writes) < receipt.MaxListed {
+		grant := path
+		for _, err := os.Lstat(grant); err != nil && grant != "/"; _, err = os.Lstat(grant) {
+			grant = filepath.Dir(grant)
+		}
+		write := receipt.Dropped{Path: path}
+		if !view.Within(grant, v.Workspace) {
+			write.Hint = v.Hint("--write", grant)
+		}
+		l.Writes = append(l.Writes, write)
+	}
+	return false
+}
+
+// isWanted is true in home, and in the folders above the workspace, but for / and those for temporary files.
+func (l *List) isWanted(path string) bool {
+	v := l.View
+	if inWorkspace, found := strings.CutPrefix(path, v.Workspace+"/"); found && !view.IsHomeDotEntry(v.Homes, inWorkspace) {
+		return false
+	}
+	if inHome, found := strings.CutPrefix(path, v.Home+"/"); found {
+		return !isToolsOwn(inHome)
+	}
+	shared := filepath.Dir(path)
+	for !view.Within(v.Workspace, shared) {
+		shared = filepath.Dir(shared)
+	}
+	return shared != "/" && shared != "/tmp" && shared != "/var/tmp" && shared != "/var"
+}
+
+// isBoxsOwn reports a mount point, or a file of the view that is as box made it.
+func (l *List) isBoxsOwn(path string, e *tree.Entry) bool {
+	return slices.ContainsFunc(l.View.Mounts, func(m view.Mount) bool {
+		if m.Path != path || m.Kind != view.File {
+			return m.Path == path
+		}
+		text, _ := e.Read(int64(len(m.Text)))
+		return e.Size == 0 || string(text) == m.Text
+	})
+}

@@ -1,0 +1,96 @@
+package git
+
+import (
+	"path"
+	"slices"
+	"strings"
+)
+
+// Edit is what a run did to one ref, index or reflog, in a form that can be done
+// again, or undone, beside the host's own work. It is stored as gob, by field name.
+type Edit struct {
+	Kind Kind
+	// File is a path in the main git folder. A ref has one even while it is packed.
+	File    string
+	Changes []Change
+	// Context is what Refs.Context must give when the edit is next done or undone.
+	Context string
+	// Unknown is true if the host changed the file while the run may have been using it.
+	Unknown bool
+	// IDSize is the length of an index's object ids, for a repository that has no index yet.
+	IDSize int
+}
+
+// Change is that of a ref's value, of the last lines of a reflog, or of what an index stages at Path.
+type Change struct {
+	Path     string
+	Old, New string
+	// Was is what the host had when the change was last applied.
+	Was string
+}
+
+// IndexEdit is described at Staged. One of the two may be nil.
+func IndexEdit(file string, before, after *Index, masked func(name string) bool) Edit {
+	if after == nil {
+		after = &Index{idSize: before.idSize}
+	}
+	return Edit{Kind: Staging, File: file, Changes: Staged(before, after, masked), IDSize: after.idSize}
+}
+
+// LogEdit keeps only the lines that differ. With unknown, before may have
+// lines that the run never saw, so none counts as removed.
+func LogEdit(file string, before, after []byte, unknown bool) Edit {
+	shared := strings.LastIndexByte(string(before[:commonPrefix(string(before), string(after))]), '\n') + 1
+	change := Change{Old: string(before[shared:]), New: string(after[shared:])}
+	if unknown {
+		change = Change{New: withoutLines(change.New, change.Old)}
+	}
+	if change.Old == change.New {
+		return Edit{Kind: Log, File: file}
+	}
+	return Edit{Kind: Log, File: file, Changes: []Change{change}}
+}
+
+func withoutLines(text, unwanted string) string {
+	drop := map[string]bool{}
+	for line := range strings.Lines(unwanted) {
+		drop[line] = true
+	}
+	return strings.Join(slices.DeleteFunc(slices.Collect(strings.Lines(text)), func(line string) bool { return drop[line] }), "")
+}
+
+// Locks lists the files that git would lock to make some edits, sorted.
+func Locks(edits []Edit) (files []string) {
+	for _, e := range edits {
+		file := e.File
+		if own := inWorktree(file); e.Kind == Log {
+			// A reflog is written under its ref's lock.
+			file = path.Join(strings.TrimSuffix(file, own), strings.TrimPrefix(own, "logs/"))
+		}
+		files = append(files, file)
+		if e.Kind == Ref {
+			// The first keeps `git pack-refs` away, and the others a checkout.
+			files = append(files, "packed-refs", "HEAD")
+			files = append(files, slices.DeleteFunc(strings.Split(e.Context, "\n"), func(head string) bool { return path.Base(head) != "HEAD" })...)
+		}
+	}
+	slices.Sort(files)
+	return slices.Compact(files)
+}
+
+// Head returns the commit that some edits leave a worktree's HEAD at, and whether they move it at all.
+func Head(host Folder, edits []Edit, headFile string) (commit string, moved bool) {
+	refs, branch := &Refs{Folder: host}, ""
+	for _, e := range edits {
+		if e.Kind == Ref {
+			refs.Set(e.File, e.Changes[0].New)
+			if slices.Contains(strings.Split(e.Context, "\n"), headFile) {
+				branch = e.File
+			}
+		}
+	}
+	if _, isSet := refs.set[headFile]; isSet {
+		return refs.Commit(headFile), true
+	}
+	return refs.set[branch], branch != ""
+}

@@ -1,0 +1,140 @@
+package git
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// MaxIncludes is git's own bound on nested includes.
+const MaxIncludes = 10
+
+// User is what git reads for the caller in every repository.
+type User struct {
+	Home string
+	// Files are the system's and the caller's settings, the weakest first.
+	Files []string
+	// HookFolders are the values of core.hooksPath in the caller's variables.
+	HookFolders []string
+}
+
+// UserOf reads the caller's variables as git does.
+func UserOf(home string, getenv func(string) string) User {
+	u := User{Home: home, Files: []string{cmp.Or(getenv("GIT_CONFIG_SYSTEM"), "/etc/gitconfig")}}
+	if global := getenv("GIT_CONFIG_GLOBAL"); global != "" {
+		u.Files = append(u.Files, global)
+	} else {
+		u.Files = append(u.Files, cmp.Or(getenv("XDG_CONFIG_HOME"), home+"/.config")+"/git/config", home+"/.gitconfig")
+	}
+	count, _ := strconv.Atoi(getenv("GIT_CONFIG_COUNT"))
+	for i := range min(count, 1000) {
+		if strings.EqualFold(getenv("GIT_CONFIG_KEY_"+strconv.Itoa(i)), "core.hooksPath") {
+			u.HookFolders = append(u.HookFolders, getenv("GIT_CONFIG_VALUE_"+strconv.Itoa(i)))
+		}
+	}
+	return u
+}
+
+// Expand makes a path from a setting absolute.
+func (u User) Expand(path, dir string) string {
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		return filepath.Join(u.Home, rest)
+	}
+	if !filepath.IsAbs(path) {
+		return filepath.Join(dir, path)
+	}
+	return path
+}
+
+// Triggers are the places that decide what git runs in one work tree, as absolute paths.
+type Triggers struct {
+	// Hooks are folders that core.hooksPath names.
+	Hooks []string
+	// Settings are files or folders: git's own, a hook that is a link, and those of the hook managers that are installed.
+	Settings []string
+	// PackageKeys are the keys of package.json that such a manager obeys.
+	PackageKeys []string
+}
+
+// A manager is installed if a hook has one of its marks. In its files, * stands for each of the endings.
+var managers = []struct{ marks, files, endings, packageKey string }{
+	{"hook-impl|pre-commit run|pre_commit", ".pre-commit-config.* prek.toml", "yaml yml", ""},
+	{"lefthook", "lefthook.* .lefthook.* .config/lefthook.* lefthook-local.* .lefthook-local.* .config/lefthook-local.* .lefthook .lefthook-local .config/lefthook .config/lefthook-local", "yml yaml toml json jsonc", ""},
+	{"husky", ".husky .huskyrc .huskyrc.* husky.config.*", "js cjs json yaml yml", "husky"},
+	{"lint-staged", ".lintstagedrc .lintstagedrc.* lint-staged.config.*", "js cjs mjs ts json yaml yml", "lint-staged"},
+}
+
+// Triggers takes every include and every value, whatever its condition or rank: a
+// checkout could make it count. The work tree need not have a repository yet.
+func (u User) Triggers(top string) Triggers {
+	t := Triggers{Settings: append([]string{}, u.Files...)}
+	var folders []string
+	if r := Open(top); r != nil {
+		t.Settings, folders = append(t.Settings, r.Common+"/config", r.Dir+"/config.worktree"), []string{r.Common + "/hooks"}
+	}
+	named := append([]string{}, u.HookFolders...)
+	for i := 0; i < min(len(t.Settings), 100*MaxIncludes); i++ {
+		named = append(named, Values(t.Settings[i], "core.hookspath")...)
+		for _, included := range Values(t.Settings[i], "include.path", "includeif.path") {
+			t.Settings = append(t.Settings, u.Expand(included, filepath.Dir(t.Settings[i])))
+		}
+	}
+	for _, folder := range named {
+		// Husky's hooks run those in the folder above.
+		folder = u.Expand(folder, top)
+		t.Hooks, folders = append(t.Hooks, strings.TrimSuffix(folder, "/_")), append(folders, folder, strings.TrimSuffix(folder, "/_"))
+	}
+	t.addManagers(top, t.readHooks(folders))
+	return t
+}
+
+func (t *Triggers) readHooks(folders []string) string {
+	const longestHook = 64 << 10
+	var scripts strings.Builder
+	for _, folder := range folders {
+		entries, _ := os.ReadDir(folder) // it need not exist
+		for _, entry := range entries {
+			if !isHookName(entry.Name()) {
+				continue
+			}
+			scripts.Write(readFile(folder+"/"+entry.Name(), longestHook))
+			t.Settings = append(t.Settings, folder+"/"+entry.Name())
+		}
+	}
+	return scripts.String()
+}
+
+// HookNames are those that git runs on the user's side, from githooks(5).
+var HookNames = strings.Fields(`applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg
+	commit-msg post-commit pre-rebase post-checkout post-merge pre-push pre-receive update proc-receive post-receive post-update
+	reference-transaction push-to-checkout pre-auto-gc post-rewrite sendemail-validate fsmonitor-watchman post-index-change`)
+
+// isHookName also takes the name under which a hook manager keeps, and runs, the hook that it replaced.
+func isHookName(name string) bool {
+	return slices.Contains(HookNames, strings.TrimSuffix(name, ".legacy"))
+}
+
+func (t *Triggers) addManagers(top, scripts string) {
+	for _, m := range managers {
+		if !slices.ContainsFunc(strings.Split(m.marks, "|"), func(mark string) bool { return strings.Contains(scripts, mark) }) {
+			continue
+		}
+		for file := range strings.FieldsSeq(m.files) {
+			for ending := range strings.FieldsSeq(m.endings) {
+				t.Settings = append(t.Settings, filepath.Join(top, strings.Replace(file, "*", ending, 1)))
+			}
+		}
+		if m.packageKey != "" {
+			t.PackageKeys = append(t.PackageKeys, m.packageKey)
+		}
+	}
+	// pre-commit's hook names its settings.
+	for word := range strings.FieldsSeq(scripts) {
+		if file, found := strings.CutPrefix(strings.Trim(word, `'")`), "--config="); found {
+			t.Settings = append(t.Settings, User{}.Expand(strings.Trim(file, `'"`), top))
+		}
+	}
+}

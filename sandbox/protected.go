@@ -1,0 +1,35 @@
+package sandbox
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+
+	"box/policy"
+	"box/sandbox/internal/changes"
+	"box/sandbox/internal/git"
+	"box/sandbox/internal/view"
+)
+
+// IsProtected reports whether a command in a workspace could change a path only by `box apply --protected`,
+// or not at all because filesystem.protect names it in a grant. Both paths are absolute, with no links.
+func IsProtected(p *policy.Policy, workspace, path string) bool {
+	project, _ := policy.Discover(workspace) // a bad policy file is no matter here
+	home := os.Getenv("HOME")
+	v := &view.View{
+		Workspace: workspace, Rules: view.ResolveRules(p.Filesystem, workspace, home),
+		Repository: git.Open(project.Repository), Git: git.UserOf(home, os.Getenv),
+	}
+	if at, _ := filepath.Rel(workspace, path); filepath.IsLocal(at) {
+		protection := changes.NewProtection(v)
+		protection.Learn(at)
+		return protection.Covers(at)
+	}
+	// Outside the workspace, git's own triggers still run code on the host.
+	triggers := v.Git.Triggers(workspace)
+	places := slices.Concat(triggers.Hooks, triggers.Settings)
+	for _, rule := range p.Filesystem.Protect {
+		places = append(places, v.Rules.Outside[rule]...)
+	}
+	return slices.ContainsFunc(places, func(place string) bool { return view.Within(path, view.Destination(place)) })
+}
