@@ -44,7 +44,7 @@ func delegate(ctx context.Context, task clerk.Task, attached []*os.File, progres
 		return none, err
 	}
 	defer k.Close()
-	k.Send(keeper.Opening{Task: &task}, attached...)
+	k.Send(keeper.Opening{Task: keeper.Pack(&task)}, attached...)
 	_ = attached[0].Close()
 	defer context.AfterFunc(ctx, func() { k.Send(keeper.Order{Cancel: true}) })()
 	result := none
@@ -52,7 +52,7 @@ func delegate(ctx context.Context, task clerk.Task, attached []*os.File, progres
 		if report.Progress != nil && progress != nil {
 			progress(report.Progress[0], report.Progress[1])
 		}
-		result = cmp.Or(report.Result, result)
+		result = cmp.Or(report.Result.Unpack(), result)
 	}
 	switch err := <-carried; {
 	case err != nil:
@@ -86,7 +86,7 @@ func Recover(ctx context.Context) []string {
 // pruneInBackground leaves a keeper to it, so that no run waits for a prune.
 func pruneInBackground(state store.Store) {
 	if k, err := keeper.Start(true); err == nil {
-		k.Send(keeper.Opening{Task: &clerk.Task{Op: clerk.Prune, Store: state, MaxAge: store.MaxAge}})
+		k.Send(keeper.Opening{Task: keeper.Pack(&clerk.Task{Op: clerk.Prune, Store: state, MaxAge: store.MaxAge})})
 		go k.Close()
 	}
 }

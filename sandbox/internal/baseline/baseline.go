@@ -111,6 +111,8 @@ type Set struct {
 	// log is "" unless the baselines last. unsaved is what that file still lacks.
 	log     string
 	unsaved []record
+	// complete is true if what was loaded has every take.
+	complete bool
 	// appliedIn is the folder of a named box's applies, and appliedAs what was last read there.
 	appliedIn, appliedAs, slot string
 }
@@ -118,7 +120,7 @@ type Set struct {
 // put returns nil if the path's folder has no baseline. A nil base forgets the path, and all below it.
 func (s *Set) put(at string, base *Base) *Tree {
 	if s.log != "" {
-		s.unsaved = append(s.unsaved, record{at, base})
+		s.unsaved = append(s.unsaved, record{Path: at, Base: base})
 	}
 	parent, name := s.Top.Find(path.Dir(at)), path.Base(at)
 	switch {

@@ -27,9 +27,11 @@ const (
 	frameHeader = 8
 )
 
+// record has no Path if it only says whether the log, up to there, has every take of the layers.
 type record struct {
-	Path string
-	Base *Base
+	Path     string
+	Base     *Base
+	Complete bool
 }
 
 func frame(records []record) []byte {
@@ -64,7 +66,11 @@ func readLog(file string, visit func(record)) (whole int, err error) {
 // load reads the baselines of an overlay's folders, the newest first. With lasting, it adds to that one's.
 func (s *Set) load(folders []string, lasting bool) error {
 	for i, folder := range slices.Backward(folders) {
-		whole, err := readLog(folder+logSuffix, func(r record) { s.put(r.Path, r.Base) })
+		whole, err := readLog(folder+logSuffix, func(r record) {
+			if s.complete = r.Complete; r.Path != "" {
+				s.put(r.Path, r.Base)
+			}
+		})
 		if err != nil {
 			return err
 		}
@@ -75,6 +81,14 @@ func (s *Set) load(folders []string, lasting bool) error {
 		}
 	}
 	return nil
+}
+
+// mark stores whether the log has every take. It must be told that it has not before the layer can be written again.
+func (s *Set) mark(complete bool) error {
+	if s.log != "" {
+		s.unsaved = append(s.unsaved, record{Complete: complete})
+	}
+	return s.save()
 }
 
 func (s *Set) save() error {
@@ -135,7 +149,7 @@ func WriteApplied(name string, bases map[string]Base, kept string) error {
 	}
 	var records []record
 	for at, base := range bases {
-		records = append(records, record{at, &base})
+		records = append(records, record{Path: at, Base: &base})
 	}
 	_ = os.Link(kept, name+contents.Suffix) // it may be there, or nothing was kept
 	return store.WriteFile(name+logSuffix, true, func(to io.Writer) error { _, err := to.Write(frame(records)); return err })

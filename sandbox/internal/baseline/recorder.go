@@ -129,7 +129,10 @@ func (r *Recorder) takeEarlier() error {
 	now := r.clock
 	r.appliedIn, r.late, r.clock = r.Box.Applied, true, now.back(r.Box.Began)
 	r.clock.applies = r.Box.Applies
-	err := errors.Join(r.load(r.Layers, r.isLive()), r.takeTop(false), r.sync())
+	err := errors.Join(r.load(r.Layers, r.isLive()), r.takeTop(false), r.mark(false))
+	if !r.complete || r.Index != nil && r.Index.Mask != "" {
+		err = errors.Join(err, r.sync())
+	}
 	r.late, r.clock, r.upper.dirty = false, now, watch.Everything()
 	r.forgetHostChanges()
 	r.loadApplied()
@@ -224,11 +227,23 @@ func (r *Recorder) drain() {
 // Hold stores the takes up to now, and then does nothing until Release, which must follow even an error.
 func (r *Recorder) Hold() error {
 	r.mu.Lock()
-	return r.sync()
+	return r.syncAll()
+}
+
+func (r *Recorder) syncAll() error {
+	if err := r.sync(); err != nil || r.host == nil {
+		return err
+	}
+	return r.mark(true)
 }
 
 // Release is described at Hold.
-func (r *Recorder) Release() { r.mu.Unlock() }
+func (r *Recorder) Release() {
+	defer r.mu.Unlock()
+	if r.host != nil {
+		_ = r.mark(false) // the next sync stores it, or fails
+	}
+}
 
 // Finish makes the Set whole, once nothing can write to the overlay any more. That must still be mounted.
 func (r *Recorder) Finish() error {
@@ -239,7 +254,7 @@ func (r *Recorder) Finish() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	defer r.letGo()
-	return r.sync()
+	return r.syncAll()
 }
 
 func (r *Recorder) letGo() {

@@ -29,8 +29,8 @@ const maxMerged = 16 << 20
 
 // Merge is a file that both sides have changed.
 type Merge struct {
-	// Path is from the workspace, as bytes since it need not be UTF-8.
-	Path  []byte
+	// Path is from the workspace.
+	Path  string
 	Layer int
 	// Folder has its versions.
 	Folder string
@@ -81,7 +81,7 @@ func (c *clerk) prepareMerge(layer int, ch change) error {
 		to.Hash != nil && !bytes.Equal(to.Hash, tree.Digest(texts[MergeRun])) {
 		return err
 	}
-	merge := Merge{Path: []byte(ch.shown), Layer: layer, Folder: filepath.Join(c.Dir, strconv.Itoa(len(c.Prepared))), Host: stamp.Of(host), Mode: mode}
+	merge := Merge{Path: ch.shown, Layer: layer, Folder: filepath.Join(c.Dir, strconv.Itoa(len(c.Prepared))), Host: stamp.Of(host), Mode: mode}
 	merge.Host.Hash = tree.Digest(texts[MergeHost])
 	v.kept.Put(merge.Host.Hash, texts[MergeHost])
 	switch {
@@ -143,7 +143,7 @@ func (c *clerk) merged() (map[string]transaction.Merged, error) {
 				result.Chown(merge.Host.UID, merge.Host.GID)
 				err = errors.Join(err, result.Chmod(merge.Mode))
 				result, _ = folder.Lookup(MergeResult)
-				all[string(merge.Path)] = transaction.Merged{File: filepath.Join(merge.Folder, MergeResult), Host: merge.Host, Result: archive.Read(result)}
+				all[merge.Path] = transaction.Merged{File: filepath.Join(merge.Folder, MergeResult), Host: merge.Host, Result: archive.Read(result)}
 			}
 			folder.Close()
 		}

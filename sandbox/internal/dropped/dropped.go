@@ -48,6 +48,8 @@ func (l *List) Add(place, folder string) {
 func (l *List) visit(path string, e *tree.Entry) (enter bool) {
 	v := l.View
 	switch {
+	case path == v.Workspace || e.IsDir() && l.isBoxsOwn(path, e):
+		return false // another folder took the writes below a mount point
 	case view.Within(v.Workspace, path) || view.Within(v.Home, path):
 		return true
 	case layers.IsWhiteout(e) || !l.isWanted(path):

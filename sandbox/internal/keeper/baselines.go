@@ -17,7 +17,7 @@ import (
 const (
 	// A command that ends sooner than watchDelay is spared the watches. Discarded changes
 	// need them only for fresh reads, and many short jobs would use up the user's instances.
-	watchDelay, lateWatchDelay = 5 * time.Millisecond, 250 * time.Millisecond
+	watchDelay, lateWatchDelay = 10 * time.Millisecond, 250 * time.Millisecond
 	// readingGrace is how long the changed files are still read after the timeout, or a signal.
 	readingGrace = 300 * time.Millisecond
 )

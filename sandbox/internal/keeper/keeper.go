@@ -28,8 +28,10 @@ func Enter() bool {
 		return true
 	}
 	caller := newSession(control, decoder)
-	if opening.Task != nil {
-		caller.work(*opening.Task)
+	if opening.Plan == nil {
+		if task := opening.Task.Unpack(); task != nil {
+			caller.work(*task)
+		}
 		return true
 	}
 	k := &keeper{Plan: opening.Plan, umask: unix.Umask(0), terminated: make(chan struct{})}

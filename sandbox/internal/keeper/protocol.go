@@ -8,6 +8,8 @@
 package keeper
 
 import (
+	"bytes"
+	"encoding/gob"
 	"syscall"
 	"time"
 
@@ -31,7 +33,27 @@ type Opening struct {
 	Plan *Plan
 	// Task comes in place of a plan, for work on the store. Its input or output is attached,
 	// and then any lock that must last as long as it does.
-	Task *clerk.Task
+	Task packed[clerk.Task]
+}
+
+// packed is a message inside another, as gob. Encoders study every type that a message
+// could hold, and a run should not wait for those of the work on the store.
+type packed[T any] []byte
+
+// Pack returns a message for a field of another.
+func Pack[T any](message *T) []byte {
+	var data bytes.Buffer
+	_ = gob.NewEncoder(&data).Encode(message) // what is empty does not unpack
+	return data.Bytes()
+}
+
+// Unpack returns nil if there is no message.
+func (p packed[T]) Unpack() *T {
+	message := new(T)
+	if gob.NewDecoder(bytes.NewReader(p)).Decode(message) != nil {
+		return nil
+	}
+	return message
 }
 
 // Mode says what a keeper's jail is for.
@@ -167,7 +189,7 @@ type Report struct {
 	Outcome  *Outcome
 	// Progress, as done and total, and Result answer a task.
 	Progress *[2]int
-	Result   *clerk.Result
+	Result   packed[clerk.Result]
 }
 
 // Outcome is the facts of a run.

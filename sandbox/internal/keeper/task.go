@@ -40,5 +40,5 @@ func (s *session) work(task clerk.Task) {
 			}
 		},
 	})
-	s.report(Report{Result: result})
+	s.report(Report{Result: Pack(result)})
 }

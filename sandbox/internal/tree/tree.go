@@ -161,7 +161,12 @@ func (e *Entry) open() (int, error) {
 		return -1, e.fail("open", unix.EINVAL)
 	}
 	// Without O_NONBLOCK, a FIFO swapped in since the stat would hang the open.
-	fd, err := unix.Openat(e.Parent.Fd(), e.Name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	const flags = unix.O_RDONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_CLOEXEC
+	// A new access time would cost a write for each file. Only the owner may go without.
+	fd, err := unix.Openat(e.Parent.Fd(), e.Name, flags|unix.O_NOATIME, 0)
+	if errors.Is(err, unix.EPERM) {
+		fd, err = unix.Openat(e.Parent.Fd(), e.Name, flags, 0)
+	}
 	return fd, e.check("open", err)
 }
 
