@@ -89,13 +89,13 @@ func asOrdinaryUser(dir string) (*exec.Cmd, error) {
 	rerun := exec.Command(filepath.Join(dir, filepath.Base(self)))
 	flag.Visit(func(f *flag.Flag) {
 		switch f.Name {
-		case "test.run", "test.v", "test.bench", "test.benchtime", "test.timeout", "soak.runs", "soak.workers", "soak.seed":
+		case "test.run", "test.v", "test.bench", "test.benchtime", "test.timeout", "test.parallel", "soak.runs", "soak.workers", "soak.seed", "racing.seeds", "racing.first":
 			rerun.Args = append(rerun.Args, "-"+f.Name+"="+f.Value.String())
 		}
 	})
 	rerun.Dir = dir + "/cmd"
 	rerun.Env = []string{
-		"PATH=" + searchPath(), "BOX_TEST_BINARY=" + binDir + "/box",
+		"PATH=" + searchPath(), "BOX_TEST_BINARY=" + binDir + "/box", "BOX_TEST_CLOCKS=" + os.Getenv("BOX_TEST_CLOCKS"),
 		"BOX_TEST_FULL=" + os.Getenv("BOX_TEST_FULL"), "BOX_TEST_TOOLS=" + filepath.Join(dir, filepath.Base(tools)),
 	}
 	rerun.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: ordinaryID, Gid: ordinaryID}}

@@ -27,8 +27,9 @@ type following struct {
 	armed int
 	// commands counts those that are running in a named box.
 	commands int
-	// pulled has the files that box itself wrote in the overlay, and databases those that the command is known to have changed.
-	pulled    map[string]*stamp.Stamp
+	// followed has what box itself has left in the upper layer, or taken from it, since the last Look.
+	followed map[string]*stamp.Stamp
+	// databases has those that the command is known to have changed, each with the state of its files then.
 	databases map[string]string
 	// last is the folder that was last opened, since paths come sorted.
 	last struct {

@@ -107,7 +107,7 @@ func Open(options Options) (r *Recorder, err error) {
 		r.archive.Room, r.deleted = 0, deletedBytes
 	}
 	r.clock, r.upper.dirty = readClock(r.host, !r.Discard), watch.Everything()
-	r.following = following{pending: map[string]bool{}, stale: map[string]*staleness{}, pulled: map[string]*stamp.Stamp{}, databases: map[string]string{}}
+	r.following = following{pending: map[string]bool{}, stale: map[string]*staleness{}, followed: map[string]*stamp.Stamp{}, databases: map[string]string{}}
 	r.forgetHostChanges()
 	if err := r.takeEarlier(); err != nil {
 		r.Close()

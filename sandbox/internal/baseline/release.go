@@ -98,16 +98,16 @@ func (r *Recorder) onlyRead(dir string, f Folder, main string) bool {
 func (r *Recorder) isCopy(at string) bool {
 	name := path.Base(at)
 	main := sqlite.Main(name)
-	if r.Top.Find(tree.Join(path.Dir(at), main)).Base().Stamp == nil && main == name {
+	version, followed := r.followed[at]
+	if !followed && main == name && r.Top.Find(at).Base().Stamp == nil {
 		return false
 	}
 	f, _ := r.openFolder(path.Dir(at))
 	found, _ := f.Box.Lookup(name)
-	if own := found.Entry(); own != nil && (r.pulled[at].LooksLike(own) && r.pulled[at].Ctime == own.Ctim.Nano() ||
-		r.isIndex(at) && f.Bases.Child(name).Base().Stamp.SameContent(own, nil)) {
-		return true
-	}
-	return f.HasDatabase(main) && r.onlyRead(path.Dir(at), f, main)
+	own := found.Entry()
+	return followed && version.LooksLike(own) && (own == nil || version.Ctime == own.Ctim.Nano()) ||
+		r.isIndex(at) && f.Bases.Child(name).Base().Stamp.SameContent(own, nil) ||
+		f.HasDatabase(main) && r.onlyRead(path.Dir(at), f, main)
 }
 
 // release takes some entries of a folder out of the upper layer, all or none, so that the host's show.
@@ -147,6 +147,7 @@ func (r *Recorder) release(dir string, names ...string) bool {
 	for i, e := range moved {
 		if now, _ := beside.Lookup(aside(i)); released {
 			r.put(e.Path, nil)
+			r.followed[e.Path] = nil
 			r.noteChange(e.Path, true)
 			_ = now.Unlink()
 		} else if now != nil {
@@ -166,6 +167,7 @@ func (r *Recorder) releaseFolder(at string, base Base, host *tree.Entry) {
 	defer upper.Close()
 	if own, _ := upper.Lookup(path.Base(at)); own.IsDir() && own.Mode == base.Stamp.Mode && len(r.Top.Find(at).Names()) == 0 && own.Unlink() == nil {
 		r.put(at, nil)
+		r.followed[at] = nil
 		r.refresh()
 	}
 }
@@ -182,6 +184,7 @@ func (r *Recorder) pull(at string, f Folder, own, host *tree.Entry) bool {
 		if old, _ := merged.Lookup(path.Base(at)); old == nil || old.Unlink() != nil {
 			return false
 		}
+		r.followed[at] = nil
 	} else if !r.pullFile(at, merged, host, base.Stamp) {
 		return false
 	}
@@ -210,6 +213,6 @@ func (r *Recorder) putInPlace(made *tree.Entry, at string) bool {
 		_ = made.Unlink()
 		return false
 	}
-	r.pulled[at] = stamp.Of(r.lookMerged(at))
+	r.followed[at] = stamp.Of(r.lookMerged(at))
 	return true
 }

@@ -68,6 +68,7 @@ func (r *Recorder) Look(look func(written *watch.Dirty, isCopy func(at string) b
 		isCopy = nil
 	}
 	err := look(written, isCopy)
+	clear(r.followed)
 	if r.upper.written = nil; err != nil {
 		r.upper.written = watch.Everything()
 	}
