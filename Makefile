@@ -20,8 +20,8 @@ demo: build
 # Root runs the command-line tests once more, as an ordinary user.
 test:
 	@.ci/install build test
-	go test -count=1 ./...
-	@if [ "$$(id -u)" = 0 ]; then set -x; go test -count=1 ./cmd -ordinary-user; fi
+	.ci/clocks go test -count=1 -timeout 30m ./...
+	@if [ "$$(id -u)" = 0 ]; then set -x; .ci/clocks go test -count=1 -timeout 30m ./cmd -ordinary-user; fi
 
 BUILT := BOX_TEST_BINARY=$(CURDIR)/box BOX_TEST_TOOLS=$(CURDIR)/.tools
 HEAVY := BOX_TEST_FULL=1 $(BUILT) go test -count=1 -timeout 30m ./cmd -run

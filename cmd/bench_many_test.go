@@ -15,6 +15,15 @@ func BenchmarkNamedBox(b *testing.B) {
 	compare(b, s, 60, 5, strings.Fields("box run -q --in work -- /bin/true"), bubblewrap)
 }
 
+// BenchmarkFullBox runs a command that writes a file in a box of 50,000. The peer is an empty one.
+func BenchmarkFullBox(b *testing.B) {
+	s := newScratch(b)
+	s.shell(`box create empty; box create full
+		box run -q --in full -- sh -c 'for d in $(seq 500); do mkdir $d; seq -f $d/%g 100 | xargs touch; done'; sync`)
+	defer s.shell("box rm empty full")
+	compare(b, s, 40, 5, strings.Fields("box run -q --in full -- touch file"), strings.Fields("box run -q --in empty -- touch file"))
+}
+
 func BenchmarkBatch(b *testing.B) {
 	s := newScratch(b)
 	s.shell(`yes '{"command": ["/bin/true"]}' | head -1000 >~/jobs; seq 1000 >~/numbers`)

@@ -85,9 +85,8 @@ type race struct {
 }
 
 func newRace(t *testing.T, seed int) *race {
-	// Only ext4 is raced: the FUSE server can neither exchange files nor take a rename and a write at once.
-	filesystem := filesystems()[seed%min(2, len(filesystems()))]
-	r := &race{scratch: clockedScratch(t, filesystem), random: rand.New(rand.NewPCG(uint64(seed), 0)), inBox: seed/2%2 == 1}
+	filesystem := filesystems()[seed%len(filesystems())]
+	r := &race{scratch: clockedScratch(t, filesystem), random: rand.New(rand.NewPCG(uint64(seed), 0)), inBox: seed/3%2 == 1}
 	r.output("sh", "-ec", `git config --global user.name T; git config --global user.email t@example.test; git init -q --template=
 		mkdir d e spare staged; for f in a b d/a d/b e/a spare/a staged/first; do echo $f >$f; done; git add staged; git commit -qm first`)
 	var err error

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"crypto/rand"
+	"errors"
 	"io"
 	"os"
 	"os/exec"
@@ -203,4 +204,43 @@ func TestTimeoutHoldsWhileNobodyReadsTheOutput(t *testing.T) {
 	seen, err := findReceipt(stderr.String())
 	must(t, err)
 	must(t, seen.check("limit=timeout", "output.stdout.bytes="+strconv.FormatInt(read, 10)))
+}
+
+// A file of holes costs the command nothing. A receipt's SHA-256 has to read a gigabyte of them, and a
+// sparse file's digest a block for each byte that was written, so these keep box reading for seconds.
+const slowToList = `
+with open("holes", "wb") as file: file.truncate(1 << 30)
+for n in range(20):
+    with open(f"scattered{n}", "wb") as file:
+        for block in range(2000):
+            file.seek(block << 16)
+            file.write(b"x")
+print("ready", flush=True)`
+
+func TestListingObeysASignal(t *testing.T) {
+	s := newScratch(t)
+	box := s.command("box", "run", "--changes", "apply", "--receipt", s.home+"/receipt", "--", "python3", "-c", slowToList)
+	stdout, err := box.StdoutPipe()
+	must(t, errors.Join(err, box.Start()))
+	_, err = stdout.Read(make([]byte, 10))
+	must(t, err)
+	for len(processesWith(slowToList)) > 1 {
+		time.Sleep(time.Millisecond)
+	}
+	time.Sleep(100 * time.Millisecond)
+	must(t, box.Process.Signal(syscall.SIGTERM))
+	_ = box.Wait()
+	seen, err := findReceipt(s.output("cat", s.home+"/receipt"))
+	must(t, err)
+	must(t, seen.check("status=canceled", "exit_code=143", "changes.state=held", "changes.total=21", "changes.files.20.sha256=null", "warnings.*~stopped reading"))
+	// What was not read is still kept.
+	s.prints("applied 1 change", "box", "apply", "scattered9")
+}
+
+func TestListingObeysTheTimeout(t *testing.T) {
+	s := newScratch(t)
+	printed, _ := s.command("box", "run", "--json", "--timeout", "3s", "--", "python3", "-c", slowToList+"\nimport time; time.sleep(60)").Output()
+	seen, err := findReceipt(string(printed))
+	must(t, err)
+	must(t, seen.check("exit_code=124", "changes.state=held", "warnings.*~stopped reading"))
 }

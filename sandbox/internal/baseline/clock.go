@@ -1,7 +1,6 @@
 package baseline
 
 import (
-	"crypto/rand"
 	"slices"
 	"time"
 
@@ -28,17 +27,20 @@ type clock struct {
 // longestTick is FAT's.
 const longestTick = 2 * time.Second
 
-// readClock makes a file for a moment, with probe, if the filesystem may have a clock of its own.
+// readClock makes a folder for a moment, with probe, if the filesystem may have a clock of its own.
 func readClock(top *tree.Dir, probe bool) clock {
 	// File times come from the coarse clock.
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) // zero makes all look changed
 	c := clock{since: now.Nano(), read: time.Now()}
 	sample, _ := top.Lookup(".")
+	// A folder needs no opening, for which NFS and FUSE would keep a hidden name.
 	if probe && !top.IsLocal() {
-		if made, err := top.Create(".box-"+rand.Text(), 0o600, nil); err == nil {
-			sample, c.since = made, made.Ctim.Nano()
-			_ = made.Unlink()
+		if name := temporaryName(); unix.Mkdirat(top.Fd(), name, 0o700) == nil {
+			if made, _ := top.Lookup(name); made != nil {
+				sample, c.since = made, made.Ctim.Nano()
+				_ = made.Unlink()
+			}
 		}
 	}
 	if sample != nil && sample.Ctim.Nsec == 0 {

@@ -2,6 +2,7 @@ package baseline
 
 import (
 	"maps"
+	"math"
 	"path"
 	"slices"
 	"strings"
@@ -124,7 +125,7 @@ func (r *Recorder) showHost(starting bool) time.Time {
 	}
 	switch {
 	case starting:
-	case age >= tick && (r.isBlind() || len(r.pending) > 0 && len(r.stale) > 0):
+	case age >= tick && (r.isBlind() || len(r.pending) > 0):
 		r.outdated = true
 	case r.outdated && age < refreshPause:
 		return time.Now().Add(refreshPause - age)
@@ -223,7 +224,7 @@ func (r *Recorder) show(at string, starting bool) result {
 		return r.showTaken(at, f, found, opaque, starting)
 	case !r.shows(at, host):
 		return stale
-	case r.isBehind(at):
+	case r.isBehind(at) || !r.knowsSize(at, host):
 		return later
 	}
 	if f.Bases.Child(name).IsApplied() && !f.Bases.Child(name).Base().Stamp.LooksLike(host) {
@@ -295,6 +296,24 @@ func (r *Recorder) shows(at string, host *tree.Entry) bool {
 	top, _ := r.host.Lookup(".")
 	own, _ := r.layers[len(r.layers)-1].Lookup(".")
 	return merged.IsDir() && host.IsDir() && (top == nil || own == nil || top.Dev != own.Dev)
+}
+
+// knowsSize reports whether the overlay has a file's present size. It gives stat and read
+// the true one, but copy_file_range stops at the size that it found at its look-up.
+func (r *Recorder) knowsSize(at string, host *tree.Entry) bool {
+	if !host.IsFile() || host.Size > math.MaxInt32 {
+		return true
+	}
+	dir := r.openMerged(path.Dir(at))
+	defer dir.Close()
+	merged, _ := dir.Lookup(host.Name)
+	file := openFile(merged)
+	if file == nil {
+		return true
+	}
+	defer file.Close()
+	size, err := unix.IoctlGetInt(int(file.Fd()), unix.TIOCINQ)
+	return err != nil || int64(size) >= host.Size
 }
 
 // arm asks to be told when the command reads the version that the overlay now shows.

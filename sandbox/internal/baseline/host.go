@@ -76,7 +76,9 @@ func (r *Recorder) hostChanged(at string, mask uint32) {
 		return
 	}
 	change := r.noteChange(at, mask&unix.IN_CREATE == 0)
-	// What is written in place shows by itself.
+	// The watch would keep the overlay's inode, with its old size and mode, through a refresh.
+	r.disarm(at)
+	// What is written in place can be read at once, so a busy log has only a refresh at each tick.
 	r.outdated = r.outdated || mask&^unix.IN_MODIFY != 0
 	if mask&unix.IN_ISDIR == 0 || mask&watch.Names == 0 {
 		return
@@ -134,7 +136,7 @@ func (r *Recorder) list(at string) {
 		r.movedIn[at] = true
 	}
 	const withoutFolders = 2 // links: its name, and its own "."
-	if self, _ = parent.Lookup(path.Base(at)); !r.folders.Has(at) || !self.IsDir() || self.Nlink == withoutFolders && !moved && r.host.IsLocal() {
+	if self, _ = parent.Lookup(path.Base(at)); !r.folders.Has(at) || !self.IsDir() || self.Nlink == withoutFolders && !moved && !r.early[at] && r.host.IsLocal() {
 		return
 	}
 	dir, _ := self.Enter()
@@ -144,12 +146,18 @@ func (r *Recorder) list(at string) {
 		for _, entry := range entries {
 			if entry.IsDir() {
 				r.unlisted = append(r.unlisted, tree.Join(at, entry.Name()))
-			} else if moved {
+			} else if moved || r.early[at] && r.isChanged(dir, entry.Name()) {
 				r.noteChange(tree.Join(at, entry.Name()), false)
 			}
 		}
 		more = len(entries) > 0
 	}
+}
+
+// isChanged finds a file that was saved before its folder had a watch.
+func (r *Recorder) isChanged(dir *tree.Dir, name string) bool {
+	e, _ := dir.Lookup(name)
+	return r.clock.changed(e) && r.seen[e.Path] == nil
 }
 
 func (r *Recorder) isObjects(at string) bool {
@@ -166,6 +174,7 @@ func (r *Recorder) watchFolder(at string, self *tree.Entry) {
 	// Whatever came before the watch has left its time by now.
 	now, _ := dir.Lookup(".")
 	r.inodes[at], r.early[at] = self.Ino, now == nil || r.clock.changed(now)
+	r.outdated = r.outdated || r.early[at]
 }
 
 // wasMovedIn reports whether the host may have put a folder in its place since the command

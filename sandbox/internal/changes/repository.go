@@ -71,7 +71,7 @@ func (g *repository) note(s *Scan, f *folder, at string, node *Node, base baseli
 	node.Git = true
 	edit := git.Edit{Kind: kind, File: g.file(at)}
 	if kind == git.Object {
-		return current.IsDir() || current.IsFile()
+		return current.IsDir() || current.IsFile() && !node.Old.LooksLike(current)
 	}
 	switch own := git.ReadEntry(current); {
 	case current != nil && !current.IsDir() && own == nil || kind == git.Ref && own != nil && git.RefValue(own) == "":

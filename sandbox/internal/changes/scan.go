@@ -198,6 +198,9 @@ func (s *Scan) compare(f *folder, at string, bases *baseline.Tree, found layers.
 		node.New = node.Old // the command could not see all that it deleted
 	}
 	kind := s.kindOf(node, bases, current, s.List.Total > listedBefore)
+	if kind == receipt.Modified && f.repository.kindOf(at) == git.Object {
+		kind = ""
+	}
 	// The rest of a database must be as it was, for the part that changed to fit.
 	if isDatabase, _ := s.database(f, node.Name); isDatabase {
 		noteState(node, f.Bases)
@@ -261,7 +264,6 @@ func (s *Scan) kindOf(node *Node, bases *baseline.Tree, current *tree.Entry, lis
 		return receipt.Added
 	case node.New == nil && (!node.Old.IsDir() || !listedBelow):
 		return receipt.Deleted
-	case node.Git && node.Old.Hash == nil:
 	case node.Old != nil && current != nil && (node.Git || s.differs(bases, current)):
 		return receipt.Modified
 	}

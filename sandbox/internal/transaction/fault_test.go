@@ -41,12 +41,14 @@ func shell(t *testing.T, dir, line string) string {
 type fixture struct {
 	t         *testing.T
 	host, run string
+	// describe is a line of shell that prints the host's state.
+	describe string
 	// states holds the host's description, by whether the run is applied.
 	states map[bool]string
 }
 
 func newFixture(t *testing.T, storeIn string) *fixture {
-	f := &fixture{t: t, host: t.TempDir()}
+	f := &fixture{t: t, host: t.TempDir(), describe: describe}
 	var err error
 	if f.run, err = os.MkdirTemp(storeIn, "box-test-"); err != nil {
 		t.Fatal(err)
@@ -85,8 +87,12 @@ func (f *fixture) hold() {
 }
 
 func (f *fixture) move(undo bool, pause func() error) (Result, error) {
+	return f.moveWith(Resolution{}, undo, pause)
+}
+
+func (f *fixture) moveWith(resolution Resolution, undo bool, pause func() error) (Result, error) {
 	return Transaction{
-		Run: f.run, Choice: Choice{Undo: undo}, Progress: func(int, int) {}, Pause: pause,
+		Run: f.run, Resolution: resolution, Choice: Choice{Undo: undo}, Progress: func(int, int) {}, Pause: pause,
 		Receipt: func(_ *changes.Manifest, to io.Writer) error { _, err := fmt.Fprintln(to, !undo); return err },
 	}.Do()
 }
@@ -103,7 +109,7 @@ func (f *fixture) settled() (applied bool) {
 	f.t.Helper()
 	receipt, _ := os.ReadFile(f.run + "/" + store.ReceiptFile)
 	applied = string(receipt) == "true\n"
-	if got := shell(f.t, f.host, describe); got != f.states[applied] {
+	if got := shell(f.t, f.host, f.describe); got != f.states[applied] {
 		f.t.Fatalf("applied=%v, but the host has:\n%s\nwant:\n%s", applied, got, f.states[applied])
 	}
 	return applied

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"path"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -167,6 +168,11 @@ func (j *journal) tidy(i int, committed bool) error {
 		return nil
 	}
 	err := spot{at.host.tree, j.stage(s)}.remove()
+	// FUSE and NFS keep a hidden name for a file until they have heard of its close.
+	for i := 0; i < 100 && errors.Is(err, unix.ENOTEMPTY); i++ {
+		time.Sleep(10 * time.Millisecond)
+		err = spot{at.host.tree, j.stage(s)}.remove()
+	}
 	switch done := committed || s.Kept; {
 	case done && s.puts():
 		return errors.Join(err, at.incoming.remove())
