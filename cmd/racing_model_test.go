@@ -101,6 +101,8 @@ func (f files) do(a action) {
 	case !exists:
 	case a.verb == "chmod":
 		f[a.path] = file{a.mode, old.text}
+	case a.verb == "remove-empty-folder" && !slices.ContainsFunc(slices.Collect(maps.Keys(f)), func(at string) bool { return path.Dir(at) == a.path }):
+		delete(f, a.path)
 	case a.verb == "remove" || a.verb == "remove-folder":
 		maps.DeleteFunc(f, func(at string, _ file) bool { return at == a.path || path.Dir(at) == a.path })
 	case a.verb == "move" && fits(a.to) || a.verb == "move-folder" && !taken:

@@ -144,14 +144,20 @@ func (r *Recorder) visit(f *folder, name string, dirty *watch.Dirty) error {
 	if !found.Top.IsDir() || r.Box == nil && (found.Opaque || !host.IsDir() && r.changed[at] == nil && !r.wasMovedAway(at)) {
 		return err
 	}
-	below, enterErr := r.enter(f, bases, at, host, !found.Opaque)
-	defer below.host.Close()
-	box, boxErr := found.Enter()
-	defer box.Close()
-	below.box, below.whole = box, f.whole || found.Opaque
-	if err = errors.Join(err, enterErr, boxErr); err != nil {
+	if err != nil {
 		return err
 	}
+	below, err := r.enter(f, bases, at, host, !found.Opaque)
+	if err != nil {
+		return err
+	}
+	defer below.host.Close()
+	if below.box, err = found.Enter(); err != nil {
+		below.box.Close()
+		return err
+	}
+	defer below.box.Close()
+	below.whole = f.whole || found.Opaque
 	return r.takeIn(below, dirty)
 }
 
@@ -168,9 +174,11 @@ func (r *Recorder) enter(f *folder, bases *Tree, at string, host *tree.Entry, sh
 // takeWhole records all that the host has in a folder that the command has deleted or replaced.
 func (r *Recorder) takeWhole(f *folder, bases *Tree, at string, host *tree.Entry) error {
 	below, err := r.enter(f, bases, at, host, true)
+	if err != nil {
+		return err
+	}
 	defer below.host.Close()
-	names, listErr := below.host.Names()
-	err = errors.Join(err, listErr)
+	names, err := below.host.Names()
 	for _, name := range names {
 		path := tree.Join(at, name)
 		e, lookupErr := below.host.Lookup(name)

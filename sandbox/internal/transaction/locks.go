@@ -85,7 +85,7 @@ func (j *journal) takeLock(l lock) error {
 	if err != nil {
 		return err
 	}
-	if err := made.Move(dir, path.Base(l.Path)); err != nil {
+	if err := made.Publish(dir, path.Base(l.Path)); err != nil {
 		return errors.Join(err, made.Unlink())
 	}
 	return nil

@@ -122,7 +122,7 @@ func (p *planner) record(_ string, it *item) {
 	wasSkipped := it.Skipped
 	it.Applied, it.Skipped = !p.undo, it.skips && !p.undo
 	switch {
-	case it.skips && p.undo && !wasSkipped && !it.Git && !(it.Old.IsDir() && it.New.IsDir()):
+	case it.skips && p.undo && !wasSkipped && !it.Git && (!it.Old.IsDir() || !it.New.IsDir()):
 		// The host has dropped the run's side, so nothing is left to hold.
 		it.Old, it.New, it.Listed, it.Forced = nil, nil, false, false
 	case !it.skips:

@@ -33,9 +33,16 @@ func (j *journal) revert(i int) error {
 	}
 	switch {
 	case s.Op == take && other != nil:
-		err = at.other.to(at.host, (*tree.Entry).Move)
+		err = at.other.to(at.host, (*tree.Entry).Publish)
 	case s.Op == put && other == nil:
 		err = j.revertPut(s, at)
+	case s.Op == put:
+		// A kill may have come between the two halves of a Publish.
+		if onHost, _ := at.host.lookup(); other.IsLinkTo(onHost) {
+			if err = other.Unlink(); err == nil {
+				err = j.revertPut(s, at)
+			}
+		}
 	case s.Op == swap && other != nil:
 		err = revertSwap(s, at, other)
 	case s.Op == makeFolder:

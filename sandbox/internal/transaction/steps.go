@@ -120,7 +120,7 @@ func (j *journal) perform(i int) error {
 	case take:
 		return at.host.displace(at.other, (*tree.Entry).Move, s.Before, s.Racy)
 	case put:
-		return at.other.to(at.host, (*tree.Entry).Move)
+		return at.other.to(at.host, (*tree.Entry).Publish)
 	case swap:
 		if s.Anchor == "" {
 			if err := errors.Join(at.incoming.to(at.other, (*tree.Entry).Move), j.pause()); err != nil {

@@ -65,6 +65,30 @@ func (e *Entry) Move(to *Dir, name string) error {
 	return e.check("move", err)
 }
 
+// Publish is Move from a name that only box uses to one that another program may take at the same moment.
+// Where Move has to look before it renames, it links instead. It can be repeated after a kill.
+func (e *Entry) Publish(to *Dir, name string) error {
+	err := unix.Renameat2(e.Parent.Fd(), e.Name, to.Fd(), name, unix.RENAME_NOREPLACE)
+	if errors.Is(err, unix.EINVAL) {
+		if err = unix.Linkat(e.Parent.Fd(), e.Name, to.Fd(), name, 0); err == nil {
+			return e.Unlink()
+		} else if !errors.Is(err, unix.EEXIST) {
+			return e.Move(to, name) // it is a folder, or the filesystem has no links
+		}
+	}
+	if errors.Is(err, unix.EEXIST) {
+		if taken, _ := to.Lookup(name); e.IsLinkTo(taken) {
+			return e.Unlink()
+		}
+	}
+	return e.check("move", err)
+}
+
+// IsLinkTo reports two names of one file.
+func (e *Entry) IsLinkTo(other *Entry) bool {
+	return e != nil && other != nil && e.Dev == other.Dev && e.Ino == other.Ino
+}
+
 // Exchange swaps the entry with another, in one step. It fails with EINVAL where a filesystem cannot.
 func (e *Entry) Exchange(to *Dir, name string) error {
 	return e.check("move", unix.Renameat2(e.Parent.Fd(), e.Name, to.Fd(), name, unix.RENAME_EXCHANGE))
