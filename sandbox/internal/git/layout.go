@@ -2,6 +2,7 @@ package git
 
 import (
 	"path"
+	"slices"
 	"strings"
 
 	"box/sandbox/internal/tree"
@@ -56,6 +57,14 @@ func inWorktree(file string) string {
 		return parts[2]
 	}
 	return file
+}
+
+// IsState reports a file that is right only beside the repository's refs, index and objects, so that all move together.
+// A MERGE_HEAD without its index, for one, would make the next commit a merge that drops one side.
+func IsState(file string) bool {
+	top, _, _ := strings.Cut(inWorktree(file), "/")
+	return KindOf(file) != Plain || top == strings.ToUpper(top) ||
+		slices.Contains([]string{path.Dir(Tables), "shallow", "sequencer", "rebase-merge", "rebase-apply"}, top)
 }
 
 // IsLocked reports whether git writes a file that moves whole only while it holds that file's lock.

@@ -60,9 +60,10 @@ func names(paths []string, layer *changes.Layer, at string, n *changes.Node) boo
 		if tree.Below(shown, path) || sqlite.Main(shown) == sqlite.Main(path) && layer.Top.Find(sqlite.Main(at)) != nil {
 			return true
 		}
-		return n.Git && slices.ContainsFunc(layer.Repositories, func(r *changes.Repository) bool {
-			file, inside := within(path, layer.Shown(r.Dir))
-			return inside && tree.Below(at, r.Dir) && git.KindOf(file) != git.Plain
+		return slices.ContainsFunc(layer.Repositories, func(r *changes.Repository) bool {
+			named, hasNamed := within(path, layer.Shown(r.Dir))
+			file, hasNode := within(at, r.Dir)
+			return hasNamed && hasNode && (n.Git || git.IsState(file)) && git.IsState(named)
 		})
 	})
 }
