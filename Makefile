@@ -4,7 +4,7 @@ VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 LINTER := .tools/golangci-lint-v2.15.0
 PYTHON = $(if $(shell python --version 2>/dev/null),python,python3)
 
-.PHONY: build demo test test-clients test-full bench guards soak fuzz race dist dist-test lint clean
+.PHONY: build demo test test-clients test-full bench guards soak busy-host fuzz race dist dist-test lint clean
 
 # A plain `go build` is the whole sandbox too. These flags only make it start faster.
 build:
@@ -49,6 +49,10 @@ guards:
 soak: build
 	@.ci/install test
 	.ci/soak
+
+busy-host: build
+	@.ci/install test
+	$(BUILT) .ci/clocks go test -count=1 -v -timeout 0 -parallel 4 ./cmd -run TestHostRacesBox -racing.seeds $(or $(SEEDS),10000) -ordinary-user
 
 fuzz:
 	@.ci/install build test
