@@ -31,7 +31,7 @@ type Base struct {
 	Whole bool
 	// Take tells one take of a path from another. It is a time, or lateTake.
 	Take int64
-	// Ref is the packed value of a git ref that had no file, and Context its git.Refs.Context.
+	// Ref is the packed value of a git ref that had no file. Context is a ref's or an index's git.Refs.Context.
 	Ref, Context string
 	// Commit is the workspace's at a named box's take.
 	Commit string
@@ -115,6 +115,15 @@ type Set struct {
 	complete bool
 	// appliedIn is the folder of a named box's applies, and appliedAs what was last read there.
 	appliedIn, appliedAs, slot string
+}
+
+// Content returns what was kept for a stamp, or nil.
+func (s *Set) Content(kept *stamp.Stamp) []byte {
+	if kept == nil {
+		return nil
+	}
+	data, _ := s.Contents.Get(kept.Hash)
+	return data
 }
 
 // put returns nil if the path's folder has no baseline. A nil base forgets the path, and all below it.

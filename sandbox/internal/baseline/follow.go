@@ -86,6 +86,7 @@ func (r *Recorder) beginAnew(changed map[string]*hostChange) {
 	}
 	maps.DeleteFunc(r.stale, func(_ string, s *staleness) bool { return s.ended })
 	if r.Index != nil && !r.pending[r.Index.Path] {
+		r.Index.Context = r.contextOf(r.Index.Path)
 		r.onHost(r.Index.Path, func(e *tree.Entry) { r.pinIndex(openFile(e)) })
 	}
 	r.seeRacyFiles()

@@ -2,6 +2,7 @@ package baseline
 
 import (
 	"bytes"
+	"cmp"
 	"io"
 	"os"
 	"path"
@@ -41,7 +42,7 @@ func (g *repository) kindOf(at string) git.Kind {
 func (r *Recorder) takeGit(f *folder, at string, host *tree.Entry, base *Base) bool {
 	g := f.repository
 	kind := g.kindOf(at)
-	if host.IsDir() || !slices.Contains([]git.Kind{git.Ref, git.PackedRefs, git.Log, git.Staging}, kind) {
+	if host.IsDir() || !slices.Contains([]git.Kind{git.Ref, git.PackedRefs, git.Log, git.Staging, git.Shallow}, kind) {
 		return false
 	}
 	if r.isIndex(at) && !r.late && r.takePinnedIndex(base) {
@@ -54,23 +55,65 @@ func (r *Recorder) takeGit(f *folder, at string, host *tree.Entry, base *Base) b
 	}
 	base.Stamp = r.archive.ReadGit(host, beside(f.host))
 	base.Unknown = !r.knows(f, at, host, nil)
-	if kind != git.Ref {
-		return true
-	}
 	base.Context = g.refs.Context(g.file(at))
-	if host == nil {
-		if base.Ref = g.refs.Packed(g.file(at)); base.Ref != "" {
-			base.Unknown = base.Unknown || !r.knowsPacked(tree.Join(g.at, "packed-refs"), g.refs.Lookup("packed-refs"))
-		}
+	if kind == git.Ref && host == nil {
+		var known bool
+		base.Ref, known = r.packedValue(g, g.file(at))
+		base.Unknown = base.Unknown || !known
 	}
 	return true
 }
 
-func (r *Recorder) knowsPacked(at string, host *tree.Entry) bool {
-	if seen := r.seen[at]; seen != nil {
-		return r.isVersion(seen, host)
+// packedValue returns the baseline of a ref that has no file.
+func (r *Recorder) packedValue(g *repository, name string) (value string, known bool) {
+	at, value := tree.Join(g.at, "packed-refs"), g.refs.Packed(name)
+	// The command's own packed-refs hides what the host has packed since.
+	if taken := r.Top.Find(at); taken != nil {
+		was := git.ParsePacked(r.Content(taken.Base().Stamp))[name]
+		return was, !taken.Base().Unknown || was == "" && value == ""
 	}
-	return !r.clock.changed(host)
+	host := g.refs.Lookup("packed-refs")
+	if seen := r.seen[at]; seen != nil {
+		return value, value == "" || r.isVersion(seen, host)
+	}
+	return value, value == "" || !r.clock.changed(host)
+}
+
+// contextOf is git.Refs.Context for one of the host's indexes.
+func (r *Recorder) contextOf(index string) string {
+	cursor, _ := tree.NewCursor(r.Host) // without it, no ref is found
+	defer cursor.Close()
+	folder, file := git.Split(index)
+	return (&git.Refs{Folder: git.Folder{Tree: cursor, Path: folder}}).Context(file)
+}
+
+// hasOwnHead reports whether the command has moved the HEAD of an index, or that one's branch.
+// The host's index then belongs to another commit than the command's.
+func (r *Recorder) hasOwnHead(index string) bool {
+	folder, head := git.Split(path.Join(path.Dir(index), "HEAD"))
+	hasMoved := func(name string) bool {
+		taken := r.Top.Find(path.Join(folder, name))
+		if name == "" || taken == nil {
+			return false
+		}
+		own := git.RefValue(r.readAsCommand(path.Join(folder, name)))
+		if own == "" {
+			own = git.ParsePacked(r.readAsCommand(path.Join(folder, "packed-refs")))[name]
+		}
+		return own != cmp.Or(git.RefValue(r.Content(taken.Base().Stamp)), taken.Base().Ref)
+	}
+	return hasMoved(head) || hasMoved(git.Branch(git.RefValue(r.readAsCommand(path.Join(folder, head)))))
+}
+
+// readAsCommand does not go through the overlay, where it would count as the command's read.
+func (r *Recorder) readAsCommand(at string) (data []byte) {
+	box, _, _ := r.layers.Descend(path.Dir(at)) // what cannot be opened has nothing of the command's
+	defer box.Close()
+	if found, _ := box.Lookup(path.Base(at)); found.Top != nil {
+		return git.ReadEntry(found.Entry())
+	}
+	r.onHost(at, func(e *tree.Entry) { data = git.ReadEntry(e) })
+	return data
 }
 
 // beside reads the files of a folder.
@@ -92,7 +135,7 @@ func (r *Recorder) takePinnedIndex(base *Base) bool {
 	data, _ := io.ReadAll(io.NewSectionReader(r.Index.File, 0, git.MaxIndex)) // what is cut short does not parse
 	dir := r.host.OpenBelow(path.Dir(r.Index.Path))
 	defer dir.Close()
-	base.Stamp = stamp.Of(pinned)
+	base.Stamp, base.Context = stamp.Of(pinned), r.Index.Context
 	base.Stamp.Hash = r.archive.keepGit(pinned, data, beside(dir))
 	return true
 }
@@ -145,7 +188,10 @@ func (r *Recorder) followIndex(at string, f Folder, own, host *tree.Entry) (done
 	if r.isIndex(at) {
 		masks = r.Index.Masks
 	}
-	before := index.Digest()
+	before, context := index.Digest(), base.Context
+	if len(git.Staged(was, index, masks)) == 0 {
+		context = r.contextOf(at)
+	}
 	if !index.Follow(was, is, masks) {
 		return true
 	}
@@ -156,15 +202,9 @@ func (r *Recorder) followIndex(at string, f Folder, own, host *tree.Entry) (done
 			return false
 		}
 	}
-	r.put(at, &Base{Stamp: current, Take: r.newTake()})
+	r.put(at, &Base{Stamp: current, Take: r.newTake(), Context: context})
 	return true
 }
 
 // IndexOf returns the index that was kept for a stamp, or nil.
-func (s *Set) IndexOf(kept *stamp.Stamp) *git.Index {
-	if kept == nil {
-		return nil
-	}
-	data, _ := s.Contents.Get(kept.Hash)
-	return git.ParseIndex(data)
-}
+func (s *Set) IndexOf(kept *stamp.Stamp) *git.Index { return git.ParseIndex(s.Content(kept)) }

@@ -283,6 +283,8 @@ type Index struct {
 	// File is the host's index as the command has it, or nil. Git replaces that
 	// file and never rewrites it, so holding it open keeps that version for free.
 	File *os.File
+	// Context is its git.Refs.Context as the command began.
+	Context string
 	// Masks reports the files that git is told not to look at.
 	Masks func(name string) bool
 	// Mask is the layer that holds the masked copy, or "".

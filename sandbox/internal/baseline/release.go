@@ -51,10 +51,12 @@ func (r *Recorder) showTaken(at string, f Folder, found layers.Found, opaque, st
 		return r.showDatabase(path.Dir(at), f, sqlite.Main(name), opaque)
 	}
 	isUnchanged := !base.Unknown && base.Stamp.Matches(own, true, r.Stop)
+	isIndex := name == "index" && r.IndexOf(base.Stamp) != nil || r.isIndex(at)
 	switch {
+	case isIndex && r.hasOwnHead(at):
 	case isUnchanged && !opaque && r.release(path.Dir(at), name):
 		return r.show(at, starting)
-	case name == "index" && r.IndexOf(base.Stamp) != nil || r.isIndex(at):
+	case isIndex:
 		if !r.followIndex(at, f, own, host) {
 			return stale
 		}

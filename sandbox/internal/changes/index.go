@@ -17,7 +17,8 @@ import (
 type PinnedIndex struct {
 	Path string
 
-	view *view.View
+	view    *view.View
+	context string
 	// file is nil if there is no index yet.
 	file *os.File
 }
@@ -27,7 +28,7 @@ func PinIndex(v *view.View) *PinnedIndex {
 	if v.Repository == nil {
 		return nil
 	}
-	x := &PinnedIndex{Path: v.Repository.Dir + "/index", view: v}
+	x := &PinnedIndex{Path: v.Repository.Dir + "/index", view: v, context: v.Repository.Context()}
 	x.file, _ = os.OpenFile(x.Path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW, 0)
 	return x
 }
@@ -65,7 +66,7 @@ func (x *PinnedIndex) For(host, maskLayer string) *baseline.Index {
 	if x == nil || !view.Within(x.Path, host) {
 		return nil
 	}
-	index := &baseline.Index{Path: x.Path[len(host)+1:], File: x.file, Mask: maskLayer, Masks: func(name string) bool { return masks(x.view, name) }}
+	index := &baseline.Index{Path: x.Path[len(host)+1:], File: x.file, Context: x.context, Mask: maskLayer, Masks: func(name string) bool { return masks(x.view, name) }}
 	x.file = nil
 	return index
 }

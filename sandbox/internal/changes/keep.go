@@ -72,7 +72,7 @@ func (s *Scan) read(f *folder, e *tree.Entry) *stamp.Stamp {
 // isGitsOwn reports a ref, a reflog or an index, also in a submodule's git folder.
 func isGitsOwn(file string) bool {
 	name := path.Base(file)
-	return name == "index" || name == "HEAD" || name == "packed-refs" || strings.Contains("/"+file, "/refs/")
+	return name == "index" || name == "HEAD" || name == "packed-refs" || name == "shallow" || strings.Contains("/"+file, "/refs/")
 }
 
 // read returns a small file of the folder, as the command saw it.

@@ -8,7 +8,6 @@ import (
 
 	"box/sandbox/internal/baseline"
 	"box/sandbox/internal/git"
-	"box/sandbox/internal/stamp"
 	"box/sandbox/internal/tree"
 )
 
@@ -20,6 +19,8 @@ type repository struct {
 	packedBefore, packed map[string]string
 	// loose has the refs for which it has a file, or has deleted one.
 	loose map[string]bool
+	// refreshed has the baselines of the indexes that it rewrote with the same entries, by file.
+	refreshed map[string]baseline.Base
 }
 
 func (g *repository) file(at string) string { return strings.TrimPrefix(at, g.Dir+"/") }
@@ -46,20 +47,12 @@ func (s *Scan) enterGit(f *folder, node *Node) bool {
 	if f.repository = nil; !lasts() {
 		return false
 	}
-	f.repository = &repository{Repository: Repository{Dir: f.path}, loose: map[string]bool{}}
+	f.repository = &repository{Repository: Repository{Dir: f.path}, loose: map[string]bool{}, refreshed: map[string]baseline.Base{}}
 	if packed, _ := f.Box.Lookup("packed-refs"); packed.Top != nil {
-		f.repository.packedBefore = git.ParsePacked(s.content(f.Bases.Child("packed-refs").Base().Stamp))
+		f.repository.packedBefore = git.ParsePacked(s.Bases.Content(f.Bases.Child("packed-refs").Base().Stamp))
 		f.repository.packed = git.ParsePacked(git.ReadEntry(packed.Entry()))
 	}
 	return true
-}
-
-func (s *Scan) content(kept *stamp.Stamp) []byte {
-	if kept == nil {
-		return nil
-	}
-	data, _ := s.Bases.Contents.Get(kept.Hash)
-	return data
 }
 
 // note marks a node that follows git's rules, and records its edit. It reports false if that leaves no change.
@@ -83,7 +76,7 @@ func (g *repository) note(s *Scan, f *folder, at string, node *Node, base baseli
 		g.loose[edit.File] = true
 		change := git.Change{Old: base.Ref, New: g.packed[edit.File]}
 		if node.Old.IsFile() {
-			change.Old = git.RefValue(s.content(node.Old))
+			change.Old = git.RefValue(s.Bases.Content(node.Old))
 		}
 		if own != nil {
 			change.New = git.RefValue(own)
@@ -92,8 +85,11 @@ func (g *repository) note(s *Scan, f *folder, at string, node *Node, base baseli
 			edit.Changes = []git.Change{change}
 		}
 	case kind == git.Log:
-		edit = git.LogEdit(edit.File, s.content(node.Old), own, base.Unknown)
+		edit = git.LogEdit(edit.File, s.Bases.Content(node.Old), own, base.Unknown)
+	case kind == git.Shallow:
+		edit = git.ShallowEdit(edit.File, s.Bases.Content(node.Old), own)
 	case node.Old.SameContent(current, nil):
+		g.refreshed[edit.File] = base
 		return false
 	default:
 		before, after := s.Bases.IndexOf(node.Old), git.ReadIndex(own, f.read)
@@ -103,7 +99,9 @@ func (g *repository) note(s *Scan, f *folder, at string, node *Node, base baseli
 		v := s.Protection.view
 		isMasked := v.Repository != nil && v.Repository.Dir+"/index" == s.Host+"/"+at
 		edit = git.IndexEdit(edit.File, before, after, func(name string) bool { return isMasked && masks(v, name) })
-		edit.Unknown = base.Unknown
+		if edit.Context, edit.Unknown = base.Context, base.Unknown; len(edit.Changes) == 0 {
+			g.refreshed[edit.File] = base
+		}
 	}
 	if len(edit.Changes) > 0 {
 		g.Edits = append(g.Edits, edit)
@@ -111,29 +109,46 @@ func (g *repository) note(s *Scan, f *folder, at string, node *Node, base baseli
 	return len(edit.Changes) > 0 || node.Old.IsDir() || current.IsDir()
 }
 
-// close adds the refs that changed only where they are packed.
+// close completes the edits, and protects all of the repository's state or none.
 func (g *repository) close(s *Scan, node *Node) {
-	isProtected := false
+	cursor, _ := tree.NewCursor(s.Host) // without it, no ref is found
+	defer cursor.Close()
+	host, isProtected := &git.Refs{Folder: git.Folder{Tree: cursor, Path: g.Dir}}, false
 	if packed := node.Child("packed-refs"); packed != nil && packed.Git {
-		isProtected = g.editPacked(s, packed)
+		isProtected = g.editPacked(s, host, packed)
 	}
-	var own []*Node
+	var state []*Node
+	hasOperation, hasPromisor := false, false
 	_ = node.Walk(g.Dir, func(at string, n *Node) error {
-		if n.Git && g.kindOf(at) != git.Plain {
-			own, isProtected = append(own, n), isProtected || n.Protected
+		if file := g.file(at); n != node && git.IsState(file) {
+			state, isProtected = append(state, n), isProtected || n.Protected
+			hasOperation, hasPromisor = hasOperation || git.IsOperation(file), hasPromisor || git.IsPromisor(file)
 		}
 		return nil
 	})
-	for _, n := range own {
+	// A first partial fetch leaves objects out, which only the settings that it wrote excuse.
+	if config := node.Child("config"); hasPromisor && config != nil && config.Protected {
+		isProtected = isProtected || !slices.ContainsFunc(host.List("objects/pack"), git.IsPromisor)
+	}
+	for _, n := range state {
 		n.Protected = isProtected
+	}
+	// A commit or a merge is made from the index, even where it leaves that as it was.
+	for _, file := range slices.Sorted(maps.Keys(g.refreshed)) {
+		if len(g.Edits) == 0 && !hasOperation {
+			break
+		}
+		if index := s.Bases.IndexOf(g.refreshed[file].Stamp); index != nil {
+			edit := git.IndexEdit(file, index, index, nil)
+			edit.Context = g.refreshed[file].Context
+			g.Edits = append(g.Edits, edit)
+		}
 	}
 	s.layer.Repositories = append(s.layer.Repositories, new(g.Repository))
 }
 
-func (g *repository) editPacked(s *Scan, node *Node) (isProtected bool) {
-	cursor, _ := tree.NewCursor(s.Host) // without it, no ref is found
-	defer cursor.Close()
-	host := &git.Refs{Folder: git.Folder{Tree: cursor, Path: g.Dir}}
+// editPacked adds the refs that changed only where they are packed.
+func (g *repository) editPacked(s *Scan, host *git.Refs, node *Node) (isProtected bool) {
 	names := slices.Concat(slices.Collect(maps.Keys(g.packedBefore)), slices.Collect(maps.Keys(g.packed)))
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {

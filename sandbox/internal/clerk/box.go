@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"box/sandbox/internal/baseline"
@@ -116,11 +117,13 @@ func collectApplied(bases map[string]baseline.Base, host *tree.Cursor, refs *git
 		if refs != nil && !n.Own.IsDir() {
 			if file, _ := filepath.Rel(refs.Path, at); git.KindOf(file) == git.Ref {
 				base.Ref, base.Context = refs.Value(file), refs.Context(file)
+			} else if git.KindOf(file) == git.Staging {
+				base.Context = refs.Context(file)
 			}
 		}
 		bases[at] = base
 	}
-	if n.Child("HEAD") != nil || n.Child("refs") != nil {
+	if slices.ContainsFunc([]string{"HEAD", "refs", "index", "worktrees"}, func(name string) bool { return n.Child(name) != nil }) {
 		if dir, _ := host.Dir(at); git.IsFolder(dir) {
 			refs = &git.Refs{Folder: git.Folder{Tree: host, Path: at}}
 		}

@@ -1,6 +1,7 @@
 package clerk
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -29,7 +30,7 @@ func (c *clerk) move() error {
 		return err
 	}
 	result, err := transaction.Transaction{
-		Run: c.Store.Run(c.ID), Choice: c.Choice, Resolution: c.Resolution, Progress: c.Progress, Pause: c.pause,
+		Run: c.Store.Run(c.ID), Commit: *cmp.Or(record.GitCommit, new("")), Choice: c.Choice, Resolution: c.Resolution, Progress: c.Progress, Pause: c.pause,
 		Receipt: func(m *changes.Manifest, to io.Writer) error { return updated(*record, m).Encode(to) },
 	}.Do()
 	if errors.Is(err, transaction.ErrUnsettled) {

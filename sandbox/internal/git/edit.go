@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Edit is what a run did to one ref, index or reflog, in a form that can be done
+// Edit is what a run did to one ref, index, reflog or list of shallow commits, in a form that can be done
 // again, or undone, beside the host's own work. It is stored as gob, by field name.
 type Edit struct {
 	Kind Kind
@@ -19,9 +19,11 @@ type Edit struct {
 	Unknown bool
 	// IDSize is the length of an index's object ids, for a repository that has no index yet.
 	IDSize int
+	// Digest is that of an index's baseline.
+	Digest []byte
 }
 
-// Change is that of a ref's value, of the last lines of a reflog, or of what an index stages at Path.
+// Change is that of a ref's value, of some lines of a list, or of what an index stages at Path.
 type Change struct {
 	Path     string
 	Old, New string
@@ -34,21 +36,37 @@ func IndexEdit(file string, before, after *Index, masked func(name string) bool)
 	if after == nil {
 		after = &Index{idSize: before.idSize}
 	}
-	return Edit{Kind: Staging, File: file, Changes: Staged(before, after, masked), IDSize: after.idSize}
+	edit := Edit{Kind: Staging, File: file, Changes: Staged(before, after, masked), IDSize: after.idSize}
+	if before != nil {
+		edit.Digest = before.Digest()
+	}
+	return edit
 }
+
+// stashLog is no mere record: it is the only list of the stashes, and its order counts.
+const stashLog = "logs/refs/stash"
 
 // LogEdit keeps only the lines that differ. With unknown, before may have
 // lines that the run never saw, so none counts as removed.
 func LogEdit(file string, before, after []byte, unknown bool) Edit {
 	shared := strings.LastIndexByte(string(before[:commonPrefix(string(before), string(after))]), '\n') + 1
 	change := Change{Old: string(before[shared:]), New: string(after[shared:])}
-	if unknown {
+	if unknown && file != stashLog {
 		change = Change{New: withoutLines(change.New, change.Old)}
 	}
 	if change.Old == change.New {
 		return Edit{Kind: Log, File: file}
 	}
-	return Edit{Kind: Log, File: file, Changes: []Change{change}}
+	return Edit{Kind: Log, File: file, Changes: []Change{change}, Unknown: unknown}
+}
+
+// ShallowEdit has the lines that went, and those that came.
+func ShallowEdit(file string, before, after []byte) Edit {
+	edit := Edit{Kind: Shallow, File: file}
+	if change := (Change{Old: withoutLines(string(before), string(after)), New: withoutLines(string(after), string(before))}); change != (Change{}) {
+		edit.Changes = []Change{change}
+	}
+	return edit
 }
 
 func withoutLines(text, unwanted string) string {
@@ -93,4 +111,14 @@ func Head(host Folder, edits []Edit, headFile string) (commit string, moved bool
 		return refs.Commit(headFile), true
 	}
 	return refs.set[branch], branch != ""
+}
+
+// OtherRefs lists the branches, tags and stashes that edits set to anything but one commit.
+func OtherRefs(edits []Edit, commit string) (names []string) {
+	for _, e := range edits {
+		if e.Kind == Ref && strings.HasPrefix(e.File, "refs/") && !slices.Contains([]string{"", commit}, e.Changes[0].New) {
+			names = append(names, e.File)
+		}
+	}
+	return names
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/binary"
+	"hash"
 	"slices"
 	"strings"
 )
@@ -106,7 +107,7 @@ func (x *Index) parseExtensions(data []byte) bool {
 
 // readOffset reads git's variable-width number, and returns the position after it.
 func readOffset(data []byte, at int) (n, next int) {
-	for i, b := range data[at:min(at+4, len(data))] {
+	for i, b := range data[at:min(at+8, len(data))] {
 		if n = n<<7 | int(b&0x7f); b&0x80 == 0 {
 			return n, at + i + 1
 		}
@@ -178,12 +179,16 @@ func (x *Index) Bytes() []byte {
 	if sparse {
 		data = append(data, "sdir\x00\x00\x00\x00"...)
 	}
-	hash := sha1.New()
-	if x.idSize == sha256.Size {
-		hash = sha256.New()
+	checksum := newHash(x.idSize)
+	checksum.Write(data)
+	return checksum.Sum(data)
+}
+
+func newHash(idSize int) hash.Hash {
+	if idSize == sha256.Size {
+		return sha256.New()
 	}
-	hash.Write(data)
-	return hash.Sum(data)
+	return sha1.New()
 }
 
 func commonPrefix(a, b string) (n int) {

@@ -23,6 +23,8 @@ const (
 	Staging
 	// Transient files are locks, and caches that would be wrong for another set of objects.
 	Transient
+	// Shallow lists the commits whose parents the repository lacks.
+	Shallow
 )
 
 // KindOf judges a path in a repository's main git folder, by its name alone.
@@ -47,6 +49,8 @@ func KindOf(file string) Kind {
 		return PackedRefs
 	case file == "index":
 		return Staging
+	case file == "shallow":
+		return Shallow
 	}
 	return Plain
 }
@@ -63,8 +67,21 @@ func inWorktree(file string) string {
 // A MERGE_HEAD without its index, for one, would make the next commit a merge that drops one side.
 func IsState(file string) bool {
 	top, _, _ := strings.Cut(inWorktree(file), "/")
-	return KindOf(file) != Plain || top == strings.ToUpper(top) ||
-		slices.Contains([]string{path.Dir(Tables), "shallow", "sequencer", "rebase-merge", "rebase-apply"}, top)
+	return KindOf(file) != Plain || top == strings.ToUpper(top) || top == path.Dir(Tables) || IsOperation(file)
+}
+
+// IsOperation reports a file of a merge, a rebase or the like that is under way.
+func IsOperation(file string) bool {
+	top, _, _ := strings.Cut(inWorktree(file), "/")
+	return slices.Contains([]string{"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "sequencer", "rebase-merge", "rebase-apply"}, top)
+}
+
+// Split divides the path of an index or a HEAD into the main git folder, and the file in that.
+func Split(at string) (folder, file string) {
+	if folder = path.Dir(at); path.Base(path.Dir(folder)) != "worktrees" {
+		return folder, path.Base(at)
+	}
+	return path.Dir(path.Dir(folder)), path.Join("worktrees", path.Base(folder), path.Base(at))
 }
 
 // IsLocked reports whether git writes a file that moves whole only while it holds that file's lock.
@@ -113,7 +130,8 @@ func ReadEntry(e *tree.Entry) []byte {
 	return nil
 }
 
-func (f Folder) list(folder string) []string {
+// List returns the names in one of its folders.
+func (f Folder) List(folder string) []string {
 	dir, _ := f.Tree.Dir(path.Join(f.Path, folder))
 	names, _ := dir.Names() // what cannot be listed is of no use to git either
 	return names

@@ -17,11 +17,15 @@ type Merger struct {
 	Tables []byte
 	// Worktrees lists the HEADs of those that are made or removed beside the edits.
 	Worktrees []string
+	// Operation is true if a merge or a rebase that is under way is applied beside the edits.
+	Operation bool
 
 	Writes    []Write
 	Conflicts []Conflict
 
 	before, after *Refs
+	// shallow has the commits that will be.
+	shallow map[string]bool
 }
 
 // Write replaces a file of the git folder. Empty content stands for no file.
@@ -39,24 +43,29 @@ type Conflict struct {
 
 // Merge fills Writes and Conflicts, and changes the edits to what they are once those are written.
 func (m *Merger) Merge(edits []Edit) {
-	m.before, m.after = &Refs{Folder: m.Host}, &Refs{Folder: m.Host}
-	for i := range edits {
-		switch e := &edits[i]; e.Kind {
-		case Ref:
-			m.ref(e)
-		case Log:
-			m.log(e)
-		case Staging:
-			m.index(e)
+	m.before, m.after, m.shallow = &Refs{Folder: m.Host}, &Refs{Folder: m.Host}, map[string]bool{}
+	each := func(kind Kind, merge func(*Edit)) {
+		for i := range edits {
+			if edits[i].Kind == kind {
+				merge(&edits[i])
+			}
 		}
 	}
+	for id := range strings.FieldsSeq(string(m.Host.Read("shallow"))) {
+		m.shallow[id] = true
+	}
+	each(Shallow, m.shallowList)
+	each(Ref, m.ref)
+	each(Ref, m.checkout)
 	m.writeRefs()
+	m.after.Set(Tables, string(m.Tables))
+	each(Log, m.log)
+	each(Staging, m.index)
 	// A file has to go before a folder can take its name. Packed refs go first, or a deleted loose one would bare them.
 	rank := func(w Write) int {
-		return slices.Index([]bool{w.File == "packed-refs", len(w.Now) == 0, true}, true)
+		return slices.Index([]bool{w.File == "shallow" || w.File == "packed-refs", len(w.Now) == 0, true}, true)
 	}
 	slices.SortStableFunc(m.Writes, func(a, b Write) int { return cmp.Compare(rank(a), rank(b)) })
-	m.after.Set(Tables, string(m.Tables))
 	for i := range edits {
 		edits[i].Context = m.after.Context(edits[i].File)
 	}
@@ -76,9 +85,13 @@ func (m *Merger) isInContext(e *Edit) bool {
 }
 
 func (m *Merger) require(file string, ids ...string) {
-	if id := m.Objects.lacks(ids...); id != "" {
-		m.conflict(file, true, "git no longer has the object %.12s", id)
+	if id := m.Objects.missing(m.shallow, ids...); id != "" {
+		m.lacking(file, id)
 	}
+}
+
+func (m *Merger) lacking(file, id string) {
+	m.conflict(file, true, "the repository lacks the object %.12s", id)
 }
 
 // move returns the value that a change leaves where the host has now, and whether the host's own work is in the way.
@@ -112,6 +125,20 @@ func (m *Merger) ref(e *Edit) {
 	m.after.Set(e.File, value)
 }
 
+// checkout keeps git's rule that one worktree at a time is on a branch. A commit in one would leave the other's index reverting it.
+func (m *Merger) checkout(e *Edit) {
+	branch := Branch(m.after.set[e.File])
+	if inWorktree(e.File) != "HEAD" || branch == "" {
+		return
+	}
+	isBare := slices.Contains(ValuesIn(m.Host.Read("config"), "core.bare"), "true")
+	for head := range strings.FieldsSeq(m.after.Context(branch)) {
+		if head != e.File && !slices.Contains(m.Worktrees, head) && (!isBare || head != "HEAD" && e.File != "HEAD") {
+			m.conflict(e.File, false, "another worktree has %s checked out now", strings.TrimPrefix(branch, "refs/heads/"))
+		}
+	}
+}
+
 func (m *Merger) writeRefs() {
 	unpacked := map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(m.after.set)) {
@@ -139,58 +166,50 @@ func (m *Merger) write(file string, now []byte) {
 	}
 }
 
-// log never conflicts: the host's lines stay where they are.
-func (m *Merger) log(e *Edit) {
-	from, to := e.Changes[0].Old, e.Changes[0].New
+// ends returns the lines that an edit of a list takes out, and those that it puts in.
+func (m *Merger) ends(e *Edit) (from, to string) {
 	if m.Undo {
-		from, to = to, from
+		return e.Changes[0].New, e.Changes[0].Old
 	}
+	return e.Changes[0].Old, e.Changes[0].New
+}
+
+// log leaves the host's lines where they are.
+func (m *Merger) log(e *Edit) {
+	from, to := m.ends(e)
 	now := string(m.Host.Read(e.File))
-	// The first commit of a run names its parent here, which is how box knows that git still has that.
 	for line := range strings.Lines(withoutLines(to, now)) {
 		ids := strings.Fields(line)
 		m.require(e.File, ids[:min(2, len(ids))]...)
 	}
-	if earlier, isLast := strings.CutSuffix(now, from); isLast {
-		now = earlier + to
+	at := strings.LastIndex("\n"+now, "\n"+from)
+	if e.File == stashLog && (at < 0 || e.Unknown && !m.Undo) {
+		m.conflict(e.File, false, "the host has changed the list of stashes too")
+	}
+	if at >= 0 {
+		now = now[:at] + to + now[at+len(from):]
 	} else {
 		now = withoutLines(now, withoutLines(from, to)) + withoutLines(to, from)
 	}
 	m.write(e.File, []byte(now))
 }
 
-func (m *Merger) index(e *Edit) {
-	index := m.Host.Index(e.File)
-	if index == nil && m.Host.Lookup(e.File) == nil {
-		index = &Index{version: 2, idSize: e.IDSize}
-	}
-	if index == nil || index.idSize != e.IDSize {
-		m.conflict(e.File, true, "box cannot read the host's index")
-		return
-	}
-	staged, values := index.values(), map[string]string{}
-	for i := range e.Changes {
-		name := e.Changes[i].Path
-		value, conflicts := m.move(&e.Changes[i], staged[name])
-		switch {
-		case value == staged[name]:
-			continue
-		case conflicts || e.Unknown && !m.Undo:
-			m.conflict(e.File, false, "the host has staged %s too", name)
-		}
-		if values[name] = value; !m.Objects.partial {
-			m.require(e.File, index.needs(name, value)...)
+// shallowList never conflicts. Objects outlast an undo, so a commit stays listed while it lacks a parent.
+func (m *Merger) shallowList(e *Edit) {
+	from, to := m.ends(e)
+	for id := range strings.FieldsSeq(from) {
+		if m.Objects.hasParents(id) {
+			delete(m.shallow, id)
 		}
 	}
-	if len(values) == 0 {
-		return
+	for id := range strings.FieldsSeq(to) {
+		if isID(id) && m.Objects.lacks(id) == "" {
+			m.shallow[id] = true
+		}
 	}
-	// Taking an entry back that has been committed would have the next commit revert it.
-	if m.Undo && !m.isInContext(e) {
-		m.conflict(e.File, false, "the host has committed since")
+	var list []byte
+	for _, id := range slices.Sorted(maps.Keys(m.shallow)) {
+		list = append(append(list, id...), '\n')
 	}
-	if name := index.stage(values); name != "" {
-		m.conflict(e.File, true, "%s would be staged as both a file and a folder", name)
-	}
-	m.write(e.File, index.Bytes())
+	m.write(e.File, list)
 }

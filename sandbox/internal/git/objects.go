@@ -2,102 +2,146 @@ package git
 
 import (
 	"bytes"
-	"encoding/binary"
+	"compress/zlib"
 	"encoding/hex"
-	"os"
+	"io"
 	"path/filepath"
-	"sort"
+	"slices"
 	"strings"
 
 	"box/sandbox/internal/tree"
 )
 
-// Objects tells which objects some object folders have. It reads none of them.
+// A command chooses what its objects hold, so one question reads at most
+// readBudget bytes of them, and each object counts as at least leastCost.
+const (
+	readBudget = 256 << 20
+	leastCost  = 4 << 10
+)
+
+// Objects reads the objects of a repository, and those that a run would add to it.
 type Objects struct {
-	folders []Folder
-	packs   []*os.File
-	// partial is true for a partial clone, which may lack any blob.
+	host, run []objectFolder
+	// partial is true for a partial clone, which may lack any blob or tree.
 	partial bool
+	budget  int
+	// complete has the objects of which missing has found all that they refer to.
+	complete map[string]bool
 }
 
-// OpenObjects takes object folders, and adds those that they borrow from. It passes over any that is missing.
-func OpenObjects(paths ...string) *Objects {
+type objectFolder struct {
+	Folder
+	packs []*pack
+}
+
+// object has the kind "" if it could not be read.
+type object struct {
+	kind string
+	data []byte
+}
+
+// OpenObjects takes two object folders, of which either may be missing.
+func OpenObjects(host, run string) *Objects {
+	o := &Objects{complete: map[string]bool{}}
+	o.host, o.run = o.open(host), o.open(run)
+	return o
+}
+
+// open adds the folders that one borrows from.
+func (o *Objects) open(paths ...string) (folders []objectFolder) {
 	const mostFolders = 20
-	o := &Objects{}
-	for i := 0; i < min(len(paths), mostFolders); i++ {
+	for i := 0; i < min(len(paths), mostFolders) && paths[i] != ""; i++ {
 		resolved, _ := filepath.EvalSymlinks(paths[i])
 		cursor, err := tree.NewCursor(resolved)
 		if err != nil {
 			continue
 		}
-		folder := Folder{cursor, "."}
-		o.folders = append(o.folders, folder)
+		folder := objectFolder{Folder: Folder{cursor, "."}}
 		for line := range strings.Lines(string(folder.Read("info/alternates"))) {
-			paths = append(paths, from(resolved, strings.TrimSpace(line)))
-		}
-		for _, name := range folder.list("pack") {
-			if e := folder.Lookup("pack/" + name); e != nil && strings.HasSuffix(name, ".idx") {
-				if file, err := e.Open(); err == nil {
-					o.packs = append(o.packs, file)
-				}
+			if other := from(resolved, strings.TrimSpace(line)); other != "" {
+				paths = append(paths, other)
 			}
-			o.partial = o.partial || strings.HasSuffix(name, ".promisor")
 		}
+		for _, name := range folder.List("pack") {
+			if p := openPack(folder.Folder, "pack/"+name); p != nil {
+				folder.packs = append(folder.packs, p)
+			}
+			o.partial = o.partial || IsPromisor(name)
+		}
+		folders = append(folders, folder)
 	}
-	return o
+	return folders
 }
+
+// IsPromisor reports the file that marks a pack as a partial clone's.
+func IsPromisor(name string) bool { return strings.HasSuffix(name, ".promisor") }
 
 // Close releases the folders.
 func (o *Objects) Close() {
-	for _, folder := range o.folders {
+	for _, folder := range slices.Concat(o.host, o.run) {
 		folder.Tree.Close()
-	}
-	for _, pack := range o.packs {
-		_ = pack.Close()
+		for _, p := range folder.packs {
+			p.close()
+		}
 	}
 }
 
-// lacks returns the first id that names no object here, or "". It passes over what is no id.
-func (o *Objects) lacks(ids ...string) string {
-	for _, id := range ids {
-		if isID(id) && !isZero(id) && !o.has(id) {
-			return id
-		}
-	}
-	return ""
-}
-
-func (o *Objects) has(id string) bool {
-	for _, folder := range o.folders {
-		if folder.Lookup(id[:2] + "/" + id[2:]).IsFile() {
-			return true
-		}
+// find returns a loose object's file, or else a pack and the place in it.
+func find(folders []objectFolder, id string) (loose *tree.Entry, in *pack, offset int64) {
+	if !isID(id) {
+		return nil, nil, 0
 	}
 	raw, _ := hex.DecodeString(id)
-	for _, pack := range o.packs {
-		if packHas(pack, raw) {
-			return true
+	for _, folder := range folders {
+		for _, p := range folder.packs {
+			if offset, found := p.find(raw); found {
+				return nil, p, offset
+			}
+		}
+		if e := folder.Lookup(id[:2] + "/" + id[2:]); e.IsFile() {
+			return e, nil, 0
 		}
 	}
-	return false
+	return nil, nil, 0
 }
 
-// packHas searches a pack's index of version 2: a header, a running count for each first byte, and the sorted ids.
-func packHas(index *os.File, id []byte) bool {
-	const counts, ids = 8, 8 + 4*256
-	upTo := func(firstByte int) int {
-		var count [4]byte
-		if firstByte >= 0 {
-			_, _ = index.ReadAt(count[:], int64(counts+4*firstByte)) // a short file has no ids
-		}
-		return int(binary.BigEndian.Uint32(count[:]))
+func has(folders []objectFolder, id string) bool {
+	loose, in, _ := find(folders, id)
+	return loose != nil || in != nil
+}
+
+func (o *Objects) spend(size int) bool {
+	o.budget -= max(size, leastCost)
+	return o.budget > 0
+}
+
+func (o *Objects) read(id string) object {
+	loose, in, offset := find(slices.Concat(o.host, o.run), id)
+	if in != nil {
+		return in.read(o, offset, len(id)/2)
 	}
-	start, other := upTo(int(id[0])-1), make([]byte, len(id))
-	_, found := sort.Find(upTo(int(id[0]))-start, func(i int) int {
-		if _, err := index.ReadAt(other, int64(ids+(start+i)*len(id))); err != nil {
-			return -1
-		}
-		return bytes.Compare(id, other)
-	})
-	return found
+	if loose == nil {
+		return object{}
+	}
+	file, err := loose.Open()
+	if err != nil {
+		return object{}
+	}
+	defer file.Close()
+	header, data, _ := bytes.Cut(o.inflate(file), []byte{0})
+	kind, _, _ := strings.Cut(string(header), " ")
+	return object{kind, data}
+}
+
+// inflate returns nil for a broken stream, and past the budget.
+func (o *Objects) inflate(compressed io.Reader) []byte {
+	stream, err := zlib.NewReader(compressed)
+	if err != nil {
+		return nil
+	}
+	data, err := io.ReadAll(io.LimitReader(stream, int64(o.budget)))
+	if !o.spend(len(data)) || err != nil {
+		return nil
+	}
+	return data
 }

@@ -102,6 +102,14 @@ func (r *Refs) Commit(name string) string {
 	return ""
 }
 
+// Branch returns the ref that a HEAD's value names, or "".
+func Branch(value string) string {
+	if name, isSymbolic := strings.CutPrefix(value, symbolicPrefix); isSymbolic {
+		return name
+	}
+	return ""
+}
+
 // Tables lists the files of a repository that keeps its refs in reftable, which box does not read.
 const Tables = "reftable/tables.list"
 
@@ -119,7 +127,7 @@ func (r *Refs) Context(file string) string {
 		return ""
 	}
 	heads := []string{"HEAD"}
-	for _, worktree := range r.list("worktrees") {
+	for _, worktree := range r.List("worktrees") {
 		heads = append(heads, "worktrees/"+worktree+"/HEAD")
 	}
 	return strings.Join(slices.DeleteFunc(heads, func(head string) bool { return r.Value(head) != symbolicPrefix+file }), "\n")
@@ -142,7 +150,7 @@ func (r *Refs) collision(name string) string {
 }
 
 func (r *Refs) looseBelow(folder string) string {
-	for _, name := range r.list(folder) {
+	for _, name := range r.List(folder) {
 		if name = folder + "/" + name; r.Value(name) != "" {
 			return name
 		} else if below := r.looseBelow(name); below != "" {

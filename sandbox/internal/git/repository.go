@@ -4,6 +4,7 @@ package git
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/hex"
 	"io"
 	"os"
@@ -108,6 +109,11 @@ func (r *Repository) Commit() string {
 		return ""
 	}
 	return strings.ToLower(head)
+}
+
+// Context is Refs.Context for this work tree's index.
+func (r *Repository) Context() string {
+	return cmp.Or(string(readFile(r.Common+"/"+Tables, maxSmallFile)), r.Commit())
 }
 
 // TodoRunsCommands reports whether `git rebase --continue` would run a command from this list.

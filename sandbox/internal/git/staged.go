@@ -89,14 +89,21 @@ func (x *Index) stage(values map[string]string) (collision string) {
 
 // needs lists the objects of a value that the repository must have.
 func (x *Index) needs(name, value string) (ids []string) {
-	const submodule = 0o160000
 	for _, e := range x.entriesOf(name, value) {
 		isAbsent := len(e.head) > x.flagsAt()+2 && e.head[x.flagsAt()+2]&flagAbsent != 0
-		if !isAbsent && binary.BigEndian.Uint32(e.head[entryMode:]) != submodule {
+		if !isAbsent && binary.BigEndian.Uint32(e.head[entryMode:]) != submoduleMode {
 			ids = append(ids, hex.EncodeToString(e.head[entryID:x.flagsAt()]))
 		}
 	}
 	return ids
+}
+
+// stages reports whether a value is just that file, whatever its flags.
+func (x *Index) stages(value string, file File) bool {
+	if len(value) != 4+x.idSize+2 {
+		return value == "" && file == File{}
+	}
+	return file == File{binary.BigEndian.Uint32([]byte(value)), hex.EncodeToString([]byte(value[4 : 4+x.idSize]))}
 }
 
 // Follow makes the changes from base to other in this index too. It reports

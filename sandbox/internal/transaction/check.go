@@ -2,6 +2,7 @@ package transaction
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -28,9 +29,16 @@ type Conflict struct {
 	Open, Log bool
 	// Final is true if force does not override it.
 	Final bool
-	// Mergeable is true if both sides and the baseline are files, and Git for a ref or an index.
+	// Mergeable is true if both sides and the baseline are text files, and Git for a ref or an index.
 	Mergeable, Git bool
+	// Raced is true if the baseline is unknown.
+	Raced bool
+
+	whole string
 }
+
+// leftOut is described at wholeRepository.
+func (c Conflict) leftOut() string { return cmp.Or(c.whole, c.Path) }
 
 // checker holds the chosen changes of one layer against the host and the store.
 type checker struct {
@@ -135,10 +143,8 @@ func (c *checker) judge(at string, it *item, now *tree.Entry, in *place) {
 	case conflicts && c.takeMerged(at, it, now, in):
 		conflicts = false
 	}
-	conflict.Mergeable = (c.Undo || !it.Raced) && now.IsFile() && it.expected.IsFile() && it.wanted.IsFile()
-	if conflict.Git = strings.Contains("/"+conflict.Path, "/.git/"); conflict.Git {
-		conflict.Mergeable = false
-	}
+	conflict.Raced, conflict.Git = it.Raced && !c.Undo, strings.Contains("/"+conflict.Path, "/.git/")
+	conflict.Mergeable = conflicts && !conflict.Raced && !conflict.Git && it.expected.IsFile() && it.wanted.IsFile() && isText(now)
 	if strings.Contains(conflict.Path, "/reftable/") && conflict.Git {
 		conflict.Reason, conflict.Final, conflict.Git = "both sides moved refs, and box cannot merge reftable", true, false
 	}
@@ -162,10 +168,17 @@ func inUse(shown string, e *tree.Entry, cause error) Conflict {
 	if errors.Is(cause, tree.ErrNotOwner) {
 		return Conflict{Path: shown, Reason: "it has another owner, so box cannot tell whether a program is writing it"}
 	}
+	return Conflict{Path: shown, Open: true, Log: isText(e) && sqlite.Main(e.Name) == e.Name, Final: true}
+}
+
+func isText(e *tree.Entry) bool {
+	if !e.IsFile() {
+		return false
+	}
 	start := *e
 	start.Size = min(e.Size, 8000)
-	data, _ := start.Read(start.Size) // what cannot be read is no log
-	return Conflict{Path: shown, Open: true, Log: data != nil && baseline.IsText(data) && sqlite.Main(e.Name) == e.Name, Final: true}
+	data, _ := start.Read(start.Size) // what cannot be read is no text
+	return data != nil && baseline.IsText(data)
 }
 
 func (c *checker) conflicting(it *item, now *tree.Entry, in *place) bool {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -23,7 +24,11 @@ type repository struct {
 	// edits is true if the Edits move. objects and locked list files of the git folder.
 	edits           bool
 	objects, locked []string
-	tables          bool
+	// tables and operation are as in git.Merger.
+	tables, operation bool
+	// wholeIndex is an index that moves as a plain file, or "". wholeRefs is true if refs do too.
+	wholeIndex string
+	wholeRefs  bool
 }
 
 // repositories returns those in which checked items move something.
@@ -51,6 +56,15 @@ func (r *repository) note(file string, it *item, undo bool) {
 	if r.edits = r.edits || it.Git; it.Git && !undo && it.wanted.IsFile() && git.KindOf(file) == git.Object {
 		r.objects = append(r.objects, file)
 	}
+	switch kind := git.KindOf(file); {
+	case it.Git || it.skips:
+	case git.IsOperation(file):
+		r.edits, r.operation = true, r.operation || !undo && it.wanted != nil
+	case kind == git.Staging:
+		r.wholeIndex = file
+	case kind == git.Ref || kind == git.PackedRefs:
+		r.wholeRefs = true
+	}
 	if !it.skips && it.found.IsFile() && it.wanted.IsFile() && (git.IsLocked(file) || git.KindOf(file) == git.Ref || file == "packed-refs") {
 		r.locked, r.tables = append(r.locked, file), r.tables || file == git.Tables
 	}
@@ -72,15 +86,17 @@ func (r *repository) locks() (locks []lock) {
 // plan returns the steps that give the repository its objects, and those that then refer to them.
 func (r *repository) plan(t *Transaction, j *journal, layer *changes.Layer) (first, last []step, conflicts []Conflict, err error) {
 	cursor, err := tree.NewCursor(layer.Host)
-	if err != nil || !r.edits {
-		cursor.Close()
+	if err != nil {
 		return nil, nil, nil, err
 	}
 	defer cursor.Close()
+	host, stored := git.Folder{Tree: cursor, Path: r.Dir}, git.Folder{Tree: j.sites[r.layer].incoming, Path: r.Dir}
+	if conflicts = r.checkWholeIndex(host, t.Commit); !r.edits {
+		return nil, nil, conflicts, nil
+	}
 	if dir, _ := cursor.Dir(r.Dir); !git.IsFolder(dir) {
 		return nil, nil, []Conflict{{Path: layer.Shown(r.Dir), Reason: "it is no git folder any more", Final: true}}, nil
 	}
-	host, stored := git.Folder{Tree: cursor, Path: r.Dir}, git.Folder{Tree: j.sites[r.layer].incoming, Path: r.Dir}
 	// Git finds a pack by its index.
 	slices.SortStableFunc(r.objects, func(a, b string) int { return strings.Count(a, ".idx") - strings.Count(b, ".idx") })
 	for _, file := range r.objects {
@@ -93,11 +109,11 @@ func (r *repository) plan(t *Transaction, j *journal, layer *changes.Layer) (fir
 		}
 		first = append(first, step{Op: addObject, Layer: r.layer, Path: at})
 	}
-	folders := []string{path.Join(layer.Host, r.Dir, "objects")}
+	added := ""
 	if !t.Undo {
-		folders = append(folders, path.Join(j.file(changes.NewSide(r.layer)), r.Dir, "objects"))
+		added = path.Join(j.file(changes.NewSide(r.layer)), r.Dir, "objects")
 	}
-	m := git.Merger{Host: host, Objects: git.OpenObjects(folders...), Undo: t.Undo, Worktrees: r.Worktrees}
+	m := git.Merger{Host: host, Objects: git.OpenObjects(path.Join(layer.Host, r.Dir, "objects"), added), Undo: t.Undo, Worktrees: r.Worktrees, Operation: r.operation}
 	defer m.Objects.Close()
 	if r.tables {
 		m.Tables = stored.Read(git.Tables)
@@ -110,6 +126,36 @@ func (r *repository) plan(t *Transaction, j *journal, layer *changes.Layer) (fir
 		last = append(last, step{Op: rewrite, Layer: r.layer, Path: tree.Join(r.Dir, w.File), Was: w.Was, Now: w.Now})
 	}
 	return first, last, conflicts, nil
+}
+
+// checkWholeIndex keeps the workspace's index from passing a commit of the host's, where box has no entries to compare.
+func (r *repository) checkWholeIndex(host git.Folder, began string) []Conflict {
+	shown := r.shown(r.wholeIndex)
+	isWorkspaces := shown == ".git/index" || strings.HasPrefix(shown, "../")
+	movesRefs := r.wholeRefs || slices.ContainsFunc(r.Edits, func(e git.Edit) bool { return e.Kind == git.Ref })
+	if r.wholeIndex == "" || !isWorkspaces || movesRefs || (&git.Refs{Folder: host}).Commit(path.Join(path.Dir(r.wholeIndex), "HEAD")) == began {
+		return nil
+	}
+	return []Conflict{{Path: shown, Reason: "the host has committed since", Git: true}}
+}
+
+// wholeRepository returns what a partial move must leave out with a conflict: its path, or a
+// repository around that which the run made or deleted. Half of one would not be a repository.
+func wholeRepository(layer *changes.Layer, shown string) string {
+	whole := shown
+	at, _ := filepath.Rel(layer.Prefix, shown) // the one is below the other
+	for at != "." && at != "" {
+		at = path.Dir(at)
+		n := layer.Top.Find(at)
+		if n == nil || n.Child("HEAD") == nil || n.Child("objects") == nil && n.Child("gitdir") == nil ||
+			slices.ContainsFunc(layer.Repositories, func(r *changes.Repository) bool { return r.Dir == at }) {
+			continue
+		}
+		if whole = layer.Shown(at); path.Base(at) == ".git" && at != ".git" {
+			whole = path.Dir(whole)
+		}
+	}
+	return whole
 }
 
 // addObject leaves the store its own link, for an apply after git has pruned the object.

@@ -25,6 +25,8 @@ import (
 type Transaction struct {
 	// Run is the run's folder.
 	Run string
+	// Commit is the workspace's as the run began.
+	Commit string
 	Choice
 	Resolution
 	// Receipt writes the run's receipt as it will be with this manifest.
@@ -97,7 +99,7 @@ func (t Transaction) Do() (Result, error) {
 		case err == nil && result.Moved == 0 && t.leavesOut(result.Conflicts):
 			left = append(left, result.Conflicts...)
 			for _, c := range result.Conflicts {
-				t.Except = append(slices.Clip(t.Except), c.Path)
+				t.Except = append(slices.Clip(t.Except), c.leftOut())
 			}
 		case result.Moved == 0:
 			result.Conflicts, result.Left = append(left, result.Conflicts...), nil
@@ -110,7 +112,7 @@ func (t Transaction) Do() (Result, error) {
 
 func (t Transaction) leavesOut(conflicts []Conflict) bool {
 	return len(conflicts) > 0 && !slices.ContainsFunc(conflicts, func(c Conflict) bool {
-		return slices.Contains(t.Except, c.Path) || !t.Partial && (!t.SpareLogs || !c.Log)
+		return slices.Contains(t.Except, c.leftOut()) || !t.Partial && (!t.SpareLogs || !c.Log)
 	})
 }
 
@@ -240,6 +242,9 @@ func (t *Transaction) check(j *journal, manifest *changes.Manifest, result *Resu
 		}
 		if err := errors.Join(c.check(".", tops[i], &place{at: ".", host: host, stored: stored}), t.Pause()); err != nil {
 			return nil, nil, err
+		}
+		for i := range c.conflicts {
+			c.conflicts[i].whole = wholeRepository(layer, c.conflicts[i].Path)
 		}
 		result.Conflicts, repositories = append(result.Conflicts, c.conflicts...), append(repositories, c.repositories(i, tops[i])...)
 	}
