@@ -129,7 +129,7 @@ func (h *History) move(ctx context.Context, record *store.Record, choice transac
 		return nil, err
 	case len(result.Conflicts) > 0 && result.Count == 0:
 		conflict := newConflictError(record.ID, result.Conflicts)
-		conflict.Kept, conflict.undo, conflict.merged = result.Kept, choice.Undo, options.Merge
+		conflict.Kept, conflict.options, conflict.undo, conflict.inRepository = result.Kept, options, choice.Undo, record.GitCommit != nil
 		return nil, conflict
 	}
 	moved := &Moved{ID: record.ID, Count: result.Count, Overridden: pathsOf(result.Conflicts, nil), Protected: append([]string{}, result.Protected...), Merged: result.Merged}

@@ -22,7 +22,7 @@ import (
 const branchFile = "branch"
 
 // branchScript has an index and a work tree of its own, so that it changes only objects and the one ref.
-const branchScript = `from=$1 name=$2 commit=$3 message=$4
+const branchScript = `from=$1 name=$2 began=$3 commit=${4:-$3} message=$5
 case $name in -* | HEAD) false ;; *) git check-ref-format "refs/heads/$name" ;; esac || { echo "git takes no such name for a branch" >&2; exit 1; }
 ! git show-ref -q --verify "refs/heads/$name" || { echo "it already exists; choose another name" >&2; exit 1; }
 cp -R "$from/` + clerk.BranchObjects + `/." "$(git rev-parse --git-path objects)"
@@ -31,6 +31,7 @@ export GIT_DIR GIT_INDEX_FILE=/tmp/box-index GIT_WORK_TREE="$from/` + clerk.Bran
 git var GIT_COMMITTER_IDENT >/dev/null 2>&1 || export GIT_AUTHOR_NAME=box GIT_COMMITTER_NAME=box EMAIL=box@localhost
 cd "$GIT_WORK_TREE"
 git read-tree "${commit:---empty}"
+[ ! -s ../` + clerk.BranchLeftAlone + ` ] || git merge-base --is-ancestor "$began" "$commit" || git update-index -z --index-info <../` + clerk.BranchLeftAlone + `
 git update-index -z --force-remove --stdin <../` + clerk.BranchRemoved + `
 [ -z "$(ls -A)" ] || git add --ignore-removal --pathspec-file-nul --pathspec-from-file=../` + clerk.BranchAdded + `
 tree=$(git write-tree)
@@ -81,7 +82,7 @@ func (h *History) makeBranch(ctx context.Context, record *store.Record, request 
 	}
 	message := fmt.Sprintf("What run %s left uncommitted\n\n%.500s", record.ID, strings.ToValidUTF8(strings.Join(record.Command, " "), "?"))
 	_, made, err := h.runGit(ctx, request, gitJob{
-		script: branchScript, args: []string{task.Dir, name, cmp.Or(result.Commit, *cmp.Or(record.GitCommit, new(""))), message},
+		script: branchScript, args: []string{task.Dir, name, *cmp.Or(record.GitCommit, new("")), result.Commit, message},
 		purpose: []string{"apply", record.ID, "--branch", name}, workspace: request.Workspace, changes: policy.Hold, write: task.Dir,
 	})
 	return made, result.Protected, err

@@ -21,8 +21,9 @@ type ConflictError struct {
 	// Kept lists what has moved even so: the host changed it before box could take it back.
 	Kept []string
 
-	conflicts    []transaction.Conflict
-	undo, merged bool
+	conflicts          []transaction.Conflict
+	options            MoveOptions
+	undo, inRepository bool
 }
 
 func pathsOf(conflicts []transaction.Conflict, chosen func(transaction.Conflict) bool) []string {
@@ -51,28 +52,35 @@ func (e *ConflictError) Error() string {
 
 func (e *ConflictError) causes() string {
 	var causes []string
-	changed := pathsOf(e.conflicts, func(c transaction.Conflict) bool { return !c.Open && c.Reason == "" })
+	changed := pathsOf(e.conflicts, func(c transaction.Conflict) bool { return !c.Open && e.reason(c) == "" })
 	if e.conflicts == nil {
 		changed = e.Paths
 	}
 	if len(changed) > 0 && e.Box != "" {
-		causes = append(causes, fmt.Sprintf("the host has changed %s, as box %s did", receipt.Some(changed), e.Box))
+		causes = append(causes, fmt.Sprintf("the host has changed %s, in the way of box %s", receipt.Some(changed), e.Box))
 	} else if len(changed) > 0 {
-		causes = append(causes, fmt.Sprintf("the host has changed %s, as run %s did", receipt.Some(changed), e.ID))
+		causes = append(causes, fmt.Sprintf("the host has changed %s, in the way of run %s", receipt.Some(changed), e.ID))
 	}
 	if len(e.Open) > 0 {
 		causes = append(causes, "a program on the host has "+receipt.Some(e.Open)+" open for writing")
 	}
 	var others []string
 	for _, c := range e.conflicts {
-		if c.Reason != "" {
-			others = append(others, c.Path+" ("+c.Reason+")")
+		if reason := e.reason(c); reason != "" {
+			others = append(others, c.Path+" ("+reason+")")
 		}
 	}
 	if len(others) > 0 {
 		causes = append(causes, receipt.Some(others))
 	}
 	return strings.Join(causes, "; ")
+}
+
+func (e *ConflictError) reason(c transaction.Conflict) string {
+	if c.Reason == "" && c.Raced && e.options.Merge {
+		return "the host changed it before the command wrote to it, so there is no baseline to merge from"
+	}
+	return c.Reason
 }
 
 func (e *ConflictError) waysOn() string {
@@ -87,11 +95,14 @@ func (e *ConflictError) waysOn() string {
 	} else if !has(func(c transaction.Conflict) bool { return c.Final }) {
 		ways = append(ways, "--force overrides")
 	}
-	if !e.merged && has(func(c transaction.Conflict) bool { return c.Mergeable }) {
+	if !e.options.Merge && has(func(c transaction.Conflict) bool { return c.Mergeable }) {
 		ways = append(ways, "--merge takes both sides' lines")
 	}
-	if !e.undo && len(e.Open) == 0 && has(func(c transaction.Conflict) bool { return c.Git || e.merged }) {
+	if !e.undo && e.inRepository && len(e.Open) == 0 && has(func(c transaction.Conflict) bool { return c.Git || e.options.Merge }) {
 		ways = append(ways, "--branch NAME makes a git branch of it")
 	}
-	return strings.Join(append(ways, "--partial moves the rest"), "; ")
+	if !e.options.Partial {
+		ways = append(ways, "--partial moves the rest")
+	}
+	return cmp.Or(strings.Join(ways, "; "), "nothing else can move")
 }

@@ -24,6 +24,8 @@ const (
 	// BranchRemoved and BranchAdded list, with a NUL after each, the paths that it deleted and the pathspecs of the rest.
 	BranchRemoved = "removed"
 	BranchAdded   = "added"
+	// BranchLeftAlone is input for `git update-index --index-info`. See prepareLeftAlone.
+	BranchLeftAlone = "left-alone"
 )
 
 // prepareBranch fills Dir. It sets Commit if the run moved HEAD.
@@ -48,7 +50,37 @@ func (c *clerk) prepareBranch() error {
 		}
 		files = append(files, v.listed(c.Choice.Paths)...)
 	}
-	return c.prepareTree(files, target)
+	return errors.Join(c.prepareTree(files, target), c.prepareLeftAlone(manifest))
+}
+
+// prepareLeftAlone lists the files that the run did not write, though its HEAD has another version than
+// it began with. After a `git reset`, they are part of what it left uncommitted.
+func (c *clerk) prepareLeftAlone(manifest *changes.Manifest) error {
+	record, err := c.Store.Load(c.ID)
+	if err != nil || c.Commit == "" || record.GitCommit == nil {
+		return err
+	}
+	objects, host := git.OpenObjects(c.Repository.Common+"/objects", c.Dir+"/"+BranchObjects), openTree(c.Repository.Top)
+	defer objects.Close()
+	defer host.Close()
+	files, _ := objects.Diff(*record.GitCommit, c.Commit) // git says so if it cannot read them either
+	var list []byte
+	for name, versions := range files {
+		shown, _ := filepath.Rel(c.Workspace, c.Repository.Top+"/"+name) // both are absolute
+		isWritten := slices.ContainsFunc(manifest.Layers, func(layer *changes.Layer) bool {
+			at, _ := filepath.Rel(layer.Prefix, shown)
+			n := layer.Top.Find(at)
+			return n != nil && n.Listed
+		})
+		if !filepath.IsLocal(name) || isWritten || !isChosen(shown, c.Choice.Paths) {
+			continue
+		}
+		// The run may have committed an edit of the host's.
+		if e, _ := host.Lookup(name); !versions[1].Is(e) {
+			list = fmt.Appendf(list, "%o %0*s\t%s\x00", versions[0].Mode, len(c.Commit), versions[0].ID, name)
+		}
+	}
+	return os.WriteFile(c.Dir+"/"+BranchLeftAlone, list, 0o600)
 }
 
 func (c *clerk) prepareCommits(v *versions, dir string, target *tree.Cursor) error {
@@ -65,6 +97,9 @@ func (c *clerk) prepareCommits(v *versions, dir string, target *tree.Cursor) err
 		return errors.New("the run was stored by an earlier box, which did not record its commits; apply it without --branch")
 	}
 	c.Commit, _ = git.Head(git.Folder{Tree: v.host, Path: dir}, v.Repositories[at].Edits, head)
+	if others := git.OtherRefs(v.Repositories[at].Edits, c.Commit); len(others) > 0 {
+		c.note("the branch leaves out %s, which only an apply without --branch brings", receipt.Some(others))
+	}
 	objects := node.Child("objects")
 	if objects == nil {
 		return nil

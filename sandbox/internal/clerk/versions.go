@@ -162,10 +162,14 @@ func (v *versions) keptSide(s *stamp.Stamp) *patch.Side {
 // listed returns the layer's changes, in the order of a walk.
 func (v *versions) listed(paths []string) (all []change) {
 	_ = v.Top.Walk(".", func(at string, n *changes.Node) error {
-		if shown := v.Shown(at); n.Listed && (len(paths) == 0 || slices.ContainsFunc(paths, func(path string) bool { return tree.Below(shown, path) })) {
+		if shown := v.Shown(at); n.Listed && isChosen(shown, paths) {
 			all = append(all, change{Node: n, at: at, shown: shown, from: v, to: v})
 		}
 		return nil
 	})
 	return all
+}
+
+func isChosen(shown string, paths []string) bool {
+	return len(paths) == 0 || slices.ContainsFunc(paths, func(path string) bool { return tree.Below(shown, path) })
 }
