@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -268,7 +269,8 @@ func (r *race) conclude(outcome string, allowed []files) {
 func (r *race) checkGit() error {
 	state, err := r.command("sh", "-ec", `git fsck --no-dangling --no-progress 2>&1; find .git -name '*.lock'
 		git log --diff-filter=D --format='commit %s reverts'; git diff --cached --diff-filter=D --name-only; echo; git ls-files; git log --format=%s`).Output()
-	faults, has, _ := strings.Cut("\n"+string(state), "\n\n")
+	// FUSE hears of a close late, and meanwhile keeps a deleted file under such a name.
+	faults, has, _ := strings.Cut("\n"+regexp.MustCompile(`bad sha1 file: \S+/\.fuse_hidden\w+\n`).ReplaceAllString(string(state), ""), "\n\n")
 	if err != nil || faults != "" {
 		return fmt.Errorf("git: %s %w", state, err)
 	}
