@@ -256,10 +256,11 @@ func (r *Recorder) knows(f *folder, at string, host, own *tree.Entry) bool {
 		// A copy whose original is gone tells of a deletion that no event did.
 		return !r.wasDeleted(at) && (!own.IsFile() || !r.missedEvents(f.at, f.self) || !layers.IsCopy(own))
 	}
-	if seen := r.seen[at]; seen != nil {
-		return r.isVersion(seen, host)
-	}
 	change := r.changed[at]
+	if seen := r.seen[at]; seen != nil {
+		// A read tells nothing of the mode, which `cp -p` looks up before it opens the file.
+		return r.isVersion(seen, host) && (change == nil || !change.attributes || !own.IsFile() || own.Mode == host.Mode)
+	}
 	if change == nil {
 		return !f.moved && !r.clock.changed(host)
 	}
