@@ -73,17 +73,7 @@ func (g *repository) note(s *Scan, f *folder, at string, node *Node, base baseli
 	case kind == git.PackedRefs:
 		return !maps.Equal(g.packedBefore, g.packed)
 	case kind == git.Ref:
-		g.loose[edit.File] = true
-		change := git.Change{Old: base.Ref, New: g.packed[edit.File]}
-		if node.Old.IsFile() {
-			change.Old = git.RefValue(s.Bases.Content(node.Old))
-		}
-		if own != nil {
-			change.New = git.RefValue(own)
-		}
-		if edit.Context, edit.Unknown = base.Context, base.Unknown; change.Old != change.New {
-			edit.Changes = []git.Change{change}
-		}
+		edit = g.editLoose(edit.File, base, s.Bases.Content(node.Old), own)
 	case kind == git.Log:
 		edit = git.LogEdit(edit.File, s.Bases.Content(node.Old), own, base.Unknown)
 	case kind == git.Shallow:
@@ -107,6 +97,23 @@ func (g *repository) note(s *Scan, f *folder, at string, node *Node, base baseli
 		g.Edits = append(g.Edits, edit)
 	}
 	return len(edit.Changes) > 0 || node.Old.IsDir() || current.IsDir()
+}
+
+// editLoose takes the contents of a ref's file. Where there is none, its packed value counts.
+func (g *repository) editLoose(file string, base baseline.Base, before, after []byte) git.Edit {
+	g.loose[file] = true
+	change := git.Change{Old: base.Ref, New: g.packed[file]}
+	if base.Stamp.IsFile() {
+		change.Old = git.RefValue(before)
+	}
+	if after != nil {
+		change.New = git.RefValue(after)
+	}
+	edit := git.Edit{Kind: git.Ref, File: file, Context: base.Context, Unknown: base.Unknown}
+	if change.Old != change.New {
+		edit.Changes = []git.Change{change}
+	}
+	return edit
 }
 
 // close completes the edits, and protects all of the repository's state or none.
