@@ -177,6 +177,18 @@ func (f files) orders(host, run []action) (results []files) {
 	return results
 }
 
+// withPaths returns some workspaces with a few paths as they are in another.
+func withPaths(all []files, other files, paths []string) (changed []files) {
+	for _, f := range all {
+		f = maps.Clone(f)
+		for _, at := range paths {
+			f[at] = other[at]
+		}
+		changed = append(changed, f)
+	}
+	return changed
+}
+
 // isAmong requires each path to be as in one of some workspaces.
 func (f files) isAmong(allowed []files) error {
 	paths := maps.Clone(f)

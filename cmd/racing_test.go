@@ -81,8 +81,10 @@ type race struct {
 	inBox, hasBox bool
 	// staged and committed have the lines that git must have in its index, and among its commits.
 	staged, committed []string
-	story             bytes.Buffer
-	outcomes          []string
+	// unstaged has pathspecs that leave out what an undo may have taken from under a commit.
+	unstaged []string
+	story    bytes.Buffer
+	outcomes []string
 }
 
 func newRace(t *testing.T, seed int) *race {
@@ -171,7 +173,7 @@ func (r *race) round() {
 	fmt.Fprintf(&r.story, "from %+q\n", fmt.Sprint(before))
 	var script strings.Builder
 	for _, a := range run {
-		fmt.Fprintf(&script, "sleep 0.0%d; line=%s path=%s; { %s; } 2>/dev/null; ", r.random.IntN(4), a.line, a.path, a.script())
+		fmt.Fprintf(&script, "sleep 0.0%d; line=%s path=%s; %s; ", r.random.IntN(4), a.line, a.path, a.script())
 	}
 	args, apply := []string{"run", "-q"}, []string{"apply"}
 	switch {
@@ -186,6 +188,12 @@ func (r *race) round() {
 	}
 	host, said, code := r.against(r.random.IntN(4), 250*time.Millisecond, append(args, "--", "sh", "-c", script.String()+"true")...)
 	ran := said
+	// On FUSE, a call fails if the host replaces its file at that moment. The command is told, and goes on.
+	if strings.Contains(ran, "Stale file handle") {
+		r.outcomes = append(r.outcomes, "a call failed")
+		r.discard()
+		return
+	}
 	if code != 0 && apply != nil {
 		r.check(errors.New("the command failed"))
 	}
@@ -199,9 +207,10 @@ func (r *race) round() {
 		r.conclude("unchanged", both)
 	case code != 0:
 		r.refused(said, alone, both)
-	case strings.Contains(said, "held the change to "+openLog):
+	case strings.Contains(said, "held the change"):
 		r.noteGit(ran)
-		r.conclude("applied but for the log", before.orders(host, slices.DeleteFunc(run, func(a action) bool { return a.path == openLog })))
+		held := regexp.MustCompile(`held the change to (.*), which`).FindStringSubmatch(said)[1]
+		r.conclude("applied but for an open file", withPaths(both, alone[0], strings.Split(held, ", ")))
 		r.output("box", "discard")
 	case r.random.IntN(2) == 0 || strings.Contains(r.output("box", "log", "-n", "1"), " none "):
 		r.noteGit(ran)
@@ -222,6 +231,10 @@ func (r *race) refused(said string, unmoved, moved []files) {
 	default:
 		r.conclude("refused once the host had built on a part", append(unmoved, moved...))
 	}
+	r.discard()
+}
+
+func (r *race) discard() {
 	r.dropBox()
 	for r.command("box", "discard").Run() == nil {
 		continue
@@ -247,6 +260,12 @@ func (r *race) undo(before files, host, run []action, ran string) {
 			}
 		}
 	}
+	// A git commit holds no lock between reading the index and moving HEAD, so an undo there counts as after it.
+	for _, a := range run {
+		if a.verb == "stage" && slices.ContainsFunc(later, func(a action) bool { return a.verb == "commit" }) {
+			r.unstaged = append(r.unstaged, ":!staged/"+a.line)
+		}
+	}
 	r.conclude("undone", without)
 	history := r.output("git", "log", "--format=%s")
 	for _, a := range run {
@@ -268,7 +287,8 @@ func (r *race) conclude(outcome string, allowed []files) {
 // checkGit knows that nobody ever deletes a staged file.
 func (r *race) checkGit() error {
 	state, err := r.command("sh", "-ec", `git fsck --no-dangling --no-progress 2>&1; find .git -name '*.lock'
-		git log --diff-filter=D --format='commit %s reverts'; git diff --cached --diff-filter=D --name-only; echo; git ls-files; git log --format=%s`).Output()
+		git log --diff-filter=D --format='commit %s reverts' -- . $0; git diff --cached --diff-filter=D --name-only -- . $0
+		echo; git ls-files; git log --format=%s`, strings.Join(r.unstaged, " ")).Output()
 	// FUSE hears of a close late, and meanwhile keeps a deleted file under such a name.
 	faults, has, _ := strings.Cut("\n"+regexp.MustCompile(`bad sha1 file: \S+/\.fuse_hidden\w+\n`).ReplaceAllString(string(state), ""), "\n\n")
 	if err != nil || faults != "" {
