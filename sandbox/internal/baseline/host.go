@@ -40,8 +40,6 @@ type hostWatch struct {
 type hostChange struct {
 	// existed is true if something may have been there before, and movedAway if that was a folder that left whole.
 	existed, movedAway bool
-	// attributes is true if its mode may have changed.
-	attributes bool
 	// shown is the version that the overlay has been showing since, or nil. watch tells when the command reads that.
 	shown  *stamp.Stamp
 	watch  int
@@ -78,7 +76,6 @@ func (r *Recorder) hostChanged(at string, mask uint32) {
 		return
 	}
 	change := r.noteChange(at, mask&unix.IN_CREATE == 0)
-	change.attributes = change.attributes || mask&unix.IN_ATTRIB != 0
 	// The watch would keep the overlay's inode, with its old size and mode, through a refresh.
 	r.disarm(at)
 	// What is written in place can be read at once, so a busy log has only a refresh at each tick.

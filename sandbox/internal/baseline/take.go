@@ -257,15 +257,18 @@ func (r *Recorder) knows(f *folder, at string, host, own *tree.Entry) bool {
 		return !r.wasDeleted(at) && (!own.IsFile() || !r.missedEvents(f.at, f.self) || !layers.IsCopy(own))
 	}
 	change := r.changed[at]
+	// Neither a read nor the same first bytes show that the command saw a new mode.
+	if change != nil && own.IsFile() && own.Mode != host.Mode {
+		return false
+	}
 	if seen := r.seen[at]; seen != nil {
-		// A read tells nothing of the mode, which `cp -p` looks up before it opens the file.
-		return r.isVersion(seen, host) && (change == nil || !change.attributes || !own.IsFile() || own.Mode == host.Mode)
+		return r.isVersion(seen, host)
 	}
 	if change == nil {
 		return !f.moved && !r.clock.changed(host)
 	}
-	// An append reads nothing, and keeps all.
-	return change.shown != nil && r.isVersion(change.shown, host) && startsWith(own, host)
+	// An append reads nothing, and keeps all of the overlay's copy.
+	return change.shown != nil && r.isVersion(change.shown, host) && startsWith(own, host) && layers.IsCopy(own)
 }
 
 // isVersion compares with a stamp from version.
