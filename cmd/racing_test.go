@@ -168,14 +168,18 @@ func (r *race) noteGit(said string) {
 	}
 }
 
-func (r *race) round() {
-	before, run := r.read(), r.actions("run", 1+r.random.IntN(3))
-	fmt.Fprintf(&r.story, "from %+q\n", fmt.Sprint(before))
+func (r *race) script(run []action) string {
 	var script strings.Builder
 	for _, a := range run {
 		fmt.Fprintf(&script, "sleep 0.0%d; line=%s path=%s; %s; ", r.random.IntN(4), a.line, a.path, a.script())
 	}
-	args, apply := []string{"run", "-q"}, []string{"apply"}
+	return script.String() + "true"
+}
+
+func (r *race) round() {
+	before, run := r.read(), r.actions("run", 1+r.random.IntN(3))
+	fmt.Fprintf(&r.story, "from %+q\n", fmt.Sprint(before))
+	script, args, apply := r.script(run), []string{"run", "-q"}, []string{"apply"}
 	switch {
 	case r.inBox && !r.hasBox:
 		r.output("box", "create", "work")
@@ -186,7 +190,7 @@ func (r *race) round() {
 	case r.random.IntN(2) == 0:
 		args, apply = append(args, "--changes", "apply"), nil
 	}
-	host, said, code := r.against(r.random.IntN(4), 250*time.Millisecond, append(args, "--", "sh", "-c", script.String()+"true")...)
+	host, said, code := r.against(r.random.IntN(4), 250*time.Millisecond, append(args, "--", "sh", "-c", script)...)
 	ran := said
 	// On FUSE, a call fails if the host replaces its file at that moment. The command is told, and goes on.
 	if strings.Contains(ran, "Stale file handle") {
