@@ -171,9 +171,9 @@ func (r *race) noteGit(said string) {
 func (r *race) script(run []action) string {
 	var script strings.Builder
 	for _, a := range run {
-		fmt.Fprintf(&script, "sleep 0.0%d; line=%s path=%s; %s; ", r.random.IntN(4), a.line, a.path, a.script())
+		fmt.Fprintf(&script, "sleep 0.0%d; line=%s path=%s; %s || echo failed $line; ", r.random.IntN(4), a.line, a.path, a.script())
 	}
-	return script.String() + "true"
+	return script.String()
 }
 
 func (r *race) round() {
@@ -206,7 +206,9 @@ func (r *race) round() {
 		more, said, code = r.against(r.random.IntN(3), 100*time.Millisecond, apply...)
 		host = append(host, more...)
 	}
-	switch alone, both := before.orders(host, nil), before.orders(host, run); {
+	// A step that failed in the run left no trace, though another order would have let it work.
+	worked := slices.DeleteFunc(slices.Clone(run), func(a action) bool { return strings.Contains(ran, "failed "+a.line) })
+	switch alone, both := before.orders(host, nil), append(before.orders(host, run), before.orders(host, worked)...); {
 	case code != 0 && (strings.Contains(said, "has no held changes") || strings.Contains(said, "does not differ")):
 		r.conclude("unchanged", both)
 	case code != 0:
