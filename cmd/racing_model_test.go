@@ -26,11 +26,11 @@ const isFolder = "<folder>"
 // openLog is open for writing on the host all along.
 const openLog = "server.log"
 
-// readFiles leaves out git's folder, and the files that are made to be staged.
+// readFiles leaves out git's folder, the files that are made to be staged, and the deleted ones that FUSE keeps while they are open.
 func readFiles(top string) (files, error) {
 	all := files{}
 	return all, fs.WalkDir(os.DirFS(top), ".", func(at string, entry fs.DirEntry, err error) error {
-		if err != nil || at == "." {
+		if err != nil || at == "." || strings.HasPrefix(entry.Name(), ".fuse_hidden") {
 			return err
 		}
 		if at == ".git" || at == "staged" {
