@@ -176,10 +176,9 @@ func (r *race) script(run []action) string {
 	return script.String()
 }
 
-func (r *race) round() {
-	before, run := r.read(), r.actions("run", 1+r.random.IntN(3))
-	fmt.Fprintf(&r.story, "from %+q\n", fmt.Sprint(before))
-	script, args, apply := r.script(run), []string{"run", "-q"}, []string{"apply"}
+// commands returns box's arguments for a round. apply is nil if the run applies itself.
+func (r *race) commands() (args, apply []string) {
+	args, apply = []string{"run", "-q"}, []string{"apply"}
 	switch {
 	case r.inBox && !r.hasBox:
 		r.output("box", "create", "work")
@@ -190,6 +189,14 @@ func (r *race) round() {
 	case r.random.IntN(2) == 0:
 		args, apply = append(args, "--changes", "apply"), nil
 	}
+	return args, apply
+}
+
+func (r *race) round() {
+	before, run := r.read(), r.actions("run", 1+r.random.IntN(3))
+	fmt.Fprintf(&r.story, "from %+q\n", fmt.Sprint(before))
+	script := r.script(run)
+	args, apply := r.commands()
 	host, said, code := r.against(r.random.IntN(4), 250*time.Millisecond, append(args, "--", "sh", "-c", script)...)
 	ran := said
 	// On FUSE, a call fails if the host replaces its file at that moment. The command is told, and goes on.
