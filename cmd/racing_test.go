@@ -265,7 +265,7 @@ func (r *race) undo(before files, host, run []action, ran string) {
 	}
 	// In a folder that the host has moved, the run's work is now the host's. And what the host removed there may be back.
 	if slices.ContainsFunc(append(host, later...), func(a action) bool { return strings.HasSuffix(a.verb, "-folder") }) {
-		without = slices.Concat(without, stays, before.orders(append(host, later...), run), before.orders(later, nil))
+		without = slices.Concat(without, stays, before.orders(append(host, later...), run), before.orders(later, nil), before.orders(host, nil))
 		// An undo removes the run's empty folder by its name, also after the host has made another like it.
 		for _, a := range run {
 			if a.verb == "make-folder" {

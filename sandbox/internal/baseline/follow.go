@@ -168,7 +168,8 @@ func (r *Recorder) recheck(top string) {
 }
 
 func (r *Recorder) nextLook() time.Time {
-	if !r.isBlind() && len(r.pending)+len(r.upper.missed) == 0 {
+	// A take may have read the events of further writes.
+	if !r.isBlind() && len(r.pending)+len(r.upper.missed) == 0 && (r.upper.dirty == nil || r.Untracked) {
 		return time.Time{}
 	}
 	next := time.Now().Add(tick / 4)

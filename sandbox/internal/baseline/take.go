@@ -253,8 +253,7 @@ func (r *Recorder) knows(f *folder, at string, host, own *tree.Entry) bool {
 		return false
 	}
 	if host == nil {
-		// A copy whose original is gone tells of a deletion that no event did.
-		return !r.wasDeleted(at) && (!own.IsFile() || !r.missedEvents(f.at, f.self) || !layers.IsCopy(own))
+		return r.wasAbsent(f, at, own)
 	}
 	change := r.changed[at]
 	// Neither a read nor the same first bytes show that the command saw a new mode.
@@ -269,6 +268,17 @@ func (r *Recorder) knows(f *folder, at string, host, own *tree.Entry) bool {
 	}
 	// An append reads nothing, and keeps all of the overlay's copy.
 	return change.shown != nil && r.isVersion(change.shown, host) && startsWith(own, host) && layers.IsCopy(own)
+}
+
+// wasAbsent reports whether a path that the host lacks was missing for the command too.
+func (r *Recorder) wasAbsent(f *folder, at string, own *tree.Entry) bool {
+	// The overlay's copy was either renamed by the command, or has lost its original. A late folder may be the copy of a frozen one.
+	if (own.IsFile() || own.IsDir() && !r.late) && layers.IsCopy(own) {
+		if r.drain(); r.missedEvents(f.at, f.self) {
+			return false
+		}
+	}
+	return !r.wasDeleted(at)
 }
 
 // isVersion compares with a stamp from version.
