@@ -4,7 +4,7 @@ VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 LINTER := .tools/golangci-lint-v2.15.0
 PYTHON = $(if $(shell python --version 2>/dev/null),python,python3)
 
-.PHONY: build demo test test-clients test-full bench guards soak busy-host fuzz race dist dist-test lint clean
+.PHONY: build demo test test-clients test-full bench guards soak busy-host fuzz race sanitize dist dist-test lint clean
 
 # A plain `go build` is the whole sandbox too. These flags only make it start faster.
 build:
@@ -62,6 +62,10 @@ race:
 	@.ci/install build test
 	.ci/race
 
+sanitize:
+	@.ci/install build test
+	.ci/sanitize
+
 dist: build
 	.ci/dist $(VERSION)
 
@@ -71,6 +75,7 @@ dist-test: dist
 lint: $(LINTER) .tools/actionlint
 	@.ci/install build
 	go vet ./...
+	.ci/lint-c
 	$(LINTER) run
 	.tools/actionlint testdata/examples/workflow.yml
 

@@ -21,6 +21,8 @@
 #define SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV (1UL << 5)
 #endif
 
+int box_shared_user = -1, box_shared_cgroup = -1;
+
 // take_strings lists the next count strings and moves the cursor past them.
 static char **take_strings(char **cursor, uint32_t count)
 {
@@ -121,8 +123,8 @@ void box_become_command(const int *fds, int count, int terminal, int flags)
 {
 	const struct box_spec *spec = box_map(fds[BOX_FD_SPEC], NULL);
 	struct sock_fprog filter = {spec->filter_bytes / sizeof(struct sock_filter), (struct sock_filter *)(spec + 1)};
-	char *cursor = (char *)(spec + 1) + spec->filter_bytes;
-	char *directory = take_strings(&cursor, 1)[0];
+	char *directory = (char *)(spec + 1) + spec->filter_bytes;
+	char *cursor = directory + strlen(directory) + 1;
 	char **arguments = take_strings(&cursor, spec->argc);
 	// execvp searches this environment's PATH.
 	environ = take_strings(&cursor, spec->envc);

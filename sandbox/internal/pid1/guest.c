@@ -34,7 +34,7 @@ static void make_devices(void)
 		box_fail("make the guest's devices");
 }
 
-void box_run_guest(void)
+void box_boot_guest(void)
 {
 	struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = BOX_LINE};
 	int line = socket(AF_UNIX, SOCK_SEQPACKET, 0);
@@ -44,7 +44,6 @@ void box_run_guest(void)
 	}
 	box_is_guest = 1;
 	make_devices();
-	box_run_pid1();
 }
 
 // gVisor does not shield PID 1 from signals, so it takes another's ids before the command

@@ -110,15 +110,7 @@ struct box_spec {
 
 #define BOX_STEP_EXEC "exec"
 
-extern int box_keeper_error;
-extern int box_early_keeper, box_early_socket;
-void box_start_early_keeper(char **args);
-extern uint32_t box_callers_timer_slack;
-
-// stages.c
-int box_map_ids(uint32_t uid, uint32_t outer_uid, uint32_t gid, uint32_t outer_gid);
-// box_unshare_as enters a new user namespace in which the process has these ids.
-int box_unshare_as(int flags, uint32_t uid, uint32_t gid);
+// Each file calls only those that are listed before it.
 
 // control.c
 void box_send(struct box_message message, int fd);
@@ -128,27 +120,15 @@ _Noreturn void box_fail(const char *step);
 void *box_map(int fd, size_t *size);
 void box_close_all(const int *fds, int count);
 
-// pid1.c
-_Noreturn void box_run_pid1(void);
-int box_watch_children(int flags);
-void box_hide(void);
-_Noreturn void box_finish(void);
-_Noreturn void box_supervise(const int *fds, int count, int flags);
-
-// command.c
-void box_drop_capabilities(void);
-void box_enter_new_namespaces(const struct box_spec *spec, const int *cgroups, int count);
-_Noreturn void box_become_command(const int *fds, int count, int terminal, int flags);
-
-// spawn.c: it returns twice, the second time in the new jail's PID 1.
-void box_spawn(const int *fds, int count);
-
-// enter.c
-void box_enter(void);
+// automount.c
+// Both sides of the fork call box_start_tracing, with its result: PID 1 first.
+void box_start_tracing(int command);
+// box_resume_traced returns 1 if a stop was only the tracing's.
+int box_resume_traced(int task, int status);
 
 // guest.c
 extern int box_is_guest;
-_Noreturn void box_run_guest(void);
+void box_boot_guest(void);
 #define BOX_CENSUS_MS 25
 // box_take_census returns the milliseconds until the next one, or -1 if this is no guest.
 int box_take_census(int command);
@@ -159,14 +139,42 @@ int box_open_resolver(void);
 void box_relay_query(int resolver);
 void box_relay_answer(int resolver, const struct box_message *answer);
 
-// automount.c
-// Both sides of the fork call box_start_tracing, with its result: PID 1 first.
-void box_start_tracing(int command);
-// box_resume_traced returns 1 if a stop was only the tracing's.
-int box_resume_traced(int task, int status);
+// ids.c
+int box_map_ids(uint32_t uid, uint32_t outer_uid, uint32_t gid, uint32_t outer_gid);
+// box_unshare_as enters a new user namespace in which the process has these ids.
+int box_unshare_as(int flags, uint32_t uid, uint32_t gid);
+
+// command.c
+// The namespaces that a named box's commands join, or -1.
+extern int box_shared_user, box_shared_cgroup;
+void box_drop_capabilities(void);
+void box_enter_new_namespaces(const struct box_spec *spec, const int *cgroups, int count);
+_Noreturn void box_become_command(const int *fds, int count, int terminal, int flags);
+
+// reaper.c
+int box_watch_children(int flags);
+void box_hide(void);
+_Noreturn void box_finish(void);
+_Noreturn void box_run_reaper(const int *fds, int count, int flags);
 
 // shared.c
-extern int box_shared_user, box_shared_cgroup;
 _Noreturn void box_share(const int *fds, int count);
+
+// spawn.c: it returns twice, the second time in the new jail's PID 1.
+void box_spawn(const int *fds, int count);
+
+// enter.c
+void box_enter(void);
+
+// pid1.c
+_Noreturn void box_run_pid1(void);
+
+// early.c
+extern int box_early_keeper, box_early_socket;
+void box_start_early_keeper(char **args);
+
+// stages.c
+extern int box_keeper_error;
+extern uint32_t box_callers_timer_slack;
 
 #endif

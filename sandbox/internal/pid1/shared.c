@@ -13,8 +13,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-int box_shared_user = -1, box_shared_cgroup = -1;
-
 static int open_namespace(pid_t pid, const char *kind)
 {
 	char path[64];
@@ -54,7 +52,7 @@ static _Noreturn void become_shepherd(int socket, int children)
 	box_send((struct box_message){.kind = BOX_READY, .value = getpid()}, -1);
 	struct box_message message;
 	int fds[BOX_FD_MAX];
-	box_supervise(fds, box_receive(&message, fds), 0);
+	box_run_reaper(fds, box_receive(&message, fds), 0);
 }
 
 static void obey(int children)

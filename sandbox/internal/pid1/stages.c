@@ -4,9 +4,7 @@
 #include "pid1.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -18,26 +16,6 @@ uint32_t box_callers_timer_slack;
 // A starting Go runtime wakes itself every 20 microseconds. Coarser timers save
 // the keeper and libcontainer's child a tenth of the start-up.
 #define KEEPER_TIMER_SLACK_NS 1000000
-
-static int write_own(const char *path, const char *format, uint32_t inside, uint32_t outside)
-{
-	int fd = open(path, O_WRONLY | O_CLOEXEC);
-	return fd < 0 || dprintf(fd, format, inside, outside) < 0 ? -1 : close(fd);
-}
-
-int box_map_ids(uint32_t uid, uint32_t outer_uid, uint32_t gid, uint32_t outer_gid)
-{
-	// gVisor has no such file, and needs none.
-	if ((!box_is_guest && write_own("/proc/self/setgroups", "deny", 0, 0) < 0) || write_own("/proc/self/uid_map", "%u %u 1", uid, outer_uid) < 0)
-		return -1;
-	return write_own("/proc/self/gid_map", "%u %u 1", gid, outer_gid);
-}
-
-int box_unshare_as(int flags, uint32_t uid, uint32_t gid)
-{
-	uint32_t outer_uid = geteuid(), outer_gid = getegid();
-	return unshare(CLONE_NEWUSER | flags) < 0 ? -1 : box_map_ids(uid, outer_uid, gid, outer_gid);
-}
 
 // Asking for the keeper's namespaces at its fork instead would copy the caller's
 // address space, which takes milliseconds. A root that may mount needs no user
@@ -63,8 +41,10 @@ __attribute__((constructor)) static void enter_stage(int count, char **args)
 		prepare_keeper();
 	if (strcmp(stage, BOX_STAGE_PID1) == 0 && getpid() == 1)
 		box_run_pid1();
-	if (strcmp(stage, BOX_STAGE_GUEST) == 0 && getpid() == 1)
-		box_run_guest();
+	if (strcmp(stage, BOX_STAGE_GUEST) == 0 && getpid() == 1) {
+		box_boot_guest();
+		box_run_pid1();
+	}
 	if (strcmp(stage, BOX_STAGE_EXIT) == 0)
 		_exit(1);
 }
