@@ -28,10 +28,10 @@ linters:
             - pkg: box/
               desc: policy and receipt import nothing of ours
         libcontainer:
-          files: ["$all", "!**/sandbox/internal/keeper/*.go"]
+          files: ["$all", "!**/sandbox/internal/supervisor/*.go"]
           deny:
             - pkg: github.com/opencontainers/runc
-              desc: only the keeper uses libcontainer
+              desc: only the supervisor uses libcontainer
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -58,8 +58,8 @@ func conformSignals(t *testing.T, r rung) {
 	told.finish(t, "status=exited", "exit_code=7")
 
 	killed := startShellLineWith(t, s, r.run(), daemon+wait)
-	cgroups, keeper := cgroupsOf(s), childOf(t, killed.Process.Pid)
-	jail := childOf(t, keeper)
+	cgroups, supervisor := cgroupsOf(s), childOf(t, killed.Process.Pid)
+	jail := childOf(t, supervisor)
 	must(t, killed.Process.Kill())
 	_ = killed.Wait()
 	// A PID 1 ends only after all else in its namespace.

@@ -27,8 +27,8 @@ type moment func(has func(file string) bool) bool
 func asFilesMove(has func(string) bool) bool  { return has("moving") && has("manifest.next") }
 func onceAllMoved(has func(string) bool) bool { return has("journal") && !has("receipt.json.next") }
 
-// killKeeperAt runs box with its keepers in short turns, and kills one at a moment. first may be nil.
-func (s *scratch) killKeeperAt(t *testing.T, reached moment, first func(), args ...string) (output string, code int) {
+// killSupervisorAt runs box with its supervisors in short turns, and kills one at a moment. first may be nil.
+func (s *scratch) killSupervisorAt(t *testing.T, reached moment, first func(), args ...string) (output string, code int) {
 	box := s.command(append([]string{"box"}, args...)...)
 	var printed strings.Builder
 	box.Stdout, box.Stderr = &printed, &printed
@@ -48,7 +48,7 @@ func (s *scratch) killKeeperAt(t *testing.T, reached moment, first func(), args 
 	if first != nil {
 		first()
 	}
-	killKeeperOf(box.Process)
+	killSupervisorOf(box.Process)
 	<-ended
 	return printed.String(), box.ProcessState.ExitCode()
 }
@@ -65,7 +65,7 @@ func (s *scratch) assertTruthful(t *testing.T, receipts ...string) {
 	}
 }
 
-func TestApplyThatLosesItsKeeperSaysWhatItDid(t *testing.T) {
+func TestApplyThatLosesItsSupervisorSaysWhatItDid(t *testing.T) {
 	t.Parallel()
 	s := crashScratch(t)
 	s.output("box", "run", "-q", "sh", "-c", writeMany)
@@ -79,7 +79,7 @@ func TestApplyThatLosesItsKeeperSaysWhatItDid(t *testing.T) {
 		{"apply", onceAllMoved, "applied 2000 changes", 0},
 		{"undo", onceAllMoved, "undid 2000 changes", 0},
 	} {
-		if output, code := s.killKeeperAt(t, step.at, nil, step.verb); !strings.Contains(output, step.says) || code != step.code {
+		if output, code := s.killSupervisorAt(t, step.at, nil, step.verb); !strings.Contains(output, step.says) || code != step.code {
 			t.Fatalf("box %s did not say %q, or exited with %d:\n%s", step.verb, step.says, code, output)
 		}
 		s.assertTruthful(t, s.output("box", "show"))
@@ -90,23 +90,23 @@ func TestNextCommandSettlesAKilledApply(t *testing.T) {
 	t.Parallel()
 	s := crashScratch(t)
 	s.output("box", "run", "-q", "sh", "-c", writeMany)
-	s.killKeeperAt(t, asFilesMove, func() { must(t, os.Rename(s.project, s.project+".away")) }, "apply")
+	s.killSupervisorAt(t, asFilesMove, func() { must(t, os.Rename(s.project, s.project+".away")) }, "apply")
 	must(t, os.Rename(s.project+".away", s.project))
 	s.prints("took back the interrupted apply", "box", "log")
 	s.assertTruthful(t, s.output("box", "show"))
 }
 
-func TestRunThatLosesItsKeeperMidApplyTellsTheTruth(t *testing.T) {
+func TestRunThatLosesItsSupervisorMidApplyTellsTheTruth(t *testing.T) {
 	t.Parallel()
 	run := []string{"run", "--json", "--changes", "apply", "sh", "-c", writeMany}
 	for _, at := range []moment{asFilesMove, onceAllMoved} {
 		s := crashScratch(t)
-		printed, _ := s.killKeeperAt(t, at, nil, run...)
+		printed, _ := s.killSupervisorAt(t, at, nil, run...)
 		s.assertTruthful(t, printed, s.output("box", "show"))
 	}
 	// Without its workspace, the apply can be settled only later.
 	s := crashScratch(t)
-	printed, code := s.killKeeperAt(t, onceAllMoved, func() { must(t, os.Rename(s.project, s.project+".away")) }, run...)
+	printed, code := s.killSupervisorAt(t, onceAllMoved, func() { must(t, os.Rename(s.project, s.project+".away")) }, run...)
 	if code != 125 || !strings.Contains(printed, "its apply was interrupted") {
 		t.Errorf("box exited with %d:\n%s", code, printed)
 	}
@@ -114,13 +114,13 @@ func TestRunThatLosesItsKeeperMidApplyTellsTheTruth(t *testing.T) {
 	s.assertTruthful(t, s.output("box", "show"))
 }
 
-func TestNamedBoxRemembersAnApplyThatLostItsKeeper(t *testing.T) {
+func TestNamedBoxRemembersAnApplyThatLostItsSupervisor(t *testing.T) {
 	t.Parallel()
 	s := crashScratch(t)
 	s.output("box", "create", "work")
 	t.Cleanup(func() { s.output("box", "rm", "work") })
 	s.output("box", "run", "-q", "--in", "work", "sh", "-c", writeMany)
-	s.killKeeperAt(t, onceAllMoved, nil, "apply", "work")
+	s.killSupervisorAt(t, onceAllMoved, nil, "apply", "work")
 	s.output("box", "run", "-q", "--in", "work", "--", "sh", "-c", "echo more >1/new")
 	s.prints("applied 1 change", "box", "apply", "work")
 }

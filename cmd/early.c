@@ -1,10 +1,10 @@
-// Guesses, before Go starts, whether a command line will need a keeper. A wrong
+// Guesses, before Go starts, whether a command line will need a supervisor. A wrong
 // guess costs only time.
 #include <string.h>
 
 static int is(const char *word, const char *wanted) { return word && strcmp(word, wanted) == 0; }
 
-int box_expects_keeper(char **args)
+int box_expects_supervisor(char **args)
 {
 	if (is(args[0], "hook"))
 		return is(args[1], "exec") || is(args[1], "shell");

@@ -64,7 +64,7 @@ func (f *hookFlags) newShell() *cobra.Command {
 		RunE: func(c *cobra.Command, args []string) error {
 			line := agent.ParseShellLine(args[0])
 			if line.IsUsersOwn() {
-				dismissEarlyKeeper()
+				dismissEarlySupervisor()
 				return syscall.Exec("/bin/sh", []string{"sh", "-c", args[0]}, os.Environ())
 			}
 			place, err := f.enter(agent.SessionsProject())
@@ -92,7 +92,7 @@ func (f *hookFlags) newShell() *cobra.Command {
 }
 
 func locateAgent(dir string) (agent.Place, error) {
-	if err := checkFoothold(dir); err != nil {
+	if err := checkStartDir(dir); err != nil {
 		return agent.Place{}, err
 	}
 	p, err := findProjectFrom(dir, "")
@@ -102,7 +102,7 @@ func locateAgent(dir string) (agent.Place, error) {
 	if err != nil {
 		return agent.Place{}, fmt.Errorf("the user has to see to the sandbox's policy first: %w", err)
 	}
-	p.protectFoothold(dir)
+	p.protectStartDir(dir)
 	return agent.Place{Workspace: p.workspace, Policy: p.policy, PolicyFile: p.file}, nil
 }
 

@@ -22,14 +22,14 @@ func runAlone(pids ...int) {
 	}
 }
 
-// stopBeforeTheLastWord runs the keeper and libcontainer's child in turns, until the child has
-// dropped its capabilities, as it does just before it waits for the keeper. It returns the child.
+// stopBeforeTheLastWord runs the supervisor and libcontainer's child in turns, until the child has
+// dropped its capabilities, as it does just before it waits for the supervisor. It returns the child.
 func stopBeforeTheLastWord(t *testing.T, box int) int {
 	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); {
-		for _, keeper := range childrenOf(box) {
-			runAlone(keeper)
-			runAlone(childrenOf(keeper)...)
-			for _, child := range childrenOf(keeper) {
+		for _, supervisor := range childrenOf(box) {
+			runAlone(supervisor)
+			runAlone(childrenOf(supervisor)...)
+			for _, child := range childrenOf(supervisor) {
 				if status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", child)); strings.Contains(string(status), "CapBnd:\t00000000") {
 					_ = syscall.Kill(child, syscall.SIGCONT)
 					return child
@@ -41,7 +41,7 @@ func stopBeforeTheLastWord(t *testing.T, box int) int {
 	return 0
 }
 
-func TestKeeperKilledAsTheJailStartsLeavesNoProcess(t *testing.T) {
+func TestSupervisorKilledAsTheJailStartsLeavesNoProcess(t *testing.T) {
 	t.Parallel()
 	s := newScratch(t)
 	for range 3 {
@@ -49,7 +49,7 @@ func TestKeeperKilledAsTheJailStartsLeavesNoProcess(t *testing.T) {
 		must(t, box.Start())
 		jail := stopBeforeTheLastWord(t, box.Process.Pid)
 		handle, err := unix.PidfdOpen(jail, 0)
-		killKeeperOf(box.Process)
+		killSupervisorOf(box.Process)
 		_ = box.Wait()
 		must(t, err)
 		t.Cleanup(func() { _, _ = unix.PidfdSendSignal(handle, unix.SIGKILL, nil, 0), unix.Close(handle) })

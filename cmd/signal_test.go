@@ -150,7 +150,7 @@ func TestNothingSurvivesSIGKILL(t *testing.T) {
 	must(t, r.Process.Kill())
 	_ = r.Wait()
 	eventually(t, "every process is gone", func() bool { return len(processesWith(r.marker)) == 0 })
-	eventually(t, "the keeper has cleaned up", func() bool { return len(s.activeRuns()) == 0 })
+	eventually(t, "the supervisor has cleaned up", func() bool { return len(s.activeRuns()) == 0 })
 	assertNothingLeft(t, s, cgroups)
 }
 
@@ -168,7 +168,7 @@ func childOf(t testing.TB, parent int) int {
 	return 0
 }
 
-func TestNextRunSweepsUpAfterAKilledKeeper(t *testing.T) {
+func TestNextRunSweepsUpAfterAKilledSupervisor(t *testing.T) {
 	t.Parallel()
 	s := newScratch(t)
 	r := startShellLine(t, s, daemon+`mkdir -p closed/x; chmod 0 closed; echo ready; exec -a "$0" sleep 100`)

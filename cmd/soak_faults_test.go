@@ -111,20 +111,20 @@ func fillInodes(dir string) (err error) {
 // ending is how a box command ended, and what was done to it.
 type ending struct {
 	*story
-	stdout, stderr                string
-	code                          int
-	killed, keeperKilled, wasFull bool
-	hung                          bool
+	stdout, stderr                    string
+	code                              int
+	killed, supervisorKilled, wasFull bool
+	hung                              bool
 }
 
-func (e *ending) disturbed() bool { return e.killed || e.keeperKilled || e.wasFull }
+func (e *ending) disturbed() bool { return e.killed || e.supervisorKilled || e.wasFull }
 
-// box runs a box command, and one time in four kills it, its keeper or both.
+// box runs a box command, and one time in four kills it, its supervisor or both.
 func (st *story) box(args ...string) *ending {
 	e := &ending{story: st}
 	command := (&scratch{project: st.project, home: st.home}).command(append([]string{"box"}, args...)...)
 	var stdout, stderr bytes.Buffer
-	// A keeper holds stderr, so Wait also waits for one that outlives box.
+	// A supervisor holds stderr, so Wait also waits for one that outlives box.
 	command.Stdout, command.Stderr, command.WaitDelay = &stdout, &stderr, hangTime
 	wasFull, began := st.filler.watch(), time.Now()
 	// Where the scheduler shares by session, the test would else be too slow to kill anything.
@@ -142,7 +142,7 @@ func (st *story) box(args ...string) *ending {
 			if !moment(done) {
 				return
 			}
-			if e.keeperKilled = victims < 3 && killKeeperOf(command.Process); victims > 0 {
+			if e.supervisorKilled = victims < 3 && killSupervisorOf(command.Process); victims > 0 {
 				_ = command.Process.Kill() // it may have ended
 			}
 		})
@@ -158,10 +158,10 @@ func (st *story) box(args ...string) *ending {
 }
 
 func (e *ending) note(args []string, took time.Duration) {
-	e.log = append(e.log, fmt.Sprintf("  box %.300q: code %d, killed %v, keeper killed %v, full disk %v, in %v\n    %.300q\n    %.1500s",
-		args, e.code, e.killed, e.keeperKilled, e.wasFull, took, e.stdout, e.stderr))
+	e.log = append(e.log, fmt.Sprintf("  box %.300q: code %d, killed %v, supervisor killed %v, full disk %v, in %v\n    %.300q\n    %.1500s",
+		args, e.code, e.killed, e.supervisorKilled, e.wasFull, took, e.stdout, e.stderr))
 	for what, holds := range map[string]bool{
-		"box commands": true, "box commands killed": e.killed, "keepers killed": e.keeperKilled,
+		"box commands": true, "box commands killed": e.killed, "supervisors killed": e.supervisorKilled,
 		"box commands that ran out of space": strings.Contains(strings.ToLower(e.stderr), "no space left"),
 		"interrupted moves taken back later": strings.Contains(e.stderr, "took back the interrupted"),
 		"interrupted moves finished later":   strings.Contains(e.stderr, "finished the interrupted"),
@@ -222,21 +222,21 @@ func childrenOf(parent int) (pids []int) {
 	return pids
 }
 
-// killKeeperOf looks again once it has a handle, since a bare id may have passed to a stranger.
-func killKeeperOf(box *os.Process) (killed bool) {
+// killSupervisorOf looks again once it has a handle, since a bare id may have passed to a stranger.
+func killSupervisorOf(box *os.Process) (killed bool) {
 	for _, pid := range childrenOf(box.Pid) {
-		keeper, _ := os.FindProcess(pid) // it cannot fail on Linux
-		if slices.Contains(childrenOf(box.Pid), pid) && box.Signal(syscall.Signal(0)) == nil && keeper.Kill() == nil {
+		supervisor, _ := os.FindProcess(pid) // it cannot fail on Linux
+		if slices.Contains(childrenOf(box.Pid), pid) && box.Signal(syscall.Signal(0)) == nil && supervisor.Kill() == nil {
 			killed = true
 		}
-		_ = keeper.Release()
+		_ = supervisor.Release()
 	}
 	return killed
 }
 
 // excused reports whether a failure of box's own is one that the test caused.
 func (e *ending) excused(message string) bool {
-	return e.killed || e.keeperKilled || e.wasFull && strings.Contains(strings.ToLower(message), "no space left")
+	return e.killed || e.supervisorKilled || e.wasFull && strings.Contains(strings.ToLower(message), "no space left")
 }
 
 // try reports whether a command succeeded. If it did not, the test must be to blame.

@@ -142,8 +142,8 @@ func (*ledger) unnamedFiles() []string {
 	return nil
 }
 
-// keeperOf returns nil if a named box has no keeper.
-func (s *soak) keeperOf(name string) *os.Process {
+// supervisorOf returns nil if a named box has no supervisor.
+func (s *soak) supervisorOf(name string) *os.Process {
 	dir, err := os.Open(s.state + "/boxes/" + name)
 	if err != nil {
 		return nil
@@ -154,15 +154,15 @@ func (s *soak) keeperOf(name string) *os.Process {
 		return nil
 	}
 	defer line.Close() //nolint:errcheck // nothing was sent
-	var keeper *os.Process
+	var supervisor *os.Process
 	if socket, err := line.SyscallConn(); err == nil {
 		_ = socket.Control(func(fd uintptr) {
 			if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-				keeper, _ = os.FindProcess(int(peer.Pid))
+				supervisor, _ = os.FindProcess(int(peer.Pid))
 			}
 		})
 	}
-	return keeper
+	return supervisor
 }
 
 // residents are a named box and a batch that last for the whole soak. A
@@ -203,10 +203,10 @@ func startResidents(s *soak) *residents {
 		}
 	}()
 	must(s.t, errors.Join(r.residentJob(), r.residentCommand()))
-	boxKeeper, batchKeeper := s.keeperOf(r.name).Pid, childOf(s.t, r.batch.Process.Pid)
+	boxSupervisor, batchSupervisor := s.supervisorOf(r.name).Pid, childOf(s.t, r.batch.Process.Pid)
 	r.pids = map[string]int{
-		"the box's keeper": boxKeeper, "the box's PID 1": childOf(s.t, boxKeeper),
-		"the batch": r.batch.Process.Pid, "the batch's keeper": batchKeeper, "the batch's PID 1": childOf(s.t, batchKeeper),
+		"the box's supervisor": boxSupervisor, "the box's PID 1": childOf(s.t, boxSupervisor),
+		"the batch": r.batch.Process.Pid, "the batch's supervisor": batchSupervisor, "the batch's PID 1": childOf(s.t, batchSupervisor),
 	}
 	r.atFirst = r.holdings()
 	return r
@@ -242,7 +242,7 @@ func (st *story) residentJob() error {
 
 func (r *residents) stop() (leaks []string) {
 	// The batch keeps a line open for each worker that it has used.
-	slack := map[string]int{"descriptors of the batch": residentJobs, "descriptors of the batch's keeper": residentJobs}
+	slack := map[string]int{"descriptors of the batch": residentJobs, "descriptors of the batch's supervisor": residentJobs}
 	var atLast map[string]int
 	for deadline := time.Now().Add(patience); atLast == nil || len(leaks) > 0 && time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
 		atLast, leaks = r.holdings(), nil

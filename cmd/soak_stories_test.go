@@ -178,11 +178,11 @@ func (st *story) namedBox() (err error) {
 	return inOrder(
 		func() error { return st.insist("already has", "snapshot", st.name, "good") },
 		func() error { return st.runIn(st.name, spoil, printed("", 0)) },
-		func() error { st.maybeKillKeeper(st.name); return st.insist("", "rollback", st.name, "good") },
+		func() error { st.maybeKillSupervisor(st.name); return st.insist("", "rollback", st.name, "good") },
 		func() error { return st.insist("already exists", "fork", st.name, fork) },
 		func() error { return st.runIn(fork, "grep -r ^ | LC_ALL=C sort", printed(after.listing(), 0)) },
 		func() error { return before.areIn(st.project) },
-		func() error { st.maybeKillKeeper(fork); return st.applyBox(fork, before, after) },
+		func() error { st.maybeKillSupervisor(fork); return st.applyBox(fork, before, after) },
 	)
 }
 
@@ -201,12 +201,12 @@ func (st *story) runIn(name, script string, claims []string) error {
 	return e.judge(claims...)
 }
 
-func (st *story) maybeKillKeeper(name string) {
+func (st *story) maybeKillSupervisor(name string) {
 	if st.IntN(3) > 0 {
 		return
 	}
-	if keeper := st.keeperOf(name); keeper != nil && keeper.Kill() == nil {
-		st.count("keepers killed")
+	if supervisor := st.supervisorOf(name); supervisor != nil && supervisor.Kill() == nil {
+		st.count("supervisors killed")
 	}
 }
 
@@ -247,7 +247,7 @@ func (st *story) batch() error {
 		if e.code != 0 && !e.disturbed() {
 			return errors.New("the batch failed")
 		}
-		all.code, all.keeperKilled, all.wasFull = e.code, all.keeperKilled || e.keeperKilled, all.wasFull || e.wasFull
+		all.code, all.supervisorKilled, all.wasFull = e.code, all.supervisorKilled || e.supervisorKilled, all.wasFull || e.wasFull
 	}
 	results, err := os.ReadFile(files + ".results")
 	for line := range strings.Lines(string(results)) {

@@ -65,7 +65,7 @@ func (prefixed) Write(text []byte) (int, error) {
 	return len(text), nil
 }
 
-// soak is what the stories share: one store, its disk, and two long-lived keepers.
+// soak is what the stories share: one store, its disk, and two long-lived supervisors.
 type soak struct {
 	t *testing.T
 	// home is on the small disk, and roomy is not.

@@ -47,7 +47,7 @@ func onTerminal(t *testing.T, args ...string) *session {
 		_ = s.Process.Kill()
 		_ = s.slave.Close()
 		_ = s.master.Close()
-		eventually(t, "the keeper has cleaned up", func() bool { return len(place.activeRuns()) == 0 })
+		eventually(t, "the supervisor has cleaned up", func() bool { return len(place.activeRuns()) == 0 })
 	})
 	return s
 }

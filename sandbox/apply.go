@@ -8,10 +8,10 @@ import (
 
 	"box/policy"
 	"box/receipt"
-	"box/sandbox/internal/clerk"
-	"box/sandbox/internal/store"
-	"box/sandbox/internal/transaction"
-	"box/sandbox/internal/view"
+	"box/sandbox/internal/plan"
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/workspace/apply"
+	"box/sandbox/internal/workspace/worker"
 )
 
 // MoveOptions adjust an apply or an undo.
@@ -75,7 +75,7 @@ func (h *History) apply(ctx context.Context, record *store.Record, options MoveO
 	if options.Branch != "" {
 		return h.branch(ctx, record, options)
 	}
-	return h.move(ctx, record, transaction.Choice{}, options)
+	return h.move(ctx, record, apply.Choice{}, options)
 }
 
 // Undo takes a run's applied changes back, and holds them again.
@@ -84,14 +84,14 @@ func (h *History) Undo(ctx context.Context, id string, options MoveOptions) (*Mo
 	if err != nil {
 		return nil, err
 	}
-	return h.move(ctx, record, transaction.Choice{Undo: true}, options)
+	return h.move(ctx, record, apply.Choice{Undo: true}, options)
 }
 
 // prepareMove also runs filesystem.check.
-func (h *History) prepareMove(ctx context.Context, record *store.Record, choice transaction.Choice, options MoveOptions) (*store.Request, clerk.Task, error) {
+func (h *History) prepareMove(ctx context.Context, record *store.Record, choice apply.Choice, options MoveOptions) (*store.Request, worker.Task, error) {
 	choice.Protected = options.Protected
 	// An agent's next command must see the rest, and its tests may well write to a server's log.
-	task := clerk.Task{Op: clerk.Move, ID: record.ID, Choice: choice, Resolution: transaction.Resolution{Force: options.Force, Partial: options.Partial, SpareLogs: choice.Fresh}}
+	task := worker.Task{Op: worker.Move, ID: record.ID, Choice: choice, Resolution: apply.Resolution{Force: options.Force, Partial: options.Partial, SpareLogs: choice.Fresh}}
 	request, err := h.store.Request(record)
 	if err != nil && choice.Undo {
 		request, err = &store.Request{Policy: *policy.Default()}, nil
@@ -105,7 +105,7 @@ func (h *History) prepareMove(ctx context.Context, record *store.Record, choice 
 	return request, task, err
 }
 
-func (h *History) move(ctx context.Context, record *store.Record, choice transaction.Choice, options MoveOptions) (*Moved, error) {
+func (h *History) move(ctx context.Context, record *store.Record, choice apply.Choice, options MoveOptions) (*Moved, error) {
 	request, task, err := h.prepareMove(ctx, record, choice, options)
 	if err != nil {
 		return nil, err
@@ -116,13 +116,13 @@ func (h *History) move(ctx context.Context, record *store.Record, choice transac
 			return nil, err
 		}
 		defer os.RemoveAll(dir)
-		if task.Merges, err = h.merge(ctx, request, task, view.Destination(dir)); err != nil {
+		if task.Merges, err = h.merge(ctx, request, task, plan.Destination(dir)); err != nil {
 			return nil, err
 		}
 	}
 	result, err := h.perform(ctx, task, nil, options.Progress)
 	if errors.Is(err, errNoResult) || err != nil && h.store.IsPending(record.ID) {
-		result.Count, err = h.settle(context.WithoutCancel(ctx), record, choice.Undo, err)
+		result.Count, err = h.countMoved(context.WithoutCancel(ctx), record, choice.Undo, err)
 	}
 	switch {
 	case err != nil:
@@ -139,17 +139,17 @@ func (h *History) move(ctx context.Context, record *store.Record, choice transac
 	return moved, nil
 }
 
-var errUnsettled = errors.New("the workspace may be between two states; nothing is lost, and the next box command tries again")
+var errInterrupted = errors.New("the workspace may be between two states; nothing is lost, and the next box command tries again")
 
-// settle finds out how many changes a move made that broke off. It may have come to any step, so only the store knows.
-func (h *History) settle(ctx context.Context, before *store.Record, undo bool, failure error) (moved int, err error) {
+// countMoved finds out how many changes a move made that broke off. It may have come to any step, so only the store knows.
+func (h *History) countMoved(ctx context.Context, before *store.Record, undo bool, failure error) (moved int, err error) {
 	h.notify(Recover(ctx)...)
 	if h.store.IsPending(before.ID) {
-		return 0, fmt.Errorf("%w; %w", failure, errUnsettled)
+		return 0, fmt.Errorf("%w; %w", failure, errInterrupted)
 	}
 	after, err := h.store.Load(before.ID)
 	if err != nil {
-		return 0, fmt.Errorf("%w; %w; %w", failure, err, errUnsettled)
+		return 0, fmt.Errorf("%w; %w; %w", failure, err, errInterrupted)
 	}
 	if moved = after.Changes.Applied - before.Changes.Applied; undo {
 		moved = -moved
@@ -168,11 +168,11 @@ func (r *run) applyAtOnce(ctx context.Context) error {
 		return nil
 	}
 	h := &History{store: r.store, Notify: func(note string) { r.warn(note) }}
-	moved, err := h.move(ctx, &store.Record{Receipt: *rec}, transaction.Choice{Fresh: true}, MoveOptions{Progress: r.command.Progress})
+	moved, err := h.move(ctx, &store.Record{Receipt: *rec}, apply.Choice{Fresh: true}, MoveOptions{Progress: r.command.Progress})
 	if conflict, ok := errors.AsType[*ConflictError](err); ok && len(conflict.Kept) > 0 {
 		err = errors.Join(err, r.reloadChanges())
 	}
-	if errors.Is(err, errUnsettled) {
+	if errors.Is(err, errInterrupted) {
 		return fmt.Errorf("the command %s, but its apply was interrupted: %w", pastTense(rec), err)
 	} else if err != nil {
 		return fmt.Errorf("the command %s, but its changes were not applied: %w", pastTense(rec), err)

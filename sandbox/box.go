@@ -10,12 +10,12 @@ import (
 
 	"box/policy"
 	"box/receipt"
-	"box/sandbox/internal/boxes"
-	"box/sandbox/internal/clerk"
-	"box/sandbox/internal/gvisor"
-	"box/sandbox/internal/keeper"
-	"box/sandbox/internal/store"
-	"box/sandbox/internal/view"
+	"box/sandbox/internal/backend/gvisor"
+	"box/sandbox/internal/plan"
+	"box/sandbox/internal/state/boxes"
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/supervisor"
+	"box/sandbox/internal/workspace/worker"
 )
 
 const (
@@ -45,13 +45,13 @@ func CreateBox(ctx context.Context, name string, p *policy.Policy, options BoxOp
 	if err := inOrder(func() error { return boxes.CheckName("name for a box", name) }, r.sealSecrets, r.checkHost, r.openStore); err != nil {
 		return nil, err
 	}
-	workspace := view.Destination(r.command.Workspace)
+	workspace := plan.Destination(r.command.Workspace)
 	switch {
 	case p.Isolation == policy.GVisor:
 		return nil, gvisor.Cannot("a named box", "box could not end one command's processes and spare the rest")
 	case p.Filesystem.Changes != policy.Hold:
 		return nil, fmt.Errorf("a named box holds its changes until `box apply %s`, so filesystem.changes cannot be %q; give --changes hold", name, p.Filesystem.Changes)
-	case view.Within(r.store.Dir, workspace) && workspace != "/":
+	case plan.Within(r.store.Dir, workspace) && workspace != "/":
 		return nil, fmt.Errorf("%s holds box's state folder, so it cannot be a named box's workspace; choose a narrower one", workspace)
 	}
 	defer func() { r.heldImage.Release() }()
@@ -102,11 +102,11 @@ func (b *Box) Policy() *policy.Policy { return b.stored.Policy.Clone() }
 func (b *Box) Run(ctx context.Context, p *policy.Policy, command Command) (*receipt.Receipt, error) {
 	command.Workspace = b.stored.Workspace
 	r := newRun(p, command)
-	r.venue, r.store, r.receipt.Box, r.receipt.Workspace = b, b.stored.Store, b.Name(), view.Destination(b.stored.Workspace)
-	if !view.Within(view.Destination(r.command.Dir), r.receipt.Workspace) {
+	r.server, r.store, r.receipt.Box, r.receipt.Workspace = b, b.stored.Store, b.Name(), plan.Destination(b.stored.Workspace)
+	if !plan.Within(plan.Destination(r.command.Dir), r.receipt.Workspace) {
 		r.command.Dir = b.stored.Workspace
-	} else if !view.Within(r.command.Dir, b.stored.Workspace) {
-		r.command.Dir = view.Destination(r.command.Dir)
+	} else if !plan.Within(r.command.Dir, b.stored.Workspace) {
+		r.command.Dir = plan.Destination(r.command.Dir)
 	}
 	r.receipt.Workdir, r.receipt.Sandbox.Image = r.command.Dir, describeImage(b.stored.Image)
 	err := r.execute(ctx)
@@ -131,20 +131,20 @@ func (b *Box) enter(ctx context.Context, r *run) error {
 	if err := b.checkPolicy(r); err != nil {
 		return err
 	}
-	// A keeper that is ending hangs up before it accepts, so nothing runs twice.
+	// A supervisor that is ending hangs up before it accepts, so nothing runs twice.
 	const attempts = 20
 	for range attempts {
-		if r.keeper = keeper.Dial(b.stored.Dir()); r.keeper != nil {
+		if r.supervisor = supervisor.Dial(b.stored.Dir()); r.supervisor != nil {
 			r.sendCommand(nil)
 			torn := b.stored.Torn()
-			if r.planned = (<-r.keeper.Reports).Accepted; r.planned {
+			if r.planned = (<-r.supervisor.Reports).Accepted; r.planned {
 				if torn != "" {
 					r.warn(torn)
 				}
 				return nil
 			}
-			r.keeper.Close()
-			r.keeper = nil
+			r.supervisor.Close()
+			r.supervisor = nil
 		}
 		if err := b.locked(func(stored *boxes.Box) error { return start(ctx, stored) }); err != nil {
 			return err
@@ -154,8 +154,8 @@ func (b *Box) enter(ctx context.Context, r *run) error {
 }
 
 func (*Box) leave(r *run) {
-	if r.keeper != nil {
-		r.keeper.Leave()
+	if r.supervisor != nil {
+		r.supervisor.Leave()
 	}
 }
 
@@ -166,18 +166,18 @@ func (b *Box) locked(work func(*boxes.Box) error) error {
 	return inOrder(stored.Lock, stored.Reload, func() error { return work(stored) })
 }
 
-// control returns nil if no keeper is running. Else the caller must let go of the keeper.
-func control(stored *boxes.Box, what keeper.Control, layer string) (status *keeper.BoxStatus, letGo func()) {
-	k := keeper.Dial(stored.Dir())
-	if k == nil {
+// control returns nil if no supervisor is running. Else the caller must let go of the supervisor.
+func control(stored *boxes.Box, what supervisor.Control, layer string) (status *supervisor.BoxStatus, letGo func()) {
+	client := supervisor.Dial(stored.Dir())
+	if client == nil {
 		return nil, func() {}
 	}
-	return k.Control(what, layer), k.Leave
+	return client.Control(what, layer), client.Leave
 }
 
-// start starts a locked box's keeper, unless it has one.
+// start starts a locked box's supervisor, unless it has one.
 func start(ctx context.Context, stored *boxes.Box) (err error) {
-	status, letGo := control(stored, keeper.Status, "")
+	status, letGo := control(stored, supervisor.Status, "")
 	if letGo(); status != nil && !status.Stopped {
 		return nil
 	}
@@ -198,13 +198,13 @@ func start(ctx context.Context, stored *boxes.Box) (err error) {
 	r := newRun(&stored.Policy, Command{Dir: stored.Workspace})
 	r.image = stored.Image
 	defer func() { r.heldImage.Release() }()
-	k, _, err := r.startServer(ctx, func(plan *keeper.Plan) {
-		plan.Mode, plan.Home, plan.Idle = keeper.Named, stored.Dir(), stored.Idle
-		plan.Live, plan.Frozen = stored.Paths(stored.Live)[0], stored.Paths(stored.Frozen...)
-		plan.Began, plan.Applies, plan.Applied = stored.Began, stored.Applies, stored.Applied()
+	client, _, err := r.startServer(ctx, func(setup *supervisor.Setup) {
+		setup.Mode, setup.Home, setup.Idle = supervisor.Named, stored.Dir(), stored.Idle
+		setup.Live, setup.Frozen = stored.Paths(stored.Live)[0], stored.Paths(stored.Frozen...)
+		setup.Began, setup.Applies, setup.Applied = stored.Began, stored.Applies, stored.Applied()
 	})
 	if err == nil {
-		k.Leave()
+		client.Leave()
 	}
 	return err
 }
@@ -212,7 +212,7 @@ func start(ctx context.Context, stored *boxes.Box) (err error) {
 func compact(ctx context.Context, stored *boxes.Box) error {
 	layer, err := stored.NewLayer()
 	if err == nil {
-		_, err = perform(ctx, clerk.Task{Op: clerk.Compact, Store: stored.Store, Box: stored, Dir: stored.Paths(layer)[0]}, nil, nil)
+		_, err = perform(ctx, worker.Task{Op: worker.Compact, Store: stored.Store, Box: stored, Dir: stored.Paths(layer)[0]}, nil, nil)
 	}
 	if err != nil {
 		return err
@@ -222,7 +222,7 @@ func compact(ctx context.Context, stored *boxes.Box) error {
 }
 
 func collect(ctx context.Context, state store.Store) error {
-	_, err := perform(ctx, clerk.Task{Op: clerk.Collect, Store: state}, nil, nil)
+	_, err := perform(ctx, worker.Task{Op: worker.Collect, Store: state}, nil, nil)
 	return err
 }
 
@@ -240,7 +240,7 @@ func RemoveBox(ctx context.Context, name string) error {
 	if err := stored.Lock(); err != nil {
 		return err
 	}
-	_, letGo := control(stored, keeper.Abandon, "")
+	_, letGo := control(stored, supervisor.Abandon, "")
 	err = stored.Remove()
 	letGo()
 	if stored.Unlock(); err != nil {
@@ -279,7 +279,7 @@ func ListBoxes() ([]BoxInfo, error) {
 			for _, snapshot := range stored.Snapshots {
 				info.Snapshots = append(info.Snapshots, snapshot.Tag)
 			}
-			status, letGo := control(stored, keeper.Status, "")
+			status, letGo := control(stored, supervisor.Status, "")
 			if letGo(); status != nil && !status.Stopped {
 				info.Running, info.Processes = true, status.Processes
 			}

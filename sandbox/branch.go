@@ -11,11 +11,11 @@ import (
 
 	"box/policy"
 	"box/receipt"
-	"box/sandbox/internal/clerk"
-	"box/sandbox/internal/git"
-	"box/sandbox/internal/store"
-	"box/sandbox/internal/transaction"
-	"box/sandbox/internal/view"
+	"box/sandbox/internal/plan"
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/workspace/apply"
+	"box/sandbox/internal/workspace/git"
+	"box/sandbox/internal/workspace/worker"
 )
 
 // branchFile, in a run's folder, has the id of the run that last made a branch of it.
@@ -25,15 +25,15 @@ const branchFile = "branch"
 const branchScript = `from=$1 name=$2 began=$3 commit=${4:-$3} message=$5
 case $name in -* | HEAD) false ;; *) git check-ref-format "refs/heads/$name" ;; esac || { echo "git takes no such name for a branch" >&2; exit 1; }
 ! git show-ref -q --verify "refs/heads/$name" || { echo "it already exists; choose another name" >&2; exit 1; }
-cp -R "$from/` + clerk.BranchObjects + `/." "$(git rev-parse --git-path objects)"
+cp -R "$from/` + worker.BranchObjects + `/." "$(git rev-parse --git-path objects)"
 GIT_DIR=$(git rev-parse --absolute-git-dir)
-export GIT_DIR GIT_INDEX_FILE=/tmp/box-index GIT_WORK_TREE="$from/` + clerk.BranchTree + `"
+export GIT_DIR GIT_INDEX_FILE=/tmp/box-index GIT_WORK_TREE="$from/` + worker.BranchTree + `"
 git var GIT_COMMITTER_IDENT >/dev/null 2>&1 || export GIT_AUTHOR_NAME=box GIT_COMMITTER_NAME=box EMAIL=box@localhost
 cd "$GIT_WORK_TREE"
 git read-tree "${commit:---empty}"
-[ ! -s ../` + clerk.BranchLeftAlone + ` ] || git merge-base --is-ancestor "$began" "$commit" || git update-index -z --index-info <../` + clerk.BranchLeftAlone + `
-git update-index -z --force-remove --stdin <../` + clerk.BranchRemoved + `
-[ -z "$(ls -A)" ] || git add --ignore-removal --pathspec-file-nul --pathspec-from-file=../` + clerk.BranchAdded + `
+[ ! -s ../` + worker.BranchLeftAlone + ` ] || git merge-base --is-ancestor "$began" "$commit" || git update-index -z --index-info <../` + worker.BranchLeftAlone + `
+git update-index -z --force-remove --stdin <../` + worker.BranchRemoved + `
+[ -z "$(ls -A)" ] || git add --ignore-removal --pathspec-file-nul --pathspec-from-file=../` + worker.BranchAdded + `
 tree=$(git write-tree)
 [ -n "$commit" ] && [ "$tree" = "$(git rev-parse "$commit^{tree}")" ] || commit=$(git commit-tree ${commit:+-p "$commit"} -m "$message" "$tree")
 git rev-list --objects --quiet --missing=allow-promisor "$commit" --not --all
@@ -41,18 +41,18 @@ git update-ref -m "$message" "refs/heads/$name" "$commit" ""`
 
 // branch makes the branch in a jail, as a run of its own, and applies that run.
 func (h *History) branch(ctx context.Context, record *store.Record, options MoveOptions) (*Moved, error) {
-	request, task, err := h.prepareMove(ctx, record, transaction.Choice{}, options)
+	request, task, err := h.prepareMove(ctx, record, apply.Choice{}, options)
 	if err != nil {
 		return nil, err
 	}
 	made, held, err := h.makeBranch(ctx, record, request, task, options.Branch)
 	var moved *Moved
 	if err == nil {
-		moved, err = h.move(ctx, &store.Record{Receipt: *made}, transaction.Choice{Fresh: true}, MoveOptions{})
+		moved, err = h.move(ctx, &store.Record{Receipt: *made}, apply.Choice{Fresh: true}, MoveOptions{})
 	}
 	if err != nil {
 		if made != nil {
-			_, _ = h.perform(context.WithoutCancel(ctx), clerk.Task{Op: clerk.Forget, ID: made.ID}, nil, nil) // else it is pruned in time
+			_, _ = h.perform(context.WithoutCancel(ctx), worker.Task{Op: worker.Forget, ID: made.ID}, nil, nil) // else it is pruned in time
 		}
 		return nil, fmt.Errorf("cannot make the branch %s: %w", options.Branch, err)
 	}
@@ -62,7 +62,7 @@ func (h *History) branch(ctx context.Context, record *store.Record, options Move
 }
 
 // makeBranch also returns the protected paths that it left out.
-func (h *History) makeBranch(ctx context.Context, record *store.Record, request *store.Request, task clerk.Task, name string) (*receipt.Receipt, []string, error) {
+func (h *History) makeBranch(ctx context.Context, record *store.Record, request *store.Request, task worker.Task, name string) (*receipt.Receipt, []string, error) {
 	project, _ := policy.Discover(request.Workspace) // a bad policy file is no matter here
 	if task.Repository, task.Workspace = git.Open(project.Repository), request.Workspace; task.Repository == nil {
 		return nil, nil, errors.New("the workspace is in no git repository")
@@ -75,7 +75,7 @@ func (h *History) makeBranch(ctx context.Context, record *store.Record, request 
 		return nil, nil, err
 	}
 	defer os.RemoveAll(dir)
-	task.Op, task.Dir = clerk.PrepareBranch, view.Destination(dir)
+	task.Op, task.Dir = worker.PrepareBranch, plan.Destination(dir)
 	result, err := h.perform(ctx, task, nil, nil)
 	if err != nil {
 		return nil, nil, err

@@ -6,13 +6,13 @@ import (
 	"os/user"
 	"strconv"
 
-	"box/sandbox/internal/store"
-	"box/sandbox/internal/view"
+	"box/sandbox/internal/plan"
+	"box/sandbox/internal/state/store"
 )
 
-// describeCaller gathers what a view needs to know of this process.
-func describeCaller(command Command, state store.Store) view.Caller {
-	c := view.Caller{
+// describeCaller gathers what a plan needs to know of this process.
+func describeCaller(command Command, state store.Store) plan.Caller {
+	c := plan.Caller{
 		UID: os.Geteuid(), GID: os.Getegid(), Env: os.Environ(),
 		Dir: command.Dir, Workspace: command.Workspace, Secret: []string{state.Dir},
 	}

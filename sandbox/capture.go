@@ -8,17 +8,17 @@ import (
 	"path/filepath"
 
 	"box/receipt"
-	"box/sandbox/internal/boxes"
-	"box/sandbox/internal/clerk"
-	"box/sandbox/internal/keeper"
-	"box/sandbox/internal/store"
-	"box/sandbox/internal/transaction"
-	"box/sandbox/internal/view"
+	"box/sandbox/internal/plan"
+	"box/sandbox/internal/state/boxes"
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/supervisor"
+	"box/sandbox/internal/workspace/apply"
+	"box/sandbox/internal/workspace/worker"
 )
 
 func (h *History) isBox(name string) bool { return boxes.Exists(h.store, name) }
 
-// planBox returns a run that stands for a named box, with its view.
+// planBox returns a run that stands for a named box, with its plan.
 func (h *History) planBox(stored *boxes.Box) (*run, error) {
 	if err := stored.Check(); err != nil {
 		return nil, err
@@ -26,15 +26,15 @@ func (h *History) planBox(stored *boxes.Box) (*run, error) {
 	r := newRun(&stored.Policy, Command{Args: []string{"box", "apply", stored.Name}, Dir: stored.Workspace})
 	r.store, r.image, r.receipt.Sandbox.Image = h.store, stored.Image, describeImage(stored.Image)
 	_ = r.sealSecrets() // only their files matter here
-	plan, err := r.plan("true")
+	setup, err := r.makeSetup("true")
 	if err == nil {
-		r.place(&plan.View)
+		r.place(&setup.Plan)
 	}
 	return r, err
 }
 
 // reviewBox has a task read a named box's files where they lie.
-func (h *History) reviewBox(ctx context.Context, name string, task clerk.Task, options ReviewOptions, perform func(clerk.Task) error) error {
+func (h *History) reviewBox(ctx context.Context, name string, task worker.Task, options ReviewOptions, perform func(worker.Task) error) error {
 	h.notify(Recover(ctx)...)
 	stored, err := boxes.Load(h.store, name)
 	if err != nil {
@@ -44,7 +44,7 @@ func (h *History) reviewBox(ctx context.Context, name string, task clerk.Task, o
 	if err != nil {
 		return err
 	}
-	if task.Choice.Paths, err = relativePaths(r.view.Workspace, options.Paths); err != nil {
+	if task.Choice.Paths, err = relativePaths(r.plan.Workspace, options.Paths); err != nil {
 		return err
 	}
 	if options.Since != "" {
@@ -54,17 +54,17 @@ func (h *History) reviewBox(ctx context.Context, name string, task clerk.Task, o
 		}
 		task.Since = &stored.Snapshots[at]
 	}
-	if torn := stored.Torn(); torn != "" && task.Op != clerk.Paths {
+	if torn := stored.Torn(); torn != "" && task.Op != worker.Paths {
 		h.notify(torn)
 	}
 	// A patch may wait in a pager, and the box must not wait with it.
-	how := keeper.Pause
-	if task.Op == clerk.Diff {
-		how = keeper.Record
+	how := supervisor.Pause
+	if task.Op == worker.Diff {
+		how = supervisor.Record
 	}
 	_, letGo := control(stored, how, "")
 	defer letGo()
-	task.ID, task.Box, task.View = r.receipt.ID, stored, r.view
+	task.ID, task.Box, task.Plan = r.receipt.ID, stored, r.plan
 	return perform(task)
 }
 
@@ -74,11 +74,11 @@ func (h *History) capture(ctx context.Context, stored *boxes.Box, paths []string
 	if err != nil {
 		return nil, err
 	}
-	if paths, err = relativePaths(r.view.Workspace, paths); err != nil {
+	if paths, err = relativePaths(r.plan.Workspace, paths); err != nil {
 		return nil, err
 	}
-	_, letGo := control(stored, keeper.Pause, "")
-	result, err := h.perform(ctx, clerk.Task{Op: clerk.Capture, ID: r.receipt.ID, Box: stored, View: r.view, Choice: transaction.Choice{Paths: paths}}, nil, nil)
+	_, letGo := control(stored, supervisor.Pause, "")
+	result, err := h.perform(ctx, worker.Task{Op: worker.Capture, ID: r.receipt.ID, Box: stored, Plan: r.plan, Choice: apply.Choice{Paths: paths}}, nil, nil)
 	switch letGo(); {
 	case err != nil:
 		return nil, err
@@ -88,7 +88,7 @@ func (h *History) capture(ctx context.Context, stored *boxes.Box, paths []string
 		return nil, fmt.Errorf("box %s does not differ from its workspace, so there is nothing to apply", stored.Name)
 	}
 	result.Changes.Mode, result.Changes.Files = r.receipt.Changes.Mode, append(r.receipt.Changes.Files, result.Changes.Files...)
-	if commit := cmp.Or(result.Commit, r.view.Repository.Commit()); commit != "" {
+	if commit := cmp.Or(result.Commit, r.plan.Repository.Commit()); commit != "" {
 		r.receipt.GitCommit = &commit
 	}
 	r.receipt.Changes = result.Changes
@@ -115,7 +115,7 @@ func (h *History) applyBox(ctx context.Context, name string, options MoveOptions
 	}
 	moved, err := h.apply(ctx, record, options)
 	if err != nil || options.Branch != "" {
-		_, _ = h.perform(context.WithoutCancel(ctx), clerk.Task{Op: clerk.Forget, ID: record.ID}, nil, nil) // else it is pruned in time
+		_, _ = h.perform(context.WithoutCancel(ctx), worker.Task{Op: worker.Forget, ID: record.ID}, nil, nil) // else it is pruned in time
 	}
 	if conflict, ok := errors.AsType[*ConflictError](err); ok {
 		conflict.Box = name
@@ -131,12 +131,12 @@ func relativePaths(workspace string, paths []string) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		if view.Destination(path) == workspace {
+		if plan.Destination(path) == workspace {
 			path = workspace
-		} else if !view.Within(path, workspace) {
-			path = filepath.Join(view.Destination(filepath.Dir(path)), filepath.Base(path))
+		} else if !plan.Within(path, workspace) {
+			path = filepath.Join(plan.Destination(filepath.Dir(path)), filepath.Base(path))
 		}
-		if !view.Within(path, workspace) {
+		if !plan.Within(path, workspace) {
 			return nil, fmt.Errorf("%s is outside the run's workspace, %s", spelled, workspace)
 		}
 		relative = append(relative, filepath.Join(".", path[len(workspace):]))

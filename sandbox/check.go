@@ -11,9 +11,9 @@ import (
 	"strings"
 
 	"box/policy"
-	"box/sandbox/internal/clerk"
-	"box/sandbox/internal/seal"
-	"box/sandbox/internal/store"
+	"box/sandbox/internal/net/secrets"
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/workspace/worker"
 )
 
 // checkOutputShown is how much of a failed check's last output its error quotes.
@@ -22,7 +22,7 @@ const checkOutputShown = 1000
 // check runs filesystem.check in a jail whose workspace is a copy of the files
 // that are about to be applied. The real workspace is there too, read-only and
 // as the host has it, so a run cannot have changed the checker.
-func (h *History) check(ctx context.Context, request *store.Request, apply clerk.Task) error {
+func (h *History) check(ctx context.Context, request *store.Request, apply worker.Task) error {
 	args := slices.Clone(request.Policy.Filesystem.Check)
 	if len(args) == 0 {
 		return nil
@@ -32,7 +32,7 @@ func (h *History) check(ctx context.Context, request *store.Request, apply clerk
 		return err
 	}
 	defer os.RemoveAll(files)
-	apply.Op, apply.Dir, apply.Chosen = clerk.Export, files, true
+	apply.Op, apply.Dir, apply.Chosen = worker.Export, files, true
 	if _, err := h.perform(ctx, apply, nil, nil); err != nil {
 		return fmt.Errorf("copy the changes for filesystem.check: %w", err)
 	}
@@ -43,7 +43,7 @@ func (h *History) check(ctx context.Context, request *store.Request, apply clerk
 	r := newRun(checkPolicy(request), Command{Args: args, Dir: files, Stdout: &output, Stderr: &output})
 	r.unrecorded = true
 	// The check has no use for them, and must not see them either.
-	r.secrets, _ = seal.Read(request.Policy.Secrets)
+	r.secrets, _ = secrets.Read(request.Policy.Secrets)
 	if err := r.execute(ctx); err == nil && r.receipt.ExitCode == 0 {
 		return nil
 	}

@@ -9,7 +9,7 @@ import (
 
 	"box/policy"
 	"box/receipt"
-	"box/sandbox/internal/view"
+	"box/sandbox/internal/plan"
 )
 
 // ClosedPaths returns those of some absolute paths that the caller can use and a command
@@ -23,22 +23,22 @@ func ClosedPaths(ctx context.Context, p *policy.Policy, command Command, paths .
 	if err := inOrder(r.sealSecrets, r.check, r.openStore, func() error { return r.holdImage(ctx) }); err != nil {
 		return nil, err
 	}
-	plan, err := r.plan(command.Args[0])
+	setup, err := r.makeSetup(command.Args[0])
 	if err != nil {
 		return nil, err
 	}
-	v := &plan.View
+	pl := &setup.Plan
 	isClosed := func(path string, use uint32) bool {
-		return v.Lacks(path) && !v.HasPlace(path) && unix.Access(path, use) == nil
+		return pl.Lacks(path) && !pl.HasPlace(path) && unix.Access(path, use) == nil
 	}
 	var closed []receipt.Denial
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(paths))) {
 		switch path = filepath.Clean(path); {
-		case !filepath.IsAbs(path) || view.IsKernelPath(path):
+		case !filepath.IsAbs(path) || plan.IsKernelPath(path):
 		case isClosed(path, unix.R_OK):
-			closed = append(closed, receipt.Denial{Kind: "path", Target: path, Hint: v.Hint("--read", path)})
+			closed = append(closed, receipt.Denial{Kind: "path", Target: path, Hint: pl.Hint("--read", path)})
 		case isClosed(filepath.Dir(path), unix.W_OK):
-			closed = append(closed, receipt.Denial{Kind: "path", Target: path, Hint: v.Hint("--write", filepath.Dir(path))})
+			closed = append(closed, receipt.Denial{Kind: "path", Target: path, Hint: pl.Hint("--write", filepath.Dir(path))})
 		}
 	}
 	return closed, nil

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"box/receipt"
-	"box/sandbox/internal/transaction"
+	"box/sandbox/internal/workspace/apply"
 )
 
 // ConflictError refuses a move because the host has changed the same paths, or is using them.
@@ -21,12 +21,12 @@ type ConflictError struct {
 	// Kept lists what has moved even so: the host changed it before box could take it back.
 	Kept []string
 
-	conflicts          []transaction.Conflict
+	conflicts          []apply.Conflict
 	options            MoveOptions
 	undo, inRepository bool
 }
 
-func pathsOf(conflicts []transaction.Conflict, chosen func(transaction.Conflict) bool) []string {
+func pathsOf(conflicts []apply.Conflict, chosen func(apply.Conflict) bool) []string {
 	paths := []string{}
 	for _, c := range conflicts {
 		if chosen == nil || chosen(c) {
@@ -36,9 +36,9 @@ func pathsOf(conflicts []transaction.Conflict, chosen func(transaction.Conflict)
 	return slices.Compact(paths)
 }
 
-func isOpen(c transaction.Conflict) bool { return c.Open }
+func isOpen(c apply.Conflict) bool { return c.Open }
 
-func newConflictError(id string, conflicts []transaction.Conflict) *ConflictError {
+func newConflictError(id string, conflicts []apply.Conflict) *ConflictError {
 	return &ConflictError{ID: id, Paths: pathsOf(conflicts, nil), Open: pathsOf(conflicts, isOpen), conflicts: conflicts}
 }
 
@@ -52,7 +52,7 @@ func (e *ConflictError) Error() string {
 
 func (e *ConflictError) causes() string {
 	var causes []string
-	changed := pathsOf(e.conflicts, func(c transaction.Conflict) bool { return !c.Open && e.reason(c) == "" })
+	changed := pathsOf(e.conflicts, func(c apply.Conflict) bool { return !c.Open && e.reason(c) == "" })
 	if e.conflicts == nil {
 		changed = e.Paths
 	}
@@ -76,7 +76,7 @@ func (e *ConflictError) causes() string {
 	return strings.Join(causes, "; ")
 }
 
-func (e *ConflictError) reason(c transaction.Conflict) string {
+func (e *ConflictError) reason(c apply.Conflict) string {
 	if c.Reason == "" && c.Raced && e.options.Merge {
 		return "the host changed it before the command wrote to it, so there is no baseline to merge from"
 	}
@@ -84,7 +84,7 @@ func (e *ConflictError) reason(c transaction.Conflict) string {
 }
 
 func (e *ConflictError) waysOn() string {
-	has := func(test func(transaction.Conflict) bool) bool { return slices.ContainsFunc(e.conflicts, test) }
+	has := func(test func(apply.Conflict) bool) bool { return slices.ContainsFunc(e.conflicts, test) }
 	command := "box apply " + cmp.Or(e.Box, e.ID)
 	if e.undo {
 		command = "box undo " + e.ID
@@ -92,13 +92,13 @@ func (e *ConflictError) waysOn() string {
 	var ways []string
 	if len(e.Open) > 0 {
 		ways = append(ways, "`"+command+"` can go on once that program has closed it")
-	} else if !has(func(c transaction.Conflict) bool { return c.Final }) {
+	} else if !has(func(c apply.Conflict) bool { return c.Final }) {
 		ways = append(ways, "--force overrides")
 	}
-	if !e.options.Merge && has(func(c transaction.Conflict) bool { return c.Mergeable }) {
+	if !e.options.Merge && has(func(c apply.Conflict) bool { return c.Mergeable }) {
 		ways = append(ways, "--merge takes both sides' lines")
 	}
-	if !e.undo && e.inRepository && len(e.Open) == 0 && has(func(c transaction.Conflict) bool { return c.Git || e.options.Merge }) {
+	if !e.undo && e.inRepository && len(e.Open) == 0 && has(func(c apply.Conflict) bool { return c.Git || e.options.Merge }) {
 		ways = append(ways, "--branch NAME makes a git branch of it")
 	}
 	if !e.options.Partial {

@@ -10,9 +10,9 @@ import (
 
 	"box/policy"
 	"box/receipt"
-	"box/sandbox/internal/host"
-	"box/sandbox/internal/limits"
-	"box/sandbox/internal/store"
+	"box/sandbox/internal/jail/host"
+	"box/sandbox/internal/monitor/limits"
+	"box/sandbox/internal/state/store"
 )
 
 // Health is the result of one check.
@@ -122,8 +122,8 @@ func checkRungs(ctx context.Context, workspace string) []Check {
 		}
 		return Check{Name: name, Status: Good, Detail: detail}
 	}
-	inImage, hosted := policy.Default(), policy.Default()
-	inImage.Image, hosted.Isolation = workspace, policy.GVisor
+	inImage, onGVisor := policy.Default(), policy.Default()
+	inImage.Image, onGVisor.Isolation = workspace, policy.GVisor
 	// In a lasting place, it is one image however often it is tried. A failure shows in the try.
 	if cache, err := store.OpenCache(); err == nil {
 		inImage.Image = cache + "/empty"
@@ -131,7 +131,7 @@ func checkRungs(ctx context.Context, workspace string) []Check {
 	}
 	return []Check{
 		try("image", "an image is unpacked and becomes the root", inImage, func(r *receipt.Receipt) bool { return r.ExitCode == receipt.ExitNotFound }),
-		try("gvisor", "a command runs on gVisor's kernel", hosted, func(r *receipt.Receipt) bool { return r.ExitCode == 0 }),
+		try("gvisor", "a command runs on gVisor's kernel", onGVisor, func(r *receipt.Receipt) bool { return r.ExitCode == 0 }),
 	}
 }
 

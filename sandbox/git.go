@@ -8,7 +8,7 @@ import (
 
 	"box/policy"
 	"box/receipt"
-	"box/sandbox/internal/store"
+	"box/sandbox/internal/state/store"
 )
 
 // gitPrelude keeps a script's git from running the repository's programs, and from writing what no branch needs.

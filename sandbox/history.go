@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"box/receipt"
-	"box/sandbox/internal/clerk"
-	"box/sandbox/internal/images"
-	"box/sandbox/internal/store"
-	"box/sandbox/internal/view"
+	"box/sandbox/internal/image/cache"
+	"box/sandbox/internal/plan"
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/workspace/worker"
 )
 
 // MaxAge is how long a run is kept after it was made, applied or undone.
@@ -44,7 +44,7 @@ func OpenHistory(workspace, dir string) (*History, error) {
 // asInReceipt resolves a path, and replaces its bad bytes as JSON does.
 func asInReceipt(path string) string {
 	path, _ = filepath.Abs(path) // without a current folder, it matches no run
-	return string([]rune(view.Destination(path)))
+	return string([]rune(plan.Destination(path)))
 }
 
 func (h *History) notify(notes ...string) {
@@ -56,7 +56,7 @@ func (h *History) notify(notes ...string) {
 }
 
 func (h *History) owns(r *store.Record) bool {
-	return r.Workspace == h.workspace || view.Within(h.dir, r.Workspace) && view.Destination(r.Workdir) == h.dir
+	return r.Workspace == h.workspace || plan.Within(h.dir, r.Workspace) && plan.Destination(r.Workdir) == h.dir
 }
 
 // Logged is a run in the log.
@@ -142,7 +142,7 @@ func (h *History) find(ctx context.Context, prefix string, w wish) (*store.Recor
 	switch {
 	case err != nil:
 		return nil, err
-	case !w.anywhere && !h.owns(record) && !view.Within(h.dir, record.Workspace):
+	case !w.anywhere && !h.owns(record) && !plan.Within(h.dir, record.Workspace):
 		return nil, fmt.Errorf("run %s is from another workspace, %s; go there, or name it with --workspace", id, record.Workspace)
 	case !w.takes(record):
 		return nil, fmt.Errorf("run %s has no %s: %s", id, w.what, whereabouts(record))
@@ -202,7 +202,7 @@ func (h *History) Discard(ctx context.Context, id string) (string, int, error) {
 	} else {
 		id = record.ID
 	}
-	result, err := h.perform(ctx, clerk.Task{Op: clerk.Discard, ID: id}, nil, nil)
+	result, err := h.perform(ctx, worker.Task{Op: worker.Discard, ID: id}, nil, nil)
 	return id, result.Count, err
 }
 
@@ -217,15 +217,15 @@ type Pruned struct {
 // store's size, and the images that have not been used for as long, and that no box needs.
 func (h *History) Prune(ctx context.Context, maxAge time.Duration) (*Pruned, error) {
 	h.notify(Recover(ctx)...)
-	task := clerk.Task{Op: clerk.Prune, MaxAge: maxAge}
-	if cache, err := images.Open(); err == nil {
+	task := worker.Task{Op: worker.Prune, MaxAge: maxAge}
+	if cache, err := cache.Open(); err == nil {
 		task.Unpacking.Cache = cache
 	}
 	result, err := h.perform(ctx, task, nil, nil)
 	return &Pruned{result.Count, result.Images, result.Bytes}, err
 }
 
-func (h *History) perform(ctx context.Context, task clerk.Task, output io.Writer, progress func(done, total int)) (*clerk.Result, error) {
+func (h *History) perform(ctx context.Context, task worker.Task, output io.Writer, progress func(done, total int)) (*worker.Result, error) {
 	task.Store = h.store
 	result, err := perform(ctx, task, output, progress)
 	h.notify(result.Notes...)

@@ -9,9 +9,9 @@ import (
 
 	"box/policy"
 	"box/receipt"
-	"box/sandbox/internal/clerk"
-	"box/sandbox/internal/store"
-	"box/sandbox/internal/tree"
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/workspace/tree"
+	"box/sandbox/internal/workspace/worker"
 )
 
 // IgnoredTree counts the changes in a folder that git ignores, but for those to protected paths.
@@ -23,7 +23,7 @@ type IgnoredTree struct {
 // IgnoredTrees lists the changed folders that git ignores, by the host's rules and not the command's
 // own. It leaves out those that options.Paths name or are in. Without git, it finds none.
 func (h *History) IgnoredTrees(ctx context.Context, id string, options ReviewOptions) ([]IgnoredTree, error) {
-	result, err := h.review(ctx, id, clerk.Task{Op: clerk.Paths}, options, nil)
+	result, err := h.review(ctx, id, worker.Task{Op: worker.Paths}, options, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -10,9 +10,9 @@ import (
 
 	"box/policy"
 	"box/receipt"
-	"box/sandbox/internal/clerk"
-	"box/sandbox/internal/images"
-	"box/sandbox/internal/pull"
+	"box/sandbox/internal/image/cache"
+	"box/sandbox/internal/image/pull"
+	"box/sandbox/internal/workspace/worker"
 )
 
 // Pull fetches a policy's image anew, so that its tag means what the registry has now.
@@ -33,7 +33,7 @@ func Pull(ctx context.Context, p *policy.Policy, progress func(done, total int64
 	return describeImage(held.Image), nil
 }
 
-func describeImage(image *images.Image) *receipt.Image {
+func describeImage(image *cache.Image) *receipt.Image {
 	if image == nil {
 		return nil
 	}
@@ -41,21 +41,21 @@ func describeImage(image *images.Image) *receipt.Image {
 }
 
 func newPuller(progress func(done, total int64)) (*pull.Puller, error) {
-	cache, err := images.Open()
+	cache, err := cache.Open()
 	return &pull.Puller{Cache: cache, Unpack: unpack, Progress: progress}, err
 }
 
-// unpack leaves the tar to a keeper, which can mount and can write whatever the modes are.
-func unpack(ctx context.Context, u images.Unpacking, tar io.Reader, claim *os.File) error {
+// unpack leaves the tar to a supervisor, which can mount and can write whatever the modes are.
+func unpack(ctx context.Context, u cache.Unpacking, tar io.Reader, claim *os.File) error {
 	theirs, ours, err := os.Pipe()
 	if err != nil {
 		return err
 	}
 	defer context.AfterFunc(ctx, func() { _ = ours.Close() })()
-	_, err = delegate(ctx, clerk.Task{Op: clerk.Unpack, Unpacking: u}, []*os.File{theirs, claim}, nil, func() error {
+	_, err = delegate(ctx, worker.Task{Op: worker.Unpack, Unpacking: u}, []*os.File{theirs, claim}, nil, func() error {
 		_, err := io.Copy(ours, tar)
 		if errors.Is(err, syscall.EPIPE) {
-			err = nil // the keeper says why it stopped reading
+			err = nil // the supervisor says why it stopped reading
 		}
 		if err != nil {
 			// A fault may show only after the last byte, and must still spoil the layer.

@@ -5,21 +5,21 @@ import (
 	"fmt"
 
 	"box/policy"
-	"box/sandbox/internal/clerk"
-	"box/sandbox/internal/store"
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/workspace/worker"
 )
 
 // mergeScript leaves a result in each folder whose two sides' lines do not overlap.
 const mergeScript = `for folder in *; do
-	[ -e "$folder/` + clerk.MergeResult + `" ] || (
+	[ -e "$folder/` + worker.MergeResult + `" ] || (
 		cd "$folder"
-		if git merge-file -q -p ` + clerk.MergeHost + " " + clerk.MergeBase + " " + clerk.MergeRun + ` >part; then mv part ` + clerk.MergeResult + `; fi
+		if git merge-file -q -p ` + worker.MergeHost + " " + worker.MergeBase + " " + worker.MergeRun + ` >part; then mv part ` + worker.MergeResult + `; fi
 	)
 done`
 
 // merge has git merge, in an empty folder, the files of a move that both sides have changed.
-func (h *History) merge(ctx context.Context, request *store.Request, move clerk.Task, dir string) ([]clerk.Merge, error) {
-	move.Op, move.Dir = clerk.PrepareMerges, dir
+func (h *History) merge(ctx context.Context, request *store.Request, move worker.Task, dir string) ([]worker.Merge, error) {
+	move.Op, move.Dir = worker.PrepareMerges, dir
 	result, err := h.perform(ctx, move, nil, nil)
 	if err == nil && len(result.Prepared) > 0 {
 		_, _, err = h.runGit(ctx, request, gitJob{script: mergeScript, workspace: dir, changes: policy.Direct})

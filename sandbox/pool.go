@@ -13,10 +13,10 @@ import (
 
 	"box/policy"
 	"box/receipt"
-	"box/sandbox/internal/boxes"
-	"box/sandbox/internal/keeper"
-	"box/sandbox/internal/store"
-	"box/sandbox/internal/view"
+	"box/sandbox/internal/plan"
+	"box/sandbox/internal/state/boxes"
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/supervisor"
 )
 
 // Pool runs many jobs under one policy. Each has the walls of Run and sees
@@ -26,11 +26,11 @@ type Pool struct {
 	model *run
 	from  *boxes.Box
 
-	mu     sync.Mutex
-	keeper *keeper.Client
-	view   *view.View
-	// idle holds the lines to the keeper that no job is using.
-	idle []*keeper.Client
+	mu         sync.Mutex
+	supervisor *supervisor.Client
+	plan       *plan.Plan
+	// idle holds the lines to the supervisor that no job is using.
+	idle []*supervisor.Client
 }
 
 // PoolOptions say where a pool's jobs run. Dir and Workspace are as in Command.
@@ -107,13 +107,13 @@ func (p *Pool) pin(from *Box) error {
 
 // start needs p.mu, or that there is no job yet.
 func (p *Pool) start(ctx context.Context) error {
-	k, plan, err := p.model.startServer(ctx, func(plan *keeper.Plan) {
-		if plan.Mode, plan.ID = keeper.Jobs, store.NewID(); p.from != nil {
-			plan.Frozen, plan.Began, plan.Applies, plan.Applied = p.from.All(), p.from.Began, p.from.Applies, p.from.Applied()
+	client, setup, err := p.model.startServer(ctx, func(setup *supervisor.Setup) {
+		if setup.Mode, setup.ID = supervisor.Jobs, store.NewID(); p.from != nil {
+			setup.Frozen, setup.Began, setup.Applies, setup.Applied = p.from.All(), p.from.Began, p.from.Applies, p.from.Applied()
 		}
 	})
 	if err == nil {
-		p.keeper, p.view = k, &plan.View
+		p.supervisor, p.plan = client, &setup.Plan
 	}
 	return err
 }
@@ -126,102 +126,102 @@ func (p *Pool) Run(ctx context.Context, job Job) (*receipt.Receipt, error) {
 		command.Stdin = strings.NewReader(job.Stdin)
 	}
 	r := newRun(cmp.Or(job.Policy, p.model.policy), command)
-	r.venue, r.store, r.secrets, r.receipt.Job = &berth{pool: p, job: job}, p.model.store, p.model.secrets, job.ID
+	r.server, r.store, r.secrets, r.receipt.Job = &poolJob{pool: p, job: job}, p.model.store, p.model.secrets, job.ID
 	r.receipt.Sandbox.Image = p.model.receipt.Sandbox.Image
 	r.warn(p.model.receipt.Warnings...)
 	err := r.execute(ctx)
 	return r.receipt, err
 }
 
-// berth is one job's use of a pool.
-type berth struct {
+// poolJob is one job's use of a pool.
+type poolJob struct {
 	pool *Pool
 	job  Job
-	// of is the keeper that the job's line leads to.
-	of *keeper.Client
+	// of is the supervisor that the job's line leads to.
+	of *supervisor.Client
 }
 
-func (b *berth) enter(ctx context.Context, r *run) error {
-	p := b.pool
-	if b.job.ID == "" {
+func (j *poolJob) enter(ctx context.Context, r *run) error {
+	p := j.pool
+	if j.job.ID == "" {
 		return errors.New("the job has no id")
 	}
-	if b.job.Policy != nil {
+	if j.job.Policy != nil {
 		if err := r.policy.Narrows(p.model.policy, jobKeys...); err != nil {
 			return fmt.Errorf("for a job, %w", err)
 		}
 	}
-	// The second time is with a new keeper, should the first have been killed.
+	// The second time is with a new supervisor, should the first have been killed.
 	for range 2 {
-		v, err := b.takeLine(ctx, r)
+		pl, err := j.takeLine(ctx, r)
 		if err != nil {
 			return err
 		}
-		given, err := placeFiles(b.job.Files, v)
+		given, err := placeFiles(j.job.Files, pl)
 		if err != nil {
 			return err
 		}
-		r.command.Dir = v.Dir
-		if r.sendCommand(given); (<-r.keeper.Reports).Accepted {
-			r.place(v)
+		r.command.Dir = pl.Dir
+		if r.sendCommand(given); (<-r.supervisor.Reports).Accepted {
+			r.place(pl)
 			return nil
 		}
-		r.keeper.Close()
-		r.keeper = nil
-		p.forget(b.of)
+		r.supervisor.Close()
+		r.supervisor = nil
+		p.forget(j.of)
 	}
-	return errKeeperKilled
+	return errSupervisorKilled
 }
 
-func (b *berth) takeLine(ctx context.Context, r *run) (v *view.View, err error) {
-	p := b.pool
+func (j *poolJob) takeLine(ctx context.Context, r *run) (pl *plan.Plan, err error) {
+	p := j.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.keeper == nil {
+	if p.supervisor == nil {
 		if err := p.start(ctx); err != nil {
 			return nil, err
 		}
 	}
-	if b.of = p.keeper; len(p.idle) > 0 {
-		r.keeper, p.idle = p.idle[len(p.idle)-1], p.idle[:len(p.idle)-1]
+	if j.of = p.supervisor; len(p.idle) > 0 {
+		r.supervisor, p.idle = p.idle[len(p.idle)-1], p.idle[:len(p.idle)-1]
 	} else {
-		r.keeper, err = p.keeper.Join()
+		r.supervisor, err = p.supervisor.Join()
 	}
-	return p.view, err
+	return p.plan, err
 }
 
-func (b *berth) leave(r *run) {
-	p := b.pool
+func (j *poolJob) leave(r *run) {
+	p := j.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if r.keeper != nil && b.of == p.keeper && (r.outcome != nil || !r.planned) {
-		p.idle = append(p.idle, r.keeper)
-	} else if r.keeper != nil {
-		r.keeper.Close()
+	if r.supervisor != nil && j.of == p.supervisor && (r.outcome != nil || !r.planned) {
+		p.idle = append(p.idle, r.supervisor)
+	} else if r.supervisor != nil {
+		r.supervisor.Close()
 	}
 }
 
-// forget lets go of a keeper, unless another has already taken its place.
-func (p *Pool) forget(k *keeper.Client) {
+// forget lets go of a supervisor, unless another has already taken its place.
+func (p *Pool) forget(client *supervisor.Client) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if k != nil && k == p.keeper {
-		for _, line := range append(p.idle, k) {
+	if client != nil && client == p.supervisor {
+		for _, line := range append(p.idle, client) {
 			line.Close()
 		}
-		p.keeper, p.idle = nil, nil
+		p.supervisor, p.idle = nil, nil
 	}
 }
 
 // placeFiles returns a job's files by their host paths.
-func placeFiles(files map[string]string, v *view.View) (map[string]string, error) {
-	given, dir := map[string]string{}, view.Destination(v.Dir)
+func placeFiles(files map[string]string, pl *plan.Plan) (map[string]string, error) {
+	given, dir := map[string]string{}, plan.Destination(pl.Dir)
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		path := filepath.Join(dir, name)
 		switch _, taken := given[path]; {
-		case filepath.IsAbs(name) || !view.Within(path, v.Workspace) || strings.ContainsRune(name, 0):
+		case filepath.IsAbs(name) || !plan.Within(path, pl.Workspace) || strings.ContainsRune(name, 0):
 			return nil, fmt.Errorf("the file %.80q leaves the workspace; give a relative name inside it", name)
-		case taken || view.Within(dir, path) || strings.HasSuffix(name, "/"):
+		case taken || plan.Within(dir, path) || strings.HasSuffix(name, "/"):
 			return nil, fmt.Errorf("%.80q is a folder, or the same file as another of the job's", name)
 		}
 		given[path] = files[name]
@@ -231,7 +231,7 @@ func placeFiles(files map[string]string, v *view.View) (map[string]string, error
 
 // Close waits until nothing of the pool is left. Call it when no job is running.
 func (p *Pool) Close() {
-	p.forget(p.keeper)
+	p.forget(p.supervisor)
 	p.model.heldImage.Release()
 	if p.from != nil {
 		_ = p.from.Remove() // the collection does it too

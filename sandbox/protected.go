@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"box/policy"
-	"box/sandbox/internal/changes"
-	"box/sandbox/internal/git"
-	"box/sandbox/internal/view"
+	"box/sandbox/internal/plan"
+	"box/sandbox/internal/workspace/changes"
+	"box/sandbox/internal/workspace/git"
 )
 
 // IsProtected reports whether a command in a workspace could change a path only by `box apply --protected`,
@@ -16,20 +16,20 @@ import (
 func IsProtected(p *policy.Policy, workspace, path string) bool {
 	project, _ := policy.Discover(workspace) // a bad policy file is no matter here
 	home := os.Getenv("HOME")
-	v := &view.View{
-		Workspace: workspace, Rules: view.ResolveRules(p.Filesystem, workspace, home),
+	pl := &plan.Plan{
+		Workspace: workspace, Rules: plan.ResolveRules(p.Filesystem, workspace, home),
 		Repository: git.Open(project.Repository), Git: git.UserOf(home, os.Getenv),
 	}
 	if at, _ := filepath.Rel(workspace, path); filepath.IsLocal(at) {
-		protection := changes.NewProtection(v)
+		protection := changes.NewProtection(pl)
 		protection.Learn(at)
 		return protection.Covers(at)
 	}
 	// Outside the workspace, git's own triggers still run code on the host.
-	triggers := v.Git.Triggers(workspace)
+	triggers := pl.Git.Triggers(workspace)
 	places := slices.Concat(triggers.Hooks, triggers.Settings)
 	for _, rule := range p.Filesystem.Protect {
-		places = append(places, v.Rules.Outside[rule]...)
+		places = append(places, pl.Rules.Outside[rule]...)
 	}
-	return slices.ContainsFunc(places, func(place string) bool { return view.Within(path, view.Destination(place)) })
+	return slices.ContainsFunc(places, func(place string) bool { return plan.Within(path, plan.Destination(place)) })
 }

@@ -15,8 +15,8 @@ import (
 
 	"box/policy"
 	"box/receipt"
-	"box/sandbox/internal/host"
-	"box/sandbox/internal/store"
+	"box/sandbox/internal/jail/host"
+	"box/sandbox/internal/state/store"
 )
 
 // newRun starts the receipt as that of a run in which nothing has happened.
@@ -42,7 +42,7 @@ func newRun(p *policy.Policy, command Command) *run {
 	return &run{policy: p, command: command, receipt: r, began: time.Now()}
 }
 
-// record copies the keeper's facts into the receipt.
+// record copies the supervisor's facts into the receipt.
 func (r *run) record() {
 	o, rec := r.outcome, r.receipt
 	rec.Usage, rec.ProcessesEnded = o.Usage, o.ProcessesEnded
@@ -84,7 +84,7 @@ func (r *run) keep(ctx context.Context) error {
 			r.fail(err)
 		}
 		// Whoever settles an interrupted apply writes its receipt.
-		if (err != nil || len(r.receipt.Warnings) > warnings || r.receipt.Changes.Open != nil) && !errors.Is(err, errUnsettled) {
+		if (err != nil || len(r.receipt.Warnings) > warnings || r.receipt.Changes.Open != nil) && !errors.Is(err, errInterrupted) {
 			_ = r.save(nil) // the stored receipt is right but for these words
 		}
 	case err != nil && r.receipt.Changes.Held > 0:

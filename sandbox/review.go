@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 
 	"box/receipt"
-	"box/sandbox/internal/clerk"
+	"box/sandbox/internal/workspace/worker"
 )
 
 // ReviewOptions choose what a diff shows.
@@ -27,7 +27,7 @@ func (h *History) Diff(ctx context.Context, id string, patch io.Writer) error {
 
 // DiffWith is Diff for a part of the changes.
 func (h *History) DiffWith(ctx context.Context, id string, patch io.Writer, options ReviewOptions) error {
-	_, err := h.review(ctx, id, clerk.Task{Op: clerk.Diff}, options, patch)
+	_, err := h.review(ctx, id, worker.Task{Op: worker.Diff}, options, patch)
 	return err
 }
 
@@ -50,7 +50,7 @@ func (h *History) Stat(ctx context.Context, id string) ([]FileStat, error) {
 
 // StatWith is Stat for a part of the changes.
 func (h *History) StatWith(ctx context.Context, id string, options ReviewOptions) ([]FileStat, error) {
-	result, err := h.review(ctx, id, clerk.Task{Op: clerk.Stat}, options, nil)
+	result, err := h.review(ctx, id, worker.Task{Op: worker.Stat}, options, nil)
 	files := make([]FileStat, len(result.Files))
 	for i, f := range result.Files {
 		files[i] = FileStat{f.Path, f.Kind, f.Protected, f.Applied, f.Binary, f.Added, f.Removed}
@@ -65,25 +65,25 @@ func (h *History) Export(ctx context.Context, id, dir string) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	result, err := h.review(ctx, id, clerk.Task{Op: clerk.Export, Dir: dir}, ReviewOptions{}, nil)
+	result, err := h.review(ctx, id, worker.Task{Op: worker.Export, Dir: dir}, ReviewOptions{}, nil)
 	return result.Count, err
 }
 
 // reviewed is the result of a review, with the workspace and the chosen paths in it.
 type reviewed struct {
-	*clerk.Result
+	*worker.Result
 	workspace string
 	paths     []string
 }
 
-func (h *History) review(ctx context.Context, id string, task clerk.Task, options ReviewOptions, output io.Writer) (result reviewed, err error) {
-	result.Result = &clerk.Result{}
+func (h *History) review(ctx context.Context, id string, task worker.Task, options ReviewOptions, output io.Writer) (result reviewed, err error) {
+	result.Result = &worker.Result{}
 	for _, folded := range options.Folded {
 		task.Choice.Except = append(task.Choice.Except, folded.Path)
 	}
-	perform := func(task clerk.Task) (err error) {
-		if result.paths = task.Choice.Paths; task.View != nil {
-			result.workspace = task.View.Workspace
+	perform := func(task worker.Task) (err error) {
+		if result.paths = task.Choice.Paths; task.Plan != nil {
+			result.workspace = task.Plan.Workspace
 		}
 		result.Result, err = h.perform(ctx, task, output, nil)
 		return err

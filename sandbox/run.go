@@ -13,16 +13,16 @@ import (
 
 	"box/policy"
 	"box/receipt"
-	"box/sandbox/internal/gvisor"
-	"box/sandbox/internal/host"
-	"box/sandbox/internal/images"
-	"box/sandbox/internal/keeper"
-	"box/sandbox/internal/limits"
-	"box/sandbox/internal/pull"
-	"box/sandbox/internal/seal"
+	"box/sandbox/internal/backend/gvisor"
+	"box/sandbox/internal/image/cache"
+	"box/sandbox/internal/image/pull"
+	"box/sandbox/internal/jail/host"
+	"box/sandbox/internal/monitor/limits"
+	"box/sandbox/internal/net/secrets"
+	"box/sandbox/internal/plan"
+	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/stdio"
-	"box/sandbox/internal/store"
-	"box/sandbox/internal/view"
+	"box/sandbox/internal/supervisor"
 )
 
 // run is the caller's side of one run.
@@ -33,42 +33,42 @@ type run struct {
 	began   time.Time
 	// unrecorded is true for a run of box's own, which the store does not keep.
 	unrecorded bool
-	// venue is where the command runs; nil means a jail of its own.
-	venue venue
+	// server is where the command runs; nil means a jail of its own.
+	server server
 
 	// image is nil with the host's own tools. heldImage keeps it in the cache.
-	image     *images.Image
+	image     *cache.Image
 	heldImage *pull.Held
-	cache     images.Cache
+	cache     cache.Cache
 	// programs start the jail's own kernel, if it has one.
 	programs []string
 
-	secrets seal.Secrets
-	store   store.Store
-	streams *stdio.Streams
-	keeper  *keeper.Client
-	// view is nil in a named box, whose keeper has it.
-	view    *view.View
+	secrets    secrets.Secrets
+	store      store.Store
+	streams    *stdio.Streams
+	supervisor *supervisor.Client
+	// plan is nil in a named box, whose supervisor has it.
+	plan    *plan.Plan
 	planned bool
-	outcome *keeper.Outcome
+	outcome *supervisor.Outcome
 }
 
-// A venue is a keeper that was started for more than one command.
-type venue interface {
-	// enter has a keeper accept the run's command, and sets r.keeper.
+// A server is a supervisor that was started for more than one command.
+type server interface {
+	// enter has a supervisor accept the run's command, and sets r.supervisor.
 	enter(ctx context.Context, r *run) error
 	// leave is called when there is an outcome, or no hope of one.
 	leave(r *run)
 }
 
 func (r *run) execute(ctx context.Context) error {
-	if r.venue == nil {
+	if r.server == nil {
 		r.warn(Recover(ctx)...)
 	}
 	defer func() { r.heldImage.Release() }()
 	err := inOrder(r.sealSecrets, r.check, r.openStore, r.openStreams)
-	if err == nil && r.venue != nil {
-		err = r.venue.enter(ctx, r)
+	if err == nil && r.server != nil {
+		err = r.server.enter(ctx, r)
 	} else if err == nil {
 		err = r.startAlone(ctx)
 	}
@@ -102,7 +102,7 @@ func (r *run) check() error {
 	switch {
 	case len(r.command.Args) == 0 || len(launched) == 0:
 		return errors.New("there is no command to run")
-	case r.venue != nil && (r.command.Session != "" || r.command.Wrapper != nil):
+	case r.server != nil && (r.command.Session != "" || r.command.Wrapper != nil):
 		return errors.New("a command in a named box can have no session or wrapper")
 	case slices.ContainsFunc(launched, func(arg string) bool { return strings.ContainsRune(arg, 0) }):
 		return errors.New("an argument holds a NUL character")
@@ -153,13 +153,13 @@ func (r *run) openStreams() (err error) {
 	})
 	if err == nil && r.streams.Terminal != nil {
 		r.streams.Terminal.OnRaw = func(original, raw unix.Termios) {
-			r.keeper.Send(keeper.Order{Terminal: &keeper.TerminalModes{Original: original, Raw: raw}})
+			r.supervisor.Send(supervisor.Order{Terminal: &supervisor.TerminalModes{Original: original, Raw: raw}})
 		}
 	}
 	return err
 }
 
-// follow relays between the user and the keeper until there is an outcome.
+// follow relays between the user and the supervisor until there is an outcome.
 func (r *run) follow(ctx context.Context) error {
 	r.streams.Start()
 	done, exceeded, signals := ctx.Done(), r.streams.Exceeded, r.command.Signals
@@ -169,12 +169,12 @@ func (r *run) follow(ctx context.Context) error {
 	}
 	for r.outcome == nil {
 		select {
-		case report, open := <-r.keeper.Reports:
+		case report, open := <-r.supervisor.Reports:
 			if !open {
-				return errKeeperKilled
+				return errSupervisorKilled
 			}
 			if report.Suspended && r.streams.Terminal.Suspend() {
-				r.keeper.Send(keeper.Order{Signal: unix.SIGCONT})
+				r.supervisor.Send(supervisor.Order{Signal: unix.SIGCONT})
 			}
 			if report.Question != "" {
 				r.streams.Terminal.Ask(report.Question, r.sendAnswer)
@@ -182,39 +182,39 @@ func (r *run) follow(ctx context.Context) error {
 			r.outcome = report.Outcome
 		case received, open := <-signals:
 			if number, ok := received.(syscall.Signal); ok {
-				r.keeper.Send(keeper.Order{Signal: number, Cancel: cancels(received)})
+				r.supervisor.Send(supervisor.Order{Signal: number, Cancel: cancels(received)})
 			} else if !open {
 				signals = nil
 			}
 		case <-insisted:
-			r.keeper.Send(keeper.Order{Signal: unix.SIGINT, Cancel: true})
+			r.supervisor.Send(supervisor.Order{Signal: unix.SIGINT, Cancel: true})
 		case <-done:
 			done = nil
-			r.keeper.Send(keeper.Order{Signal: unix.SIGTERM, Cancel: true})
+			r.supervisor.Send(supervisor.Order{Signal: unix.SIGTERM, Cancel: true})
 		case <-exceeded:
 			exceeded = nil
-			r.keeper.Send(keeper.Order{Exceeded: limits.Output})
+			r.supervisor.Send(supervisor.Order{Exceeded: limits.Output})
 		}
 	}
 	return nil
 }
 
 func (r *run) sendAnswer(yes bool) {
-	answer := keeper.No
+	answer := supervisor.No
 	if yes {
-		answer = keeper.Yes
+		answer = supervisor.Yes
 	}
-	r.keeper.Send(keeper.Order{Answer: answer})
+	r.supervisor.Send(supervisor.Order{Answer: answer})
 }
 
 func cancels(signal os.Signal) bool { return signal != unix.SIGUSR1 && signal != unix.SIGUSR2 }
 
-// release waits for the keeper and the last output, and restores the terminal.
+// release waits for the supervisor and the last output, and restores the terminal.
 func (r *run) release(ctx context.Context) {
-	if r.venue != nil {
-		defer r.venue.leave(r)
-	} else if r.keeper != nil {
-		r.keeper.Close()
+	if r.server != nil {
+		defer r.server.leave(r)
+	} else if r.supervisor != nil {
+		r.supervisor.Close()
 	}
 	if r.streams == nil {
 		return

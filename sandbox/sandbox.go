@@ -9,8 +9,8 @@ import (
 
 	"box/policy"
 	"box/receipt"
-	"box/sandbox/internal/keeper"
-	"box/sandbox/internal/store"
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/supervisor"
 )
 
 // Command says what to run, where, and with which streams.
@@ -58,7 +58,7 @@ var initialized atomic.Bool
 // process that Run started, which must then exit with no other work.
 func Init() bool {
 	initialized.Store(true)
-	return keeper.Enter()
+	return supervisor.Enter()
 }
 
 // Run runs a command in a fresh jail under a policy. Ending ctx cancels the run

@@ -4,9 +4,9 @@ import (
 	"maps"
 	"slices"
 
-	"box/sandbox/internal/egress"
-	"box/sandbox/internal/seal"
-	"box/sandbox/internal/view"
+	"box/sandbox/internal/net/gateway"
+	"box/sandbox/internal/net/secrets"
+	"box/sandbox/internal/plan"
 )
 
 // sealSecrets reads the values, and takes them out of the arguments and the
@@ -15,9 +15,9 @@ func (r *run) sealSecrets() (err error) {
 	if r.policy == nil || len(r.policy.Secrets) == 0 {
 		return nil
 	}
-	// A keeper that is already running has the values, so this caller may lack them.
+	// A supervisor that is already running has the values, so this caller may lack them.
 	if r.secrets == nil {
-		if r.secrets, err = seal.Read(r.policy.Secrets); r.venue != nil {
+		if r.secrets, err = secrets.Read(r.policy.Secrets); r.server != nil {
 			err = nil
 		}
 	}
@@ -32,8 +32,8 @@ func (r *run) sealSecrets() (err error) {
 	return err
 }
 
-// withoutSecrets keeps the values out of every variable and file that a view could pass on.
-func (r *run) withoutSecrets(c view.Caller) view.Caller {
+// withoutSecrets keeps the values out of every variable and file that a plan could pass on.
+func (r *run) withoutSecrets(c plan.Caller) plan.Caller {
 	c.Env, c.Placeholders = r.secrets.Seal(c.Env), map[string]string{}
 	for _, secret := range r.secrets {
 		c.Placeholders[secret.Name] = secret.Placeholder()
@@ -45,10 +45,10 @@ func (r *run) withoutSecrets(c view.Caller) view.Caller {
 }
 
 // describeNetwork gathers what a gateway needs, if the policy opens any way out.
-func (r *run) describeNetwork() (egress.Host, error) {
+func (r *run) describeNetwork() (gateway.Host, error) {
 	if len(r.policy.Network.Allow) == 0 && !r.policy.Network.Ask {
-		return egress.Host{}, nil
+		return gateway.Host{}, nil
 	}
-	proxies, err := egress.CallersProxies()
-	return egress.Host{Secrets: r.secrets, Proxies: proxies, Authorities: seal.CallersAuthorities()}, err
+	proxies, err := gateway.CallersProxies()
+	return gateway.Host{Secrets: r.secrets, Proxies: proxies, Authorities: secrets.CallersAuthorities()}, err
 }

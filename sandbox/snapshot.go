@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"box/receipt"
-	"box/sandbox/internal/boxes"
-	"box/sandbox/internal/keeper"
+	"box/sandbox/internal/state/boxes"
+	"box/sandbox/internal/supervisor"
 )
 
 // withState gives work the box's files as they are now, frozen. With no process
@@ -24,7 +24,7 @@ func (b *Box) withState(work func(stored *boxes.Box, now boxes.State) error) err
 		if err != nil {
 			return err
 		}
-		status, letGo := control(stored, keeper.Checkpoint, stored.Paths(layer)[0])
+		status, letGo := control(stored, supervisor.Checkpoint, stored.Paths(layer)[0])
 		defer letGo()
 		if status == nil || status.Stopped {
 			_ = os.Remove(stored.Paths(layer)[0]) // it is empty, and else is collected
@@ -77,7 +77,7 @@ func (b *Box) Rollback(ctx context.Context, tag string) (ended int, err error) {
 		if err != nil {
 			return err
 		}
-		status, letGo := control(stored, keeper.Stop, "")
+		status, letGo := control(stored, supervisor.Stop, "")
 		defer letGo()
 		if status != nil {
 			ended = status.Processes
@@ -95,7 +95,7 @@ func (b *Box) Rollback(ctx context.Context, tag string) (ended int, err error) {
 // Stop ends the box's processes. Its files stay, and the next command starts it again.
 func (b *Box) Stop() error {
 	return b.locked(func(stored *boxes.Box) error {
-		_, letGo := control(stored, keeper.Stop, "")
+		_, letGo := control(stored, supervisor.Stop, "")
 		letGo()
 		return nil
 	})

@@ -8,41 +8,41 @@ import (
 	"os"
 
 	"box/policy"
-	"box/sandbox/internal/filter"
-	"box/sandbox/internal/keeper"
-	"box/sandbox/internal/store"
-	"box/sandbox/internal/view"
+	"box/sandbox/internal/jail/seccomp"
+	"box/sandbox/internal/plan"
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/supervisor"
 )
 
-// startAlone starts the keeper before there is a plan, to boot while that is made.
+// startAlone starts the supervisor before there is a plan, to boot while that is made.
 func (r *run) startAlone(ctx context.Context) (err error) {
-	if r.keeper, err = keeper.Start(false); err != nil {
+	if r.supervisor, err = supervisor.Start(false); err != nil {
 		return err
 	}
 	if err := r.holdImage(ctx); err != nil {
 		return err
 	}
-	plan, err := r.plan(r.command.Args[0])
+	setup, err := r.makeSetup(r.command.Args[0])
 	if err != nil {
 		return err
 	}
-	r.place(&plan.View)
-	plan.Console = r.streams.Terminal.Console()
+	r.place(&setup.Plan)
+	setup.Console = r.streams.Terminal.Console()
 	if r.receipt.Session = r.command.Session; r.command.Session != "" {
-		plan.Session = r.store.Session(r.command.Session, plan.View.Workspace)
+		setup.Session = r.store.Session(r.command.Session, setup.Plan.Workspace)
 	}
-	if err := sendPlan(r.keeper, plan); err != nil {
+	if err := sendSetup(r.supervisor, setup); err != nil {
 		return err
 	}
 	r.sendCommand(nil)
-	if commit := r.view.Repository.Commit(); commit != "" {
+	if commit := r.plan.Repository.Commit(); commit != "" {
 		r.receipt.GitCommit = &commit
 	}
 	return nil
 }
 
 // plan decides on the jail for a program, or with "" for any.
-func (r *run) plan(program string) (*keeper.Plan, error) {
+func (r *run) makeSetup(program string) (*supervisor.Setup, error) {
 	granted := r.policy
 	if w := r.command.Wrapper; w != nil {
 		granted = granted.Clone()
@@ -50,84 +50,85 @@ func (r *run) plan(program string) (*keeper.Plan, error) {
 	}
 	caller := r.withoutSecrets(describeCaller(r.command, r.store))
 	caller.Image, caller.Cache, caller.Programs, caller.SharesTmp = r.image, r.cache, r.programs, r.command.Session != ""
-	v, err := view.Plan(granted, caller, program)
+	pl, err := plan.New(granted, caller, program)
 	// Only a folder that exists can be hidden, and the command must not be the one to make it.
-	if cache, _ := store.Locate("XDG_CACHE_HOME", ".cache"); err == nil && cache != "" && v.Shows(view.Destination(cache)) {
+	if cache, _ := store.Locate("XDG_CACHE_HOME", ".cache"); err == nil && cache != "" && pl.Shows(plan.Destination(cache)) {
 		if _, err = store.OpenCache(); err == nil {
-			v, err = view.Plan(granted, caller, program)
+			pl, err = plan.New(granted, caller, program)
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
 	network, err := r.describeNetwork()
-	return &keeper.Plan{
-		ID: r.receipt.ID, Store: r.store, Policy: *r.policy, View: *v, Host: network, RuntimeDir: os.Getenv("XDG_RUNTIME_DIR"),
+	return &supervisor.Setup{
+		ID: r.receipt.ID, Store: r.store, Policy: *r.policy, Plan: *pl, Host: network, RuntimeDir: os.Getenv("XDG_RUNTIME_DIR"),
 	}, err
 }
 
 // place notes where the command will run.
-func (r *run) place(v *view.View) {
-	r.view, r.planned, r.receipt.Workdir, r.receipt.Workspace = v, true, v.Dir, v.Workspace
-	r.command.Dir, r.command.Workspace = v.Dir, v.Workspace
-	r.warn(v.Warnings...)
+func (r *run) place(pl *plan.Plan) {
+	r.plan, r.planned, r.receipt.Workdir, r.receipt.Workspace = pl, true, pl.Dir, pl.Workspace
+	r.command.Dir, r.command.Workspace = pl.Dir, pl.Workspace
+	r.warn(pl.Warnings...)
 }
 
-func sendPlan(k *keeper.Client, plan *keeper.Plan) error {
-	k.Send(keeper.Opening{Plan: plan})
-	assisted := filter.CanListen()
-	if rules := plan.Policy.Commands; !assisted && len(rules.Deny)+len(rules.Ask) > 0 {
+func sendSetup(client *supervisor.Client, setup *supervisor.Setup) error {
+	client.Send(supervisor.Opening{Setup: setup})
+	assisted := seccomp.CanListen()
+	if rules := setup.Policy.Commands; !assisted && len(rules.Deny)+len(rules.Ask) > 0 {
 		return refusal{errors.New("commands.deny and commands.ask need the one seccomp listener, which a sandbox around box has; run box outside it")}
 	}
-	order := keeper.Order{Unassisted: !assisted}
+	order := supervisor.Order{Unassisted: !assisted}
 	var err, kernelErr error
-	if plan.Policy.Isolation == policy.GVisor {
-		order.Filter, err = filter.CompileForGuest(&plan.Policy)
-		order.KernelFilter, kernelErr = filter.CompileForKernel(assisted)
+	if setup.Policy.Isolation == policy.GVisor {
+		order.Filter, err = seccomp.CompileForGuest(&setup.Policy)
+		order.KernelFilter, kernelErr = seccomp.CompileForKernel(assisted)
 	} else {
-		order.Filter, err = filter.Compile(&plan.Policy, assisted)
+		order.Filter, err = seccomp.Compile(&setup.Policy, assisted)
 	}
 	if err = cmp.Or(err, kernelErr); err != nil {
 		return refusal{fmt.Errorf("%w; box needs a kernel with CONFIG_SECCOMP_FILTER and libseccomp 2.5 or later", err)}
 	}
-	k.Send(order)
+	client.Send(order)
 	return nil
 }
 
 func (r *run) sendCommand(given map[string]string) {
-	attached, args := r.streams.ForKeeper(), r.command.Args
+	attached, args := r.streams.ForSupervisor(), r.command.Args
 	if r.command.Wrapper != nil {
 		args = r.secrets.Seal(r.command.Wrapper.Args)
 	}
-	r.keeper.Send(keeper.Order{Command: &keeper.Command{
+	r.supervisor.Send(supervisor.Order{Command: &supervisor.Command{
 		ID: r.receipt.ID, Args: args, Dir: r.command.Dir, Env: r.secrets.Seal(os.Environ()), Set: r.policy.Env.Set, Limits: r.policy.Limits,
 		Given: given, NullStdin: r.streams.NullStdin, Keyboard: r.streams.Terminal.CanAsk(), Attached: len(attached),
 	}}, attached...)
 }
 
-// startServer starts a keeper of many commands, and waits until it takes them.
-func (r *run) startServer(ctx context.Context, adjust func(*keeper.Plan)) (*keeper.Client, *keeper.Plan, error) {
+// startServer starts a supervisor of many commands, and waits until it takes them.
+func (r *run) startServer(ctx context.Context, adjust func(*supervisor.Setup)) (*supervisor.Client, *supervisor.Setup, error) {
 	if err := inOrder(r.sealSecrets, r.checkHost, r.openStore, func() error { return r.holdImage(ctx) }); err != nil {
 		return nil, nil, err
 	}
-	plan, err := r.plan("")
+	setup, err := r.makeSetup("")
 	if err != nil {
 		return nil, nil, err
 	}
-	adjust(plan)
-	k, err := keeper.Start(plan.Home != "")
+	adjust(setup)
+	client, err := supervisor.Start(setup.Home != "")
 	if err != nil {
 		return nil, nil, err
 	}
-	if err = sendPlan(k, plan); err == nil {
-		report := <-k.Reports
+	if err = sendSetup(client, setup); err == nil {
+		report := <-client.Reports
 		if report.Ready {
-			return k, plan, nil
+			return client, setup, nil
 		}
-		err = failureOf(cmp.Or(report.Outcome, &keeper.Outcome{Failure: errKeeperKilled.Error(), Built: true}))
+		err = failureOf(cmp.Or(report.Outcome, &supervisor.Outcome{Failure: errSupervisorKilled.Error(), Built: true}))
 	}
-	k.Close()
+	client.Close()
 	return nil, nil, err
 }
 
-var errKeeperKilled = errors.New("box's keeper process was killed, and the command with it")
+// Scripts may match these words, so this message keeps the name "keeper" for the supervisor.
+var errSupervisorKilled = errors.New("box's keeper process was killed, and the command with it")

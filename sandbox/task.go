@@ -7,9 +7,9 @@ import (
 	"io"
 	"os"
 
-	"box/sandbox/internal/clerk"
-	"box/sandbox/internal/keeper"
-	"box/sandbox/internal/store"
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/supervisor"
+	"box/sandbox/internal/workspace/worker"
 )
 
 var (
@@ -17,12 +17,12 @@ var (
 	errNoResult = errors.New("box's keeper process was killed")
 )
 
-// perform has a keeper do a task, and returns its result even beside an error.
+// perform has a supervisor do a task, and returns its result even beside an error.
 // output and progress may be nil.
-func perform(ctx context.Context, task clerk.Task, output io.Writer, progress func(done, total int)) (*clerk.Result, error) {
+func perform(ctx context.Context, task worker.Task, output io.Writer, progress func(done, total int)) (*worker.Result, error) {
 	ours, theirs, err := os.Pipe()
 	if err != nil {
-		return &clerk.Result{}, err
+		return &worker.Result{}, err
 	}
 	return delegate(ctx, task, []*os.File{theirs}, progress, func() error {
 		_, err := io.Copy(cmp.Or(output, io.Discard), ours)
@@ -31,24 +31,24 @@ func perform(ctx context.Context, task clerk.Task, output io.Writer, progress fu
 }
 
 // delegate closes the first attached file, a pipe whose other end carry serves.
-func delegate(ctx context.Context, task clerk.Task, attached []*os.File, progress func(done, total int), carry func() error) (*clerk.Result, error) {
-	none := &clerk.Result{}
+func delegate(ctx context.Context, task worker.Task, attached []*os.File, progress func(done, total int), carry func() error) (*worker.Result, error) {
+	none := &worker.Result{}
 	carried := make(chan error, 1)
 	go func() { carried <- carry() }()
 	defer attached[0].Close()
 	if !initialized.Load() {
 		return none, errNoInit
 	}
-	k, err := keeper.Start(false)
+	client, err := supervisor.Start(false)
 	if err != nil {
 		return none, err
 	}
-	defer k.Close()
-	k.Send(keeper.Opening{Task: keeper.Pack(&task)}, attached...)
+	defer client.Close()
+	client.Send(supervisor.Opening{Task: supervisor.Pack(&task)}, attached...)
 	_ = attached[0].Close()
-	defer context.AfterFunc(ctx, func() { k.Send(keeper.Order{Cancel: true}) })()
+	defer context.AfterFunc(ctx, func() { client.Send(supervisor.Order{Cancel: true}) })()
 	result := none
-	for report := range k.Reports {
+	for report := range client.Reports {
 		if report.Progress != nil && progress != nil {
 			progress(report.Progress[0], report.Progress[1])
 		}
@@ -76,17 +76,17 @@ func Recover(ctx context.Context) []string {
 	if err != nil {
 		return []string{err.Error()}
 	}
-	result, err := perform(ctx, clerk.Task{Op: clerk.Recover, Store: state}, nil, nil)
+	result, err := perform(ctx, worker.Task{Op: worker.Recover, Store: state}, nil, nil)
 	if err != nil {
 		return append(result.Notes, err.Error())
 	}
 	return result.Notes
 }
 
-// pruneInBackground leaves a keeper to it, so that no run waits for a prune.
+// pruneInBackground leaves a supervisor to it, so that no run waits for a prune.
 func pruneInBackground(state store.Store) {
-	if k, err := keeper.Start(true); err == nil {
-		k.Send(keeper.Opening{Task: keeper.Pack(&clerk.Task{Op: clerk.Prune, Store: state, MaxAge: store.MaxAge})})
-		go k.Close()
+	if client, err := supervisor.Start(true); err == nil {
+		client.Send(supervisor.Opening{Task: supervisor.Pack(&worker.Task{Op: worker.Prune, Store: state, MaxAge: store.MaxAge})})
+		go client.Close()
 	}
 }

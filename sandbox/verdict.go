@@ -13,9 +13,9 @@ import (
 
 	"box/policy"
 	"box/receipt"
-	"box/sandbox/internal/keeper"
-	"box/sandbox/internal/limits"
-	"box/sandbox/internal/view"
+	"box/sandbox/internal/monitor/limits"
+	"box/sandbox/internal/plan"
+	"box/sandbox/internal/supervisor"
 )
 
 // judge turns the outcome into the receipt's status, exit code and message.
@@ -45,7 +45,7 @@ func (r *run) judge() error {
 	return nil
 }
 
-func failureOf(o *keeper.Outcome) error {
+func failureOf(o *supervisor.Outcome) error {
 	switch {
 	case o.Refused:
 		return refusal{errors.New(o.Failure)}
@@ -165,14 +165,14 @@ func (r *run) notFoundHint(program string) string {
 	switch {
 	case err != nil && strings.ContainsAny(program, " |;&"):
 		return "; to run a line of shell, put sh -c before it"
-	case r.policy.Image != "" && !view.Within(program, r.receipt.Workspace):
+	case r.policy.Image != "" && !plan.Within(program, r.receipt.Workspace):
 		return "; the image lacks it, or its interpreter"
 	case err != nil:
 		return ""
-	case r.view == nil:
+	case r.plan == nil:
 		return "; the host has it, so it or its interpreter is outside this box, or was deleted there"
 	}
-	if path = view.Destination(path); !r.view.Shows(path) {
+	if path = plan.Destination(path); !r.plan.Shows(path) {
 		return fmt.Sprintf("; %s is outside the jail, so add it with --read", path)
 	}
 	return "; the file is there, so its interpreter is missing or outside the jail (see its #! line)"

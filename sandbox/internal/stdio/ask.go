@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// settleTime is how long the keyboard must be quiet before a question is shown.
-	settleTime = 300 * time.Millisecond
+	// quietTime is how long the keyboard must be quiet before a question is shown.
+	quietTime = 300 * time.Millisecond
 	// plainScreen ends a sequence that the command left open, and undoes hidden
 	// text and other character sets.
 	plainScreen = "\x18\x1b\\\x0f\x1b(B\x1b[0m\x1b[?25h"
@@ -61,7 +61,7 @@ func (t *Terminal) passInterrupt() {
 	t.send([]byte{interrupt})
 	select {
 	case <-t.ended:
-	case <-time.After(settleTime):
+	case <-time.After(quietTime):
 	}
 }
 
@@ -101,7 +101,7 @@ func (t *Terminal) prompt(question string) (string, error) {
 	t.takeKeys(keys)
 	defer t.takeKeys(nil)
 	_, _ = t.screen.WriteString(plainScreen)
-	if err := t.settle(keys); err != nil {
+	if err := t.dropTypeahead(keys); err != nil {
 		return "", err
 	}
 	_, _ = t.screen.WriteString("\r\nbox: " + question + "? [y/N] ")
@@ -112,8 +112,8 @@ func (t *Terminal) prompt(question string) (string, error) {
 	return line, err
 }
 
-// settle drops what was typed ahead, or sent by the terminal.
-func (t *Terminal) settle(keys <-chan byte) error {
+// dropTypeahead drops what was typed ahead, or sent by the terminal.
+func (t *Terminal) dropTypeahead(keys <-chan byte) error {
 	for {
 		select {
 		case key := <-keys:
@@ -122,7 +122,7 @@ func (t *Terminal) settle(keys <-chan byte) error {
 			}
 		case <-t.ended:
 			return errUnanswered
-		case <-time.After(settleTime):
+		case <-time.After(quietTime):
 			// In a pipeline the terminal holds half a line back.
 			return unix.IoctlSetInt(int(t.Keyboard.Fd()), unix.TCFLSH, unix.TCIFLUSH)
 		}

@@ -161,7 +161,7 @@ func (s *Streams) openInput() (err error) {
 	return err
 }
 
-// Start lets the streams flow. Call it once the keeper holds the command's ends.
+// Start lets the streams flow. Call it once the supervisor holds the command's ends.
 func (s *Streams) Start() {
 	s.closeOutputEnds()
 	for _, o := range s.outputs {
@@ -186,9 +186,9 @@ func (s *Streams) closeOutputEnds() {
 	}
 }
 
-// ForKeeper lists the command's ends, the keyboard if there is one, and the
+// ForSupervisor lists the command's ends, the keyboard if there is one, and the
 // ends that somebody must go on reading if the command is outlived.
-func (s *Streams) ForKeeper() []*os.File {
+func (s *Streams) ForSupervisor() []*os.File {
 	files := s.Jail[:]
 	if s.Terminal.CanAsk() {
 		files = append(files, s.Terminal.Keyboard)

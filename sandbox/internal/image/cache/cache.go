@@ -1,0 +1,149 @@
+// Package cache is the cache of unpacked images. Each layer is a folder that an
+// overlay can stack, named for its content and that of all below it, so images
+// share what they have in common. A layer appears by one rename, whole or not at all.
+package cache
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/state/store"
+)
+
+const (
+	// MaxLayers is Docker's bound, and fits the options of one mount.
+	MaxLayers = 128
+	// MaxLayerBytes bounds what one layer unpacks to.
+	MaxLayerBytes   = 20 << 30
+	maxLayerEntries = 2_000_000
+
+	// A layer's folder holds these two.
+	filesName, parentName = "files", "parent"
+	partSuffix            = ".part"
+)
+
+// Image is one that was unpacked. Named boxes store it by field name.
+type Image struct {
+	// Reference is what the user wrote, and Exact leads to this content while it lasts.
+	Reference, Exact, Digest string
+	// Stamp tells whether a local source has changed.
+	Stamp string
+	// Layers holds their names, the newest first.
+	Layers []string
+	Env    []string
+	User   User
+	// Warnings says what was left out.
+	Warnings []string
+}
+
+// Cache is the folder of the caller's images.
+type Cache struct{ Dir string }
+
+// Open makes the cache if need be.
+func Open() (Cache, error) {
+	dir, err := store.OpenCache()
+	c := Cache{Dir: dir}
+	if err != nil {
+		return c, err
+	}
+	return c, errors.Join(os.MkdirAll(c.LayersDir(), 0o700), os.MkdirAll(c.recordsDir(), 0o700))
+}
+
+// LayersDir holds every layer.
+func (c Cache) LayersDir() string { return filepath.Join(c.Dir, "layers") }
+
+func (c Cache) recordsDir() string       { return filepath.Join(c.Dir, "images") }
+func (c Cache) layer(name string) string { return filepath.Join(c.LayersDir(), name) }
+
+func (c Cache) record(reference string) string {
+	return filepath.Join(c.recordsDir(), fmt.Sprintf("%x.json", sha256.Sum256([]byte(reference))))
+}
+
+// Folders returns where the files of some layers are.
+func (c Cache) Folders(layers []string) []string {
+	folders := make([]string, len(layers))
+	for i, name := range layers {
+		folders[i] = filepath.Join(c.layer(name), filesName)
+	}
+	return folders
+}
+
+// LayerName names a layer by its uncompressed digest and the layer below, which is "" for the first.
+func LayerName(below, digest string) string {
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(below+" "+digest)))
+}
+
+// Find returns what a reference last meant, or nil. It counts as a use.
+func (c Cache) Find(reference string) *Image {
+	image := readRecord(c.record(reference))
+	if image != nil {
+		_ = os.Chtimes(c.record(reference), time.Time{}, time.Now()) // else it is pruned sooner
+	}
+	return image
+}
+
+// readRecord takes a damaged record for none, since the image can be fetched again.
+func readRecord(file string) *Image {
+	var image Image
+	if data, err := os.ReadFile(file); err != nil || json.Unmarshal(data, &image) != nil || len(image.Layers) == 0 {
+		return nil
+	}
+	return &image
+}
+
+// Save makes an image the meaning of its reference.
+func (c Cache) Save(image *Image) error {
+	alone, err := store.Lock(c.recordsDir(), unix.LOCK_EX)
+	if err != nil {
+		return err
+	}
+	defer alone.Close()
+	return store.WriteFile(c.record(image.Reference), false, func(to io.Writer) error { return json.NewEncoder(to).Encode(image) })
+}
+
+// Hold keeps some layers from being pruned until the file is closed. It returns nil if one is missing.
+func (c Cache) Hold(layers []string) *os.File {
+	held, err := store.Lock(c.layer(layers[0]), unix.LOCK_SH)
+	if err != nil {
+		return nil
+	}
+	for _, folder := range c.Folders(layers) {
+		if unix.Access(folder, unix.F_OK) != nil {
+			_ = held.Close()
+			return nil
+		}
+	}
+	return held
+}
+
+// Claim takes the right to unpack a layer. It returns nil while another process has that.
+func (c Cache) Claim(name string) (*os.File, error) {
+	part := c.layer(name) + partSuffix
+	if err := os.MkdirAll(part, 0o700); err != nil {
+		return nil, err
+	}
+	claim, err := store.Lock(part, unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) || errors.Is(err, unix.ENOENT) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	// The last holder may have finished between the open and the lock.
+	locked, _ := claim.Stat()
+	if named, err := os.Stat(part); err != nil || !os.SameFile(locked, named) {
+		return nil, claim.Close()
+	}
+	if unix.Access(c.Folders([]string{name})[0], unix.F_OK) == nil {
+		_ = os.Remove(part) // it is empty, and else is pruned
+		return nil, claim.Close()
+	}
+	return claim, nil
+}

@@ -1,0 +1,81 @@
+package cache
+
+import (
+	"bufio"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"box/sandbox/internal/workspace/layers"
+
+	"golang.org/x/sys/unix"
+)
+
+// Unpacking is one layer to add to the cache, by a process that has its Claim.
+type Unpacking struct {
+	Cache Cache
+	// Digest is that of the tar, and Below lists the layers under it, the newest first.
+	Name, Digest string
+	Below        []string
+}
+
+// Do must run in a private mount namespace. It writes through an overlay on the
+// layers below, so that the kernel makes the whiteouts and links find their targets.
+func (u Unpacking) Do(untrustedTar io.Reader) (err error) {
+	part := u.Cache.layer(u.Name) + partSuffix
+	files, work := filepath.Join(part, filesName), filepath.Join(part, "work")
+	defer func() {
+		if err != nil {
+			_ = os.RemoveAll(part) // else the next try does it
+		}
+	}()
+	parent := strings.Join(u.Below[:min(1, len(u.Below))], "")
+	if err := errors.Join(os.RemoveAll(files), os.RemoveAll(work), os.Mkdir(files, 0o755), os.Mkdir(work, 0o700),
+		os.WriteFile(filepath.Join(part, parentName), []byte(parent), 0o600)); err != nil {
+		return err
+	}
+	if err := u.fill(files, work, untrustedTar); err != nil {
+		return err
+	}
+	// A power cut must not leave a layer that looks whole.
+	if err := errors.Join(os.RemoveAll(work), syncDisk(part), os.RemoveAll(u.Cache.layer(u.Name))); err != nil {
+		return err
+	}
+	return os.Rename(part, u.Cache.layer(u.Name))
+}
+
+func (u Unpacking) fill(files, work string, untrustedTar io.Reader) error {
+	if len(u.Below) > 0 {
+		if err := layers.Mount(files, files, work, u.Cache.Folders(u.Below)); err != nil {
+			return fmt.Errorf("%w; %s must be on a local filesystem such as ext4, XFS or Btrfs, so point XDG_CACHE_HOME at one", err, u.Cache.Dir)
+		}
+		defer unix.Unmount(files, unix.MNT_DETACH) //nolint:errcheck // else the rename fails
+	}
+	// The headers of so many entries add less than this much.
+	stream := &io.LimitedReader{R: untrustedTar, N: MaxLayerBytes + maxLayerEntries*4096}
+	hash := sha256.New()
+	hashed := bufio.NewReaderSize(io.TeeReader(stream, hash), 1<<20)
+	if err := extract(files, hashed); err != nil {
+		return err
+	}
+	if _, err := io.Copy(io.Discard, hashed); err != nil || stream.N == 0 {
+		return errors.Join(err, errTooLarge)
+	}
+	if got := fmt.Sprintf("sha256:%x", hash.Sum(nil)); got != u.Digest {
+		return fmt.Errorf("wrong digest: its content has %.19s, and the image says %.19s", got, u.Digest)
+	}
+	return nil
+}
+
+func syncDisk(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return unix.Syncfs(int(dir.Fd()))
+}

@@ -1,0 +1,137 @@
+package pull
+
+import (
+	"archive/tar"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"golang.org/x/sys/unix"
+
+	"box/receipt"
+	"box/sandbox/internal/image/cache"
+	"box/sandbox/internal/workspace/tree"
+)
+
+// openFolder takes a root folder as one layer. The copy has a digest, belongs
+// to the caller whoever owns the folder, and holds still under a named box.
+func openFolder(path string) (*source, error) {
+	if !slices.ContainsFunc([]string{"bin", "usr", "etc", "lib"}, func(name string) bool { _, err := os.Lstat(filepath.Join(path, name)); return err == nil }) {
+		return nil, errors.New("it is no OCI layout, and no root folder, which would have bin, usr, etc or lib")
+	}
+	hash := sha256.New()
+	first := &packer{}
+	if err := first.pack(path, hash); err != nil {
+		return nil, err
+	}
+	digest := v1.Hash{Algorithm: "sha256", Hex: fmt.Sprintf("%x", hash.Sum(nil))}
+	s := &source{digest: digest.String(), config: &v1.ConfigFile{RootFS: v1.RootFS{DiffIDs: []v1.Hash{digest}}}}
+	if len(first.closed) > 0 {
+		s.warnings = []string{"the image lacks what you may not read in its folder: " + receipt.Some(first.closed)}
+	}
+	s.layers = []layer{{first.bytes, func(progress func(int64)) (io.ReadCloser, error) {
+		reader, writer := io.Pipe()
+		go func() { writer.CloseWithError(new(packer).pack(path, writer)) }()
+		return &counter{ReadCloser: reader, progress: progress}, nil
+	}}}
+	return s, nil
+}
+
+// packer writes the same tar for the same files, on any machine.
+type packer struct {
+	archive *tar.Writer
+	volume  tree.Volume
+	// linked maps an inode to its first name.
+	linked map[uint64]string
+	closed []string
+	bytes  int64
+}
+
+func (p *packer) pack(path string, to io.Writer) error {
+	dir, err := tree.Open(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	p.archive, p.volume, p.linked = tar.NewWriter(to), dir.Volume(), map[uint64]string{}
+	if err := p.addAll(dir); err != nil {
+		return err
+	}
+	return p.archive.Close()
+}
+
+func (p *packer) addAll(dir *tree.Dir) error {
+	names, err := dir.Names()
+	for _, name := range names {
+		if err != nil {
+			break
+		}
+		var e *tree.Entry
+		if e, err = dir.Lookup(name); e != nil && !strings.HasPrefix(name, ".wh.") {
+			if err = p.add(e); errors.Is(err, unix.EACCES) {
+				p.closed, err = append(p.closed, "/"+e.Path), nil
+			}
+		}
+	}
+	return err
+}
+
+func (p *packer) add(e *tree.Entry) (err error) {
+	header := &tar.Header{Name: e.Path, Mode: int64(e.Mode & tree.Permissions), ModTime: time.Unix(e.Mtim.Sec, 0), Format: tar.FormatGNU}
+	switch first, seen := p.linked[e.Ino]; {
+	case e.IsDir():
+		return p.addFolder(e, header)
+	case e.Type() == unix.S_IFLNK:
+		header.Typeflag = tar.TypeSymlink
+		if header.Linkname, err = e.Readlink(); err != nil {
+			return err
+		}
+	case e.Type() != unix.S_IFREG || !e.Volume().SameMount(p.volume):
+		return nil
+	case seen:
+		header.Typeflag, header.Linkname = tar.TypeLink, first
+	default:
+		return p.addFile(e, header)
+	}
+	return p.archive.WriteHeader(header)
+}
+
+// addFolder leaves a mount empty, such as the /proc of a chroot that is in use.
+func (p *packer) addFolder(e *tree.Entry, header *tar.Header) error {
+	header.Typeflag = tar.TypeDir
+	if err := p.archive.WriteHeader(header); err != nil || !e.Volume().SameMount(p.volume) {
+		return err
+	}
+	dir, err := e.Enter()
+	if dir == nil {
+		return err
+	}
+	defer dir.Close()
+	return p.addAll(dir)
+}
+
+func (p *packer) addFile(e *tree.Entry, header *tar.Header) error {
+	if p.bytes += e.Size; p.bytes > cache.MaxLayerBytes {
+		return errors.New("it is larger than 20 GB, which is the most that one layer may be")
+	}
+	file, err := e.Open()
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if header.Size = e.Size; e.Nlink > 1 {
+		p.linked[e.Ino] = e.Path
+	}
+	if err := p.archive.WriteHeader(header); err != nil {
+		return err
+	}
+	_, err = io.CopyN(p.archive, file, e.Size)
+	return err
+}

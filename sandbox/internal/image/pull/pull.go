@@ -1,0 +1,181 @@
+// Package pull brings an image into the cache, from a registry or the disk. It
+// runs in the caller, so that credentials come near no jail.
+package pull
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"slices"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"box/sandbox/internal/image/cache"
+)
+
+// claimPause spaces the looks at a layer that another box is unpacking.
+const claimPause = 50 * time.Millisecond
+
+// Puller fills one cache.
+type Puller struct {
+	Cache cache.Cache
+	// Unpack carries an unpacking out, in a process that shares the claim.
+	Unpack func(ctx context.Context, u cache.Unpacking, tar io.Reader, claim *os.File) error
+	// Progress is told how many of the image's bytes have come. It may be nil.
+	Progress func(done, total int64)
+}
+
+// Held is an image that cannot be pruned until it is released.
+type Held struct {
+	*cache.Image
+	lock *os.File
+}
+
+// Release takes a nil Held too.
+func (h *Held) Release() {
+	if h != nil {
+		_ = h.lock.Close()
+	}
+}
+
+func (p *Puller) hold(image *cache.Image) *Held {
+	if lock := p.Cache.Hold(image.Layers); lock != nil {
+		return &Held{image, lock}
+	}
+	return nil
+}
+
+// Get returns the image of a reference. A registry is asked only if the cache lacks it, or with refresh.
+func (p *Puller) Get(ctx context.Context, reference string, refresh bool) (held *Held, err error) {
+	stamp, err := stampOf(reference, p.Cache)
+	if known := p.Cache.Find(reference); err == nil && known != nil && known.Stamp == stamp && !refresh {
+		if held = p.hold(known); held != nil {
+			return held, nil
+		}
+	}
+	if err == nil {
+		held, err = p.fetch(ctx, reference)
+	}
+	if err == nil {
+		held.Stamp = stamp
+		if err = p.Cache.Save(held.Image); err != nil {
+			held.Release()
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("image %s: %w", reference, err)
+	}
+	return held, nil
+}
+
+// Regain holds an image that was fetched before, and fetches that very one again if the cache has lost it.
+func (p *Puller) Regain(ctx context.Context, image *cache.Image) (*Held, error) {
+	if held := p.hold(image); held != nil {
+		return held, nil
+	}
+	held, err := p.fetch(ctx, image.Exact)
+	if err == nil && !slices.Equal(held.Layers, image.Layers) {
+		held.Release()
+		err = errors.New("it has changed since")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the cache has lost image %s, and it cannot be fetched again: %w", image.Exact, err)
+	}
+	held.Image = image
+	return held, nil
+}
+
+func (p *Puller) fetch(ctx context.Context, reference string) (*Held, error) {
+	from, err := open(ctx, reference)
+	if err != nil {
+		return nil, err
+	}
+	defer from.close()
+	if err := check(from.config, len(from.layers)); err != nil {
+		return nil, err
+	}
+	held := &Held{Image: &cache.Image{Reference: reference, Exact: from.exact, Digest: from.digest, Env: from.config.Config.Env, Warnings: from.warnings}}
+	if err = p.addLayers(ctx, held, from); err == nil {
+		held.User, err = p.Cache.ResolveUser(held.Layers, from.config.Config.User)
+	}
+	if err != nil {
+		held.Release()
+		return nil, err
+	}
+	return held, nil
+}
+
+func check(config *v1.ConfigFile, layers int) error {
+	switch {
+	case config.OS != "" && config.OS != "linux" || config.Architecture != "" && config.Architecture != runtime.GOARCH:
+		return fmt.Errorf("wrong architecture: it is for %.20s/%.20s, and this machine is linux/%s", config.OS, config.Architecture, runtime.GOARCH)
+	case layers == 0 || layers > cache.MaxLayers:
+		return fmt.Errorf("it has %d layers, and box takes from 1 to %d", layers, cache.MaxLayers)
+	case layers != len(config.RootFS.DiffIDs):
+		return fmt.Errorf("it has %d layers, and its configuration lists %d; it may be an artifact and no image", layers, len(config.RootFS.DiffIDs))
+	}
+	return nil
+}
+
+func (p *Puller) addLayers(ctx context.Context, held *Held, from *source) error {
+	var done, total int64
+	for _, l := range from.layers {
+		total += max(l.size, 0)
+	}
+	report := func(int64, int64) {}
+	if p.Progress != nil {
+		report = p.Progress
+		defer report(total, total)
+	}
+	below := ""
+	for i, l := range from.layers {
+		digest := from.config.RootFS.DiffIDs[i].String()
+		u := cache.Unpacking{Cache: p.Cache, Name: cache.LayerName(below, digest), Digest: digest, Below: held.Layers}
+		lock, err := p.addLayer(ctx, u, func() (io.ReadCloser, error) {
+			return l.open(func(read int64) { report(done+min(read, l.size), total) })
+		})
+		if err != nil {
+			return fmt.Errorf("layer %d of %d: %w", i+1, len(from.layers), err)
+		}
+		// The newest layer keeps those below it.
+		held.Release()
+		below, done = u.Name, done+l.size
+		held.lock, held.Layers = lock, append([]string{u.Name}, held.Layers...)
+	}
+	return nil
+}
+
+// addLayer unpacks a layer, unless the cache has it or another box is at it, and holds it.
+func (p *Puller) addLayer(ctx context.Context, u cache.Unpacking, open func() (io.ReadCloser, error)) (*os.File, error) {
+	for ctx.Err() == nil {
+		if lock := p.Cache.Hold([]string{u.Name}); lock != nil {
+			return lock, nil
+		}
+		claim, err := p.Cache.Claim(u.Name)
+		if claim == nil && err == nil {
+			time.Sleep(claimPause)
+			continue
+		}
+		if err == nil {
+			err = p.unpack(ctx, u, open, claim)
+			_ = claim.Close()
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return nil, context.Cause(ctx)
+}
+
+func (p *Puller) unpack(ctx context.Context, u cache.Unpacking, open func() (io.ReadCloser, error), claim *os.File) error {
+	tar, err := open()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tar.Close() }()
+	return p.Unpack(ctx, u, tar, claim)
+}

@@ -1,0 +1,267 @@
+// Package pid1 is the jail's first process and the supervisor's line to it.
+//
+// The process itself is C, entered before the Go runtime starts: it has to work
+// between fork and exec, which Go cannot, and it saves a runtime's start-up.
+package pid1
+
+// #cgo CFLAGS: -Wall -Wextra -Wno-unused-parameter
+// #include "pid1.h"
+import "C"
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"slices"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Conn is the supervisor's end of the control socket.
+type Conn struct {
+	socket interface {
+		syscall.Conn
+		io.Closer
+		SetReadDeadline(time.Time) error
+	}
+}
+
+// NewConn also returns the end that must be PID 1's descriptor 3.
+func NewConn() (*Conn, *os.File, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, fmt.Errorf("create PID 1's socket: %w", err)
+	}
+	// Non-blocking, a wait for PID 1 ties up no thread.
+	if err := errors.Join(unix.SetNonblock(pair[0], true), unix.SetsockoptInt(pair[0], unix.SOL_SOCKET, unix.SO_PASSCRED, 1)); err != nil {
+		return nil, nil, err
+	}
+	return &Conn{os.NewFile(uintptr(pair[0]), "pid1")}, os.NewFile(uintptr(pair[1]), "supervisor"), nil
+}
+
+// Close ends PID 1, and with it the jail.
+func (c *Conn) Close() error { return c.socket.Close() }
+
+// The places in an outer root: a tmpfs of the jail's own, and in that the command's root.
+const (
+	PrivateDir = C.BOX_PRIVATE_DIR
+	InnerRoot  = C.BOX_INNER_ROOT
+	// GuestRoot is a copy of the outer root, for a guest's PID 1 to start in.
+	GuestRoot = PrivateDir + "/guest"
+)
+
+// Enter has PID 1 leave the outer root for the inner one.
+func (c *Conn) Enter() error {
+	err := c.order(C.BOX_ENTER, 0)
+	if err == nil {
+		_, err = c.awaitReady()
+	}
+	return err
+}
+
+// Launch describes the command to start.
+type Launch struct {
+	Args, Env       []string
+	Dir             string
+	UID, GID, Umask int
+	Flags           Flags
+	// Filter is a compiled seccomp program.
+	Filter []byte
+	// MaxTasks is RLIMIT_NPROC, or 0 to leave it.
+	MaxTasks int64
+	Stdio    [3]*os.File
+	// Cgroups are open files in which writing 0 moves the writer.
+	Cgroups []*os.File
+}
+
+// Launch starts the command. Receive reports how that went.
+func (c *Conn) Launch(l Launch) error {
+	return c.sendFiles(C.BOX_LAUNCH, l.Flags, l.encode(), slices.Concat(l.Stdio[:], l.Cgroups))
+}
+
+// sendFiles sends a spec, unless it is nil, and then the files.
+func (c *Conn) sendFiles(kind C.int32_t, flags Flags, content []byte, files []*os.File) error {
+	var fds []int
+	if content != nil {
+		fd, err := unix.MemfdCreate("box-spec", unix.MFD_CLOEXEC)
+		if err != nil {
+			return fmt.Errorf("create a spec for PID 1: %w", err)
+		}
+		spec := os.NewFile(uintptr(fd), "spec")
+		defer spec.Close()
+		if _, err := spec.Write(content); err != nil {
+			return err
+		}
+		fds = append(fds, fd)
+	}
+	for _, file := range files {
+		fds = append(fds, int(file.Fd()))
+	}
+	if len(fds) > C.BOX_FD_MAX {
+		return fmt.Errorf("the jail has more than %d writable places", C.BOX_FD_MAX-C.BOX_FD_TREES)
+	}
+	defer runtime.KeepAlive(files)
+	return c.send(C.struct_box_message{kind: kind, value: C.int32_t(flags)}, unix.UnixRights(fds...))
+}
+
+func (l Launch) encode() []byte {
+	header := C.struct_box_spec{
+		uid: C.uint32_t(l.UID), gid: C.uint32_t(l.GID),
+		argc: C.uint32_t(len(l.Args)), envc: C.uint32_t(len(l.Env)),
+		filter_bytes: C.uint32_t(len(l.Filter)), max_tasks: C.uint32_t(l.MaxTasks),
+		timer_slack: C.box_callers_timer_slack, umask: C.uint32_t(l.Umask),
+	}
+	var spec bytes.Buffer
+	_ = binary.Write(&spec, binary.NativeEndian, header) // a buffer cannot fail
+	spec.Write(l.Filter)
+	for _, text := range slices.Concat([]string{l.Dir}, l.Args, l.Env) {
+		spec.WriteString(text)
+		spec.WriteByte(0)
+	}
+	return spec.Bytes()
+}
+
+// SignalGroup signals the command's process group, as a terminal would.
+func (c *Conn) SignalGroup(signal syscall.Signal) error {
+	return c.order(C.BOX_SIGNAL_GROUP, signal)
+}
+
+// SignalAll signals every process in the jail but PID 1.
+func (c *Conn) SignalAll(signal syscall.Signal) error {
+	return c.order(C.BOX_SIGNAL_ALL, signal)
+}
+
+// Finish has PID 1 kill what is left, report Finished and exit.
+func (c *Conn) Finish() error {
+	return c.order(C.BOX_FINISH, 0)
+}
+
+func (c *Conn) order(kind C.int32_t, signal syscall.Signal) error {
+	return c.send(C.struct_box_message{kind: kind, value: C.int32_t(signal)}, nil)
+}
+
+func (c *Conn) send(message C.struct_box_message, rights []byte) error {
+	raw, err := c.socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	closed := raw.Write(func(fd uintptr) bool {
+		err = unix.Sendmsg(int(fd), bytesOf(&message), rights, nil, unix.MSG_NOSIGNAL)
+		// A signal never waits: a PID 1 that has stalled must not stall the supervisor's clock.
+		return rights == nil || !errors.Is(err, unix.EAGAIN)
+	})
+	err = cmp.Or(closed, err)
+	if err != nil {
+		return fmt.Errorf("write to the jail's PID 1: %w", err)
+	}
+	return nil
+}
+
+func bytesOf(message *C.struct_box_message) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(message)), unsafe.Sizeof(*message))
+}
+
+// The events that Receive returns.
+type (
+	// Ready says that a new PID 1 or reaper awaits its launch.
+	Ready struct {
+		Pid, HostPid int
+		// Handle is the pidfd of a job's PID 1.
+		Handle *os.File
+	}
+	// Filtered says that the command is about to start. Listener is nil if the
+	// kernel had none to give.
+	Filtered struct {
+		Pid      int
+		Listener *os.File
+	}
+	// Failed says that a step of the launch failed.
+	Failed struct {
+		Step  string
+		Errno syscall.Errno
+	}
+	// Stopped says that the command was suspended.
+	Stopped struct{ Signal syscall.Signal }
+	// Exited says that the command's first process has ended.
+	Exited struct {
+		Status syscall.WaitStatus
+		// SoFar is what the processes that have ended used.
+		SoFar Finished
+	}
+	// Finished says that every process has ended, and what they used.
+	Finished struct {
+		CPU            time.Duration
+		LargestProcess int64
+	}
+)
+
+// AtExec reports whether the jail was whole and only the program could not be run.
+func (f Failed) AtExec() bool { return f.Step == C.BOX_STEP_EXEC }
+
+func (f Failed) Error() string { return f.Step + ": " + f.Errno.Error() }
+func (f Failed) Unwrap() error { return f.Errno }
+
+// Receive waits for the next event, or returns io.EOF when PID 1 is gone.
+func (c *Conn) Receive() (any, error) {
+	var message C.struct_box_message
+	rights, err := c.read(bytesOf(&message))
+	if err != nil {
+		return nil, err
+	}
+	file, sender := attachments(rights)
+	used := Finished{CPU: time.Duration(message.cpu_us) * time.Microsecond, LargestProcess: int64(message.max_rss_kb) << 10}
+	switch message.kind {
+	case C.BOX_READY:
+		return Ready{Pid: int(message.value), HostPid: sender, Handle: file}, nil
+	case C.BOX_FILTERED:
+		return Filtered{Pid: int(message.value), Listener: file}, nil
+	case C.BOX_FAILED:
+		message.text[len(message.text)-1] = 0
+		return Failed{Step: C.GoString(&message.text[0]), Errno: syscall.Errno(message.value)}, nil
+	case C.BOX_STOPPED:
+		return Stopped{Signal: syscall.WaitStatus(message.value).StopSignal()}, nil
+	case C.BOX_EXITED:
+		return Exited{Status: syscall.WaitStatus(message.value), SoFar: used}, nil
+	case C.BOX_FINISHED:
+		return used, nil
+	}
+	return guestEvent(&message)
+}
+
+// read waits for one whole packet, and returns what is attached to it.
+func (c *Conn) read(packet []byte) ([]byte, error) {
+	raw, err := c.socket.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	rights := make([]byte, unix.CmsgSpace(4)+unix.CmsgSpace(unix.SizeofUcred))
+	var n, rightsLen int
+	closed := raw.Read(func(fd uintptr) bool {
+		n, rightsLen, _, _, err = unix.Recvmsg(int(fd), packet, rights, unix.MSG_CMSG_CLOEXEC)
+		return !errors.Is(err, unix.EAGAIN)
+	})
+	if closed != nil || err != nil || n != len(packet) {
+		return nil, io.EOF
+	}
+	return rights[:rightsLen], nil
+}
+
+func attachments(control []byte) (file *os.File, sender int) {
+	messages, _ := unix.ParseSocketControlMessage(control) // the kernel wrote them
+	for _, message := range messages {
+		if fds, err := unix.ParseUnixRights(&message); err == nil && len(fds) == 1 {
+			file = os.NewFile(uintptr(fds[0]), "from the jail")
+		} else if credentials, err := unix.ParseUnixCredentials(&message); err == nil {
+			sender = int(credentials.Pid)
+		}
+	}
+	return file, sender
+}

@@ -1,0 +1,180 @@
+// The protocol between the supervisor and the jail's PID 1.
+#ifndef BOX_PID1_H
+#define BOX_PID1_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define BOX_STAGE_VARIABLE "_BOX_STAGE"
+#define BOX_STAGE_SUPERVISOR "supervisor"
+#define BOX_STAGE_PID1 "pid1"
+#define BOX_STAGE_GUEST "guest"
+#define BOX_STAGE_EXIT "exit"
+
+#define BOX_SUPERVISOR_NAME "box-supervisor"
+#define BOX_SUPERVISOR_THREADS "GOMAXPROCS=2"
+
+// A SOCK_SEQPACKET socket that carries one box_message per packet.
+#define BOX_CONTROL_FD 3
+
+// Where the command's root is not the one that PID 1 starts in, it waits here.
+#define BOX_PRIVATE_DIR "/.box"
+#define BOX_INNER_ROOT BOX_PRIVATE_DIR "/root"
+// A PID 1 under another kernel finds its supervisor here.
+#define BOX_LINE BOX_PRIVATE_DIR "/line"
+
+enum box_kind {
+	// From the supervisor. The first message says what part a PID 1 plays.
+	BOX_LAUNCH = 1,   // run one command; value: box_launch_flag; descriptors: see box_launch_fd
+	BOX_ENTER,        // make BOX_INNER_ROOT the root, and answer BOX_READY
+	BOX_SPAWN,        // make a job's jail; descriptors: see box_spawn_fd
+	BOX_SHARE,        // take many commands; descriptors: a spec, then the cgroup files
+	BOX_REAPER,       // start a reaper for one of those; descriptor: its socket
+	BOX_SIGNAL_GROUP, // value: a signal for the command's process group
+	BOX_SIGNAL_ALL,   // value: a signal for every process
+	BOX_SIGNAL_FRONT, // value: a signal for the terminal's foreground group
+	BOX_ANSWER,       // the reply to a BOX_QUERY, in the same form
+	BOX_FINISH,       // kill what is left, answer BOX_FINISHED and exit
+
+	// To the supervisor.
+	BOX_READY,    // value: the sender's pid; descriptor, from a job's PID 1: its pidfd
+	BOX_FILTERED, // value: the command's pid; descriptor: the seccomp listener, if any
+	BOX_FAILED,   // value: errno; text: the step
+	BOX_STOPPED,  // value: the wait status of the suspended command
+	BOX_EXITED,   // value: the wait status; cpu_us and max_rss_kb so far
+	BOX_FINISHED, // cpu_us and max_rss_kb, over all processes
+	BOX_TYPED,    // value: a signal from the terminal, for the guest
+	BOX_CENSUS,   // from a guest: census
+	BOX_QUERY,    // from a guest: a DNS query in text, of value bytes, from port
+};
+
+enum box_launch_flag {
+	// The first three bits tell a guest which streams are the terminal that it was booted with.
+	BOX_STARTS_KERNEL = 1 << 3, // the program is a kernel, which keeps its capabilities
+	BOX_RELAYS_DNS = 1 << 4,    // the guest has a network of its own, and so no resolver
+};
+
+// The command's tasks, and its live processes: all, those in its group, and those that PID 1 has not adopted.
+struct box_census {
+	int32_t tasks, alive, in_group, with_parent;
+};
+
+struct box_message {
+	int32_t kind;
+	int32_t value;
+	int64_t cpu_us;
+	int64_t max_rss_kb;
+	struct box_census census;
+	uint32_t port;
+	char text[324];
+};
+
+enum box_launch_fd {
+	BOX_FD_SPEC,
+	BOX_FD_STDIN,
+	BOX_FD_STDOUT,
+	BOX_FD_STDERR,
+	BOX_FD_CGROUPS, // the first of the cgroup files to join
+	BOX_FD_MAX = 128,
+};
+
+enum box_spawn_fd {
+	BOX_FD_STEPS,
+	BOX_FD_SOCKET,
+	BOX_FD_TREES, // the first of the detached mounts
+};
+
+// The steps file is a list of these letters, each followed by a path and a NUL.
+enum box_step {
+	BOX_ATTACH = 'a',     // the next tree goes here
+	BOX_PROC = 'p',       // mount a new proc
+	BOX_PTS = 't',        // mount a new devpts
+	BOX_SET_ONE = '1',    // write 1 to this sysctl
+	BOX_MASK = 'm',       // cover with something empty
+	BOX_READ_ONLY = 'r',  // make read-only
+	BOX_LOOPBACK = 'n',   // make a network namespace
+	BOX_KEYRING = 'k',    // join a new session keyring
+};
+
+#define BOX_PTS_OPTIONS "newinstance,ptmxmode=0666,mode=0620,max=256"
+
+// The spec file holds this header, the filter, and then the directory, the
+// arguments and the environment, each ended by a NUL.
+struct box_spec {
+	uint32_t uid, gid;
+	uint32_t argc, envc;
+	uint32_t filter_bytes;
+	uint32_t max_tasks; // RLIMIT_NPROC, or 0 to leave it
+	uint32_t timer_slack, umask;
+};
+
+#define BOX_STEP_EXEC "exec"
+
+// Each file calls only those that are listed before it.
+
+// control.c
+void box_send(struct box_message message, int fd);
+// box_receive returns how many descriptors came with the message, or -1 at the socket's end.
+int box_receive(struct box_message *message, int fds[BOX_FD_MAX]);
+_Noreturn void box_fail(const char *step);
+void *box_map(int fd, size_t *size);
+void box_close_all(const int *fds, int count);
+
+// automount.c
+// Both sides of the fork call box_start_tracing, with its result: PID 1 first.
+void box_start_tracing(int command);
+// box_resume_traced returns 1 if a stop was only the tracing's.
+int box_resume_traced(int task, int status);
+
+// guest.c
+extern int box_is_guest;
+void box_boot_guest(void);
+#define BOX_CENSUS_MS 25
+// box_take_census returns the milliseconds until the next one, or -1 if this is no guest.
+int box_take_census(int command);
+void box_provide_tty(int terminal);
+int box_fork_guest(void);
+void box_confine_guest(void);
+int box_open_resolver(void);
+void box_relay_query(int resolver);
+void box_relay_answer(int resolver, const struct box_message *answer);
+
+// ids.c
+int box_map_ids(uint32_t uid, uint32_t outer_uid, uint32_t gid, uint32_t outer_gid);
+// box_unshare_as enters a new user namespace in which the process has these ids.
+int box_unshare_as(int flags, uint32_t uid, uint32_t gid);
+
+// command.c
+// The namespaces that a named box's commands join, or -1.
+extern int box_shared_user, box_shared_cgroup;
+void box_drop_capabilities(void);
+void box_enter_new_namespaces(const struct box_spec *spec, const int *cgroups, int count);
+_Noreturn void box_become_command(const int *fds, int count, int terminal, int flags);
+
+// reaper.c
+int box_watch_children(int flags);
+void box_hide(void);
+_Noreturn void box_finish(void);
+_Noreturn void box_run_reaper(const int *fds, int count, int flags);
+
+// shared.c
+_Noreturn void box_share(const int *fds, int count);
+
+// spawn.c: it returns twice, the second time in the new jail's PID 1.
+void box_spawn(const int *fds, int count);
+
+// enter.c
+void box_enter(void);
+
+// pid1.c
+_Noreturn void box_run_pid1(void);
+
+// early.c
+extern int box_early_supervisor, box_early_socket;
+void box_start_early_supervisor(char **args);
+
+// stages.c
+extern int box_supervisor_error;
+extern uint32_t box_callers_timer_slack;
+
+#endif

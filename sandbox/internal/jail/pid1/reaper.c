@@ -1,0 +1,183 @@
+// The parent of one command: it starts the command, reaps its orphans, passes
+// signals on and reports the true exit status. In a plain run that is PID 1 itself.
+// In a named box, PID 1 forks one reaper for each command.
+#define _GNU_SOURCE
+#include "pid1.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+// take_terminal makes box's pty, if there is one, the session's terminal.
+static int take_terminal(const int *fds)
+{
+	for (int i = BOX_FD_STDIN; i <= BOX_FD_STDERR; i++) {
+		if (!isatty(fds[i]))
+			continue;
+		if (!box_is_guest && ioctl(fds[i], TIOCSCTTY, 0) < 0)
+			box_fail("take the terminal");
+		return fds[i];
+	}
+	return -1;
+}
+
+void box_hide(void)
+{
+	box_drop_capabilities();
+	if (prctl(PR_SET_DUMPABLE, 0) < 0)
+		box_fail("hide PID 1");
+}
+
+static pid_t launch(const int *fds, int count, int flags)
+{
+	for (int i = 0; i < 3; i++)
+		if (flags & 1 << i && dup3(STDIN_FILENO, fds[BOX_FD_STDIN + i], O_CLOEXEC) < 0)
+			box_fail("attach the terminal");
+	int terminal = take_terminal(fds);
+	pid_t command = box_is_guest ? box_fork_guest() : fork();
+	if (command < 0)
+		box_fail("fork");
+	// Both do this, since a signal must find the group whoever runs first.
+	if (command > 0)
+		setpgid(command, command);
+	if (command == 0)
+		// In a kernel's place, PID 1 stays in the foreground and reports what is typed.
+		box_become_command(fds, count, flags & BOX_STARTS_KERNEL ? -1 : terminal, flags);
+	box_close_all(fds, count);
+	if (box_is_guest)
+		box_confine_guest();
+	if (getpid() == 1)
+		box_hide();
+	return command;
+}
+
+static int64_t microseconds(struct timeval t)
+{
+	return (int64_t)t.tv_sec * 1000000 + t.tv_usec;
+}
+
+// report adds what the reaped processes used.
+static void report(enum box_kind kind, int status)
+{
+	struct rusage used;
+	if (getrusage(RUSAGE_CHILDREN, &used) < 0)
+		box_fail("measure the command");
+	box_send((struct box_message){
+		.kind = kind, .value = status,
+		.cpu_us = microseconds(used.ru_utime) + microseconds(used.ru_stime),
+		.max_rss_kb = used.ru_maxrss,
+	}, -1);
+}
+
+// reap returns 1 once the command has ended.
+static int reap(pid_t command)
+{
+	int status, ended = 0;
+	pid_t child;
+	while ((child = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0) {
+		if (box_resume_traced(child, status) || child != command)
+			continue;
+		ended = !WIFSTOPPED(status);
+		box_take_census(command);
+		report(ended ? BOX_EXITED : BOX_STOPPED, status);
+	}
+	if (child < 0 && getpid() != 1) {
+		report(BOX_FINISHED, 0);
+		_exit(0);
+	}
+	return ended;
+}
+
+// It reaps before it reports, so that the figures cover every process.
+void box_finish(void)
+{
+	kill(-1, SIGKILL);
+	while (waitpid(-1, NULL, __WALL) > 0)
+		continue;
+	report(BOX_FINISHED, 0);
+	_exit(0);
+}
+
+// obey returns 0 at the end of the socket.
+static int obey(pid_t command, int resolver)
+{
+	struct box_message message;
+	int unused[BOX_FD_MAX];
+	if (box_receive(&message, unused) < 0)
+		return 0;
+	switch (message.kind) {
+	case BOX_SIGNAL_GROUP:
+		// The command may have moved to another group.
+		if (getpgid(command) != command)
+			kill(command, message.value);
+		kill(-command, message.value);
+		break;
+	case BOX_SIGNAL_ALL:
+		kill(-1, message.value);
+		break;
+	case BOX_SIGNAL_FRONT:
+		if (tcgetpgrp(STDIN_FILENO) > 1)
+			kill(-tcgetpgrp(STDIN_FILENO), message.value);
+		break;
+	case BOX_ANSWER:
+		box_relay_answer(resolver, &message);
+		break;
+	default:
+		box_finish();
+	}
+	return 1;
+}
+
+// It blocks every signal, since the kernel shields only a PID 1 from them.
+int box_watch_children(int flags)
+{
+	sigset_t signals;
+	sigfillset(&signals);
+	sigprocmask(SIG_SETMASK, &signals, NULL);
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGCHLD);
+	for (const int *typed = (const int[]){SIGINT, SIGQUIT, SIGTSTP, SIGWINCH, 0}; flags & BOX_STARTS_KERNEL && *typed; typed++)
+		sigaddset(&signals, *typed);
+	signal(SIGCHLD, SIG_DFL);
+	int children = signalfd(-1, &signals, SFD_CLOEXEC);
+	if (children < 0 || fcntl(BOX_CONTROL_FD, F_SETFD, FD_CLOEXEC) < 0)
+		box_fail("prepare PID 1");
+	return children;
+}
+
+void box_run_reaper(const int *fds, int count, int flags)
+{
+	if (count < BOX_FD_CGROUPS)
+		_exit(1);
+	int children = box_watch_children(flags);
+	int resolver = flags & BOX_RELAYS_DNS ? box_open_resolver() : -1;
+	pid_t command = launch(fds, count, flags);
+	// Once the command has ended, its pid may come round again.
+	pid_t awaited = command;
+	struct pollfd watched[] = {{BOX_CONTROL_FD, POLLIN, 0}, {children, POLLIN, 0}, {resolver, POLLIN, 0}};
+	for (int pause = box_is_guest ? BOX_CENSUS_MS : -1;; pause = box_take_census(command)) {
+		if (poll(watched, 3, pause) < 0 && errno != EINTR)
+			box_fail("wait in PID 1");
+		struct signalfd_siginfo arrived;
+		if (watched[1].revents && read(children, &arrived, sizeof arrived) > 0) {
+			if (arrived.ssi_signo != SIGCHLD)
+				box_send((struct box_message){.kind = BOX_TYPED, .value = arrived.ssi_signo}, -1);
+			else if (reap(awaited))
+				awaited = 0;
+		}
+		if (watched[2].revents)
+			box_relay_query(resolver);
+		if (watched[0].revents && !obey(command, resolver)) {
+			if (getpid() == 1)
+				_exit(1);
+			watched[0].fd = -1; // a reaper stays for what the command left running
+		}
+	}
+}

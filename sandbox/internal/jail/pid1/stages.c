@@ -1,0 +1,50 @@
+// What a re-executed box does before the Go runtime starts, while it still has
+// one thread.
+#define _GNU_SOURCE
+#include "pid1.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+int box_supervisor_error;
+uint32_t box_callers_timer_slack;
+
+// A starting Go runtime wakes itself every 20 microseconds. Coarser timers save
+// the supervisor and libcontainer's child a tenth of the start-up.
+#define SUPERVISOR_TIMER_SLACK_NS 1000000
+
+// Asking for the supervisor's namespaces at its fork instead would copy the caller's
+// address space, which takes milliseconds. A root that may mount needs no user
+// namespace, and would lose its ID-mapped mounts in one.
+static void prepare_supervisor(void)
+{
+	prctl(PR_SET_NAME, BOX_SUPERVISOR_NAME);
+	box_callers_timer_slack = prctl(PR_GET_TIMERSLACK);
+	prctl(PR_SET_TIMERSLACK, SUPERVISOR_TIMER_SLACK_NS);
+	if ((geteuid() != 0 || unshare(CLONE_NEWNS) < 0) && box_unshare_as(CLONE_NEWNS, geteuid(), getegid()) < 0)
+		box_supervisor_error = errno;
+}
+
+__attribute__((constructor)) static void enter_stage(int count, char **args)
+{
+	const char *stage = getenv(BOX_STAGE_VARIABLE);
+	if (!stage) {
+		if (count > 1)
+			box_start_early_supervisor(args + 1);
+		return;
+	}
+	if (strcmp(stage, BOX_STAGE_SUPERVISOR) == 0)
+		prepare_supervisor();
+	if (strcmp(stage, BOX_STAGE_PID1) == 0 && getpid() == 1)
+		box_run_pid1();
+	if (strcmp(stage, BOX_STAGE_GUEST) == 0 && getpid() == 1) {
+		box_boot_guest();
+		box_run_pid1();
+	}
+	if (strcmp(stage, BOX_STAGE_EXIT) == 0)
+		_exit(1);
+}

@@ -1,0 +1,148 @@
+package rootfs
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/plan"
+)
+
+// clone returns a detached copy of the mounts at path, with the attributes set
+// on all of them. A plain read-only bind would leave those below it writable.
+func clone(path string, attributes uint64) (int, error) {
+	// A plan's paths have no links, so one that appears here was swapped in.
+	place, err := openWithoutLinks(unix.AT_FDCWD, path, 0)
+	if err != nil {
+		return -1, fmt.Errorf("open %s: %w", path, err)
+	}
+	defer unix.Close(place)
+	fd, err := unix.OpenTree(place, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH)
+	if err != nil {
+		return -1, fmt.Errorf("bind %s: %w", path, err)
+	}
+	if err := setAttributes(fd, unix.MountAttr{Attr_set: attributes, Propagation: unix.MS_PRIVATE}); err != nil {
+		_ = unix.Close(fd)
+		return -1, fmt.Errorf("restrict the mount of %s: %w", path, err)
+	}
+	return fd, nil
+}
+
+func setAttributes(mount int, attributes unix.MountAttr) error {
+	return unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attributes)
+}
+
+// openWithoutLinks opens a link itself if it is the last part of the path.
+func openWithoutLinks(dir int, path string, resolve uint64) (int, error) {
+	return unix.Openat2(dir, path, &unix.OpenHow{
+		Flags:   unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC,
+		Resolve: unix.RESOLVE_NO_SYMLINKS | resolve,
+	})
+}
+
+// open opens a path of the jail.
+func (r *Root) open(path string) (int, error) {
+	return openWithoutLinks(r.fd, path, unix.RESOLVE_IN_ROOT)
+}
+
+func (r *Root) has(path string) bool {
+	fd, err := r.open(path)
+	if err == nil {
+		_ = unix.Close(fd)
+	}
+	// What is closed to box is closed to the command too.
+	return !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EACCES)
+}
+
+// attach puts a detached mount in its place, and closes it.
+func (r *Root) attach(source int, m plan.Mount) error {
+	defer unix.Close(source)
+	target, err := r.open(m.Path)
+	if errors.Is(err, unix.ENOENT) && m.Create {
+		target, err = r.makeMountPoint(source, m.Path)
+	}
+	if err != nil {
+		return fmt.Errorf("open the mount point: %w", err)
+	}
+	defer unix.Close(target)
+	if err := unix.MoveMount(source, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH); err != nil {
+		return fmt.Errorf("mount: %w", err)
+	}
+	return nil
+}
+
+func (r *Root) makeMountPoint(source int, path string) (int, error) {
+	var stat unix.Stat_t
+	if err := unix.Fstat(source, &stat); err != nil {
+		return -1, err
+	}
+	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+		return r.makeFolders(path)
+	}
+	if err := r.makeFile(path, ""); err != nil {
+		return -1, err
+	}
+	return r.open(path)
+}
+
+// makeFolders opens a folder of the jail, making it and its parents if need be.
+func (r *Root) makeFolders(path string) (int, error) {
+	if fd, err := r.open(path); !errors.Is(err, unix.ENOENT) {
+		return fd, err
+	}
+	if err := r.inParent(path, func(parent int, name string) error { return r.makeOwnFolder(parent, name, 0o755) }); err != nil && !errors.Is(err, unix.EEXIST) {
+		return -1, err
+	}
+	return r.open(path)
+}
+
+func (r *Root) inParent(path string, create func(parent int, name string) error) error {
+	parent, err := r.makeFolders(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer unix.Close(parent)
+	return create(parent, filepath.Base(path))
+}
+
+func (r *Root) makeOwnFolder(parent int, name string, mode uint32) error {
+	if err := unix.Mkdirat(parent, name, mode); err != nil {
+		return err
+	}
+	return r.handOver(parent, name)
+}
+
+func (r *Root) makeFile(path, text string) error {
+	return r.inParent(path, func(parent int, name string) error {
+		fd, err := unix.Openat(parent, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644)
+		if err != nil {
+			return err
+		}
+		file := os.NewFile(uintptr(fd), path)
+		_, err = file.WriteString(text)
+		return errors.Join(err, file.Close(), r.handOver(parent, name))
+	})
+}
+
+// unlessTaken lets a folder that lasts keep what an earlier command left in it.
+func unlessTaken(err error) error {
+	if errors.Is(err, unix.EEXIST) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
+		return nil
+	}
+	return err
+}
+
+func (r *Root) makeLink(m plan.Mount) error {
+	return r.inParent(m.Path, func(parent int, name string) error { return unix.Symlinkat(m.Text, parent, name) })
+}
+
+// handOver gives a new entry to the jail's user, where that is not its maker.
+func (r *Root) handOver(parent int, name string) error {
+	if !r.Owner.StandIn {
+		return nil
+	}
+	return unix.Fchownat(parent, name, r.Owner.UID, r.Owner.GID, unix.AT_SYMLINK_NOFOLLOW)
+}

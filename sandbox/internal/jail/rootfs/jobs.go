@@ -1,0 +1,107 @@
+package rootfs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/jail/pid1"
+	"box/sandbox/internal/plan"
+)
+
+// FillReady mounts what all jobs share, and makes the places for the rest.
+func (r *Root) FillReady() error {
+	if r.plan.Outer != nil {
+		return r.fillOuter()
+	}
+	shared, tops, _ := r.plan.Split()
+	err := r.mountAll(shared)
+	for _, m := range tops {
+		err = cmp.Or(err, r.makeFolder(m.Path))
+	}
+	if err != nil {
+		return err
+	}
+	return r.hideRootOnlyFiles(shared)
+}
+
+// FillJob mounts what one job has of its own. then may add to that. It returns
+// detached mounts, each named for its place in the ready root.
+func (r *Root) FillJob(then func() error) (trees []*os.File, err error) {
+	tops, err := r.fillJob()
+	if err := errors.Join(err, then()); err != nil {
+		return nil, err
+	}
+	for _, m := range tops {
+		fd, err := clone(r.Top+m.Path, 0)
+		if err != nil {
+			return trees, err
+		}
+		trees = append(trees, os.NewFile(uintptr(fd), m.Path))
+	}
+	return trees, nil
+}
+
+func (r *Root) fillJob() ([]plan.Mount, error) {
+	if r.plan.Outer != nil {
+		if err := errors.Join(os.Mkdir(r.Top+pid1.PrivateDir, 0o755), r.makeInner()); err != nil {
+			return nil, err
+		}
+		return []plan.Mount{{Path: pid1.PrivateDir}}, r.fillMounts()
+	}
+	_, tops, below := r.plan.Split()
+	for i := range tops {
+		tops[i].Create = true
+	}
+	return tops, r.mountAll(slices.Concat(tops, below))
+}
+
+// give makes a layer of the given files that belong in an overlay. Lying below
+// the upper one, they are no change of the command's.
+func (r *Root) give(layer *Layer) error {
+	folder := ""
+	for path, text := range r.options.Given {
+		at, _ := filepath.Rel(layer.Host, path) // both are absolute
+		if !filepath.IsLocal(at) {
+			continue
+		}
+		if folder == "" {
+			folder = r.next(r.scratch + "/given")
+		}
+		mode := os.FileMode(0o644)
+		if len(text) > 1 && text[:2] == "#!" {
+			mode = 0o755
+		}
+		file := filepath.Join(folder, at)
+		if err := errors.Join(r.makeLike(*layer, folder, filepath.Dir(at)), os.WriteFile(file, []byte(text), mode), r.handOver(unix.AT_FDCWD, file)); err != nil {
+			return fmt.Errorf("write the job's file %s: %w", at, err)
+		}
+	}
+	if folder != "" {
+		layer.Frozen = slices.Insert(layer.Frozen, 0, folder)
+	}
+	return nil
+}
+
+// makeLike makes a folder, and those above it, with the mode that it has below.
+func (r *Root) makeLike(layer Layer, top, at string) error {
+	if at != "." {
+		if err := r.makeLike(layer, top, filepath.Dir(at)); err != nil {
+			return err
+		}
+	}
+	for _, below := range append(slices.Clone(layer.Frozen), layer.Host) {
+		if info, err := os.Lstat(filepath.Join(below, at)); err == nil && info.IsDir() {
+			return r.makeUpper(filepath.Join(below, at), filepath.Join(top, at))
+		}
+	}
+	if err := r.makeOwnFolder(unix.AT_FDCWD, filepath.Join(top, at), 0o755); !errors.Is(err, unix.EEXIST) {
+		return err
+	}
+	return nil
+}

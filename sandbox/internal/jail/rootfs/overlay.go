@@ -1,0 +1,151 @@
+package rootfs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/plan"
+	"box/sandbox/internal/workspace/layers"
+	"box/sandbox/internal/workspace/tree"
+)
+
+// Layer is one overlay.
+type Layer struct {
+	Host string
+	// Upper is the folder that takes the changes.
+	Upper string
+	// Frozen lists the folders between that and the host, the newest first.
+	Frozen []string
+	// Merged is the overlay's place on the stage.
+	Merged string
+	// Masks is the folder among Frozen that hides files, or "".
+	Masks string
+	// Copied is when a copy of the host's files was begun, if the overlay lies over one.
+	Copied time.Time
+}
+
+func (r *Root) newLayer(m plan.Mount) Layer {
+	layer := Layer{Host: m.Path, Upper: filepath.Join(cmp.Or(r.options.Top, r.options.Folder), m.Slot())}
+	for _, frozen := range r.options.Frozen {
+		if slot := filepath.Join(frozen, m.Slot()); unix.Access(slot, unix.F_OK) == nil {
+			layer.Frozen = append(layer.Frozen, slot)
+		}
+	}
+	return layer
+}
+
+// isStacked is true in a named box, and in a job that starts from one.
+func (r *Root) isStacked() bool { return r.options.Top != "" || len(r.options.Frozen) > 0 }
+
+// cache cuts the caches in home out of one overlay of all of it, since each
+// overlay costs start-up time. The rest of that overlay never enters the jail.
+func (r *Root) cache(m plan.Mount) (int, error) {
+	tops := []string{m.Path}
+	// Frozen layers lie in home, and the kernel refuses a layer inside another.
+	if !r.isStacked() && plan.Within(m.Path, r.plan.Home) && sameFilesystem(m.Path, r.plan.Home) {
+		tops = []string{r.plan.Home, m.Path}
+	}
+	for _, top := range tops {
+		if _, tried := r.cacheOverlays[top]; !tried {
+			r.cacheOverlays[top] = r.cacheOverlay(plan.Mount{Kind: plan.Cache, Path: top, Callers: m.Callers})
+		}
+		if merged := r.cacheOverlays[top]; merged != "" {
+			return clone(merged+strings.TrimPrefix(m.Path, top), writable)
+		}
+	}
+	// This keeps the host's copy just as safe.
+	r.Warnings = append(r.Warnings, "the cache "+m.Path+" is read-only, because no overlay can be mounted on it")
+	return r.hostTree(m, readOnly)
+}
+
+// cacheOverlay returns "" if the folder cannot have one.
+func (r *Root) cacheOverlay(m plan.Mount) string {
+	layer := r.newLayer(m)
+	if r.makeUpper(m.Path, layer.Upper) != nil {
+		return ""
+	}
+	merged, _ := r.overlay(layer, &m)
+	return merged
+}
+
+func sameFilesystem(a, b string) bool {
+	var first, second unix.Stat_t
+	return unix.Stat(a, &first) == nil && unix.Stat(b, &second) == nil && first.Dev == second.Dev
+}
+
+// makeUpper copies a lower folder's mode and times, which the overlay will show.
+func (r *Root) makeUpper(lower, upper string) error {
+	var stat unix.Stat_t
+	if err := unix.Stat(lower, &stat); err != nil {
+		return err
+	}
+	if err := r.makeOwnFolder(unix.AT_FDCWD, upper, stat.Mode&0o7777); err != nil && !errors.Is(err, unix.EEXIST) {
+		return fmt.Errorf("create %s: %w", upper, err)
+	}
+	return unix.UtimesNano(upper, []unix.Timespec{stat.Atim, stat.Mtim})
+}
+
+// handDown gives the top of an upper layer what decides the group and the ACL of new files in the host's folder.
+// An ordinary user cannot name other users and groups here, so an apply has that folder add those.
+func handDown(lower, upper string) {
+	var stat unix.Stat_t
+	if unix.Stat(lower, &stat) == nil && stat.Mode&unix.S_ISGID != 0 {
+		_ = unix.Chmod(upper, stat.Mode&0o7777) // mkdir leaves the bit out
+	}
+	const header, entrySize, noID = 4, 8, "\xff\xff\xff\xff"
+	acl := make([]byte, 4096)
+	n, _ := unix.Getxattr(lower, tree.DefaultACL, acl)
+	if n < header || unix.Setxattr(upper, tree.DefaultACL, acl[:n], 0) == nil {
+		return
+	}
+	// What is left still decides the modes, in the umask's place.
+	const namedUser, namedGroup = 2, 8
+	kept := slices.Clone(acl[:header])
+	for entry := range slices.Chunk(acl[header:n], entrySize) {
+		if entry[0] != namedUser && entry[0] != namedGroup || string(entry[header:]) != noID {
+			kept = append(kept, entry...)
+		}
+	}
+	_ = unix.Setxattr(upper, tree.DefaultACL, kept, 0) // the store's filesystem may have no ACLs
+}
+
+// overlay mounts a layer over the host's folder, or with a nil host over nothing,
+// and returns the mount's place on the stage.
+func (r *Root) overlay(layer Layer, host *plan.Mount) (string, error) {
+	merged, work := r.next(r.scratch+"/layer"), r.next(r.options.Folder+"/work")
+	if err := errors.Join(os.Mkdir(merged, 0o755), os.Mkdir(work, 0o700)); err != nil {
+		return "", err
+	}
+	lower := layer.Frozen
+	if host != nil {
+		if err := r.stage(*host, merged); err != nil {
+			return "", err
+		}
+		lower = append(slices.Clip(lower), merged)
+	}
+	if err := layers.Mount(merged, layer.Upper, work, lower); err != nil {
+		return "", err
+	}
+	return merged, nil
+}
+
+// stage shows a host folder, read-only, at a place outside the root.
+func (r *Root) stage(host plan.Mount, place string) error {
+	tree, err := r.hostTree(host, readOnly)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(tree)
+	if err := unix.MoveMount(tree, "", unix.AT_FDCWD, place, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+		return fmt.Errorf("mount the lower layer: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,146 @@
+package rootfs
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/jail/host"
+	"box/sandbox/internal/jail/pid1"
+	"box/sandbox/internal/plan"
+	"box/sandbox/internal/workspace/tree"
+)
+
+// StandInID owns nothing: it is above the ranges that distributions and
+// container runtimes hand out, and below those that programs take as negative.
+const StandInID = 2_000_000_000
+
+// Owner is who the jail's processes are on the host.
+type Owner struct {
+	UID, GID int
+	// StandIn is true when root's jail runs as an unprivileged id. Without
+	// capabilities, uid 0 would still read every file that root owns.
+	StandIn bool
+}
+
+// IsRoot reports whether the jail has to run as root itself.
+func (o Owner) IsRoot() bool { return o.UID == 0 }
+
+// chooseOwner takes the stand-in if the workspace can be shown as its own,
+// which needs an ID-mapped mount; overlays take those from Linux 5.19.
+func (s *Stage) chooseOwner(path string) Owner {
+	caller := Owner{UID: os.Geteuid(), GID: os.Getegid()}
+	if !caller.IsRoot() || !host.KernelAtLeast(5, 19) {
+		return caller
+	}
+	workspace, err := clone(path, readOnly)
+	if err != nil {
+		return caller
+	}
+	defer unix.Close(workspace)
+	if s.idmaps.apply(workspace) != nil {
+		return caller
+	}
+	return Owner{UID: StandInID, GID: StandInID, StandIn: true}
+}
+
+// hostTree clones a host path. The caller's files become the stand-in's own.
+func (r *Root) hostTree(m plan.Mount, attributes uint64) (int, error) {
+	fd, err := clone(m.Path, attributes)
+	if err != nil || !r.Owner.StandIn || !m.Callers {
+		return fd, err
+	}
+	// Unmapped, a read-only tree still shows what any user may read.
+	if err := r.idmaps.apply(fd); err != nil && m.Kind == plan.Writable {
+		_ = unix.Close(fd)
+		return -1, fmt.Errorf("its filesystem has no ID-mapped mounts (%w), which root needs to write there; run box as an ordinary user", err)
+	}
+	return fd, nil
+}
+
+// idmaps holds a user namespace for each owner that is mapped to the stand-in.
+type idmaps struct {
+	mu         sync.Mutex
+	namespaces map[Owner]int
+}
+
+// apply shows the owner of a detached mount's top as the stand-in.
+func (m *idmaps) apply(mount int) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var stat unix.Stat_t
+	if err := unix.Fstat(mount, &stat); err != nil {
+		return err
+	}
+	owner := Owner{UID: int(stat.Uid), GID: int(stat.Gid)}
+	if _, known := m.namespaces[owner]; !known {
+		namespace, err := mappingNamespace(owner)
+		if err != nil {
+			return err
+		}
+		m.namespaces[owner] = namespace
+	}
+	return setAttributes(mount, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(m.namespaces[owner])})
+}
+
+// mappingNamespace starts a process only for its user namespace, which the
+// process keeps until it is reaped.
+func mappingNamespace(owner Owner) (int, error) {
+	pid, err := syscall.ForkExec("/proc/self/exe", []string{"box"}, &syscall.ProcAttr{
+		Env: pid1.ExitEnv,
+		Sys: &syscall.SysProcAttr{
+			Cloneflags:  unix.CLONE_NEWUSER,
+			UidMappings: []syscall.SysProcIDMap{{ContainerID: owner.UID, HostID: StandInID, Size: 1}},
+			GidMappings: []syscall.SysProcIDMap{{ContainerID: owner.GID, HostID: StandInID, Size: 1}},
+		},
+	})
+	if err != nil {
+		return -1, err
+	}
+	namespace, err := unix.Open(fmt.Sprintf("/proc/%d/ns/user", pid), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	_, _ = unix.Wait4(pid, nil, 0, nil)
+	return namespace, err
+}
+
+// hideRootOnlyFiles serves a root that has no stand-in, as in most containers.
+// It is slow, because it has to look at every file of the system.
+func (r *Root) hideRootOnlyFiles(mounts []plan.Mount) error {
+	if !r.Owner.IsRoot() {
+		return nil
+	}
+	var private []string
+	for _, m := range mounts {
+		var stat unix.Stat_t
+		// In a user namespace, root may own none of the system's files.
+		if m.Kind != plan.ReadOnly || m.Callers || unix.Stat(m.Path, &stat) != nil || stat.Uid != 0 || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+			continue
+		}
+		err := tree.Walk(r.Path+m.Path, func(e *tree.Entry) bool {
+			public := e.Mode&unix.S_IROTH != 0 && (!e.IsDir() || e.Mode&unix.S_IXOTH != 0)
+			if public && !e.IsDir() {
+				return false
+			}
+			path := filepath.Join(m.Path, e.Path)
+			if r.plan.LeadsToCallersFiles(path) {
+				return !r.plan.ShowsCallersFiles(path)
+			}
+			if !public {
+				private = append(private, path)
+			}
+			return public
+		})
+		if err != nil {
+			return fmt.Errorf("look for files that only root may read: %w", err)
+		}
+	}
+	for _, path := range private {
+		if err := r.mount(plan.Mount{Kind: plan.Hidden, Path: path}); err != nil {
+			return fmt.Errorf("hide %s: %w", path, err)
+		}
+	}
+	return nil
+}

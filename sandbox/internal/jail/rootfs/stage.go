@@ -1,0 +1,59 @@
+package rootfs
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// StagePath is a tmpfs for box's own use. It lies over a folder that every
+	// host has, every user can enter, and nothing in a plan comes from.
+	StagePath = "/dev/pts"
+
+	// There, ttyname(3) finds the command's terminal.
+	consolePath = "/dev/console"
+
+	emptyFile   = StagePath + "/empty-file"
+	emptyFolder = StagePath + "/empty-folder"
+)
+
+// Stage is where a supervisor assembles roots.
+type Stage struct {
+	// Owner is who the jails' processes are on the host.
+	Owner Owner
+
+	idmaps *idmaps
+	// console is a detached mount of the first command's terminal, or -1.
+	console int
+	roots   atomic.Int64
+}
+
+// OpenStage takes this mount namespace over. console is the host path of a terminal, or "".
+func OpenStage(workspace, console string) (s *Stage, err error) {
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return nil, fmt.Errorf("make a private mount namespace: %w", err)
+	}
+	s = &Stage{idmaps: &idmaps{namespaces: map[Owner]int{}}, console: -1}
+	s.Owner = s.chooseOwner(workspace)
+	if console != "" {
+		// Before the stage covers it.
+		if s.console, err = clone(console, device); err != nil {
+			return nil, err
+		}
+	}
+	if err := mountMemory(StagePath); err != nil {
+		return nil, err
+	}
+	return s, errors.Join(os.Mkdir(emptyFolder, 0o555), os.WriteFile(emptyFile, nil, 0o444))
+}
+
+func mountMemory(path string) error {
+	if err := unix.Mount("box", path, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755"); err != nil {
+		return fmt.Errorf("mount a tmpfs on %s: %w", path, err)
+	}
+	return nil
+}

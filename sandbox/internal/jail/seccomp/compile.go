@@ -1,0 +1,183 @@
+package seccomp
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	seccomp "github.com/seccomp/libseccomp-golang"
+	"golang.org/x/sys/unix"
+
+	"box/policy"
+)
+
+// Compile returns the BPF program for the built-in profile with the policy's
+// changes. Whatever it does not allow goes to the Listener, other ABIs included.
+//
+// A host that has no listener to give needs the program without assistance.
+func Compile(p *policy.Policy, assist bool) ([]byte, error) {
+	return compile(seccomp.ActNotify, seccomp.ActNotify, rules(p, assist))
+}
+
+// CompileForGuest returns the same profile for a kernel that has no listener, and so answers by itself.
+func CompileForGuest(p *policy.Policy) ([]byte, error) {
+	// Its sockets are its own, and programs need the true error for a family that it lacks.
+	p = p.Clone()
+	p.Syscalls.Allow = append(p.Syscalls.Allow, "socket", "socketpair")
+	all, denied := rules(p, false), slices.Clone(p.Syscalls.Deny)
+	for _, g := range refused {
+		denied = append(denied, slices.DeleteFunc(g.names(), func(name string) bool { return slices.Contains(p.Syscalls.Allow, name) })...)
+	}
+	for _, name := range denied {
+		all = append(all, rule{name: name, action: failWith(unix.EPERM)})
+	}
+	return compile(failWith(unix.ENOSYS), failWith(unix.ENOSYS), all)
+}
+
+// CompileForKernel returns a program that only shows the Listener the assisted calls.
+// It is for a guest kernel's own processes, which bring their own filters.
+func CompileForKernel(assist bool) ([]byte, error) {
+	var all []rule
+	for _, g := range assisted {
+		for _, name := range g.names() {
+			if assist {
+				all = append(all, rule{name: name, action: seccomp.ActNotify})
+			}
+		}
+	}
+	return compile(seccomp.ActAllow, failWith(unix.ENOSYS), all)
+}
+
+func failWith(errno unix.Errno) seccomp.ScmpAction {
+	return seccomp.ActErrno.SetReturnCode(int16(errno))
+}
+
+func compile(otherwise, otherABI seccomp.ScmpAction, all []rule) ([]byte, error) {
+	program, err := seccomp.NewFilter(otherwise)
+	if err != nil {
+		return nil, fmt.Errorf("seccomp with notifications is not available: %w", err)
+	}
+	defer program.Release()
+	return assemble(program, otherwise, otherABI, all)
+}
+
+// assemble fills an empty filter, whose default action is otherwise, and exports it.
+func assemble(program *seccomp.ScmpFilter, otherwise, otherABI seccomp.ScmpAction, all []rule) ([]byte, error) {
+	if err := program.SetBadArchAction(otherABI); err != nil {
+		return nil, fmt.Errorf("refuse other ABIs: %w", err)
+	}
+	// The kernel runs the filter on every call number when it loads it, so a tree loads faster than a list.
+	const binaryTree = 2
+	if err := program.SetOptimize(binaryTree); err != nil {
+		return nil, err
+	}
+	for _, r := range slices.DeleteFunc(all, func(r rule) bool { return r.action == otherwise }) {
+		if err := r.addTo(program); err != nil {
+			return nil, fmt.Errorf("add a rule for %s: %w", r.name, err)
+		}
+	}
+	return export(program)
+}
+
+type rule struct {
+	name    string
+	action  seccomp.ScmpAction
+	matches []match
+}
+
+func rules(p *policy.Policy, assist bool) []rule {
+	changes := p.Syscalls
+	var all []rule
+	passing := allowed
+	if !assist {
+		passing = slices.Concat(allowed, assisted)
+	}
+	for _, g := range passing {
+		for _, name := range g.names() {
+			all = append(all, rule{name: name, action: seccomp.ActAllow})
+		}
+	}
+	for _, g := range guarded {
+		for _, name := range g.names() {
+			for _, matches := range g.when {
+				all = append(all, rule{name, seccomp.ActAllow, matches})
+			}
+		}
+	}
+	all = append(all, rule{name: opaqueClone, action: failWith(unix.ENOSYS)})
+
+	all = slices.DeleteFunc(all, func(r rule) bool { return slices.Contains(changes.Allow, r.name) })
+	for _, name := range changes.Allow {
+		if !assist || !inAny(assisted, name) {
+			all = append(all, rule{name: name, action: seccomp.ActAllow})
+		}
+	}
+	for i := range all {
+		if p.Image != "" && slices.Contains(pretended.names(), all[i].name) && !slices.Contains(changes.Allow, all[i].name) {
+			all[i].action = failWith(0)
+		}
+	}
+	if watched := Watched(p); assist {
+		for i := range all {
+			if only, found := ofDescriptors[all[i].name]; found && p.Audit {
+				all[i].matches = []match{only}
+			}
+		}
+		all = slices.DeleteFunc(all, func(r rule) bool { return r.matches == nil && slices.Contains(watched, r.name) })
+	}
+	return slices.DeleteFunc(all, func(r rule) bool { return slices.Contains(changes.Deny, r.name) })
+}
+
+func (r rule) addTo(program *seccomp.ScmpFilter) error {
+	call, known := number(r.name)
+	if !known {
+		return nil
+	}
+	conditions := make([]seccomp.ScmpCondition, len(r.matches))
+	for i, m := range r.matches {
+		conditions[i] = seccomp.ScmpCondition{Argument: m.arg, Op: seccomp.CompareMaskedEqual, Operand1: m.mask, Operand2: m.value}
+	}
+	return program.AddRuleConditional(call, r.action, conditions)
+}
+
+// number reports false for a call that this architecture or libseccomp lacks.
+func number(name string) (seccomp.ScmpSyscall, bool) {
+	call, err := seccomp.GetSyscallFromName(name)
+	return call, err == nil && call >= 0
+}
+
+func export(program *seccomp.ScmpFilter) ([]byte, error) {
+	fd, err := unix.MemfdCreate("box-filter", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("export the seccomp filter: %w", err)
+	}
+	file := os.NewFile(uintptr(fd), "seccomp filter")
+	defer file.Close()
+	if err := program.ExportBPF(file); err != nil {
+		return nil, fmt.Errorf("export the seccomp filter: %w", err)
+	}
+	return io.ReadAll(io.NewSectionReader(file, 0, 1<<20))
+}
+
+// Allows reports whether the policy opens any of the named calls.
+func Allows(changes policy.Syscalls, names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool {
+		return slices.Contains(changes.Allow, name) && !slices.Contains(changes.Deny, name)
+	})
+}
+
+// Warnings announces each wall that the policy takes out of the profile.
+func Warnings(changes policy.Syscalls) []string {
+	var warnings []string
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(changes.Allow))) {
+		if Allows(changes, name) && !inAny(assisted, name) && !inAny(allowed, name) {
+			warnings = append(warnings, "syscalls.allow opens "+name+", which the built-in profile restricts")
+		}
+	}
+	return warnings
+}
+
+func inAny(groups []group, name string) bool {
+	return slices.ContainsFunc(groups, func(g group) bool { return slices.Contains(g.names(), name) })
+}

@@ -1,0 +1,239 @@
+package limits
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// clockTick is USER_HZ, which is 100 on every architecture.
+	clockTick = 10 * time.Millisecond
+	// flagForkNoExec is the kernel's PF_FORKNOEXEC.
+	flagForkNoExec = 0x40
+)
+
+// Procs reads the jail's own /proc, which lists its processes and no others.
+type Procs struct {
+	dir *os.File
+	// reapers holds the pids of box's own processes, beside PID 1.
+	reapers sync.Map
+}
+
+// OpenProcs opens the /proc of the jail whose PID 1 has this pid on the host.
+func OpenProcs(hostPid int) (*Procs, error) {
+	dir, err := os.Open("/proc/" + strconv.Itoa(hostPid) + "/root/proc")
+	return &Procs{dir: dir}, err
+}
+
+// Close lets go of the jail.
+func (p *Procs) Close() { _ = p.dir.Close() }
+
+// NoteReaper keeps one of box's own processes out of every count, until forget is called.
+func (p *Procs) NoteReaper(pid int) (forget func()) {
+	p.reapers.Store(pid, true)
+	return func() { p.reapers.Delete(pid) }
+}
+
+// below returns a reaper, and the processes that descend from it.
+func (p *Procs) below(pid int) (reaper process, descendants []process) {
+	reaper, _ = parseStat(pid, p.read(pid, "stat"))
+	_, all := p.list()
+	return reaper, descendantsOf(pid, all)
+}
+
+func descendantsOf(pid int, all []process) []process {
+	children := map[int][]process{}
+	for _, proc := range all {
+		children[proc.parent] = append(children[proc.parent], proc)
+	}
+	descendants := children[pid]
+	for i := 0; i < len(descendants); i++ {
+		descendants = append(descendants, children[descendants[i].pid]...)
+		delete(children, descendants[i].pid)
+	}
+	return descendants
+}
+
+// KillBelow kills the processes that descend from a reaper now, and wakes it.
+func (p *Procs) KillBelow(reaper int) {
+	_, descendants := p.below(reaper)
+	for _, proc := range descendants {
+		p.signal(proc.pid, unix.SIGKILL)
+	}
+	p.signal(reaper, unix.SIGCONT)
+}
+
+// process is what /proc/PID/stat says.
+type process struct {
+	pid, parent, group int
+	zombie             bool
+	// forked is true until it has run a program of its own.
+	forked bool
+	// ignoresChildren is true if the kernel drops its children's CPU time.
+	ignoresChildren bool
+	threads         int64
+	cpu, reapedCPU  time.Duration
+}
+
+func (p *Procs) open(path string, flags int) (*os.File, error) {
+	fd, err := unix.Openat(int(p.dir.Fd()), path, unix.O_RDONLY|unix.O_CLOEXEC|flags, 0)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), path), nil
+}
+
+// numbers lists the numeric names in a folder, in order. Processes end at any
+// time, so here and below what cannot be read counts as gone.
+func (p *Procs) numbers(path string) []int {
+	dir, err := p.open(path, unix.O_DIRECTORY)
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(-1)
+	var numbers []int
+	for _, name := range names {
+		if name[0] >= '0' && name[0] <= '9' {
+			n, _ := strconv.Atoi(name)
+			numbers = append(numbers, n)
+		}
+	}
+	slices.Sort(numbers)
+	return numbers
+}
+
+func (p *Procs) read(pid int, file string) []byte {
+	fd, err := unix.Openat(int(p.dir.Fd()), strconv.Itoa(pid)+"/"+file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(fd)
+	text := make([]byte, 4096)
+	n, _ := unix.Read(fd, text)
+	return text[:max(n, 0)]
+}
+
+// list returns PID 1 and the command's processes.
+func (p *Procs) list() (pid1 process, others []process) {
+	for _, pid := range p.numbers(".") {
+		proc, err := parseStat(pid, p.read(pid, "stat"))
+		switch _, isReaper := p.reapers.Load(pid); {
+		case err != nil || isReaper:
+		case pid == 1:
+			pid1 = proc
+		default:
+			others = append(others, proc)
+		}
+	}
+	return pid1, others
+}
+
+func parseStat(pid int, stat []byte) (process, error) {
+	// The process chooses its name, which may hold spaces and brackets.
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	const firstField, lastField = 3, 33 // as numbered in proc_pid_stat(5)
+	if len(fields) <= lastField-firstField {
+		return process{}, errors.New("no such process")
+	}
+	field := func(number int) int64 {
+		n, _ := strconv.ParseInt(fields[number-firstField], 10, 64)
+		return n
+	}
+	return process{
+		pid: pid, parent: int(field(4)), group: int(field(5)),
+		zombie:          fields[0] == "Z",
+		forked:          field(9)&flagForkNoExec != 0,
+		ignoresChildren: field(33)&(1<<(unix.SIGCHLD-1)) != 0,
+		threads:         field(20),
+		cpu:             time.Duration(field(14)+field(15)) * clockTick,
+		reapedCPU:       time.Duration(field(16)+field(17)) * clockTick,
+	}, nil
+}
+
+func (p process) alive() bool { return !p.zombie || p.threads > 1 }
+
+// liveTask returns a thread through which the process's memory and files show.
+// They do not show through a first thread that has exited.
+func (p *Procs) liveTask(proc process) int {
+	if proc.zombie && proc.alive() {
+		for _, tid := range p.numbers(strconv.Itoa(proc.pid) + "/task") {
+			if tid != proc.pid {
+				return tid
+			}
+		}
+	}
+	return proc.pid
+}
+
+// kilobytes sums the named lines of a file such as status, in bytes.
+func kilobytes(text []byte, names ...string) int64 {
+	var sum int64
+	for _, name := range names {
+		if _, rest, found := bytes.Cut(text, []byte("\n"+name+":")); found {
+			number, _, _ := bytes.Cut(rest, []byte("kB"))
+			n, _ := strconv.ParseInt(string(bytes.TrimSpace(number)), 10, 64)
+			sum += n << 10
+		}
+	}
+	return sum
+}
+
+// inode identifies a file.
+type inode struct{ device, number uint64 }
+
+// unnamedBytes sums the open files that have no name and that counts accepts.
+// No walk finds those.
+func (p *Procs) unnamedBytes(counts func(link string, stat *unix.Stat_t) bool) int64 {
+	var sum int64
+	seen := map[inode]bool{}
+	_, procs := p.list()
+	link := make([]byte, unix.PathMax)
+	for _, proc := range procs {
+		dir := strconv.Itoa(p.liveTask(proc)) + "/fd"
+		for _, fd := range p.numbers(dir) {
+			path := dir + "/" + strconv.Itoa(fd)
+			var stat unix.Stat_t
+			if unix.Fstatat(int(p.dir.Fd()), path, &stat, 0) != nil || stat.Nlink > 0 || stat.Mode&unix.S_IFMT != unix.S_IFREG {
+				continue
+			}
+			n, _ := unix.Readlinkat(int(p.dir.Fd()), path, link)
+			if id := (inode{stat.Dev, stat.Ino}); !seen[id] && counts(string(link[:max(n, 0)]), &stat) {
+				seen[id] = true
+				sum += stat.Blocks * 512
+			}
+		}
+	}
+	return sum
+}
+
+func isMemfd(link string, _ *unix.Stat_t) bool { return strings.HasPrefix(link, "/memfd:") }
+
+func (p *Procs) signal(pid int, signal unix.Signal) {
+	if handle, err := p.open(strconv.Itoa(pid), unix.O_DIRECTORY); err == nil {
+		_ = unix.PidfdSendSignal(int(handle.Fd()), signal, nil, 0)
+		_ = handle.Close()
+	}
+}
+
+// Running counts the command's live processes: all, and those in one group.
+func (p *Procs) Running(group int) (all, inGroup int) {
+	_, procs := p.list()
+	for _, proc := range procs {
+		if proc.alive() {
+			all++
+			if proc.group == group {
+				inGroup++
+			}
+		}
+	}
+	return all, inGroup
+}

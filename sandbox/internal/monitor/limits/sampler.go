@@ -1,0 +1,171 @@
+package limits
+
+import (
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"box/policy"
+	"box/receipt"
+	"box/sandbox/internal/jail/cgroup"
+	"box/sandbox/internal/jail/pid1"
+)
+
+const (
+	// fastestFork is more tasks a second than a command can start.
+	fastestFork = 100_000
+	// throttlePause and throttleBurst shape the CPU rate where no cgroup does.
+	throttlePause = 10 * time.Millisecond
+	throttleBurst = 50 * time.Millisecond
+)
+
+// sampler follows the processes: their CPU time, their number and their memory.
+type sampler struct {
+	watch *Watch
+	Jail
+	memory *memoryMeter
+
+	started, last time.Time
+	cpuCounter
+	// cpu never falls.
+	cpu time.Duration
+	// boot is the CPU time that a guest's kernel took to start.
+	boot time.Duration
+	// credit is the CPU time that the rate still allows.
+	credit    time.Duration
+	paused    bool
+	peakTasks int64
+}
+
+func newSampler(w *Watch) *sampler {
+	now := time.Now()
+	return &sampler{watch: w, Jail: w.jail, memory: newMemoryMeter(w), started: now, last: now, peakTasks: 1}
+}
+
+func (s *sampler) discountBoot() {
+	var counted bool
+	if s.boot, counted = s.Group.CPUUsed(); !counted {
+		s.boot = s.sum(s.Procs.list())
+	}
+}
+
+// sample returns the pause until the next one.
+func (s *sampler) sample() time.Duration {
+	now := time.Now()
+	// Short runs are sampled early, so that their peaks mean something.
+	pause := min(longestPause, shortestPause+now.Sub(s.started)/4)
+	cpu, counted := s.Group.CPUUsed()
+	if !counted || !s.Group.Has(cgroup.Memory) || !s.Group.Has(cgroup.Pids) {
+		first, procs := s.Procs.list()
+		pause = min(pause, s.checkTasks(countTasks(procs)), s.memory.check(procs, s.previous))
+		if sampled := s.sum(first, procs); !counted {
+			cpu = sampled
+		}
+	}
+	cpu -= s.boot
+	spent := max(0, cpu-s.cpu)
+	pause = min(pause, s.checkCPUTime(cpu), s.throttle(spent, now.Sub(s.last)))
+	s.last = now
+	// Sampling takes at most a quarter of one CPU, however large the tree.
+	return max(pause, 3*time.Since(now))
+}
+
+func countTasks(procs []process) int64 {
+	var tasks int64
+	for _, p := range procs {
+		tasks += max(1, p.threads)
+	}
+	return tasks
+}
+
+// cpuCounter sums the CPU time of a tree of processes, from sample to sample.
+type cpuCounter struct {
+	previous map[int]process
+	// dropped is the part that no process will account for.
+	dropped time.Duration
+}
+
+func (s *cpuCounter) sum(first process, procs []process) time.Duration {
+	sum := first.reapedCPU
+	current := make(map[int]process, len(procs))
+	for _, p := range procs {
+		current[p.pid] = p
+		sum += p.cpu + p.reapedCPU
+	}
+	for pid, p := range s.previous {
+		if _, alive := current[pid]; !alive && current[p.parent].ignoresChildren {
+			s.dropped += p.cpu + p.reapedCPU
+		}
+	}
+	s.previous = current
+	return sum + s.dropped
+}
+
+func (s *sampler) checkCPUTime(cpu time.Duration) time.Duration {
+	s.cpu = max(s.cpu, cpu)
+	if s.Limits.CPUTime == policy.None {
+		return longestPause
+	}
+	if s.cpu > s.Limits.CPUTime {
+		s.watch.exceed(CPUTime)
+	}
+	return timeToFill((s.Limits.CPUTime - s.cpu).Seconds(), float64(runtime.NumCPU()))
+}
+
+func (s *sampler) checkTasks(tasks int64) time.Duration {
+	if s.Guest {
+		return longestPause
+	}
+	s.peakTasks = max(s.peakTasks, tasks)
+	switch allowed := s.MaxTasks(); {
+	case allowed == 0:
+		return longestPause
+	case tasks > allowed && s.ExemptFromRlimit:
+		s.watch.exceed(Pids)
+	case tasks >= allowed:
+		s.watch.hit(Pids)
+	}
+	return timeToFill(float64(s.Limits.Pids-tasks), fastestFork)
+}
+
+// throttle holds the CPU rate by pausing every process while they are in debt.
+func (s *sampler) throttle(spent, elapsed time.Duration) time.Duration {
+	if s.Limits.CPUs == policy.None || s.Group.Has(cgroup.CPU) {
+		return longestPause
+	}
+	allowance := func(d time.Duration) time.Duration { return time.Duration(float64(d) * s.Limits.CPUs) }
+	s.credit = min(s.credit+allowance(elapsed)-spent, allowance(throttleBurst))
+	// A signal that is lost is sent again at the next sample.
+	if s.credit < 0 {
+		s.paused = s.SignalAll(unix.SIGSTOP) == nil || s.paused
+	} else if s.paused {
+		s.paused = s.SignalAll(unix.SIGCONT) != nil
+	}
+	return throttlePause
+}
+
+func (s *sampler) finish(reaped pid1.Finished) receipt.Usage {
+	cpu, counted := s.Group.CPUUsed()
+	if cpu -= s.boot; !counted {
+		cpu = reaped.CPU + s.dropped
+	}
+	s.checkCPUTime(cpu)
+	usage := receipt.Usage{CPUMS: new(s.cpu.Milliseconds())}
+
+	if peak, ok := s.Group.PeakMemory(); ok {
+		usage.PeakMemoryBytes = &peak
+	} else if !s.Group.Has(cgroup.Memory) && max(s.memory.peak, reaped.LargestProcess) > 0 {
+		usage.PeakMemoryBytes = new(max(s.memory.peak, reaped.LargestProcess))
+	}
+	if peak, ok := s.Group.PeakPids(); ok && !s.Guest {
+		// The kernel's peak can include the fork that it then refused.
+		if s.Limits.Pids != policy.None {
+			peak = min(peak, s.Limits.Pids)
+		}
+		usage.PeakPids = &peak
+	} else if !s.countsInCgroup() {
+		usage.PeakPids = &s.peakTasks
+	}
+	return usage
+}

@@ -1,0 +1,76 @@
+package limits
+
+import (
+	"runtime"
+	"slices"
+	"time"
+
+	"box/policy"
+	"box/receipt"
+	"box/sandbox/internal/jail/pid1"
+)
+
+// Term is one command's time in a named box. A hit of one of the box's limits
+// meanwhile is the command's too, whichever process caused it.
+type Term struct {
+	// Exceeded delivers the first limit for which the command must be stopped.
+	Exceeded chan string
+
+	watch   *Watch
+	reaper  int
+	cpuTime time.Duration
+	hits    []string
+	before  cgroupEvents
+	ended   chan struct{}
+}
+
+// Begin opens the term of the command below a reaper.
+func (w *Watch) Begin(reaper int, cpuTime time.Duration) *Term {
+	t := &Term{Exceeded: make(chan string, 1), watch: w, reaper: reaper, cpuTime: cpuTime, before: w.cgroupEvents(), ended: make(chan struct{})}
+	w.mu.Lock()
+	w.terms = append(slices.Clip(w.terms), t)
+	w.mu.Unlock()
+	if cpuTime != policy.None {
+		go t.holdCPUTime()
+	}
+	return t
+}
+
+func (w *Watch) openTerms() []*Term {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.terms
+}
+
+func (t *Term) holdCPUTime() {
+	var counter cpuCounter
+	for {
+		used := counter.sum(t.watch.jail.Procs.below(t.reaper))
+		if used > t.cpuTime {
+			offer(t.Exceeded, CPUTime)
+		}
+		select {
+		case <-t.ended:
+			return
+		case <-time.After(timeToFill((t.cpuTime - used).Seconds(), float64(runtime.NumCPU()))):
+		}
+	}
+}
+
+// End takes the last measure. The box's peaks are not the command's, so it gives only what the reaper saw.
+func (t *Term) End(reaped *pid1.Finished) Verdict {
+	close(t.ended)
+	w, usage := t.watch, receipt.Usage{DiskBytes: t.watch.disk.glance()}
+	var warnings []string
+	w.judgeCgroup(t.before, &t.hits, &warnings)
+	if reaped != nil {
+		usage.CPUMS, usage.PeakMemoryBytes = new(reaped.CPU.Milliseconds()), &reaped.LargestProcess
+		if t.cpuTime != policy.None && reaped.CPU > t.cpuTime {
+			offer(t.Exceeded, CPUTime)
+		}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.terms = slices.DeleteFunc(slices.Clone(w.terms), func(other *Term) bool { return other == t })
+	return Verdict{Usage: usage, Hits: t.hits, Warnings: append(warnings, w.warnings...)}
+}

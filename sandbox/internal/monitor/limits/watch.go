@@ -1,0 +1,273 @@
+// Package limits holds a running command to the limits that no cgroup holds,
+// and measures what it used.
+package limits
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"box/policy"
+	"box/receipt"
+	"box/sandbox/internal/jail/cgroup"
+	"box/sandbox/internal/jail/pid1"
+)
+
+// The names of the limits, as the receipt has them.
+const (
+	Timeout = "timeout"
+	CPUTime = "cpu_time"
+	CPUs    = "cpus"
+	Memory  = "memory"
+	Pids    = "pids"
+	Disk    = "disk"
+	Output  = "output"
+)
+
+const (
+	shortestPause = 2 * time.Millisecond
+	longestPause  = 100 * time.Millisecond
+	// fastestFill is more bytes a second than a command can allocate or write.
+	fastestFill = 8 << 30
+)
+
+// Jail is what a Watch watches.
+type Jail struct {
+	Limits policy.Limits
+	Group  *cgroup.Group
+	Procs  *Procs
+	// Folder takes all that the run writes, but for the tmpfs at SharedMemory
+	// and the host paths in Direct.
+	Folder, SharedMemory string
+	Direct               []string
+	// Lasting is true for a named box, whose Folder is not new. FrozenBytes is what it holds elsewhere.
+	Lasting     bool
+	FrozenBytes int64
+	// Guest is true if the command has a kernel of its own, whose processes these then are.
+	Guest bool
+	// ExemptFromRlimit is true for a jail that runs as root.
+	ExemptFromRlimit bool
+	SignalAll        func(syscall.Signal) error
+}
+
+// Watch samples a jail: the closer to a limit, the more often.
+type Watch struct {
+	// Exceeded delivers the first limit for which the run must be stopped.
+	Exceeded chan string
+
+	jail     Jail
+	disk     *diskMeter
+	sampler  *sampler
+	stop     context.CancelFunc
+	sampling sync.WaitGroup
+
+	mu       sync.Mutex
+	hits     []string
+	warnings []string
+	terms    []*Term
+}
+
+// NewWatch takes the jail's measure before the command starts.
+func NewWatch(jail Jail) (*Watch, error) {
+	w := &Watch{Exceeded: make(chan string, 1), jail: jail}
+	w.sampler = newSampler(w)
+	var err error
+	w.disk, err = newDiskMeter(w)
+	return w, err
+}
+
+// InForce lists the limits with what enforces each.
+func (j Jail) InForce() map[string]receipt.Limit {
+	inForce := map[string]receipt.Limit{}
+	add := func(name string, value, unit float64, enforcer receipt.Enforcer) {
+		if value != policy.None {
+			inForce[name] = receipt.Limit{Value: value / unit, EnforcedBy: enforcer}
+		}
+	}
+	cgroupOr := func(controller string, otherwise receipt.Enforcer) receipt.Enforcer {
+		if j.Group.Has(controller) {
+			return receipt.ByCgroup
+		}
+		return otherwise
+	}
+	forPids := receipt.ByRlimit
+	if j.ExemptFromRlimit && !j.Guest {
+		forPids = receipt.BySupervisor
+	}
+	add(Timeout, float64(j.Limits.Timeout), float64(time.Millisecond), receipt.BySupervisor)
+	add(CPUTime, float64(j.Limits.CPUTime), float64(time.Millisecond), receipt.BySupervisor)
+	add(CPUs, j.Limits.CPUs, 1, cgroupOr(cgroup.CPU, receipt.BySupervisor))
+	add(Memory, float64(j.Limits.Memory), 1, cgroupOr(cgroup.Memory, receipt.BySupervisor))
+	if j.countsInCgroup() {
+		forPids = receipt.ByCgroup
+	}
+	add(Pids, float64(j.Limits.Pids), 1, forPids)
+	add(Disk, float64(j.Limits.Disk), 1, receipt.BySupervisor)
+	add(Output, float64(j.Limits.Output), 1, receipt.BySupervisor)
+	return inForce
+}
+
+func (j Jail) countsInCgroup() bool { return j.Group.Has(cgroup.Pids) && !j.Guest }
+
+// MaxTasks returns the command's RLIMIT_NPROC, or 0 for none. The kernel keeps
+// no record of a fork that this rlimit refused, so it leaves one task to spare:
+// seeing that one proves a hit, while a count at the limit would not.
+func (j Jail) MaxTasks() int64 {
+	if j.countsInCgroup() || j.Limits.Pids == policy.None {
+		return 0
+	}
+	return j.Limits.Pids + 1
+}
+
+// Start begins sampling. The disk has a loop of its own, since a walk can be slow.
+func (w *Watch) Start() {
+	if w.jail.Guest {
+		w.sampler.discountBoot()
+	}
+	var ctx context.Context
+	ctx, w.stop = context.WithCancel(context.Background())
+	for _, sample := range []func() time.Duration{w.sampler.sample, w.disk.sample} {
+		w.sampling.Go(func() {
+			for timer := time.NewTimer(shortestPause); ; timer.Reset(sample()) {
+				select {
+				case <-ctx.Done():
+					return
+				case <-timer.C:
+				}
+			}
+		})
+	}
+}
+
+// Stop ends the sampling.
+func (w *Watch) Stop() {
+	if w.stop != nil {
+		w.stop()
+	}
+	w.sampling.Wait()
+}
+
+// Reserve reports whether the command may take this much more disk at once.
+func (w *Watch) Reserve(bytes int64) bool { return w.disk.reserve(bytes) }
+
+// CountOrphans catches a fork loop that gave up between two samples. Call it when the command
+// has ended, before its other processes are killed. The adopter is PID 1, or the command's reaper.
+func (w *Watch) CountOrphans(adopter int) {
+	if w.jail.MaxTasks() == 0 {
+		return
+	}
+	_, all := w.jail.Procs.list()
+	if left := descendantsOf(adopter, all); len(left) > 0 {
+		w.JudgeOrphans(countTasks(all), !slices.ContainsFunc(left, func(p process) bool { return p.parent != adopter }))
+	}
+}
+
+// JudgeOrphans does the same with a guest's own count.
+func (w *Watch) JudgeOrphans(tasks int64, allAdopted bool) {
+	// The command's own children stood beside it; later generations may not have.
+	if allAdopted {
+		tasks++
+	}
+	w.judgeTasks(tasks)
+}
+
+// NoteTasks takes a guest's count of its tasks.
+func (w *Watch) NoteTasks(tasks int64) {
+	w.sampler.peakTasks = max(w.sampler.peakTasks, tasks)
+	w.judgeTasks(tasks)
+}
+
+func (w *Watch) judgeTasks(tasks int64) {
+	if allowed := w.jail.MaxTasks(); allowed > 0 && tasks >= allowed {
+		w.hit(Pids)
+	}
+}
+
+// Verdict is what a command used, and which limits it met.
+type Verdict struct {
+	Usage receipt.Usage
+	// Hits lists the limits that were hit, whether or not the command survived.
+	Hits     []string
+	Warnings []string
+}
+
+// Finish takes the last measure, with PID 1's figures if it lived to give them.
+// A command that was over a limit by then still sets Exceeded, so the verdict
+// does not depend on when the samples fell.
+func (w *Watch) Finish(reaped *pid1.Finished) Verdict {
+	w.Stop()
+	w.judgeCgroup(cgroupEvents{}, &w.hits, &w.warnings)
+	usage := w.sampler.finish(*cmp.Or(reaped, &pid1.Finished{}))
+	usage.DiskBytes = w.disk.finish()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return Verdict{Usage: usage, Hits: w.hits, Warnings: w.warnings}
+}
+
+// cgroupEvents counts what a cgroup has done to its processes, at anyone's limit.
+type cgroupEvents struct{ kills, refusals int64 }
+
+func (w *Watch) cgroupEvents() cgroupEvents {
+	return cgroupEvents{w.jail.Group.MemoryKills(), w.jail.Group.RefusedForks()}
+}
+
+// judgeCgroup adds the limits that the cgroup has enforced since an earlier count.
+func (w *Watch) judgeCgroup(since cgroupEvents, hits, warnings *[]string) {
+	group, now := w.jail.Group, w.cgroupEvents()
+	if now.kills > since.kills && group.MemoryHit() {
+		w.addOnce(hits, Memory)
+	}
+	if now.refusals == since.refusals {
+		return
+	}
+	if group.PidsHit() {
+		w.addOnce(hits, Pids)
+	} else if warning := group.CrowdingWarning(); warning != "" {
+		w.addOnce(warnings, warning)
+	}
+}
+
+// hit records a limit that the command may survive.
+func (w *Watch) hit(limit string) {
+	w.addOnce(&w.hits, limit)
+	for _, term := range w.openTerms() {
+		w.addOnce(&term.hits, limit)
+	}
+}
+
+func (w *Watch) warn(warning string) { w.addOnce(&w.warnings, warning) }
+
+func (w *Watch) addOnce(list *[]string, item string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !slices.Contains(*list, item) {
+		*list = append(*list, item)
+	}
+}
+
+// exceed records a limit that ends the run.
+func (w *Watch) exceed(limit string) {
+	w.hit(limit)
+	offer(w.Exceeded, limit)
+	if w.jail.Lasting {
+		for _, term := range w.openTerms() {
+			offer(term.Exceeded, limit)
+		}
+		_ = w.jail.SignalAll(syscall.SIGKILL) // what is lost is sent again at the next sample
+	}
+}
+
+func offer(exceeded chan<- string, limit string) {
+	select {
+	case exceeded <- limit:
+	default:
+	}
+}
+
+// timeToFill returns how long a headroom is sure to last, within the pauses.
+func timeToFill(headroom, perSecond float64) time.Duration {
+	return max(shortestPause, time.Duration(min(headroom/perSecond, longestPause.Seconds())*float64(time.Second)))
+}

@@ -1,0 +1,186 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// listenerTimeout is how long a listener waits for a connection that was announced.
+	listenerTimeout = 5 * time.Second
+	// maxRoutes bounds the addresses, outside the stand-ins, that the command can dial.
+	maxRoutes = 10_000
+)
+
+// listeners are the gateway's listeners in the jail. A listener keeps the command
+// from a wildcard bind of its port, so each is open only while a connection is due.
+type listeners struct {
+	mu     sync.Mutex
+	open   map[netip.AddrPort]*listener
+	routed map[netip.Addr]bool
+}
+
+type listener struct {
+	*net.TCPListener
+	due   int
+	timer *time.Timer
+}
+
+// expect makes sure that something listens at an address that the command is about to dial.
+func (g *Gateway) expect(address netip.AddrPort) error {
+	all := &g.listeners
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if d := all.open[address]; d != nil {
+		d.due++
+		d.timer.Reset(listenerTimeout)
+		return nil
+	}
+	if all.open == nil {
+		all.open, all.routed = map[netip.AddrPort]*listener{}, map[netip.Addr]bool{}
+	}
+	if len(all.open) >= maxConnections {
+		return fmt.Errorf("more than %d connections are being made at once", maxConnections)
+	}
+	d := &listener{due: 1}
+	err := g.inside.do(func() (err error) {
+		if err = all.route(address.Addr()); err == nil {
+			d.TCPListener, err = g.listen(address)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	closeNow := g.closeAtEnd(d)
+	arrived := func(count int) {
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		// A listener that is in nobody's way stays for the next connection.
+		if d.due -= min(count, d.due); all.open[address] == d && d.due == 0 && (count > 1 || address.Port() >= g.lowestPort) {
+			delete(all.open, address)
+			d.timer.Stop()
+			closeNow()
+		}
+	}
+	all.open[address], d.timer = d, time.AfterFunc(listenerTimeout, func() { arrived(math.MaxInt) })
+	go g.accept(d.TCPListener, g.serve, func() { arrived(1) })
+	return nil
+}
+
+// route runs inside.
+func (all *listeners) route(address netip.Addr) error {
+	if address.IsLoopback() || standIns.Contains(address) || all.routed[address] {
+		return nil
+	}
+	if len(all.routed) >= maxRoutes {
+		return fmt.Errorf("the command has dialled more than %d addresses", maxRoutes)
+	}
+	all.routed[address] = true
+	return makeLocal(netip.PrefixFrom(address, address.BitLen()))
+}
+
+func (all *listeners) isRouted(address netip.Addr) bool {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return all.routed[address]
+}
+
+func (all *listeners) haveOn(port uint16) bool {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return slices.ContainsFunc(slices.Collect(maps.Keys(all.open)), func(at netip.AddrPort) bool { return at.Addr().IsLoopback() && at.Port() == port })
+}
+
+// haveWaiting reports whether a connection has arrived and is not yet accepted.
+func (all *listeners) haveWaiting() (waiting bool) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, d := range all.open {
+		control(d, func(fd int) {
+			n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			waiting = waiting || n > 0
+		})
+	}
+	return waiting
+}
+
+// listen runs inside. Where the command's own server has the port, the listener goes
+// beside it: a socket under repair may share any port. On loopback, its server wins.
+func (g *Gateway) listen(address netip.AddrPort) (*net.TCPListener, error) {
+	var listener net.Listener
+	var err error
+	for _, repair := range []int{unix.TCP_REPAIR_OFF, unix.TCP_REPAIR_ON} {
+		config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+			return raw.Control(func(fd uintptr) {
+				_ = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1)
+				// The host's default may pace packets, which on loopback only costs time.
+				_ = unix.SetsockoptString(int(fd), unix.SOL_TCP, unix.TCP_CONGESTION, "reno")
+				if repair == unix.TCP_REPAIR_ON {
+					_ = unix.SetsockoptInt(int(fd), unix.SOL_TCP, unix.TCP_REPAIR, repair)
+				}
+			})
+		}}
+		config.SetMultipathTCP(false)
+		if listener, err = config.Listen(g.ctx, "tcp", address.String()); err == nil {
+			return listener.(*net.TCPListener), nil
+		}
+		if !errors.Is(err, unix.EADDRINUSE) || address.Addr().IsLoopback() {
+			break
+		}
+	}
+	return nil, err
+}
+
+// endRepair makes an ordinary connection of one that came through a shared port.
+func endRepair(conn *net.TCPConn) {
+	control(conn, func(fd int) {
+		if on, _ := unix.GetsockoptInt(fd, unix.SOL_TCP, unix.TCP_REPAIR); on != 0 {
+			_ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_OFF_NO_WP)
+			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+		}
+	})
+}
+
+// control does nothing with a socket that is closed.
+func control(socket syscall.Conn, use func(fd int)) {
+	if raw, err := socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { use(int(fd)) })
+	}
+}
+
+// ListenThroughout serves a jail whose connect calls box cannot see. It takes
+// every allowed port, on all addresses, for as long as the jail lasts.
+func (g *Gateway) ListenThroughout() error {
+	return g.inside.do(func() error {
+		taken := map[uint16]bool{}
+		for _, rule := range g.rules.Load().Allowed() {
+			if rule.Addresses.IsValid() && !rule.Addresses.Addr().IsLoopback() {
+				if err := makeLocal(rule.Addresses); err != nil {
+					return fmt.Errorf("route %s: %w", rule.Addresses, err)
+				}
+			}
+			if taken[rule.Port] {
+				continue
+			}
+			listener, err := g.listen(netip.AddrPortFrom(netip.IPv4Unspecified(), rule.Port))
+			if err != nil {
+				return err
+			}
+			taken[rule.Port] = true
+			g.closeAtEnd(listener)
+			go g.accept(listener, g.serve, func() {})
+		}
+		return nil
+	})
+}

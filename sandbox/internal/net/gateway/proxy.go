@@ -1,0 +1,121 @@
+package gateway
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"testing/iotest"
+	"time"
+
+	"golang.org/x/net/http/httpproxy"
+	"golang.org/x/net/proxy"
+
+	"box/sandbox/internal/net/rules"
+)
+
+// proxiedLookupTime is short, since a host behind a proxy often has no DNS.
+const proxiedLookupTime = 2 * time.Second
+
+// Proxies holds the caller's HTTP_PROXY, HTTPS_PROXY and NO_PROXY.
+type Proxies httpproxy.Config
+
+// CallersProxies reads this process's variables.
+func CallersProxies() (Proxies, error) {
+	config := httpproxy.FromEnvironment()
+	for name, text := range map[string]string{"HTTP_PROXY": config.HTTPProxy, "HTTPS_PROXY": config.HTTPSProxy} {
+		if !strings.Contains(text, "://") {
+			text = "http://" + text
+		}
+		// The library would go without it in silence. Its error would quote the password.
+		if _, err := url.Parse(text); err != nil {
+			return Proxies{}, errors.New(name + " is not a URL; write it as http://user:password@host:port, with special characters escaped")
+		}
+	}
+	return Proxies(*config), nil
+}
+
+// serving returns the proxy for a target, or nil. Every port but 80 goes as HTTPS does.
+func (p Proxies) serving(target rules.Target) (*url.URL, error) {
+	if p.HTTPProxy == "" && p.HTTPSProxy == "" {
+		return nil, nil
+	}
+	address := &url.URL{Scheme: "https", Host: target.HostPort()}
+	if target.Port == 80 {
+		address.Scheme = "http"
+	}
+	return (*httpproxy.Config)(&p).ProxyFunc()(address)
+}
+
+func isSOCKS(via *url.URL) bool { return via.Scheme == "socks5" || via.Scheme == "socks5h" }
+
+// dialByProxy leaves the look-up to the proxy, which filters by name. It still
+// refuses a name that this host can resolve to any address that is not allowed.
+func (g *Gateway) dialByProxy(ctx context.Context, via *url.URL, target rules.Target, tunnel bool) (net.Conn, error) {
+	if target.Name != "" {
+		lookup, cancel := context.WithTimeout(ctx, proxiedLookupTime)
+		defer cancel()
+		addresses, _ := resolver.LookupNetIP(lookup, "ip", rooted(target.Name))
+		for _, address := range addresses {
+			if err := g.checkAddress(target, address); err != nil {
+				return nil, err
+			}
+		}
+	}
+	conn, err := g.openProxy(ctx, via, target, tunnel)
+	if err != nil {
+		return nil, fmt.Errorf("the proxy at %s: %w", via.Host, brief(err))
+	}
+	return conn, nil
+}
+
+func (g *Gateway) openProxy(ctx context.Context, via *url.URL, target rules.Target, tunnel bool) (net.Conn, error) {
+	var dialer proxy.ContextDialer = &net.Dialer{}
+	port := "80"
+	switch {
+	case isSOCKS(via):
+		socks, err := proxy.FromURL(via, proxy.Direct)
+		if err != nil {
+			return nil, err
+		}
+		return socks.(proxy.ContextDialer).DialContext(ctx, "tcp", target.HostPort())
+	case via.Scheme == "https":
+		dialer, port = &tls.Dialer{Config: &tls.Config{RootCAs: g.web().roots()}}, "443"
+	case via.Scheme != "http":
+		return nil, errors.New("box speaks to http, https and socks5 proxies only")
+	}
+	conn, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(via.Hostname(), cmp.Or(via.Port(), port)))
+	if err != nil || !tunnel {
+		return conn, err
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if err := connectThrough(conn, via, target); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+func connectThrough(conn net.Conn, via *url.URL, target rules.Target) error {
+	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: target.HostPort()}, Host: target.HostPort(), Header: http.Header{}}
+	if password, _ := via.User.Password(); via.User != nil {
+		request.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(via.User.Username()+":"+password)))
+	}
+	if err := request.Write(conn); err != nil {
+		return err
+	}
+	// A byte at a time, since a server that speaks first is right behind the answer.
+	response, err := http.ReadResponse(bufio.NewReader(iotest.OneByteReader(io.LimitReader(conn, maxGreeting))), request)
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("it answered %d %s", response.StatusCode, http.StatusText(response.StatusCode))
+	}
+	return err
+}

@@ -1,0 +1,145 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	relayBuffer = 8 << 10
+	burstTime   = 100 * time.Millisecond
+)
+
+// splicing bounds the transfers that go through a pipe, with no copy. The pipes
+// count towards a quota of the user's, past which all their new pipes are tiny.
+var splicing = make(chan struct{}, 8)
+
+// tally counts the traffic to one destination.
+type tally struct{ connections, sent, received atomic.Int64 }
+
+// tallies holds one tally for each command that was running when a connection was made.
+type tallies []*tally
+
+func (all tallies) addSent(n int64) {
+	for _, t := range all {
+		t.sent.Add(n)
+	}
+}
+
+func (all tallies) addReceived(n int64) {
+	for _, t := range all {
+		t.received.Add(n)
+	}
+}
+
+// upstream is a connection to a server, which counts what passes.
+type upstream struct {
+	net.Conn
+	tallies
+}
+
+func (u *upstream) Read(into []byte) (int, error) {
+	n, err := u.Conn.Read(into)
+	u.addReceived(int64(n))
+	return n, err
+}
+
+func (u *upstream) Write(data []byte) (int, error) {
+	n, err := u.Conn.Write(data)
+	u.addSent(int64(n))
+	return n, err
+}
+
+// relay carries both directions until each has ended. One that fails resets
+// both ends, so that a stream that was cut never looks whole.
+func (g *Gateway) relay(v *visit, command *net.TCPConn, server *upstream) {
+	reset := func() {
+		for _, end := range []net.Conn{command, server.Conn} {
+			lingerIfTCP(end, 0)
+			_ = end.Close()
+		}
+	}
+	defer context.AfterFunc(v.ctx, func() { _, _ = command.Close(), server.Close() })()
+	var both sync.WaitGroup
+	g.relaying.Add(1)
+	both.Go(func() {
+		defer v.sent()
+		defer g.relaying.Add(-1)
+		// Until the command's last byte has left, a close must not look like its end.
+		lingerIfTCP(server.Conn, 0)
+		switch err := pump(server.Conn, command, server.addSent); {
+		case err == nil:
+			lingerIfTCP(server.Conn, -1)
+			_ = closeWrite(server.Conn)
+			g.halfClosed.add(v)
+		// What a server said before it hung up is still on its way to the command.
+		case !errors.Is(err, errUnwritable):
+			reset()
+		}
+	})
+	if pump(command, server.Conn, server.addReceived) == nil {
+		_ = command.CloseWrite()
+	} else {
+		reset()
+	}
+	both.Wait()
+}
+
+func lingerIfTCP(conn net.Conn, seconds int) {
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(seconds)
+	}
+}
+
+func closeWrite(stream any) error {
+	if half, ok := stream.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return errors.ErrUnsupported
+}
+
+var errUnwritable = errors.New("the other end takes no more")
+
+func pump(to, from net.Conn, count func(int64)) error {
+	_, toTCP := to.(*net.TCPConn)
+	_, fromTCP := from.(*net.TCPConn)
+	for buffer := make([]byte, relayBuffer); ; {
+		n, err := from.Read(buffer)
+		written, writeErr := to.Write(buffer[:n])
+		count(int64(written))
+		switch {
+		case n > 0 && writeErr != nil:
+			return errUnwritable
+		case errors.Is(err, io.EOF):
+			return nil
+		case err == nil && n == len(buffer) && toTCP && fromTCP:
+			err = burst(to, from, count)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// burst lets the net package splice for a while, if a pipe is free.
+func burst(to, from net.Conn, count func(int64)) error {
+	select {
+	case splicing <- struct{}{}:
+		defer func() { <-splicing }()
+	default:
+		return nil
+	}
+	_ = from.SetReadDeadline(time.Now().Add(burstTime))
+	n, err := io.Copy(to, from)
+	count(n)
+	if err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+		return from.SetReadDeadline(time.Time{})
+	}
+	return err
+}

@@ -1,0 +1,98 @@
+package plan
+
+import (
+	"cmp"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"box/policy"
+)
+
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// OwnFiles holds box's own files. Nothing of the host's is ever shown there.
+const OwnFiles = "/dev/box"
+
+// terminalVariables are passed with no policy: they say how to print, and hold no secret.
+var terminalVariables = []string{"TERM", "COLORTERM", "NO_COLOR", "FORCE_COLOR", "CLICOLOR", "CLICOLOR_FORCE", "LS_COLORS"}
+
+// hostVariables are as harmless, but name what only the host's system is sure to have.
+var hostVariables = []string{
+	"PATH", "TZ", "LANG", "LANGUAGE",
+	// By name, because people use LC_* to carry tokens through ssh.
+	"LC_ALL", "LC_CTYPE", "LC_COLLATE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME",
+	"LC_ADDRESS", "LC_IDENTIFICATION", "LC_MEASUREMENT", "LC_NAME", "LC_PAPER", "LC_TELEPHONE",
+}
+
+// Environment returns the variables of a command that starts in dir, for a caller who has these.
+func (pl *Plan) Environment(p *policy.Policy, callers []string, dir string) []string {
+	env := map[string]string{}
+	maps.Copy(env, pl.Fallbacks)
+	for _, entry := range callers {
+		if name, value, ok := strings.Cut(entry, "="); ok && name != "" && (passes(p, name) || pl.Image == nil && describesHost(name)) {
+			env[name] = value
+		}
+	}
+	env["PATH"] = cmp.Or(env["PATH"], defaultPath)
+	env["HOME"], env["PWD"], env["USER"], env["LOGNAME"] = pl.SpelledHome, dir, pl.User, pl.User
+	maps.Copy(env, p.Env.Set)
+	maps.Copy(env, pl.Overrides)
+
+	entries := make([]string, 0, len(env))
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		entries = append(entries, name+"="+env[name])
+	}
+	return entries
+}
+
+// impatience stops package managers from waiting out a refusal, npm for over a minute.
+var impatience = map[string]map[string]string{
+	"registry.npmjs.org": {"npm_config_fetch_retry_mintimeout": "100", "npm_config_fetch_retry_maxtimeout": "500"},
+	"pypi.org":           {"PIP_RETRIES": "1"},
+	"index.crates.io":    {"CARGO_NET_RETRY": "1"},
+}
+
+func (pl *planner) shortenRetries() {
+	allowed, _ := policy.ParseRules(pl.policy.Network.Allow...) // the policy is valid
+	for registry, variables := range impatience {
+		if !slices.ContainsFunc(allowed, func(r policy.Rule) bool { return r.CoversName(registry) }) {
+			maps.Copy(pl.Fallbacks, variables)
+		}
+	}
+}
+
+func describesHost(name string) bool {
+	return slices.Contains(hostVariables, name) || slices.Contains(toolchainVariables, name) ||
+		slices.ContainsFunc(toolchains, func(t toolchain) bool { return t.variable == name })
+}
+
+func passes(p *policy.Policy, name string) bool {
+	return slices.Contains(terminalVariables, name) ||
+		slices.ContainsFunc(p.Env.Pass, func(glob string) bool {
+			matched, _ := path.Match(glob, name) // the policy checked the glob
+			return matched
+		})
+}
+
+// AddOwnFile puts a file of box's in the jail, and points variables at it.
+func (pl *Plan) AddOwnFile(name, text string, variables []string) {
+	file := OwnFiles + "/" + name
+	pl.Mounts = append(pl.Mounts, Mount{Kind: File, Path: file, Text: text, Create: true})
+	if pl.Overrides == nil {
+		pl.Overrides = map[string]string{}
+	}
+	for _, variable := range variables {
+		pl.Overrides[variable] = file
+	}
+}
+
+// Cover gives a file of the host's another text, if the jail shows it. An image gets one in that place.
+func (pl *Plan) Cover(file, text string) {
+	if pl.Image != nil && file != "" && !pl.Shows(file) {
+		pl.Mounts = append(pl.Mounts, Mount{Kind: File, Path: file, Text: text, Create: true})
+	} else if file = Destination(file); file != "/" && pl.Shows(file) {
+		pl.Mounts = append(pl.Mounts, Mount{Kind: File, Path: file, Text: text})
+	}
+}

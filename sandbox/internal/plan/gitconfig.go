@@ -1,0 +1,89 @@
+package plan
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+	"github.com/go-git/gcfg/v2"
+
+	"box/sandbox/internal/workspace/git"
+)
+
+// harmlessGitKeys make a commit inside come out as it would outside. The rest
+// of a git configuration can hold tokens, so it stays behind.
+var harmlessGitKeys = []string{
+	"user.name", "user.email", "author.name", "author.email", "committer.name", "committer.email",
+	"init.defaultbranch", "core.autocrlf", "core.eol", "pull.rebase", "pull.ff",
+}
+
+// gitConfig gathers the harmless part of the caller's own git configuration.
+type gitConfig struct {
+	git.User
+	workspace, excludesFile string
+	text                    strings.Builder
+}
+
+func (pl *planner) addGitConfig() {
+	xdg := filepath.Join(cmp.Or(pl.caller.Getenv("XDG_CONFIG_HOME"), pl.SpelledHome+"/.config"), "git")
+	pl.Git = git.UserOf(pl.SpelledHome, pl.caller.Getenv)
+	config := &gitConfig{User: pl.Git, workspace: pl.Workspace, excludesFile: xdg + "/ignore"}
+	for _, file := range pl.Git.Files {
+		config.read(file, 0)
+	}
+	// Without it, `git add -A` would take in what the caller always ignores.
+	ignored, err := os.ReadFile(config.excludesFile)
+	if pl.Image != nil {
+		// Home is the image's, and its settings win.
+		pl.addFile(OwnFiles+"/gitignore", string(ignored))
+		fmt.Fprintf(&config.text, "[core]\n\texcludesFile = %s/gitignore\n[include]\n\tpath = /etc/gitconfig\n", OwnFiles)
+		pl.addOwnFallback("gitconfig", config.text.String(), "GIT_CONFIG_SYSTEM")
+		return
+	}
+	if config.text.Len() > 0 {
+		pl.addFile(pl.Home+"/.gitconfig", config.text.String())
+	}
+	if err == nil {
+		pl.addFile(pl.Home+"/.config/git/ignore", string(ignored))
+	}
+}
+
+// read keeps what stands before a syntax error; git reports that to the user.
+func (c *gitConfig) read(file string, depth int) {
+	data, err := os.ReadFile(file)
+	if err != nil || depth > git.MaxIncludes {
+		return
+	}
+	_ = gcfg.ReadWithCallback(bytes.NewReader(data), func(section, subsection, key, value string, blank bool) error {
+		name := strings.ToLower(section + "." + key)
+		switch {
+		case blank:
+		case name == "include.path" || name == "includeif.path" && c.holds(subsection):
+			c.read(c.Expand(value, filepath.Dir(file)), depth+1)
+		case name == "core.excludesfile":
+			c.excludesFile = c.Expand(value, c.Home)
+		case subsection == "" && slices.Contains(harmlessGitKeys, name):
+			quoted := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(value)
+			fmt.Fprintf(&c.text, "[%s]\n\t%s = \"%s\"\n", section, key, quoted)
+		}
+		return nil
+	})
+}
+
+// holds judges an includeIf condition; gitdir is how people keep a work address apart.
+func (c *gitConfig) holds(condition string) bool {
+	kind, glob, _ := strings.Cut(condition, ":")
+	if strings.HasSuffix(glob, "/") {
+		glob += "**"
+	}
+	glob, gitDir := c.Expand(glob, "/**"), c.workspace+"/.git"
+	if kind == "gitdir/i" {
+		kind, glob, gitDir = "gitdir", strings.ToLower(glob), strings.ToLower(gitDir)
+	}
+	return kind == "gitdir" && doublestar.MatchUnvalidated(glob, gitDir)
+}

@@ -1,0 +1,56 @@
+package plan
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// loaderPaths hold what the dynamic loader needs to start box.
+var loaderPaths = []string{"/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store", "/gnu/store"}
+
+func (pl *planner) addImage() {
+	// The host's /lib may be a link where the image has its own.
+	pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return m.Kind == Link && filepath.Dir(m.Path) == "/" && inSystem(m.Path) })
+	pl.add(Image, "/", rankSystem)
+	if pl.caller.SharesTmp {
+		pl.add(Private, "/tmp", rankOwn)
+	}
+	user := pl.Image.User
+	pl.UID, pl.GID, pl.User, pl.SpelledHome = user.UID, user.GID, user.Name, user.Home
+	for _, entry := range pl.Image.Env {
+		if name, value, ok := strings.Cut(entry, "="); ok && name != "" && !strings.ContainsRune(entry, 0) {
+			pl.Fallbacks[name] = value
+		}
+	}
+	if home := pl.Fallbacks["HOME"]; filepath.IsAbs(home) {
+		pl.SpelledHome = home
+	}
+	// There is only one user inside, so apt cannot switch to its own.
+	pl.addOwnFallback("apt.conf", "APT::Sandbox::User \"root\";\n", "APT_CONFIG")
+	pl.Warnings = append(pl.Warnings, pl.Image.Warnings...)
+}
+
+func (pl *planner) addOwnFallback(name, text, variable string) {
+	pl.addFile(OwnFiles+"/"+name, text)
+	if _, taken := pl.Fallbacks[variable]; !taken {
+		pl.Fallbacks[variable] = OwnFiles + "/" + name
+	}
+}
+
+// addOuter plans the root in which PID 1 starts. It has the host's libraries,
+// because an image's may not fit box, and would run before the walls stand.
+func (pl *planner) addOuter() {
+	if pl.Image == nil && len(pl.caller.Programs) == 0 {
+		return
+	}
+	outer := &planner{}
+	outer.addReadOnly(loaderPaths)
+	outer.addReadOnly(pl.caller.Programs)
+	outer.add(Device, "/dev/null", rankOwn)
+	outer.arrange(outer.wanted)
+	pl.Outer, pl.Programs = outer.Mounts, pl.caller.Programs
+}
+
+// LeavesToImage reports whether a path is part of the system that an image replaces.
+func (pl *Plan) LeavesToImage(path string) bool { return pl.Image != nil && inSystem(path) }

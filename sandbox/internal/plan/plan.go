@@ -1,0 +1,226 @@
+// Package plan plans what the command sees: its mounts and its environment.
+// Planning only reads the host, so it is tested without privileges.
+package plan
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"box/sandbox/internal/image/cache"
+	"box/sandbox/internal/workspace/git"
+)
+
+// Kind says what stands at a path in the jail.
+type Kind int
+
+// The kinds of mount. Each host path appears at the same path inside.
+const (
+	// ReadOnly, Writable and Device show the host's own file or folder.
+	ReadOnly Kind = iota + 1
+	Writable
+	Device
+	// Workspace and Cache are copy-on-write; a cache's changes are dropped.
+	Workspace
+	Cache
+	// Private is an empty folder on disk, and Memory one in RAM.
+	Private
+	Memory
+	// Link is a symbolic link to Text, and File a file that holds Text.
+	Link
+	File
+	// Hidden covers a host path with an empty one.
+	Hidden
+	// Image is the whole root, copy-on-write. Its changes are dropped like a cache's.
+	Image
+)
+
+// showsHost reports whether the host's files appear below a mount of this kind.
+func (k Kind) showsHost() bool {
+	return k == ReadOnly || k == Writable || k == Workspace || k == Cache
+}
+
+// Mount is one entry of the jail's file tree.
+type Mount struct {
+	Kind Kind
+	// Path is absolute and has no links above its last part.
+	Path string
+	Text string
+	// Callers marks the caller's own files, as against the system's. For root,
+	// only these are shown with the owner's rights.
+	Callers bool
+	// Create is true when the mount point lies in box's own storage. Elsewhere
+	// nothing is ever created, so no placeholder can appear in a host folder.
+	Create bool
+
+	rank rank
+}
+
+// rank decides which of two mounts on one path stands: the higher.
+type rank int
+
+const (
+	rankFiller rank = iota
+	rankSystem
+	rankToolchain
+	rankMask
+	rankOwn
+	rankGrant
+	rankProtected
+	rankWorkspace
+)
+
+// Plan describes the jail's files and environment.
+type Plan struct {
+	// Mounts is in mounting order, parents first.
+	Mounts []Mount
+	// Outer is nil unless PID 1 must start in another root than the command's.
+	Outer []Mount
+	// Programs lists those in it that start a kernel of the jail's own, if it has one.
+	Programs []string
+	// Image is nil if the command has the host's own tools. Cache holds its layers.
+	Image *cache.Image
+	Cache cache.Cache
+	// UID and GID are the command's own.
+	UID, GID int
+	// Workspace and Home have no links in them.
+	Workspace, Home string
+	// Homes lists the home folders in the workspace, relative to it. Their
+	// dot-entries are private, and no part of the workspace.
+	Homes []string
+	Rules Rules
+	// Unmatched lists the rules that name nothing, as lines of a policy.
+	Unmatched []string
+	// Hidden lists what filesystem.hide takes away, sorted and relative to the workspace.
+	Hidden []string
+	// Secret lists what no grant can show: box's own folders, and the files of sealed secrets.
+	Secret []string
+	// InnerMounts lists the host's mount points inside the workspace.
+	InnerMounts []string
+	// Repository is the workspace's, or nil.
+	Repository *git.Repository
+	Git        git.User
+	Dir        string
+	// SpelledHome is $HOME.
+	SpelledHome, User string
+	// Fallbacks are variables that yield to the caller's, and Overrides those that yield to none.
+	Fallbacks, Overrides map[string]string
+	// Warnings says what could not be shown as asked.
+	Warnings []string
+}
+
+// IsHomeDotEntry reports whether a path, relative to the workspace, is or is
+// inside a dot-entry of one of homes.
+func IsHomeDotEntry(homes []string, path string) bool {
+	return slices.ContainsFunc(homes, func(home string) bool {
+		if home == "." {
+			return path != "." && strings.HasPrefix(path, ".")
+		}
+		return strings.HasPrefix(path, home+"/.")
+	})
+}
+
+// Within reports whether path is dir or lies below it. Both must be clean.
+func Within(path, dir string) bool {
+	return dir == "/" || path == dir || strings.HasPrefix(path, dir) && path[len(dir)] == '/'
+}
+
+// Shows reports whether a host path is there for the command.
+func (pl *Plan) Shows(path string) bool {
+	return pl.cover(path).Kind.showsHost()
+}
+
+// Masks reports whether an empty file or folder stands in a host path's place.
+func (pl *Plan) Masks(path string) bool { return pl.cover(path).Kind == Hidden }
+
+// ShowsCallersFiles reports whether a path is the caller's own, or box's.
+func (pl *Plan) ShowsCallersFiles(path string) bool {
+	m := pl.cover(path)
+	return m.Callers || !m.Kind.showsHost()
+}
+
+// LeadsToCallersFiles reports whether a path is, or is above, the caller's own.
+func (pl *Plan) LeadsToCallersFiles(path string) bool {
+	return pl.ShowsCallersFiles(path) || slices.ContainsFunc(pl.Mounts, func(m Mount) bool { return m.Callers && Within(m.Path, path) })
+}
+
+// cover returns the mount that decides what stands at path, or the zero Mount
+// for box's own storage.
+func (pl *Plan) cover(path string) Mount {
+	for _, m := range slices.Backward(pl.Mounts) {
+		if !Within(path, m.Path) {
+			continue
+		}
+		if m.Kind == Workspace && IsHomeDotEntry(pl.Homes, pl.relative(path)) {
+			break
+		}
+		return m
+	}
+	return Mount{}
+}
+
+func (pl *Plan) relative(path string) string {
+	relative, _ := filepath.Rel(pl.Workspace, path) // both are absolute
+	return relative
+}
+
+// arrange sorts the wanted mounts, parents first, and keeps those that change
+// what the command sees.
+func (pl *Plan) arrange(wanted []Mount) {
+	slices.SortStableFunc(wanted, func(a, b Mount) int {
+		return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(b.rank, a.rank))
+	})
+	for _, m := range slices.CompactFunc(wanted, func(a, b Mount) bool { return a.Path == b.Path }) {
+		above := pl.cover(m.Path)
+		if m.neededBelow(above) {
+			m.Create = !above.Kind.showsHost()
+			pl.Mounts = append(pl.Mounts, m)
+		}
+	}
+}
+
+func (m Mount) neededBelow(above Mount) bool {
+	switch {
+	case above.Kind == Link:
+		return false
+	case !above.Kind.showsHost():
+		return m.Kind != Hidden && above.Kind != Hidden
+	case m.Kind == Link || m.rank == rankFiller:
+		return false
+	case m.Kind == ReadOnly:
+		// Below the system's folders, a grant still gives root the owner's rights.
+		return m.rank == rankGrant && !above.Callers || m.rank == rankProtected
+	case m.Kind == Workspace && m.rank != rankWorkspace:
+		return above.Kind != Writable
+	case m.Kind == Cache:
+		return above.Kind == ReadOnly
+	}
+	return true
+}
+
+// Split divides the mounts into those that jobs can share, the topmost of those
+// that each job needs afresh, and the rest, which lie below these.
+func (pl *Plan) Split() (shared, tops, below []Mount) {
+	for _, m := range pl.Mounts {
+		switch {
+		case slices.ContainsFunc(tops, func(top Mount) bool { return Within(m.Path, top.Path) }):
+			below = append(below, m)
+		case m.Kind == Workspace || m.Kind == Cache || m.Kind == Private || m.Kind == Memory || m.Path == pl.Workspace:
+			tops = append(tops, m)
+		default:
+			shared = append(shared, m)
+		}
+	}
+	return shared, tops, below
+}
+
+// Slot names the folder, in a layer, that takes the writes to a mount. Named
+// boxes store these names.
+func (m Mount) Slot() string {
+	kind := map[Kind]string{Workspace: "workspace", Cache: "cache", Private: "private", Image: "image"}[m.Kind]
+	sum := sha256.Sum256([]byte(m.Path))
+	return kind + "-" + hex.EncodeToString(sum[:8])
+}

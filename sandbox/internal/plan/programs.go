@@ -1,0 +1,198 @@
+package plan
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// addToolchains shows the programs that the caller's PATH leads to, with what
+// they need. It reads the caller's variables, never the policy's.
+func (pl *planner) addToolchains(program string) {
+	path := slices.DeleteFunc(filepath.SplitList(pl.caller.Getenv("PATH")), func(dir string) bool { return !filepath.IsAbs(dir) })
+	for _, dir := range path {
+		pl.addPathEntry(filepath.Clean(dir), program == "")
+	}
+	for _, venv := range []string{".venv", "venv"} {
+		pl.addBaseInterpreter(filepath.Join(pl.Workspace, venv, "bin"))
+	}
+	found := map[string]bool{}
+	onPath := func(name string) bool {
+		if _, known := found[name]; !known {
+			found[name] = slices.ContainsFunc(path, func(dir string) bool { return isProgram(filepath.Join(dir, name)) })
+		}
+		return found[name]
+	}
+	for _, t := range toolchains {
+		if folder := pl.locate(t); folder != "" && slices.ContainsFunc(strings.Fields(t.programs), onPath) {
+			pl.addToolchain(t, folder)
+		}
+	}
+	// The system's folders are too large to search for links, but this one counts.
+	if i := slices.IndexFunc(path, func(dir string) bool { return isProgram(filepath.Join(dir, program)) }); i >= 0 && !strings.Contains(program, "/") {
+		pl.addLinkedProgram(filepath.Join(path[i], program))
+	}
+}
+
+// locate returns a toolchain's folder, or "" if there is nothing to show or make.
+func (pl *planner) locate(t toolchain) string {
+	if moved, _, _ := strings.Cut(pl.caller.Getenv(t.variable), ":"); t.variable != "" && filepath.IsAbs(moved) {
+		return filepath.Clean(moved)
+	}
+	if t.folder == "" {
+		return ""
+	}
+	folder := filepath.Join(pl.SpelledHome, t.folder)
+	for usual, variable := range xdgFolders {
+		if rest, ok := strings.CutPrefix(t.folder, usual); ok && filepath.IsAbs(pl.caller.Getenv(variable)) {
+			folder = filepath.Join(pl.caller.Getenv(variable), rest)
+		}
+	}
+	if !exists(folder) {
+		return ""
+	}
+	return folder
+}
+
+func (pl *planner) addToolchain(t toolchain, folder string) {
+	if folder != filepath.Join(pl.SpelledHome, t.folder) {
+		pl.Fallbacks[t.variable] = folder
+		// Outside home, a tool would find nowhere to make its cache.
+		if target, _ := pl.followForToolchain(folder); target != "" && t.cache != "" && !Within(target, pl.Home) {
+			pl.add(Private, target, rankFiller)
+		}
+	}
+	pl.addParts(Cache, folder, t.cache)
+	pl.addParts(ReadOnly, folder, t.read)
+	pl.hideParts(folder, t.secret)
+}
+
+func (pl *planner) addParts(kind Kind, folder, parts string) {
+	for part := range strings.FieldsSeq(parts) {
+		if target, found := pl.followForToolchain(filepath.Join(folder, part)); found {
+			pl.add(kind, target, rankToolchain)
+		}
+	}
+}
+
+func (pl *planner) hideParts(folder, parts string) {
+	for part := range strings.FieldsSeq(parts) {
+		pl.hide(filepath.Join(folder, part))
+	}
+}
+
+// followForToolchain resolves a path that nobody granted. It returns "" for one
+// that is too wide to show, or that a link in the workspace steers: a repository
+// cannot grant itself access.
+func (pl *planner) followForToolchain(path string) (target string, found bool) {
+	target, links, err := resolve(path)
+	steered := slices.ContainsFunc(links, func(link Mount) bool { return pl.inWorkspace(link.Path) })
+	if steered || pl.tooWide(target) {
+		return "", false
+	}
+	if err == nil {
+		pl.wanted = append(pl.wanted, links...)
+	}
+	return target, err == nil
+}
+
+// sharedFolders hold other programs' data and sockets.
+var sharedFolders = []string{"/tmp", "/var/tmp", "/var/lib", "/run/user", "/dev/shm"}
+
+func (pl *planner) tooWide(path string) bool {
+	personal := []string{pl.Home + "/.local/share", pl.Home + "/.config", pl.Home + "/.cache", pl.Home + "/.ssh"}
+	return IsKernelPath(path) || slices.ContainsFunc(slices.Concat(sharedFolders, personal), func(dir string) bool { return Within(dir, path) })
+}
+
+func (pl *planner) inWorkspace(path string) bool {
+	return Within(path, pl.Workspace) && !IsHomeDotEntry(pl.Homes, pl.relative(path))
+}
+
+func (pl *planner) addPathEntry(spelled string, searchSystem bool) {
+	dir, found := pl.followForToolchain(spelled)
+	if !found || !isDir(dir) {
+		return
+	}
+	if pl.inWorkspace(dir) {
+		pl.addBaseInterpreter(dir)
+		return
+	}
+	if !searchSystem && inSystem(dir) && !Within(dir, "/usr/local") {
+		return
+	}
+	pl.addProgramFolder(dir)
+	entries, _ := os.ReadDir(dir) // what cannot be listed shows nothing more
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		if entry.Type() == fs.ModeSymlink {
+			pl.addLinkedProgram(path)
+		} else if (!inSystem(dir) || Within(dir, "/usr/local")) && looksLikeKey(entry) {
+			pl.hide(path)
+		}
+	}
+}
+
+// looksLikeKey picks out a private file that someone keeps among their programs.
+func looksLikeKey(entry fs.DirEntry) bool {
+	info, err := entry.Info()
+	if err != nil || !info.Mode().IsRegular() || info.Mode()&0o111 != 0 || strings.HasPrefix(entry.Name(), "activate") {
+		return false
+	}
+	return info.Mode()&0o044 == 0 || strings.HasPrefix(entry.Name(), ".")
+}
+
+func (pl *planner) addProgramFolder(dir string) {
+	if pl.seenBins[dir] || inSystem(dir) {
+		return
+	}
+	pl.seenBins[dir] = true
+	pl.addParts(ReadOnly, dir, ".")
+	prefix := filepath.Dir(dir)
+	if name := filepath.Base(dir); name != "bin" && name != "condabin" || Within(pl.Home, prefix) {
+		return
+	}
+	if Within(prefix, "/opt") && prefix != "/opt" {
+		pl.addParts(ReadOnly, prefix, ".")
+	}
+	l := layouts[slices.IndexFunc(layouts, func(l layout) bool { return l.marker == "." || exists(filepath.Join(prefix, l.marker)) })]
+	pl.addParts(ReadOnly, prefix, l.read)
+	pl.hideParts(prefix, l.secret)
+	if l.marker == "pyvenv.cfg" {
+		pl.addBaseInterpreter(dir)
+	}
+}
+
+// addLinkedProgram shows the installation that a link among programs leads to.
+func (pl *planner) addLinkedProgram(link string) {
+	if !isProgram(link) {
+		return
+	}
+	program, found := pl.followForToolchain(link)
+	if !found || inSystem(program) || pl.inWorkspace(program) {
+		return
+	}
+	dir := filepath.Dir(program)
+	if above, _, ok := strings.Cut(program, "/node_modules/"); ok {
+		pl.addParts(ReadOnly, above, "node_modules")
+	} else if filepath.Base(dir) == "bin" || Within(dir, "/opt") && dir != "/opt" {
+		pl.addProgramFolder(dir)
+	} else {
+		pl.add(ReadOnly, program, rankToolchain)
+	}
+}
+
+// addBaseInterpreter shows the Python that a virtualenv was made from. The link
+// may come from the repository, so it counts only if it leads to a real Python.
+func (pl *planner) addBaseInterpreter(venvBin string) {
+	python, links, err := resolve(filepath.Join(venvBin, "python"))
+	if err != nil || filepath.Base(filepath.Dir(python)) != "bin" || pl.inWorkspace(python) {
+		return
+	}
+	prefix := os.DirFS(filepath.Dir(filepath.Dir(python)))
+	if library, _ := fs.Glob(prefix, "lib/p*3*/os.py"); len(library) > 0 {
+		pl.wanted = append(pl.wanted, links...)
+		pl.addProgramFolder(filepath.Dir(python))
+	}
+}

@@ -1,0 +1,203 @@
+package plan
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+
+	"box/policy"
+)
+
+const globSigns = `*?[]{}\`
+
+// Rules are filesystem.hide, protect and unprotect, for one workspace.
+type Rules struct {
+	// Filesystem has them as globs from the workspace.
+	policy.Filesystem
+	// Outside has the existing paths beside the workspace that each rule matches, by the rule as typed.
+	Outside map[string][]string
+}
+
+// ResolveRules reads a rule that starts with / both ways: from the workspace, as .gitignore
+// would, and from the root. The second counts only in the workspace, a grant or home.
+func ResolveRules(typed policy.Filesystem, workspace, home string) Rules {
+	r := Rules{Outside: map[string][]string{}}
+	var grants []string
+	for _, grant := range slices.Concat(typed.Read, typed.Write) {
+		grants = append(grants, Destination(grant))
+	}
+	resolve := func(rules []string) (globs []string) {
+		for _, rule := range rules {
+			inside, outside := resolveRule(rule, workspace, Destination(home), grants)
+			if globs = append(globs, inside...); len(outside) > 0 {
+				r.Outside[rule] = outside
+			}
+		}
+		return globs
+	}
+	r.Hide, r.Protect, r.Unprotect = resolve(typed.Hide), resolve(typed.Protect), resolve(typed.Unprotect)
+	return r
+}
+
+func resolveRule(rule, workspace, home string, grants []string) (inside, outside []string) {
+	inside, absolute := []string{rule}, rule
+	if rest, inHome := strings.CutPrefix(rule, "~/"); inHome {
+		absolute = policy.EscapeGlob(home) + "/" + rest
+	} else if !filepath.IsAbs(rule) {
+		return inside, nil
+	}
+	base, pattern := splitGlob(filepath.Clean(absolute))
+	roots := []string{base}
+	switch {
+	case Within(base, workspace):
+		return append(inside, filepath.Join("/", policy.EscapeGlob(base[len(workspace):]), pattern, wholeIf(base == workspace && pattern == ""))), nil
+	case slices.ContainsFunc(grants, func(grant string) bool { return Within(base, grant) }):
+	case !Within(base, home) && !slices.ContainsFunc(grants, func(grant string) bool { return base != "/" && Within(grant, base) }):
+		return inside, nil
+	case strings.HasPrefix(pattern, "**"):
+		// The rest of home is not shown, and would take long to search.
+		roots = slices.DeleteFunc(slices.Clone(grants), func(grant string) bool { return !Within(grant, base) })
+		if Within(workspace, base) {
+			inside = append(inside, "/"+pattern)
+		}
+	}
+	for _, match := range expand(roots, pattern) {
+		if Within(match, workspace) {
+			inside = append(inside, filepath.Join("/", policy.EscapeGlob(match[len(workspace):]), wholeIf(match == workspace)))
+		} else if !Within(workspace, match) {
+			outside = append(outside, match)
+		}
+	}
+	return inside, outside
+}
+
+func wholeIf(is bool) string {
+	if is {
+		return "*"
+	}
+	return ""
+}
+
+// splitGlob returns the part that is a plain path, with the links on its way followed, and the pattern below that.
+func splitGlob(glob string) (base, pattern string) {
+	// A name such as [id] means itself if there is such a file.
+	if base = glob; !exists(glob) {
+		if base, pattern = doublestar.SplitPattern(glob); !strings.ContainsAny(pattern, globSigns) {
+			base, pattern = filepath.Join(base, pattern), ""
+		}
+	}
+	if pattern != "" || isDir(base) {
+		return Destination(base), pattern
+	}
+	return filepath.Join(Destination(filepath.Dir(base)), filepath.Base(base)), ""
+}
+
+func expand(roots []string, pattern string) (paths []string) {
+	for _, root := range roots {
+		matches := []string{"."}
+		if pattern != "" {
+			matches, _ = doublestar.Glob(os.DirFS(root), pattern, doublestar.WithNoFollow()) // the pattern was checked
+		}
+		for _, match := range matches {
+			if path := Destination(filepath.Join(root, match)); exists(path) {
+				paths = append(paths, path)
+			}
+		}
+	}
+	return paths
+}
+
+// applyRulesToGrants comes last, since it takes away from what the rest has shown.
+func (pl *planner) applyRulesToGrants() {
+	hidden, frozen := pl.matchInGrants()
+	for _, rule := range pl.policy.Filesystem.Hide {
+		hidden = append(hidden, pl.Rules.Outside[rule]...)
+	}
+	for _, rule := range pl.policy.Filesystem.Protect {
+		frozen = append(frozen, pl.Rules.Outside[rule]...)
+	}
+	for _, path := range hidden {
+		pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return Within(m.Path, path) && m.Kind.showsHost() })
+		pl.add(Hidden, path, rankOwn)
+		pl.pinParents(path)
+	}
+	for _, path := range frozen {
+		isIn := func(kind Kind) bool {
+			return slices.ContainsFunc(pl.wanted, func(m Mount) bool { return m.Kind == kind && Within(path, m.Path) })
+		}
+		if isIn(Writable) && !isIn(Hidden) {
+			pl.pinParents(path)
+			pl.add(Writable, path, rankGrant)
+		}
+	}
+	for i, m := range pl.wanted {
+		if m.Kind == Writable && slices.ContainsFunc(frozen, func(path string) bool { return Within(m.Path, path) }) {
+			pl.wanted[i].Kind, pl.wanted[i].rank = ReadOnly, rankProtected
+		}
+	}
+}
+
+// matchInGrants serves a grant inside the workspace, which shows the host's files past the overlay.
+func (pl *planner) matchInGrants() (hidden, frozen []string) {
+	for _, spelled := range slices.Concat(pl.policy.Filesystem.Write, pl.policy.Filesystem.Read) {
+		grant := Destination(spelled)
+		if !Within(grant, pl.Workspace) || grant == pl.Workspace || pl.direct() || len(pl.Hidden)+len(pl.Rules.Protect) == 0 {
+			continue
+		}
+		_ = filepath.WalkDir(grant, func(path string, entry fs.DirEntry, _ error) error { // what is closed to box is closed to the command
+			switch at := pl.relative(path); {
+			case pl.Hides(at):
+				hidden = append(hidden, path)
+			case pl.Rules.AddsProtection(at) && !pl.Rules.Unprotects(at):
+				frozen = append(frozen, path)
+				return nil
+			default:
+				return nil
+			}
+			if entry.IsDir() {
+				return fs.SkipDir
+			}
+			return nil
+		})
+	}
+	return hidden, slices.CompactFunc(frozen, func(a, b string) bool { return Within(a, b) || Within(b, a) })
+}
+
+// findUnmatched lists the plain paths among the rules that name nothing, which is likely a typo.
+func (pl *planner) findUnmatched(hidden []string) {
+	typed := pl.policy.Filesystem
+	for i, rule := range slices.Concat(typed.Hide, typed.Protect) {
+		key, found := "filesystem.protect", pl.isNameInWorkspace
+		if i < len(typed.Hide) {
+			key, found = "filesystem.hide", func(name string) bool {
+				return slices.ContainsFunc(hidden, func(at string) bool { return filepath.Base(at) == name })
+			}
+		}
+		if strings.ContainsAny(rule, globSigns) || len(pl.Rules.Outside[rule]) > 0 || exists(filepath.Join(pl.Workspace, rule)) {
+			continue
+		}
+		absolute := rule
+		if rest, inHome := strings.CutPrefix(rule, "~/"); inHome {
+			absolute = filepath.Join(pl.SpelledHome, rest)
+		}
+		name := strings.TrimSuffix(rule, "/")
+		if base, _ := splitGlob(absolute); filepath.IsAbs(absolute) && Within(base, pl.Workspace) && exists(base) || !strings.Contains(name, "/") && found(name) {
+			continue
+		}
+		pl.Unmatched = append(pl.Unmatched, policy.Setting{Key: key, Value: []string{rule}}.String())
+	}
+}
+
+func (pl *planner) isNameInWorkspace(name string) (found bool) {
+	_ = filepath.WalkDir(pl.Workspace, func(file string, _ fs.DirEntry, _ error) error { // what cannot be read has no match
+		if found = file != pl.Workspace && filepath.Base(file) == name; found {
+			return fs.SkipAll
+		}
+		return nil
+	})
+	return found
+}

@@ -1,0 +1,147 @@
+package plan
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+
+	"box/policy"
+	"box/sandbox/internal/workspace/git"
+)
+
+// Hides reports whether a path, relative to the workspace, is or is inside one
+// that filesystem.hide took away.
+func (pl *Plan) Hides(at string) bool {
+	for ; len(pl.Hidden) > 0 && at != "."; at = path.Dir(at) {
+		if _, found := slices.BinarySearch(pl.Hidden, at); found {
+			return true
+		}
+	}
+	return false
+}
+
+func (pl *planner) direct() bool { return pl.policy.Filesystem.Changes == policy.Direct }
+
+func (pl *planner) findHidden() error {
+	hidden, err := pl.matchHidden()
+	pl.findUnmatched(hidden)
+	for _, spelled := range pl.caller.Sealed {
+		if file := Destination(spelled); pl.inWorkspace(file) && exists(file) {
+			hidden = append(hidden, pl.relative(file))
+		}
+	}
+	slices.Sort(hidden)
+	for _, at := range hidden {
+		if !pl.Hides(at) {
+			pl.Hidden = append(pl.Hidden, at)
+			pl.pinHidden(at)
+		}
+		if pl.direct() {
+			pl.add(Hidden, filepath.Join(pl.Workspace, at), rankOwn)
+		}
+	}
+	return err
+}
+
+// pinHidden keeps the folders above a path from being renamed on the host, if the next run would then not hide it.
+func (pl *planner) pinHidden(at string) {
+	if !pl.direct() || pl.Rules.Hides("elsewhere/"+path.Base(at)) {
+		return
+	}
+	for dir := path.Dir(at); dir != "."; dir = path.Dir(dir) {
+		pl.add(Writable, filepath.Join(pl.Workspace, dir), rankGrant)
+	}
+}
+
+// matchHidden walks the workspace, which only a policy that hides something pays for.
+func (pl *planner) matchHidden() (hidden []string, err error) {
+	if len(pl.policy.Filesystem.Hide) == 0 {
+		return nil, nil
+	}
+	err = filepath.WalkDir(pl.Workspace, func(file string, entry fs.DirEntry, err error) error {
+		at := pl.relative(file)
+		switch {
+		case at == ".":
+			return err
+		case IsHomeDotEntry(pl.Homes, at) || strings.HasSuffix(file, "/.git/objects"):
+		// The command could open a folder that box cannot look into.
+		case err != nil || pl.Rules.Hides(at):
+			hidden = append(hidden, at)
+			if target := Destination(file); target != file && target != pl.Workspace && pl.inWorkspace(target) && exists(target) {
+				hidden = append(hidden, pl.relative(target))
+			}
+		default:
+			return nil
+		}
+		if entry.IsDir() {
+			return fs.SkipDir
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("look for the paths to hide: %w", err)
+	}
+	return hidden, nil
+}
+
+// addInnerMounts gives each filesystem inside the workspace an overlay of its
+// own, since one cannot span two.
+func (pl *planner) addInnerMounts() error {
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(pl.Workspace))
+	for _, m := range mounts {
+		if m.Mountpoint == pl.Workspace {
+			continue
+		}
+		pl.InnerMounts = append(pl.InnerMounts, m.Mountpoint)
+		if !pl.direct() && pl.inWorkspace(m.Mountpoint) && !pl.Hides(pl.relative(m.Mountpoint)) && isDir(m.Mountpoint) {
+			pl.addOverlay(m.Mountpoint)
+		}
+	}
+	return err
+}
+
+func (pl *planner) addOverlay(folder string) {
+	pl.wanted = append(pl.wanted, Mount{Kind: Workspace, Path: folder, Callers: true, rank: rankOwn})
+}
+
+// addRepository shows the git folder of a linked worktree, a submodule, or the
+// repository that the workspace is a part of. The other files stay out of sight.
+func (pl *planner) addRepository() {
+	project, _ := policy.Discover(pl.Workspace) // a bad policy file is no matter here
+	repository := git.Open(project.Repository)
+	if repository == nil || len(pl.Homes) > 0 {
+		return
+	}
+	pl.Repository = repository
+	isPart := repository.Top != pl.Workspace
+	switch {
+	case Within(repository.Common, pl.Workspace):
+		return
+	case !pl.direct():
+		pl.addOverlay(repository.Common)
+	case !isPart:
+		pl.wanted = append(pl.wanted, Mount{Kind: ReadOnly, Path: repository.Common, Callers: true, rank: rankOwn})
+	default:
+		return // without an overlay on its index, git would take the rest for deleted
+	}
+	if isPart {
+		pl.Fallbacks["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1" // each overlay is a filesystem
+	}
+	if link, _ := os.ReadFile(repository.Top + "/.git"); filepath.IsAbs(git.LinkTarget(link)) {
+		_, _ = pl.follow(git.LinkTarget(link)) // it resolved just now
+	}
+	for dir := pl.Workspace; dir != repository.Top; {
+		dir = filepath.Dir(dir)
+		for _, name := range []string{".git", ".gitignore", ".gitattributes"} {
+			if info, err := os.Lstat(dir + "/" + name); err == nil && info.Mode().IsRegular() {
+				pl.wanted = append(pl.wanted, Mount{Kind: ReadOnly, Path: dir + "/" + name, Callers: true, rank: rankOwn})
+			}
+		}
+	}
+}

@@ -1,0 +1,239 @@
+// Package boxes stores named boxes. A box is a record that lists layers. A layer
+// is a folder that one box writes to, or that is frozen and may be shared, so a
+// snapshot or a fork only writes a record.
+package boxes
+
+import (
+	"bytes"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"box/policy"
+	"box/sandbox/internal/image/cache"
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/workspace/baseline"
+)
+
+const (
+	version    = 1
+	recordFile = "record"
+	// pinPrefix starts the name of a box that lasts only as long as its lock.
+	pinPrefix = "."
+)
+
+// Record is stored as gob, by field name: fields may be added, but never renamed.
+type Record struct {
+	Version   int
+	Workspace string
+	Policy    policy.Policy
+	// Image is the one that the policy meant when the box was made, or nil.
+	Image   *cache.Image
+	Idle    time.Duration
+	Created time.Time
+	// Parent is the box that this one was forked from, or "".
+	Parent string
+	State
+	// Live is the layer that takes the writes, or "" until the next command.
+	Live      string
+	Snapshots []Snapshot
+}
+
+// State is a box's files at one moment.
+type State struct {
+	// Frozen lists layers, the newest first.
+	Frozen []string
+	// Began is when the box first saw the host, and Applies when a box of format 1 wrote to it.
+	Began   time.Time
+	Applies []baseline.Span
+}
+
+// Snapshot is a state with a tag.
+type Snapshot struct {
+	Tag string
+	State
+}
+
+// Box is a box's folder and its record.
+type Box struct {
+	Store store.Store
+	Name  string
+	Record
+
+	locks []*os.File
+}
+
+func boxesDir(s store.Store) string  { return filepath.Join(s.Dir, "boxes") }
+func layersDir(s store.Store) string { return filepath.Join(s.Dir, "layers") }
+
+// Dir is the box's folder.
+func (b *Box) Dir() string { return filepath.Join(boxesDir(b.Store), b.Name) }
+
+// Applied is the folder that records which of the box's files have been written to the host.
+func (b *Box) Applied() string { return filepath.Join(b.Dir(), "applied") }
+
+// Inherit gives a new box those records of the one that it was made from.
+func (b *Box) Inherit(from *Box) error {
+	entries, _ := os.ReadDir(from.Applied()) // the first apply makes it
+	var err error
+	for _, entry := range entries {
+		err = errors.Join(err, os.MkdirAll(b.Applied(), 0o700), os.Link(filepath.Join(from.Applied(), entry.Name()), filepath.Join(b.Applied(), entry.Name())))
+	}
+	return err
+}
+
+// Paths returns the folders of some layers. It passes over "".
+func (b *Box) Paths(layers ...string) (paths []string) {
+	for _, layer := range layers {
+		if layer != "" {
+			paths = append(paths, filepath.Join(layersDir(b.Store), layer))
+		}
+	}
+	return paths
+}
+
+// All returns the folders of the present files, the newest first.
+func (b *Box) All() []string { return b.Paths(append([]string{b.Live}, b.Frozen...)...) }
+
+// CheckName refuses what could not be a folder's name, or would be taken for a flag.
+func CheckName(what, name string) error {
+	const letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+	if name == "" || len(name) > 64 || !strings.Contains(letters, name[:1]) || strings.Trim(name, letters+"._-") != "" {
+		return fmt.Errorf("%.80q is not a valid %s; use up to 64 letters, digits, dots, dashes and underscores, and start with a letter or digit", name, what)
+	}
+	return nil
+}
+
+// Exists reports whether there is such a box, sound or not.
+func Exists(s store.Store, name string) bool {
+	return CheckName("", name) == nil && unix.Access(filepath.Join(boxesDir(s), name, recordFile), unix.F_OK) == nil
+}
+
+// Names lists the boxes.
+func Names(s store.Store) (names []string) {
+	entries, _ := os.ReadDir(boxesDir(s)) // it is made with the first box
+	for _, entry := range entries {
+		if Exists(s, entry.Name()) {
+			names = append(names, entry.Name())
+		}
+	}
+	return names
+}
+
+func unknown(name string) error {
+	return fmt.Errorf("there is no box named %s; `box ls` lists them, and `box create %[1]s` makes it", name)
+}
+
+// Load reads a box without locking it.
+func Load(s store.Store, name string) (*Box, error) {
+	if err := CheckName("name for a box", name); err != nil {
+		return nil, err
+	}
+	b := &Box{Store: s, Name: name}
+	return b, b.Reload()
+}
+
+// Reload reads the record again.
+func (b *Box) Reload() error {
+	data, err := os.ReadFile(filepath.Join(b.Dir(), recordFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return unknown(b.Name)
+	}
+	if b.Record = (Record{}); err == nil {
+		err = gob.NewDecoder(bytes.NewReader(data)).Decode(&b.Record)
+	}
+	if b.Version > version {
+		return &store.NewerError{What: "box " + b.Name, Version: b.Version}
+	} else if err != nil {
+		return fmt.Errorf("box %s is damaged: %w; `box rm %[1]s` removes it", b.Name, err)
+	}
+	return nil
+}
+
+// Save writes the record of a locked box.
+func (b *Box) Save() error {
+	b.Version = version
+	return store.WriteFile(filepath.Join(b.Dir(), recordFile), true, func(to io.Writer) error { return gob.NewEncoder(to).Encode(b.Record) })
+}
+
+// Lock waits until nobody else is changing the box, or collecting layers. Call Reload after it.
+func (b *Box) Lock() error {
+	if err := b.lock(boxesDir(b.Store), unix.LOCK_SH); err == nil {
+		err = b.lock(b.Dir(), unix.LOCK_EX)
+		if err == nil {
+			return nil
+		}
+	}
+	b.Unlock()
+	return unknown(b.Name)
+}
+
+func (b *Box) lock(dir string, how int) error {
+	file, err := store.Lock(dir, how)
+	if err == nil {
+		b.locks = append(b.locks, file)
+	}
+	return err
+}
+
+// Unlock may be called twice.
+func (b *Box) Unlock() {
+	for _, file := range b.locks {
+		_ = file.Close()
+	}
+	b.locks = nil
+}
+
+// Create makes a box, and returns it locked.
+func Create(s store.Store, name string, record Record) (*Box, error) {
+	b := &Box{Store: s, Name: name, Record: record}
+	b.Created = time.Now()
+	err := errors.Join(os.MkdirAll(boxesDir(s), 0o700), os.MkdirAll(layersDir(s), 0o700), b.lock(boxesDir(s), unix.LOCK_SH))
+	if err == nil {
+		err = errors.Join(os.MkdirAll(b.Dir(), 0o700), b.lock(b.Dir(), unix.LOCK_EX))
+	}
+	if err == nil && Exists(s, name) {
+		err = Taken(name)
+	}
+	if err == nil {
+		err = b.Save()
+	}
+	if err != nil {
+		b.Unlock()
+		return nil, err
+	}
+	return b, nil
+}
+
+// Taken refuses a name.
+func Taken(name string) error {
+	return fmt.Errorf("a box named %s already exists; choose another name, or remove it with `box rm %[1]s`", name)
+}
+
+// Pin keeps a state's layers until the result is unlocked, whatever becomes of their box.
+func Pin(s store.Store, state State) (*Box, error) {
+	pin, err := Create(s, pinPrefix+store.NewID(), Record{State: state})
+	if err == nil {
+		_ = pin.locks[0].Close() // others may collect meanwhile
+	}
+	return pin, err
+}
+
+// Freeze makes the live layer part of the frozen state. No process may be using it.
+func (b *Box) Freeze() {
+	if b.Live != "" {
+		b.Frozen, b.Live = slices.Insert(slices.Clone(b.Frozen), 0, b.Live), ""
+	}
+}
+
+// Remove deletes a locked box's record. Collect then takes its layers.
+func (b *Box) Remove() error { return os.RemoveAll(b.Dir()) }

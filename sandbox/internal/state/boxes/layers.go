@@ -1,0 +1,157 @@
+package boxes
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/workspace/tree"
+)
+
+// A layer is written without syncing, so it carries a mark from before its first
+// write until the disk has all of it. A mark from an earlier boot was never cleared.
+const markPrefix = "unsynced."
+
+func thisBoot() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without /proc, no jail starts
+	return strings.TrimSpace(string(id))
+}
+
+// NewLayer makes an empty layer. The caller holds a lock until a record lists it.
+func (b *Box) NewLayer() (string, error) {
+	layer := store.NewID()
+	return layer, os.Mkdir(b.Paths(layer)[0], 0o700)
+}
+
+// Mark notes, durably, that a layer is about to be written.
+func Mark(layer string) error {
+	dir, err := os.Open(layer)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return errors.Join(os.WriteFile(filepath.Join(layer, markPrefix+thisBoot()+"."+store.NewID()), nil, 0o600), dir.Sync())
+}
+
+// Marks returns some layers' marks: those of this boot, and those of earlier ones.
+func Marks(layers ...string) (current, stale []string) {
+	for _, layer := range layers {
+		entries, _ := os.ReadDir(layer) // a layer that is gone fails at its use
+		for _, entry := range entries {
+			if rest, isMark := strings.CutPrefix(entry.Name(), markPrefix); isMark && strings.HasPrefix(rest, thisBoot()) {
+				current = append(current, filepath.Join(layer, entry.Name()))
+			} else if isMark {
+				stale = append(stale, filepath.Join(layer, entry.Name()))
+			}
+		}
+	}
+	return current, stale
+}
+
+// Sync writes the store to disk, and then clears marks.
+func Sync(s store.Store, marks []string) {
+	if dir, err := os.Open(s.Dir); err == nil {
+		defer dir.Close()
+		if unix.Syncfs(int(dir.Fd())) == nil {
+			for _, mark := range marks {
+				_ = os.Remove(mark) // one that stays only warns needlessly
+			}
+		}
+	}
+}
+
+// Torn returns a warning if the machine went down before the box's files were on disk.
+func (b *Box) Torn() string {
+	if _, stale := Marks(b.All()...); len(stale) == 0 {
+		return ""
+	}
+	return "the machine stopped before all of box " + b.Name + " was on disk, so its files may be torn"
+}
+
+// FrozenBytes returns the size of some frozen layers. Each is counted only once.
+func FrozenBytes(layers ...string) (sum int64) {
+	for _, layer := range layers {
+		text, _ := os.ReadFile(filepath.Join(layer, "bytes"))
+		size, err := strconv.ParseInt(string(text), 10, 64)
+		if err != nil {
+			// A part is still a measure. The files at the top are box's own.
+			_ = tree.Walk(layer, func(e *tree.Entry) bool {
+				if e.IsDir() || e.Path != e.Name {
+					size += e.Allocated()
+				}
+				return true
+			})
+			_ = os.WriteFile(filepath.Join(layer, "bytes"), strconv.AppendInt(nil, size, 10), 0o600)
+		}
+		sum += size
+	}
+	return sum
+}
+
+// Collect removes the layers that no box lists. While any record cannot be read, it removes none.
+func Collect(s store.Store) error {
+	all, err := store.Lock(boxesDir(s), unix.LOCK_EX)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer all.Close()
+	used, err := usedLayers(s, all)
+	if err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(layersDir(s))
+	var doomed []string
+	for _, entry := range entries {
+		if !used[entry.Name()] {
+			moved, moveErr := s.Doom(filepath.Join(layersDir(s), entry.Name()))
+			doomed, err = append(doomed, moved), errors.Join(err, moveErr)
+		}
+	}
+	_ = all.Close()
+	for _, dir := range doomed {
+		_ = os.RemoveAll(dir) // a sweep may be at it too, and finishes the job
+	}
+	return err
+}
+
+func usedLayers(s store.Store, all *os.File) (map[string]bool, error) {
+	names, err := all.Readdirnames(-1)
+	used := map[string]bool{}
+	for _, name := range names {
+		b := &Box{Store: s, Name: name}
+		if !Exists(s, name) && b.lock(b.Dir(), unix.LOCK_EX|unix.LOCK_NB) == nil {
+			err = errors.Join(err, b.Remove()) // a pin whose holder is gone, or a box that was never whole
+			b.Unlock()
+			continue
+		}
+		err = errors.Join(err, b.Reload())
+		layers := append(slices.Clone(b.Frozen), b.Live)
+		for _, snapshot := range b.Snapshots {
+			layers = append(layers, snapshot.Frozen...)
+		}
+		for _, layer := range layers {
+			used[layer] = true
+		}
+	}
+	return used, err
+}
+
+// Check refuses a box that has lost a layer, which would else look as if it had fewer changes.
+func (b *Box) Check() error {
+	for _, layer := range b.All() {
+		if _, err := os.Stat(layer); err != nil {
+			return fmt.Errorf("box %s is damaged: %w; roll it back, or remove it with `box rm %[1]s`", b.Name, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,268 @@
+package supervisor
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"box/policy"
+	"box/receipt"
+	"box/sandbox/internal/backend/gvisor"
+	"box/sandbox/internal/jail/cgroup"
+	"box/sandbox/internal/jail/pid1"
+	"box/sandbox/internal/jail/rootfs"
+	"box/sandbox/internal/jail/seccomp"
+	"box/sandbox/internal/monitor/dirmove"
+	"box/sandbox/internal/monitor/limits"
+	"box/sandbox/internal/net/gateway"
+	"box/sandbox/internal/plan"
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/workspace/baseline"
+	"box/sandbox/internal/workspace/changes"
+)
+
+// jail is one set of namespaces with its root and its cgroup, however it is used.
+type jail struct {
+	*supervisor
+	id     string
+	plan   *plan.Plan
+	limits policy.Limits
+	given  map[string]string
+	began  time.Time
+	// isReady is true for the jail that jobs are cloned from.
+	isReady bool
+	outcome Outcome
+
+	folder *store.Active
+	// sessionDir is the session's folder, or nil.
+	sessionDir *os.File
+	index      *changes.PinnedIndex
+	group      *cgroup.Group
+	root       *rootfs.Root
+	protection *changes.Protection
+	snapshot   *changes.Snapshot
+	container  *container
+	// recorders has one for each of root.Layers.
+	recorders []*baseline.Recorder
+	reading   readingTime
+
+	procs   *limits.Procs
+	watch   *limits.Watch
+	mover   *dirmove.Mover
+	gateway *gateway.Gateway
+}
+
+func (sup *supervisor) newJail(id string, limits policy.Limits) *jail {
+	return &jail{supervisor: sup, id: id, plan: &sup.Plan, limits: limits, began: time.Now()}
+}
+
+func (o *Outcome) warn(warnings ...string) { o.Warnings = append(o.Warnings, warnings...) }
+
+// buildCold has libcontainer make the jail. It fills the root while systemd
+// answers and libcontainer's child boots.
+func (j *jail) buildCold(fill func() error) error {
+	// Not sooner: removing a cgroup and the shield over the cgroups make each other fail.
+	defer j.sweeping.Go(j.Store.Sweep)
+	if err := inOrder(pid1.SupervisorError, j.makeFolder, j.prepareTrust, j.openStage, j.prepareRoot, func() error { return j.root.Share() }); err != nil {
+		return err
+	}
+	fillRoot := sync.OnceValue(func() error {
+		if j.Mode == Jobs {
+			return fill()
+		}
+		return inOrder(fill, j.guardProtectedPaths)
+	})
+	go fillRoot() //nolint:errcheck // the calls below wait for it and get its error
+	err := inOrder(func() error { return j.makeCgroup(cgroup.Create) }, func() error { return j.startContainer(fillRoot) })
+	if err = cmp.Or(fillRoot(), err); err != nil || j.Mode == Jobs {
+		return err
+	}
+	return j.enterImage()
+}
+
+func (j *jail) enterImage() error {
+	if j.plan.Image == nil || j.hasGuestKernel() {
+		return nil
+	}
+	return j.container.Enter()
+}
+
+func (j *jail) makeFolder() (err error) {
+	if j.folder, err = j.Store.Begin(j.id); err != nil {
+		return fmt.Errorf("make the run's folder: %w", err)
+	}
+	if j.Session != "" {
+		j.sessionDir, err = store.JoinSession(j.Session)
+	}
+	return err
+}
+
+func (j *jail) prepareRoot() (err error) {
+	options := rootfs.Options{Folder: j.folder.Dir, Top: j.Live, Frozen: j.Frozen, Given: j.given}
+	if j.Session != "" {
+		options.Tmp = j.Session + "/tmp"
+	}
+	if j.limits.Disk != policy.None {
+		// A little over the limit, so that filling it is seen as a hit.
+		options.MemoryBytes = j.limits.Disk + 1<<20
+	}
+	j.index = changes.PinIndex(j.plan)
+	if masked := j.index.Mask(); masked != nil {
+		options.Replace = map[string][]byte{j.index.Path: masked}
+	}
+	j.root, err = j.stage.NewRoot(j.plan, options)
+	return err
+}
+
+func (j *jail) makeCgroup(create func(cgroup.Request) (*cgroup.Group, error)) (err error) {
+	request := cgroup.Request{Name: "box-" + j.id, Limits: j.limits, RuntimeDir: j.RuntimeDir, Note: j.folder.NoteCgroups}
+	if j.hasGuestKernel() {
+		request.Limits = hostsLimits(j.limits)
+	}
+	if j.group, err = create(request); err != nil {
+		return err
+	}
+	// Pausing a kernel's processes from outside would break it.
+	if j.hasGuestKernel() && j.limits.CPUs != policy.None && !j.isReady && !j.group.Has(cgroup.CPU) {
+		j.outcome.Refused = true
+		return gvisor.Cannot("limits.cpus", "that takes a cgroup, and "+j.group.Missing)
+	}
+	if !j.limits.Strict {
+		return nil
+	}
+	inForce := limits.Jail{Limits: j.limits, Group: j.group}.InForce()
+	for _, name := range []string{limits.Memory, limits.Pids, limits.CPUs} {
+		if limit, set := inForce[name]; set && limit.EnforcedBy != receipt.ByCgroup {
+			j.outcome.Refused = true
+			return fmt.Errorf("--strict needs a cgroup for limits.%s, but %s; `box doctor` shows how to get one, "+
+				"and without --strict box enforces the limit by other means", name, j.group.Missing)
+		}
+	}
+	return nil
+}
+
+// guardProtectedPaths freezes them where no overlay stands between them and the command.
+func (j *jail) guardProtectedPaths() (err error) {
+	j.protection = changes.NewProtection(j.plan)
+	if j.Policy.Filesystem.Changes != policy.Direct {
+		return nil
+	}
+	if j.snapshot, err = changes.TakeSnapshot(j.protection); err != nil {
+		return fmt.Errorf("look for protected paths: %w", err)
+	}
+	frozen, pinned := j.snapshot.Guarded()
+	for i, path := range append(pinned, frozen...) {
+		if err := j.root.Pin(filepath.Join(j.plan.Workspace, path), i >= len(pinned)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j *jail) startContainer(awaitRoot func() error) error {
+	// Catching signals is slow, so it is done while libcontainer's child works.
+	go j.catchSignals()
+	config := containerConfig(j.id, j.root.Top, j.root.Owner, j.Policy.Syscalls, awaitRoot)
+	if j.Mode == Jobs || j.hasGuestKernel() {
+		leaveInnerWalls(config)
+	} else if j.plan.Image != nil {
+		letEnterImage(config)
+	}
+	return j.group.Shield(func() (err error) {
+		j.container, err = startContainer(j.id, config)
+		return err
+	})
+}
+
+// limited describes the jail to its watch, with one command's limits.
+func (j *jail) limited(set policy.Limits) limits.Jail {
+	limited := limits.Jail{
+		Limits: set, Group: j.group, Procs: j.procs, Folder: cmp.Or(j.Live, j.folder.Dir), SharedMemory: j.root.Memory,
+		Guest: j.hasGuestKernel(), ExemptFromRlimit: j.root.Owner.IsRoot(), SignalAll: j.container.SignalAll,
+	}
+	for _, m := range j.plan.Mounts {
+		if m.Kind == plan.Writable && (len(limited.Direct) == 0 || !plan.Within(m.Path, limited.Direct[len(limited.Direct)-1])) {
+			limited.Direct = append(limited.Direct, m.Path)
+		}
+	}
+	if j.Session != "" {
+		limited.Direct = append(limited.Direct, j.Session)
+	}
+	return limited
+}
+
+// equip starts what serves the jail's processes. adjust may change what the watch is told.
+func (j *jail) equip(adjust func(*limits.Jail)) (err error) {
+	if j.procs, err = limits.OpenProcs(j.container.pid); err != nil {
+		return err
+	}
+	limited := j.limited(j.limits)
+	adjust(&limited)
+	if j.watch, err = limits.NewWatch(limited); err != nil {
+		return err
+	}
+	if err := j.record(); err != nil {
+		return fmt.Errorf("record the workspace's state: %w", err)
+	}
+	overlays := map[string][]string{}
+	for _, layer := range slices.Concat(j.root.Layers, j.root.Others) {
+		overlays[layer.Host] = layer.Frozen
+	}
+	inner := ""
+	if j.hasGuestKernel() {
+		inner = pid1.InnerRoot
+	}
+	if j.mover, err = dirmove.New(j.container.pid, inner, overlays); err != nil || j.gateway != nil {
+		return err
+	}
+	return j.openGateway()
+}
+
+// describe puts what holds for every command of the jail into an outcome.
+func (j *jail) describe(o *Outcome) {
+	o.warn(slices.Concat(j.root.Warnings, j.group.Warnings, seccomp.Warnings(j.Policy.Syscalls))...)
+	o.NoCgroup, o.RunsAsRoot, o.Unmatched = j.group.Missing, j.root.Owner.IsRoot(), j.plan.Unmatched
+}
+
+// unequip needs the jail's processes gone.
+func (j *jail) unequip() {
+	if j.watch != nil {
+		j.watch.Stop()
+	}
+	if j.mover != nil {
+		j.mover.Stop()
+	}
+	for _, recorder := range j.recorders {
+		recorder.Close()
+	}
+	if j.procs != nil {
+		j.procs.Close()
+	}
+	j.index.Close()
+}
+
+func (j *jail) cleanUp() {
+	j.unequip()
+	var errs []error
+	if j.root != nil {
+		j.root.Close()
+	}
+	if j.group != nil {
+		errs = append(errs, j.group.Remove())
+	}
+	if j.folder != nil {
+		errs = append(errs, j.folder.Remove())
+	}
+	if err := errors.Join(errs...); err != nil {
+		j.outcome.warn("the next run will try again to clean up: " + err.Error())
+	}
+	// Last, so that the kernel takes the namespaces down beside the work above.
+	if j.container != nil {
+		j.container.stop()
+	}
+}

@@ -1,0 +1,228 @@
+// Package supervisor is the process that builds jails, watches them and clears them
+// away, and the caller's handle on that process.
+//
+// The supervisor has a user and a mount namespace of its own. That lets an ordinary
+// user assemble a root, read whatever a command wrote regardless of its mode,
+// and start libcontainer without copying the binary. It also outlives a caller
+// that is killed, and cleans up after it.
+package supervisor
+
+import (
+	"bytes"
+	"encoding/gob"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"box/policy"
+	"box/receipt"
+	"box/sandbox/internal/monitor/audit"
+	"box/sandbox/internal/net/gateway"
+	"box/sandbox/internal/plan"
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/workspace/baseline"
+	"box/sandbox/internal/workspace/worker"
+)
+
+const controlFD = 3
+
+// Opening is the first message to a new supervisor. Messages to it travel as gob,
+// which unlike JSON keeps arguments and paths that are not UTF-8.
+type Opening struct {
+	Setup *Setup
+	// Task comes in place of a plan, for work on the store. Its input or output is attached,
+	// and then any lock that must last as long as it does.
+	Task packed[worker.Task]
+}
+
+// packed is a message inside another, as gob. Encoders study every type that a message
+// could hold, and a run should not wait for those of the work on the store.
+type packed[T any] []byte
+
+// Pack returns a message for a field of another.
+func Pack[T any](message *T) []byte {
+	var data bytes.Buffer
+	_ = gob.NewEncoder(&data).Encode(message) // what is empty does not unpack
+	return data.Bytes()
+}
+
+// Unpack returns nil if there is no message.
+func (p packed[T]) Unpack() *T {
+	message := new(T)
+	if gob.NewDecoder(bytes.NewReader(p)).Decode(message) != nil {
+		return nil
+	}
+	return message
+}
+
+// Mode says what a supervisor's jail is for.
+type Mode int
+
+// The values of Mode.
+const (
+	// Single runs one command.
+	Single Mode = iota
+	// Jobs keeps a jail ready, and clones a fresh one from it for each command.
+	Jobs
+	// Named runs every command in the one jail of a named box.
+	Named
+)
+
+// Setup is all that the supervisor needs to build a jail.
+type Setup struct {
+	Mode   Mode
+	ID     string
+	Store  store.Store
+	Policy policy.Policy
+	Plan   plan.Plan
+	Host   gateway.Host
+	// RuntimeDir is the caller's XDG_RUNTIME_DIR.
+	RuntimeDir string
+	// Console is the host path of a single command's pty, or "".
+	Console string
+	// Session is the folder that a single command shares with others, or "".
+	Session string
+	// Live and Frozen are a named box's layers. Jobs can start from frozen ones too.
+	Live   string
+	Frozen []string
+	// Began, Applies and Applied are as in baseline.Box.
+	Began   time.Time
+	Applies []baseline.Span
+	Applied string
+	// Home is the folder of the supervisor's socket. With one, the supervisor outlasts
+	// its caller, until it has had no command for Idle.
+	Home string
+	Idle time.Duration
+}
+
+// Order is any later message to the supervisor. A named box's supervisor outlasts an upgrade and
+// skips the fields that it lacks, so a guard must not rest on a new one.
+type Order struct {
+	// Filter follows the plan, so that it is compiled while the jail is built.
+	// KernelFilter is for a guest kernel's own processes.
+	Filter, KernelFilter []byte
+	// Unassisted says that the filter can have no listener.
+	Unassisted bool
+	Command    *Command
+	// Join has a socket attached, on which the supervisor then takes commands too.
+	Join bool
+	// Control is for a named box. A checkpoint may fill Layer.
+	Control Control
+	Layer   string
+
+	// Signal is passed on to the command. With Cancel, a kill follows after the grace period.
+	Signal syscall.Signal
+	Cancel bool
+	// Exceeded stops the run for a limit that the caller watches.
+	Exceeded string
+	// Answer follows a Report's Question.
+	Answer Answer
+	// Terminal says how to restore the caller's terminal, should the caller die.
+	Terminal *TerminalModes
+}
+
+// Command is one command. Attached are its three streams, then the caller's
+// terminal if Keyboard is set, and then the outputs' other ends if it may leave processes.
+type Command struct {
+	ID   string
+	Args []string
+	Dir  string
+	// Env is the caller's, of which the policy passes a part. Set goes on top.
+	Env    []string
+	Set    map[string]string
+	Limits policy.Limits
+	// Given holds files for a job's workspace, by host path.
+	Given map[string]string
+	// NullStdin gives the command /dev/null in place of the stream.
+	NullStdin bool
+	Keyboard  bool
+	Attached  int
+}
+
+// Control is something that a named box's supervisor does between commands.
+type Control int
+
+// The values of Control.
+const (
+	Status Control = iota + 1
+	// Pause holds the box's processes still until the caller hangs up.
+	Pause
+	// Checkpoint stops the supervisor if the box has no processes, and else copies its live layer.
+	Checkpoint
+	// Stop ends the box's processes and the supervisor. Abandon also spares it the syncing.
+	Stop
+	Abandon
+	// Record stores the baselines of all that the box has taken so far.
+	Record
+)
+
+// BoxStatus answers a Control.
+type BoxStatus struct {
+	Commands, Processes int
+	// Stopped is true once nothing can write to the live layer.
+	Stopped bool
+	Failure string
+}
+
+// Answer is the user's. It is never zero, which gob would not send.
+type Answer int
+
+// The values of Answer.
+const (
+	No Answer = iota + 1
+	Yes
+)
+
+// TerminalModes are the caller's terminal before and after box made it raw.
+type TerminalModes struct{ Original, Raw unix.Termios }
+
+// Report is a message from the supervisor. It travels as JSON, which unlike gob
+// keeps a measured zero apart from null. The outcome comes last.
+type Report struct {
+	// Ready says that a supervisor of many commands takes them now, and Accepted that it has taken one.
+	Ready, Accepted bool
+	Status          *BoxStatus
+	Suspended       bool
+	// Question is for the user to answer with yes or no.
+	Question string
+	Outcome  *Outcome
+	// Progress, as done and total, and Result answer a task.
+	Progress *[2]int
+	Result   packed[worker.Result]
+}
+
+// Outcome is the facts of a run.
+type Outcome struct {
+	// Failure says what box could not do. With Refused, the policy forbade going on.
+	Failure string
+	Refused bool
+	// Built is true if the jail stood, so that a failure is not the host's refusal.
+	Built bool
+	// ExecError is why the program could not be started in a whole jail.
+	ExecError syscall.Errno
+	Status    *syscall.WaitStatus
+	// Canceled is the signal that ended the run from outside.
+	Canceled syscall.Signal
+	// Exceeded is the limit for which the run was stopped, and Hits all that were hit.
+	Exceeded string
+	Hits     []string
+
+	Usage          receipt.Usage
+	Limits         map[string]receipt.Limit
+	Changes        receipt.Changes
+	ProcessesEnded *int
+	// Commit is the workspace's, where the caller made no plan.
+	Commit   string
+	Denied   []receipt.Denial
+	Network  gateway.Summary
+	Audit    *audit.Report
+	Warnings []string
+	// These are as in the receipt.
+	Dropped          []receipt.Dropped
+	DroppedTotal     int
+	Stale, Unmatched []string
+	// NoCgroup says why a limit has no cgroup. RunsAsRoot is true if root had no stand-in.
+	NoCgroup   string
+	RunsAsRoot bool
+}

@@ -1,0 +1,229 @@
+package apply
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"box/receipt"
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/workspace/changes"
+	"box/sandbox/internal/workspace/tree"
+)
+
+// The files, in a run's folder, by which a transaction is recovered. In order:
+//
+//  1. git's locks are listed, and then taken
+//  2. the next manifest and receipt are written beside the present ones
+//  3. the journal is written
+//  4. copies are made, where the store is on another volume
+//  5. "moving" is made, and the files are renamed
+//  6. the next manifest replaces the present one: this is the commit
+//  7. locks and spare copies go, the receipt is replaced, and the journal is removed
+//
+// Before 6, recovery takes back all that the host has not built on. After it, recovery finishes 7.
+const (
+	journalFile = "journal"
+	movingFile  = "moving"
+	locksFile   = "locks"
+	next        = ".next"
+	// movedFile stays for good, and says that ctimes no longer tell anything.
+	movedFile = "moved"
+)
+
+// journalVersion 2 added swaps and the steps for git.
+const journalVersion = 2
+
+// journal is a transaction's steps. It is stored as gob, by field name.
+type journal struct {
+	Version int
+	Undo    bool
+	Hosts   []string
+	Steps   []step
+
+	run    string
+	sites  []site
+	copier tree.Copier
+	// pause is called before everything that changes a file.
+	pause func() error
+	// plannedManifest and keptPaths serve a revert.
+	plannedManifest *changes.Manifest
+	keptPaths       []string
+}
+
+func (j *journal) encode(to io.Writer) error { return gob.NewEncoder(to).Encode(j) }
+
+func (j *journal) file(name string) string { return filepath.Join(j.run, name) }
+
+func (j *journal) has(name string) bool {
+	_, err := os.Lstat(j.file(name))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func (j *journal) open() error {
+	j.copier.Visit = func(*tree.Entry) (bool, error) { return true, j.pause() }
+	for layer, host := range j.Hosts {
+		incoming, outgoing := j.file(changes.NewSide(layer)), j.file(changes.OldSide(layer))
+		if err := ignoring(os.Mkdir(outgoing, 0o700), fs.ErrExist); err != nil {
+			return err
+		}
+		if j.Undo {
+			incoming, outgoing = outgoing, incoming
+		}
+		var s site
+		var errs [4]error
+		s.host, errs[0] = tree.NewCursor(host)
+		s.stage, errs[1] = tree.NewCursor(host)
+		s.incoming, errs[2] = tree.NewCursor(incoming)
+		s.outgoing, errs[3] = tree.NewCursor(outgoing)
+		j.sites = append(j.sites, s)
+		for _, err := range errs {
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (j *journal) close() {
+	j.copier.Close()
+	for _, s := range j.sites {
+		for _, cursor := range []*tree.Cursor{s.host, s.stage, s.incoming, s.outgoing} {
+			cursor.Close()
+		}
+	}
+}
+
+// inOrder runs the parts of a transaction, with a pause before each.
+func (j *journal) inOrder(parts ...func() error) error {
+	for _, part := range parts {
+		if err := j.pause(); err != nil {
+			return err
+		}
+		if err := part(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j *journal) eachStep(do func(i int) error) func() error {
+	return func() error {
+		for i := range j.Steps {
+			if err := j.inOrder(func() error { return do(i) }); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+func (j *journal) write(name string, content func(io.Writer) error) func() error {
+	return func() error { return store.WriteFile(j.file(name), true, content) }
+}
+
+func (j *journal) mark(name string) func() error {
+	return func() error { return os.WriteFile(j.file(name), nil, 0o600) }
+}
+
+func (j *journal) remove(name string) func() error {
+	return func() error { return ignoring(os.Remove(j.file(name)), fs.ErrNotExist) }
+}
+
+func (j *journal) promote(name string) func() error {
+	return func() error { return os.Rename(j.file(name+next), j.file(name)) }
+}
+
+// reopen drops the open folders, which the host may have moved.
+func (j *journal) reopen() error {
+	j.close()
+	j.sites = nil
+	return j.open()
+}
+
+// commit runs the transaction up to its commit.
+func (j *journal) commit(manifest *changes.Manifest, record func(io.Writer) error, progress func(done, total int)) error {
+	// onHost tells the host's changes from failures. start is how many steps' worth is done before it.
+	onHost := func(do func(i int) error, start int) func() error {
+		return j.eachStep(func(i int) error {
+			if start >= 0 {
+				progress(start+i, 2*len(j.Steps))
+			}
+			if err := do(i); !isHostsDoing(err) {
+				return err
+			}
+			return &raceError{manifest.Layers[j.Steps[i].Layer].Shown(j.Steps[i].Path)}
+		})
+	}
+	return j.inOrder(
+		j.eachStep(j.clearWay),
+		j.write(changes.ManifestFile+next, manifest.Encode),
+		j.write(store.ReceiptFile+next, record),
+		j.write(journalFile, j.encode),
+		onHost(j.prepare, 0),
+		j.syncReplacements,
+		j.mark(movedFile), j.reopen, onHost(j.recheck, -1), j.mark(movingFile),
+		onHost(j.perform, len(j.Steps)), onHost(j.verify, -1),
+		j.promote(changes.ManifestFile),
+	)
+}
+
+// resolve brings the host wholly to the old or the new state, from any point.
+func (j *journal) resolve() (committed bool, err error) {
+	j.copier.Close()
+	leftovers := []func() error{j.remove(changes.ManifestFile + next), j.remove(store.ReceiptFile + next)}
+	if !j.has(journalFile) {
+		return false, j.inOrder(append(leftovers, j.unlockAll)...)
+	}
+	committed = !j.has(changes.ManifestFile + next)
+	var parts []func() error
+	if committed && j.has(store.ReceiptFile+next) {
+		parts = append(parts, j.promote(store.ReceiptFile))
+	} else if !committed && j.has(movingFile) {
+		parts = append(parts, j.eachStep(func(i int) error { return j.revert(len(j.Steps) - 1 - i) }), j.recordKept)
+	}
+	parts = append(parts, j.remove(movingFile), j.unlockAll, j.eachStep(func(i int) error { return j.tidy(i, committed) }), j.remove(journalFile))
+	return committed, j.inOrder(append(parts, leftovers...)...)
+}
+
+// Recover settles a run's interrupted transaction, and says how; or "" if there was none.
+func Recover(run string) (string, error) { return recoverWith(run, func() error { return nil }) }
+
+func recoverWith(run string, pause func() error) (string, error) {
+	j := &journal{run: run, pause: pause}
+	defer j.close()
+	file, err := os.Open(j.file(journalFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		_, err := j.resolve()
+		return "", err
+	}
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	if err := gob.NewDecoder(file).Decode(j); j.Version > journalVersion {
+		return "", &store.NewerError{What: "its journal", Version: j.Version}
+	} else if err != nil {
+		return "", fmt.Errorf("read the journal: %w", err)
+	}
+	if slices.ContainsFunc(j.Steps, func(s step) bool { return s.Layer < 0 || s.Layer >= len(j.Hosts) }) {
+		return "", errors.New("read the journal: a step has no folder")
+	}
+	if err := j.open(); err != nil {
+		return "", err
+	}
+	committed, err := j.resolve()
+	verb := map[bool]string{true: "finished", false: "took back"}[committed]
+	noun := map[bool]string{true: "undo", false: "apply"}[j.Undo]
+	done := fmt.Sprintf("%s the interrupted %s of run %s", verb, noun, filepath.Base(run))
+	if len(j.keptPaths) > 0 {
+		done += ", but for " + receipt.Some(j.keptPaths) + ", which the host has changed since"
+	}
+	return done, err
+}

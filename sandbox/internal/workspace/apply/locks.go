@@ -1,0 +1,123 @@
+package apply
+
+import (
+	"encoding/gob"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/workspace/git"
+	"box/sandbox/internal/workspace/tree"
+)
+
+// lockPatience is how long the host's git has to finish. An editor's `git status` takes far less.
+const lockPatience = 3 * time.Second
+
+// lock is one of git's lock files. Box's own holds the transaction's name, by which a recovery knows it.
+type lock struct {
+	Layer      int
+	Host, Path string
+	// Makes is true for a ref's, whose folder may be missing.
+	Makes bool
+
+	shown string
+}
+
+// lock returns a conflict if git does not let go of one.
+func (j *journal) lock(locks []lock) (*Conflict, error) {
+	if len(locks) == 0 {
+		return nil, nil
+	}
+	for i := range locks {
+		locks[i].Host = j.Hosts[locks[i].Layer]
+	}
+	if err := store.WriteFile(j.file(locksFile), false, func(to io.Writer) error { return gob.NewEncoder(to).Encode(locks) }); err != nil {
+		return nil, err
+	}
+	for deadline := time.Now().Add(lockPatience); ; time.Sleep(10 * time.Millisecond) {
+		var err error
+		var last lock
+		for _, last = range locks {
+			if err = j.inOrder(func() error { return j.takeLock(last) }); err != nil {
+				break
+			}
+		}
+		if !isHostsDoing(err) {
+			return nil, err
+		}
+		// Git may be waiting for one of those that box has.
+		if err := j.unlock(func(lock) bool { return true }); err != nil {
+			return nil, err
+		}
+		if time.Now().After(deadline) {
+			reason := "git is at work; try again when it has ended, or remove " + last.shown + ".lock if it has crashed"
+			if !errors.Is(err, fs.ErrExist) {
+				reason = "its folder is gone"
+			}
+			return &Conflict{Path: last.shown, Reason: reason, Final: true}, nil
+		}
+	}
+}
+
+func (j *journal) takeLock(l lock) error {
+	host, err := tree.NewCursor(l.Host)
+	if err != nil {
+		return err
+	}
+	defer host.Close()
+	dir, err := host.Dir(path.Dir(l.Path))
+	if dir == nil && l.Makes {
+		// A ref that has the folder's name is locked itself, or is a conflict.
+		if dir, err = host.MakeDir(path.Dir(l.Path), 0o777); errors.Is(err, unix.ENOTDIR) {
+			return nil
+		}
+	}
+	if dir == nil {
+		return errors.Join(err, fs.ErrNotExist)
+	}
+	made, err := j.createTemporary(dir, []byte(j.ownName()))
+	if err != nil {
+		return err
+	}
+	if err := made.Publish(dir, path.Base(l.Path)); err != nil {
+		return errors.Join(err, made.Unlink())
+	}
+	return nil
+}
+
+// unlock removes those of the chosen locks that are the transaction's own. It can be repeated.
+func (j *journal) unlock(chosen func(lock) bool) (err error) {
+	var locks []lock
+	if file, err := os.Open(j.file(locksFile)); err == nil {
+		_ = gob.NewDecoder(file).Decode(&locks) // a list that a power cut tore names none
+		_ = file.Close()
+	}
+	for _, l := range locks {
+		host, openErr := tree.NewCursor(l.Host)
+		if err = errors.Join(err, openErr); openErr != nil || !chosen(l) {
+			host.Close()
+			continue
+		}
+		left, _ := host.Lookup(path.Join(path.Dir(l.Path), j.ownName()+".lock"))
+		err = errors.Join(err, left.Remove())
+		if e, _ := host.Lookup(l.Path); e != nil && e.Size == int64(len(j.ownName())) && string(git.ReadEntry(e)) == j.ownName() {
+			err = errors.Join(err, e.Unlink())
+		}
+		j.pruneRefFolders(host, l.Path)
+		host.Close()
+	}
+	return err
+}
+
+func (j *journal) unlockAll() error {
+	if err := j.unlock(func(lock) bool { return true }); err != nil {
+		return err
+	}
+	return j.remove(locksFile)()
+}

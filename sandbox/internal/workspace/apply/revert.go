@@ -1,0 +1,174 @@
+package apply
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/workspace/changes"
+	"box/sandbox/internal/workspace/git"
+	"box/sandbox/internal/workspace/tree"
+)
+
+// isHostsDoing reports an error that a step gets where the host has changed something meanwhile.
+func isHostsDoing(err error) bool {
+	return err != nil && ignoring(err, errHostChanged, fs.ErrNotExist, fs.ErrExist, unix.ENOTDIR) == nil
+}
+
+// revert takes a step back, if it was done. It can be repeated. Where the host has
+// built on the step, taking it back would lose that work, so it stays and is marked.
+func (j *journal) revert(i int) error {
+	s, at := &j.Steps[i], j.spots(i)
+	var other *tree.Entry
+	var err error
+	if s.takes() || s.puts() {
+		if other, err = at.other.lookup(); err != nil {
+			return err
+		}
+	}
+	switch {
+	case s.Op == take && other != nil:
+		err = at.other.to(at.host, (*tree.Entry).Publish)
+	case s.Op == put && other == nil:
+		err = j.revertPut(s, at)
+	case s.Op == put:
+		// A kill may have come between the two halves of a Publish.
+		if onHost, _ := at.host.lookup(); other.IsLinkTo(onHost) {
+			if err = other.Unlink(); err == nil {
+				err = j.revertPut(s, at)
+			}
+		}
+	case s.Op == swap && other != nil:
+		err = revertSwap(s, at, other)
+	case s.Op == makeFolder:
+		// If the user has put something in it since, it stays.
+		return ignoring(at.host.removeFolder(), fs.ErrNotExist, unix.ENOTEMPTY)
+	case s.Op == removeFolder:
+		made, err := at.host.makeFolder()
+		if twin, _ := at.outgoing.lookup(); made != nil && twin.IsDir() {
+			made.CopyXattrs(twin)
+		}
+		return ignoring(err, fs.ErrExist, fs.ErrNotExist)
+	case s.Op == rewrite:
+		if now, _ := at.host.lookup(); bytes.Equal(git.ReadEntry(now), s.Now) {
+			return j.rewrite(*s, s.Was)
+		}
+	}
+	if s.Kept = isHostsDoing(err); s.Kept {
+		return nil
+	}
+	return err
+}
+
+func revertSwap(s *step, at spots, other *tree.Entry) error {
+	isNew := s.After.Matches(other, true, nil) && (s.After.LooksLike(other) || !s.Before.LooksLike(other))
+	if !isNew {
+		if err := at.host.displace(at.other, (*tree.Entry).Exchange, s.After, true); err != nil {
+			return err
+		}
+	}
+	if s.Anchor != "" {
+		return nil
+	}
+	return at.other.to(at.incoming, (*tree.Entry).Move)
+}
+
+func (j *journal) revertPut(s *step, at spots) error {
+	if s.After != nil && !s.After.IsDir() {
+		return at.host.displace(at.other, (*tree.Entry).Move, s.After, true)
+	}
+	e, err := at.host.lookup()
+	if planned := j.planned(); e != nil && s.Layer < len(planned.Layers) && !j.isAsPut(e, planned.Layers[s.Layer].Top.Find(s.Path)) {
+		return errHostChanged
+	}
+	return errors.Join(err, at.host.to(at.other, (*tree.Entry).Move))
+}
+
+// isAsPut reports whether the host has left a tree alone.
+func (j *journal) isAsPut(e *tree.Entry, n *changes.Node) bool {
+	if n == nil {
+		return false
+	}
+	_, coming := sides(n, j.Undo)
+	if !e.IsDir() {
+		return (*coming).Matches(e, true, nil) && !errors.Is(e.HasWriters(), tree.ErrInUse)
+	}
+	left := 0
+	for _, child := range n.Children {
+		if _, coming := sides(child, j.Undo); *coming != nil {
+			left++
+		}
+	}
+	return e.Each(func(child *tree.Entry) error {
+		if left--; !j.isAsPut(child, n.Child(child.Name)) {
+			return errHostChanged
+		}
+		return nil
+	}) == nil && left == 0
+}
+
+// planned returns the manifest that a commit would have made, or an empty one.
+func (j *journal) planned() *changes.Manifest {
+	if j.plannedManifest == nil {
+		if j.plannedManifest, _ = changes.ReadManifestAs(j.run, changes.ManifestFile+next); j.plannedManifest == nil {
+			j.plannedManifest = &changes.Manifest{}
+		}
+	}
+	return j.plannedManifest
+}
+
+// kept lists the paths whose steps stay, from the workspace.
+func (j *journal) kept() (paths []string) {
+	for _, s := range j.Steps {
+		if s.Kept && s.Layer < len(j.planned().Layers) {
+			paths = append(paths, j.planned().Layers[s.Layer].Shown(s.Path))
+		}
+	}
+	return slices.Compact(paths)
+}
+
+// recordKept has the manifest and the journal say which steps stay.
+func (j *journal) recordKept() error {
+	if j.keptPaths = j.kept(); len(j.keptPaths) == 0 {
+		return nil
+	}
+	manifest, err := changes.ReadManifest(j.run)
+	if err != nil {
+		return err
+	}
+	for _, s := range j.Steps {
+		if s.Kept {
+			j.adopt(manifest.Layers[s.Layer].Top, j.planned().Layers[s.Layer].Top, s.Path)
+		}
+	}
+	return j.inOrder(j.write(changes.ManifestFile, manifest.Encode), j.write(journalFile, j.encode))
+}
+
+// adopt takes the planned state of a path, and of the folders that were made for it.
+func (j *journal) adopt(n, planned *changes.Node, at string) {
+	name, below, _ := strings.Cut(at, "/")
+	if planned = planned.Child(name); planned == nil {
+		return
+	}
+	child := n.Child(name)
+	if child == nil {
+		child = &changes.Node{Name: name, Applied: j.Undo}
+		n.Children = append(n.Children, child)
+		n.Sort()
+	}
+	if below == "" {
+		*child = *planned
+		return
+	}
+	if leaving, coming := sides(planned, j.Undo); (*coming).IsDir() && !(*leaving).IsDir() {
+		children := child.Children
+		*child = *planned
+		child.Children = children
+	}
+	j.adopt(child, planned, path.Clean(below))
+}

@@ -1,0 +1,269 @@
+// Package apply applies a run's changes to the host, and takes them back.
+// It moves files between the two by renames alone, under a journal, so that it
+// can be stopped at any point with nothing lost.
+//
+// The host goes on working meanwhile. Each of its files is compared with what is
+// expected there, and again as it is moved; git's files are merged under git's locks.
+package apply
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/workspace/changes"
+	"box/sandbox/internal/workspace/stamp"
+	"box/sandbox/internal/workspace/tree"
+)
+
+// Transaction is one apply or undo. Its caller holds the run's lock.
+type Transaction struct {
+	// Run is the run's folder.
+	Run string
+	// Commit is the workspace's as the run began.
+	Commit string
+	Choice
+	Resolution
+	// Receipt writes the run's receipt as it will be with this manifest.
+	Receipt func(*changes.Manifest, io.Writer) error
+	// Progress is told how far the moves have come.
+	Progress func(done, total int)
+	// Pause is called before each change to a file. Its error takes all back.
+	Pause func() error
+
+	// copies and separates are for filesystems that cannot rename from the store, or exchange two files.
+	copies, separates bool
+}
+
+// Resolution says what to do about conflicts, beside writing nothing.
+type Resolution struct {
+	// Force goes on despite those that are not Final. What the host had is kept in the store.
+	Force bool
+	// Partial leaves them out and moves the rest. SpareLogs does that only if all are logs.
+	Partial, SpareLogs bool
+	// Merged has the files to write in place of some, by path.
+	Merged map[string]Merged
+}
+
+// Merged is a file that has both sides' changes.
+type Merged struct {
+	// File is its absolute path. It is good only while the host still has Host.
+	File         string
+	Host, Result *stamp.Stamp
+}
+
+// Result is what a transaction did.
+type Result struct {
+	// Moved counts the listed changes that were applied or undone.
+	Moved int
+	// Conflicts kept it from moving anything, unless Moved says that they were overridden. Left were left out.
+	Conflicts, Left []Conflict
+	// Kept lists what has moved even so, because the host built on it before it could be taken back.
+	Kept []string
+	// Merged lists the paths that got a merged file.
+	Merged []string
+	// Manifest is the run's, after a move.
+	Manifest *changes.Manifest
+}
+
+// ErrInterrupted reports a transaction that could be neither finished nor taken back.
+var ErrInterrupted = errors.New("the work broke off")
+
+// Do runs the transaction. After an error the host is as it was, but for Kept, unless that is ErrInterrupted.
+func (t Transaction) Do() (Result, error) {
+	const mostRaces = 3
+	var left []Conflict
+	var kept []string
+	for races := 0; ; {
+		result, err := t.attempt()
+		kept = append(kept, result.Kept...)
+		result.Left, result.Kept = left, kept
+		race, raced := errors.AsType[*raceError](err)
+		switch {
+		case errors.Is(err, ErrInterrupted):
+			return result, err
+		// Project quotas and encrypted folders refuse renames within one volume too.
+		case errors.Is(err, unix.EXDEV) && !t.copies:
+			t.copies = true
+		case (errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS)) && !t.separates:
+			t.separates = true
+		case raced && races < mostRaces:
+			races++ // the next check tells what the host did
+		case raced:
+			return Result{Conflicts: []Conflict{{Path: race.path, Reason: "the host keeps changing it", Final: true}}, Kept: kept}, nil
+		case err == nil && result.Moved == 0 && t.leavesOut(result.Conflicts):
+			left = append(left, result.Conflicts...)
+			for _, c := range result.Conflicts {
+				t.Except = append(slices.Clip(t.Except), c.leftOut())
+			}
+		case result.Moved == 0:
+			result.Conflicts, result.Left = append(left, result.Conflicts...), nil
+			return result, err
+		default:
+			return result, err
+		}
+	}
+}
+
+func (t Transaction) leavesOut(conflicts []Conflict) bool {
+	return len(conflicts) > 0 && !slices.ContainsFunc(conflicts, func(c Conflict) bool {
+		return slices.Contains(t.Except, c.leftOut()) || !t.Partial && (!t.SpareLogs || !c.Log)
+	})
+}
+
+// raceError is a change that the host made between the check and a step.
+type raceError struct{ path string }
+
+func (e *raceError) Error() string { return "the host changed " + e.path + " meanwhile" }
+
+func (t *Transaction) attempt() (result Result, err error) {
+	manifest, err := changes.ReadManifest(t.Run)
+	if err != nil {
+		return result, fmt.Errorf("the list of changes %w (%w)", ErrDamaged, err)
+	}
+	j := &journal{Version: journalVersion, Undo: t.Undo, run: t.Run, pause: t.Pause}
+	for _, layer := range manifest.Layers {
+		j.Hosts = append(j.Hosts, layer.Host)
+	}
+	defer j.close()
+	if err := errors.Join(j.open(), t.checkPaths(manifest)); err != nil {
+		return result, err
+	}
+	moved, err := t.plan(j, manifest, &result)
+	if err == nil && moved > 0 {
+		receipt := func(to io.Writer) error { return t.Receipt(manifest, to) }
+		if err = j.commit(manifest, receipt, t.Progress); err == nil {
+			result.Moved, result.Manifest = moved, manifest
+		}
+	}
+	// Settling must not be called off.
+	j.pause = func() error { _ = t.Pause(); return nil }
+	if _, resolveErr := j.resolve(); resolveErr != nil {
+		return result, fmt.Errorf("%w: %w", errors.Join(err, resolveErr), ErrInterrupted)
+	}
+	result.Kept = j.keptPaths
+	return result, err
+}
+
+// checkPaths refuses a path that chooses nothing, which is likely a typo.
+func (t *Transaction) checkPaths(manifest *changes.Manifest) error {
+	if len(t.Paths) == 0 {
+		return nil
+	}
+	unused := map[string]bool{}
+	for _, at := range t.Paths {
+		unused[at] = true
+	}
+	for _, layer := range manifest.Layers {
+		Choice{Undo: t.Undo, Protected: true}.Selected(layer, func(at string, _ *changes.Node) {
+			for at = layer.Shown(at); at != "."; at = path.Dir(at) {
+				delete(unused, at)
+			}
+			delete(unused, ".")
+		})
+	}
+	for _, at := range t.Paths {
+		if unused[at] {
+			return fmt.Errorf("the run has no change to move at %s", at)
+		}
+	}
+	return nil
+}
+
+func (t *Transaction) isStopped(by []Conflict) bool {
+	return slices.ContainsFunc(by, func(c Conflict) bool { return c.Final || !t.Force })
+}
+
+// plan fills the journal, and returns how many listed changes it moves: none if a conflict stops it.
+func (t *Transaction) plan(j *journal, manifest *changes.Manifest, result *Result) (moved int, err error) {
+	tops, repositories, err := t.check(j, manifest, result)
+	if err != nil {
+		return 0, err
+	}
+	// What will not be written needs no lock, and its conflicts are still worth listing.
+	if !t.isStopped(result.Conflicts) {
+		var locks []lock
+		for _, r := range repositories {
+			locks = append(locks, r.locks()...)
+		}
+		if busy, err := j.lock(locks); busy != nil || err != nil {
+			if busy != nil {
+				result.Conflicts = []Conflict{*busy}
+			}
+			return 0, err
+		}
+	}
+	var objects, rewrites []step
+	for _, r := range repositories {
+		first, last, conflicts, err := r.plan(t, j, manifest.Layers[r.layer])
+		if err != nil {
+			return 0, err
+		}
+		objects, rewrites, result.Conflicts = append(objects, first...), append(rewrites, last...), append(result.Conflicts, conflicts...)
+	}
+	if t.isStopped(result.Conflicts) {
+		return 0, nil
+	}
+	p := &planner{undo: t.Undo, swaps: !t.separates}
+	for layer, top := range tops {
+		if p.layer = layer; top != nil {
+			moved += top.count()
+			p.plan(".", top)
+			top.walk(".", p.record)
+		}
+	}
+	for _, s := range p.moves {
+		if s.Source != "" {
+			result.Merged = append(result.Merged, manifest.Layers[s.Layer].Shown(s.Path))
+		}
+	}
+	// Folders are dressed last, when nothing more will change their time.
+	j.Steps = slices.Concat(objects, p.moves, rewrites, p.dress)
+	return moved, nil
+}
+
+// check returns each layer's chosen items; a layer with none has nil.
+func (t *Transaction) check(j *journal, manifest *changes.Manifest, result *Result) (tops []*item, repositories []*repository, err error) {
+	tops = make([]*item, len(j.sites))
+	for i, layer := range manifest.Layers {
+		if tops[i], _ = t.choose(layer, ".", layer.Top); tops[i] == nil {
+			continue
+		}
+		host, _ := j.sites[i].host.Dir(".") // the top is always open
+		stored, _ := j.sites[i].incoming.Dir(".")
+		c := &checker{Transaction: t, layer: layer, moved: j.has(movedFile), store: stored.Volume(), inherits: handsDownStrangers(host)}
+		if t.copies {
+			c.store = tree.Volume{}
+		}
+		if err := errors.Join(c.check(".", tops[i], &place{at: ".", host: host, stored: stored}), t.Pause()); err != nil {
+			return nil, nil, err
+		}
+		for i := range c.conflicts {
+			c.conflicts[i].whole = wholeRepository(layer, c.conflicts[i].Path)
+		}
+		result.Conflicts, repositories = append(result.Conflicts, c.conflicts...), append(repositories, c.repositories(i, tops[i])...)
+	}
+	return tops, repositories, nil
+}
+
+// handsDownStrangers reports a folder whose new files get a group or an ACL
+// that an ordinary user's namespace has no names for, and so cannot set.
+func handsDownStrangers(dir *tree.Dir) bool {
+	top, _ := dir.Lookup(".")
+	return top != nil && os.Geteuid() != 0 && (top.Mode&unix.S_ISGID != 0 && int(top.Gid) != os.Getegid() || slices.Contains(top.Xattrs(), tree.DefaultACL))
+}
+
+func (it *item) count() (listed int) {
+	if it.moves && it.Listed {
+		listed++
+	}
+	for _, child := range it.children {
+		listed += child.count()
+	}
+	return listed
+}

@@ -1,0 +1,191 @@
+package baseline
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/workspace/contents"
+	"box/sandbox/internal/workspace/layers"
+)
+
+// Beside each overlay's folder, a named box's layer has a log of the takes of its
+// time, and their contents. A log is a series of frames: a length, a checksum, and
+// a gob of records. Each apply of the box leaves such a pair in the box's folder.
+const (
+	logSuffix   = ".baselines"
+	frameHeader = 8
+)
+
+// record has no Path if it only says whether the log, up to there, has every take of the layers.
+type record struct {
+	Path     string
+	Base     *Base
+	Complete bool
+}
+
+func frame(records []record) []byte {
+	var body bytes.Buffer
+	_ = gob.NewEncoder(&body).Encode(records) // it has nothing that can fail
+	header := binary.BigEndian.AppendUint32(nil, uint32(body.Len()))
+	return append(binary.BigEndian.AppendUint32(header, crc32.ChecksumIEEE(body.Bytes())), body.Bytes()...)
+}
+
+// readLog stops at a frame that a crash cut short, and returns the length of the rest.
+// The paths of a lost frame are then taken late.
+func readLog(file string, visit func(record)) (whole int, err error) {
+	data, err := os.ReadFile(file)
+	for rest := data; len(rest) >= frameHeader; rest = data[whole:] {
+		var records []record
+		end := frameHeader + int(binary.BigEndian.Uint32(rest))
+		if end > len(rest) || crc32.ChecksumIEEE(rest[frameHeader:end]) != binary.BigEndian.Uint32(rest[4:]) ||
+			gob.NewDecoder(bytes.NewReader(rest[frameHeader:end])).Decode(&records) != nil {
+			break
+		}
+		for _, r := range records {
+			visit(r)
+		}
+		whole += end
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, nil
+	}
+	return whole, err
+}
+
+// load reads the baselines of an overlay's folders, the newest first. With lasting, it adds to that one's.
+func (s *Set) load(folders []string, lasting bool) error {
+	for i, folder := range slices.Backward(folders) {
+		whole, err := readLog(folder+logSuffix, func(r record) {
+			if s.complete = r.Complete; r.Path != "" {
+				s.put(r.Path, r.Base)
+			}
+		})
+		if err != nil {
+			return err
+		}
+		s.Contents.Include(folder + contents.Suffix)
+		if i == 0 && lasting {
+			s.log = folder + logSuffix
+			_ = os.Truncate(s.log, int64(whole)) // there may be none yet
+		}
+	}
+	return nil
+}
+
+// mark stores whether the log has every take. It must be told that it has not before the layer can be written again.
+func (s *Set) mark(complete bool) error {
+	if s.log != "" {
+		s.unsaved = append(s.unsaved, record{Complete: complete})
+	}
+	return s.save()
+}
+
+func (s *Set) save() error {
+	if s.Contents.Flush(); len(s.unsaved) == 0 {
+		return nil
+	}
+	file, err := os.OpenFile(s.log, os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	end, err := file.Seek(0, io.SeekEnd)
+	if err == nil {
+		_, err = file.Write(frame(s.unsaved))
+	}
+	if err != nil {
+		return errors.Join(err, file.Truncate(end), file.Close())
+	}
+	s.unsaved = nil
+	return file.Close()
+}
+
+// loadApplied lays a named box's applies over the baselines, and reports whether those have changed.
+func (s *Set) loadApplied() (changed bool) {
+	if s.appliedIn == "" {
+		return false
+	}
+	entries, _ := os.ReadDir(s.appliedIn) // the first apply makes it
+	entries = slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return !strings.HasSuffix(e.Name(), s.slot+logSuffix) })
+	var state strings.Builder
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			fmt.Fprintln(&state, entry.Name(), info.Size(), info.ModTime().UnixNano())
+		}
+	}
+	if state.String() == s.appliedAs {
+		return false
+	}
+	s.appliedAs = state.String()
+	s.Top.walk(".", func(_ string, t *Tree) { t.applied = nil })
+	for _, entry := range entries {
+		file := filepath.Join(s.appliedIn, entry.Name())
+		s.Contents.Include(strings.TrimSuffix(file, logSuffix) + contents.Suffix)
+		// Without it, what was applied is a conflict at worst.
+		_, _ = readLog(file, func(r record) {
+			if t := s.Top.Find(r.Path); t != nil && r.Base != nil && t.taken.Take == r.Base.Take {
+				t.applied = r.Base
+			}
+		})
+	}
+	return true
+}
+
+// WriteApplied records, under a name that sorts by time and ends with the overlay's
+// slot, which of a named box's versions are on the host. kept is their contents' file.
+func WriteApplied(name string, bases map[string]Base, kept string) error {
+	if len(bases) == 0 {
+		return errors.Join(os.RemoveAll(name+logSuffix), os.RemoveAll(name+contents.Suffix))
+	}
+	var records []record
+	for at, base := range bases {
+		records = append(records, record{Path: at, Base: &base})
+	}
+	_ = os.Link(kept, name+contents.Suffix) // it may be there, or nothing was kept
+	return store.WriteFile(name+logSuffix, true, func(to io.Writer) error { _, err := to.Write(frame(records)); return err })
+}
+
+// Merge gives a new layer the baselines of those that it stands for, the newest first.
+func Merge(target string, from ...string) error {
+	slots, err := layers.Slots(from...)
+	for _, slot := range slots {
+		err = errors.Join(err, mergeSlot(filepath.Join(target, slot), layers.InSlot(slot, from...)))
+	}
+	return err
+}
+
+func mergeSlot(target string, folders []string) error {
+	var logs []byte
+	for _, folder := range slices.Backward(folders) {
+		whole, err := readLog(folder+logSuffix, func(record) {})
+		if err != nil {
+			return err
+		}
+		data, _ := os.ReadFile(folder + logSuffix) // it was read just now
+		logs = append(logs, data[:min(whole, len(data))]...)
+	}
+	// That file only grows, so a copy of one layer can share it.
+	if len(folders) > 1 || os.Link(folders[0]+contents.Suffix, target+contents.Suffix) != nil {
+		from, to := contents.Open(""), contents.Open(target+contents.Suffix)
+		defer from.Close()
+		defer to.Close()
+		for _, folder := range folders {
+			from.Include(folder + contents.Suffix)
+		}
+		from.CopyTo(to)
+	}
+	if len(logs) == 0 {
+		return nil
+	}
+	return os.WriteFile(target+logSuffix, logs, 0o600)
+}

@@ -1,0 +1,90 @@
+package changes
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/plan"
+	"box/sandbox/internal/workspace/baseline"
+	"box/sandbox/internal/workspace/git"
+)
+
+// PinnedIndex is the workspace's git index as the run began.
+type PinnedIndex struct {
+	Path string
+
+	plan    *plan.Plan
+	context string
+	// file is nil if there is no index yet.
+	file *os.File
+}
+
+// PinIndex returns nil if the plan has no repository.
+func PinIndex(pl *plan.Plan) *PinnedIndex {
+	if pl.Repository == nil {
+		return nil
+	}
+	x := &PinnedIndex{Path: pl.Repository.Dir + "/index", plan: pl, context: pl.Repository.Context()}
+	x.file, _ = os.OpenFile(x.Path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW, 0)
+	return x
+}
+
+// Close lets go of the index, unless a Recorder has taken it over.
+func (x *PinnedIndex) Close() {
+	if x != nil {
+		_ = x.file.Close()
+	}
+}
+
+// masks reports a tracked file that the jail cannot see.
+func masks(pl *plan.Plan, name string) bool {
+	inside, ok := strings.CutPrefix(filepath.Join(pl.Repository.Top, name), pl.Workspace+"/")
+	return !ok || pl.Hides(inside)
+}
+
+// Mask returns an index for the jail in which the tracked files that it cannot
+// see are assumed unchanged, or nil if there are none. Git would otherwise take
+// them for deleted, and `git add -A` would make that true.
+func (x *PinnedIndex) Mask() []byte {
+	if x == nil || x.file == nil || len(x.plan.Hidden) == 0 && x.plan.Repository.Top == x.plan.Workspace {
+		return nil
+	}
+	data, _ := io.ReadAll(io.NewSectionReader(x.file, 0, git.MaxIndex)) // what is cut short does not parse
+	index := git.ReadIndex(data, func(name string) []byte { return git.ReadFile(x.plan.Repository.Dir + "/" + name) })
+	if index == nil || !index.AssumeUnchanged(func(name string) bool { return masks(x.plan, name) }) {
+		return nil
+	}
+	return index.Bytes()
+}
+
+// For hands the index over to the Recorder of the overlay on host. It returns nil if the index is not in that one.
+func (x *PinnedIndex) For(host, maskLayer string) *baseline.Index {
+	if x == nil || !plan.Within(x.Path, host) {
+		return nil
+	}
+	index := &baseline.Index{Path: x.Path[len(host)+1:], File: x.file, Context: x.context, Mask: maskLayer, Masks: func(name string) bool { return masks(x.plan, name) }}
+	x.file = nil
+	return index
+}
+
+// Conceals is baseline.Options.Conceals for the overlay on host.
+func Conceals(pl *plan.Plan, host string) func(at string) (private, hidden bool) {
+	layer := newLayer(pl, host)
+	return func(at string) (private, hidden bool) {
+		shown := layer.Shown(at)
+		private, hidden = plan.IsHomeDotEntry(pl.Homes, shown), pl.Hides(shown)
+		for _, secret := range pl.Secret {
+			private = private || !hidden && plan.Within(secret, host) && plan.Within(host+"/"+at, secret)
+		}
+		return private, hidden
+	}
+}
+
+func newLayer(pl *plan.Plan, host string) *Layer {
+	prefix, _ := filepath.Rel(pl.Workspace, host) // both are absolute
+	return &Layer{Host: host, Prefix: prefix}
+}

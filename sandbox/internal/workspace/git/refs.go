@@ -1,0 +1,161 @@
+package git
+
+import (
+	"cmp"
+	"crypto/sha1"
+	"crypto/sha256"
+	"path"
+	"slices"
+	"strings"
+
+	"box/sandbox/internal/workspace/tree"
+)
+
+// A ref's value is an object's id, symbolicPrefix and another ref's name, or "" if there is no such ref.
+const symbolicPrefix = "ref: "
+
+func isID(text string) bool {
+	return (len(text) == 2*sha1.Size || len(text) == 2*sha256.Size) && strings.Trim(text, "0123456789abcdef") == ""
+}
+
+// isRefName also keeps a name from a command's packed-refs from leading to another file.
+func isRefName(name string) bool {
+	return strings.HasPrefix(name, "refs/") && path.Clean(name) == name && !strings.HasSuffix(name, ".lock") && !strings.ContainsAny(name, "\x00\n ")
+}
+
+// RefValue reads a loose ref. It returns "" for a file that is none.
+func RefValue(data []byte) string {
+	value := strings.TrimSpace(string(data))
+	if target, isSymbolic := strings.CutPrefix(value, symbolicPrefix); isID(value) || isSymbolic && isRefName(target) {
+		return value
+	}
+	return ""
+}
+
+// ParsePacked returns the values in a packed-refs file, by name.
+func ParsePacked(data []byte) map[string]string {
+	values := map[string]string{}
+	for line := range strings.Lines(string(data)) {
+		if id, name, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " "); isID(id) && isRefName(name) {
+			values[name] = id
+		}
+	}
+	return values
+}
+
+// withoutPacked takes some refs out of a packed-refs file, each with the line that peels it.
+func withoutPacked(data []byte, names map[string]bool) (kept []byte) {
+	dropping := false
+	for line := range strings.Lines(string(data)) {
+		if _, name, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " "); line[0] != '^' {
+			dropping = names[name]
+		}
+		if !dropping {
+			kept = append(kept, line...)
+		}
+	}
+	return kept
+}
+
+// Refs reads a repository's refs, as they will be once some have been set.
+type Refs struct {
+	Folder
+	packed, set map[string]string
+}
+
+// Packed returns a ref's value in packed-refs.
+func (r *Refs) Packed(name string) string {
+	if r.packed == nil {
+		r.packed = ParsePacked(r.Read("packed-refs"))
+	}
+	return r.packed[name]
+}
+
+// Value takes a ref's path in the git folder.
+func (r *Refs) Value(name string) string {
+	if value, isSet := r.set[name]; isSet {
+		return value
+	}
+	if loose := r.Read(name); loose != nil {
+		return RefValue(loose)
+	}
+	return r.Packed(name)
+}
+
+// Set changes only what r reads.
+func (r *Refs) Set(name, value string) {
+	if r.set == nil {
+		r.set = map[string]string{}
+	}
+	r.set[name] = value
+}
+
+// Commit follows symbolic refs.
+func (r *Refs) Commit(name string) string {
+	const gitsOwnBound = 5
+	for range gitsOwnBound {
+		target, isSymbolic := strings.CutPrefix(r.Value(name), symbolicPrefix)
+		if name = target; !isSymbolic {
+			return name
+		}
+	}
+	return ""
+}
+
+// Branch returns the ref that a HEAD's value names, or "".
+func Branch(value string) string {
+	if name, isSymbolic := strings.CutPrefix(value, symbolicPrefix); isSymbolic {
+		return name
+	}
+	return ""
+}
+
+// Tables lists the files of a repository that keeps its refs in reftable, which box does not read.
+const Tables = "reftable/tables.list"
+
+// Context is what a change to a file was made against, beside that file itself. For
+// a branch that is the worktrees that are on it, and for a HEAD or an index the commit.
+func (r *Refs) Context(file string) string {
+	if name := inWorktree(file); name == "HEAD" || name == "index" {
+		// With reftable, any ref that moves changes the list.
+		if tables := cmp.Or(r.set[Tables], string(r.Read(Tables))); tables != "" {
+			return tables
+		}
+		return r.Commit(path.Join(path.Dir(file), "HEAD"))
+	}
+	if !strings.HasPrefix(file, "refs/heads/") {
+		return ""
+	}
+	heads := []string{"HEAD"}
+	for _, worktree := range r.List("worktrees") {
+		heads = append(heads, "worktrees/"+worktree+"/HEAD")
+	}
+	return strings.Join(slices.DeleteFunc(heads, func(head string) bool { return r.Value(head) != symbolicPrefix+file }), "\n")
+}
+
+// collision returns a ref that rules a new one out, since its name is a folder of the other's; or "".
+func (r *Refs) collision(name string) string {
+	for dir := path.Dir(name); strings.Contains(dir, "/"); dir = path.Dir(dir) {
+		if r.Value(dir) != "" {
+			return dir
+		}
+	}
+	r.Packed(name)
+	for other := range r.packed {
+		if other != name && tree.Below(other, name) && r.Value(other) != "" {
+			return other
+		}
+	}
+	return r.looseBelow(name)
+}
+
+func (r *Refs) looseBelow(folder string) string {
+	for _, name := range r.List(folder) {
+		if name = folder + "/" + name; r.Value(name) != "" {
+			return name
+		} else if below := r.looseBelow(name); below != "" {
+			return below
+		}
+	}
+	return ""
+}

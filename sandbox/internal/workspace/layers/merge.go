@@ -1,0 +1,171 @@
+package layers
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/workspace/tree"
+)
+
+// Merger makes one layer that has the effect of several.
+type Merger struct {
+	// Twin may return a frozen file that equals this one, to link to in place of a copy.
+	Twin func(*tree.Entry) *tree.Entry
+
+	copier tree.Copier
+}
+
+// Merge makes the folder target out of some layers' folders, the newest first.
+func (m *Merger) Merge(target string, folders ...string) error {
+	defer m.copier.Close()
+	stack, err := Open(folders...)
+	if err != nil {
+		return err
+	}
+	defer stack.Close()
+	parent, err := tree.Open(filepath.Dir(target))
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	top, err := stack[0].Lookup(".")
+	if top == nil {
+		return errors.Join(err, os.ErrNotExist)
+	}
+	return m.folder(Found{Top: top}, stack, parent, filepath.Base(target))
+}
+
+func (m *Merger) folder(found Found, stack Stack, to *tree.Dir, name string) error {
+	if err := unix.Mkdirat(to.Fd(), name, 0o700); err != nil {
+		return err
+	}
+	made, err := to.Lookup(name)
+	inside, enterErr := made.Enter()
+	if inside == nil {
+		return errors.Join(err, enterErr, os.ErrNotExist)
+	}
+	defer inside.Close()
+	names, err := stack.Names()
+	for _, name := range names {
+		if err == nil {
+			err = m.entry(stack, inside, name)
+		}
+	}
+	if err == nil && found.Opaque {
+		err = unix.Lsetxattr(made.Link(), opaqueMark, []byte("y"), 0)
+	}
+	return errors.Join(err, made.Imitate(found.Top))
+}
+
+func (m *Merger) entry(stack Stack, to *tree.Dir, name string) error {
+	found, err := stack.Lookup(name)
+	if found.Top == nil {
+		return err
+	}
+	if found.Top.IsDir() {
+		below, err := found.Enter()
+		if err != nil {
+			below.Close()
+			return err
+		}
+		defer below.Close()
+		return m.folder(found, below, to, name)
+	}
+	if m.Twin != nil {
+		// A file can have only so many links, and is then copied.
+		if twin := m.Twin(found.Top); twin != nil && unix.Linkat(twin.Parent.Fd(), twin.Name, to.Fd(), name, 0) == nil {
+			return nil
+		}
+	}
+	return m.copier.Copy(found.Top, to, name)
+}
+
+// Slots lists the folders, one for each mount, that any of some layers has.
+func Slots(layers ...string) ([]string, error) {
+	var slots []string
+	for _, layer := range layers {
+		entries, err := os.ReadDir(layer)
+		if err != nil {
+			return nil, err
+		}
+		for _, entry := range entries {
+			if entry.IsDir() {
+				slots = append(slots, entry.Name())
+			}
+		}
+	}
+	slices.Sort(slots)
+	return slices.Compact(slots), nil
+}
+
+// InSlot returns the folders that some layers have for one mount.
+func InSlot(slot string, layers ...string) (folders []string) {
+	for _, layer := range layers {
+		if folder := filepath.Join(layer, slot); unix.Access(folder, unix.F_OK) == nil {
+			folders = append(folders, folder)
+		}
+	}
+	return folders
+}
+
+// Compact merges frozen layers into the empty layer target, by links.
+func Compact(target string, frozen ...string) error {
+	slots, err := Slots(frozen...)
+	merger := Merger{Twin: func(e *tree.Entry) *tree.Entry { return e }}
+	for _, slot := range slots {
+		if err == nil {
+			err = merger.Merge(filepath.Join(target, slot), InSlot(slot, frozen...)...)
+		}
+	}
+	return err
+}
+
+// Copies makes copies of a layer that is in use. Each shares the files that
+// have not changed with the one before.
+type Copies struct {
+	last     string
+	versions map[string]version
+}
+
+type version struct {
+	inode uint64
+	ctime int64
+}
+
+// Make copies live into the empty layer target.
+func (c *Copies) Make(target, live string) error {
+	// File times are coarse, so a file that has just changed could do so again unseen.
+	versions, settled := map[string]version{}, time.Now().Add(-50*time.Millisecond).UnixNano()
+	slots, err := Slots(live)
+	for _, slot := range slots {
+		before, _ := tree.NewCursor(filepath.Join(c.last, slot)) // without it, all is copied
+		defer before.Close()
+		merger := Merger{Twin: func(e *tree.Entry) *tree.Entry {
+			key, now := slot+"/"+e.Path, version{e.Ino, e.Ctim.Nano()}
+			// A write through a mapping leaves the times as they are.
+			if e.HasWriters() != nil {
+				return nil
+			}
+			if e.Ctim.Nano() < settled {
+				versions[key] = now
+			}
+			twin, _ := before.Lookup(e.Path)
+			if c.versions[key] != now {
+				return nil
+			}
+			return twin
+		}}
+		if err == nil {
+			err = merger.Merge(filepath.Join(target, slot), filepath.Join(live, slot))
+		}
+	}
+	if err == nil {
+		c.last, c.versions = target, versions
+	}
+	return err
+}

@@ -1,0 +1,41 @@
+package worker
+
+import (
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/jail/pid1"
+	"box/sandbox/internal/state/boxes"
+)
+
+func (w *worker) unpack() error {
+	if err := pid1.SupervisorError(); err != nil {
+		return err
+	}
+	unix.Umask(0)
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return fmt.Errorf("make a private mount namespace: %w", err)
+	}
+	return w.Unpacking.Do(w.Stream)
+}
+
+// pruneImages removes nothing while a box's record cannot be read, since that box may need any image.
+func (w *worker) pruneImages() {
+	if w.Unpacking.Cache.Dir == "" {
+		return
+	}
+	var needed []string
+	for _, name := range boxes.Names(w.Store) {
+		b, err := boxes.Load(w.Store, name)
+		if err != nil {
+			w.note("no image was pruned, because %v", err)
+			return
+		}
+		if b.Image != nil {
+			needed = append(needed, b.Image.Layers[0])
+		}
+	}
+	forgotten, freed := w.Unpacking.Cache.Prune(w.MaxAge, needed)
+	w.Images, w.Bytes = forgotten, w.Bytes+freed
+}

@@ -1,0 +1,210 @@
+package worker
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"box/receipt"
+	"box/sandbox/internal/workspace/changes"
+	"box/sandbox/internal/workspace/patch"
+	"box/sandbox/internal/workspace/tree"
+)
+
+// FileStat sums up one change.
+type FileStat struct {
+	Path               string
+	Kind               receipt.Kind
+	Protected, Applied bool
+	patch.Stat
+}
+
+// inGit reports whether a change is to git's own files, which no patch may touch.
+func (c change) inGit() bool {
+	return slices.ContainsFunc(strings.Split(c.shown, "/"), func(part string) bool { return strings.EqualFold(part, ".git") || part == ".." })
+}
+
+// review gives work the chosen changes of a run, or of a named box.
+func (w *worker) review(work func([]change) error) error {
+	if w.Box != nil {
+		return w.withBox(func(b *boxReader) error { return b.review(work) })
+	}
+	manifest, err := w.manifest()
+	if err != nil {
+		return err
+	}
+	var all []change
+	for i, layer := range manifest.Layers {
+		v := w.openVersions(i, layer)
+		defer v.close()
+		listed := v.listed(w.Choice.Paths)
+		if w.Chosen {
+			chosen := map[*changes.Node]bool{}
+			w.Choice.Selected(layer, func(_ string, n *changes.Node) { chosen[n] = true })
+			listed = slices.DeleteFunc(v.listed(nil), func(ch change) bool { return !chosen[ch.Node] })
+		}
+		all = append(all, listed...)
+	}
+	return w.withSome(all, work)
+}
+
+func (w *worker) withSome(all []change, work func([]change) error) error {
+	for _, path := range w.Choice.Paths {
+		if !w.Chosen && !slices.ContainsFunc(all, func(ch change) bool { return tree.Below(ch.shown, path) }) {
+			return fmt.Errorf("there is no change at %s", path)
+		}
+	}
+	return work(all)
+}
+
+// review reads the box's files where they lie.
+func (b *boxReader) review(work func([]change) error) error {
+	applied := b.Box.Applied()
+	if b.Since != nil {
+		applied = "" // what was applied since the snapshot has still changed since
+	}
+	all, opened, err := b.scan(b.Box.All(), applied)
+	if b.Since != nil && err == nil {
+		earlier, more, scanErr := b.scan(b.Box.Paths(b.Since.Frozen...), "")
+		all, opened, err = since(earlier, all), append(opened, more...), scanErr
+	}
+	for _, v := range opened {
+		defer v.close()
+	}
+	if err != nil {
+		return err
+	}
+	switch {
+	case len(all)+len(b.Choice.Paths) > 0 || b.Op == Paths:
+	case b.Since != nil:
+		b.note("box %s has not changed since snapshot %s", b.Box.Name, b.Since.Tag)
+	default:
+		b.note("box %s does not differ from its workspace", b.Box.Name)
+	}
+	return b.withSome(all, work)
+}
+
+func (b *boxReader) scan(folders []string, applied string) (all []change, opened []*versions, err error) {
+	sources, err := b.sources(folders, applied)
+	scan := b.newScan()
+	scan.List.OnlyTotal = true
+	for i, source := range sources {
+		if err := scan.Add(source); err != nil {
+			return nil, opened, Incomplete(err)
+		}
+		v := &versions{Layer: scan.Manifest.Layers[i], host: openTree(source.Host), kept: source.Bases.Contents, stop: b.Canceled}
+		for _, folder := range source.Layers {
+			v.current = append(v.current, openTree(folder))
+		}
+		all, opened = append(all, v.listed(b.Choice.Paths)...), append(opened, v)
+	}
+	return all, opened, err
+}
+
+// since returns what leads from a box's earlier changes to its present ones.
+func since(earlier, present []change) (all []change) {
+	was := map[string]change{}
+	for _, ch := range earlier {
+		was[ch.shown] = ch
+	}
+	for _, ch := range present {
+		if before, found := was[ch.shown]; found {
+			ch.earlier, ch.from = before.Node, before.from
+		}
+		delete(was, ch.shown)
+		all = append(all, ch)
+	}
+	for _, ch := range was {
+		// A folder is listed only if nothing in it is, and so may still be there.
+		if ch.reverted = true; !ch.New.IsDir() {
+			all = append(all, ch)
+		}
+	}
+	slices.SortFunc(all, func(a, b change) int { return strings.Compare(a.shown, b.shown) })
+	return slices.DeleteFunc(all, func(ch change) bool {
+		if ch.earlier == nil {
+			return false
+		}
+		if !ch.earlier.New.HasContent() || !ch.New.HasContent() {
+			return ch.earlier.New.Type() == ch.New.Type() && (ch.New == nil || ch.New.Mode == ch.earlier.New.Mode)
+		}
+		old, _ := ch.from.newEntry(ch.at, ch.earlier)
+		current, _ := ch.to.newEntry(ch.at, ch.Node)
+		return old != nil && current != nil && (old.Ino == current.Ino || ch.earlier.New.Mode == ch.New.Mode && sameContent(old, current))
+	})
+}
+
+// paths lists the changes without reading them.
+func (w *worker) paths(all []change) error {
+	for _, ch := range all {
+		w.Files = append(w.Files, FileStat{Path: ch.shown, Kind: ch.kind(), Protected: ch.Protected, Applied: ch.Applied})
+	}
+	return nil
+}
+
+// remarks are the paths that a diff has something to say about.
+type remarks struct{ omitted, protected, lost, overlapping []string }
+
+func (w *worker) diff(all []change) (err error) {
+	buffered := bufio.NewWriter(w.Stream)
+	var to io.Writer
+	if w.Op == Diff {
+		to = buffered
+	}
+	var r remarks
+	for _, ch := range all {
+		if !ch.Protected && slices.ContainsFunc(w.Choice.Except, func(path string) bool { return tree.Below(ch.shown, path) }) {
+			continue
+		}
+		stat, err := r.write(to, ch)
+		if err = errors.Join(err, w.pause()); err != nil {
+			return err
+		}
+		if w.Op == Stat {
+			w.Files = append(w.Files, FileStat{ch.shown, ch.kind(), ch.Protected, ch.Applied, stat})
+		}
+	}
+	if len(r.overlapping) > 0 && w.Since == nil {
+		w.note("the host has since changed %s too; `box apply --merge` takes both sides' changes", receipt.Some(r.overlapping))
+	}
+	if len(r.lost) > 0 {
+		w.note("box does not have both versions of %s, which the host has changed; the run's shows whole, if box has that", receipt.Some(r.lost))
+	}
+	if w.Op == Diff && len(r.omitted) > 0 {
+		w.note("a patch cannot hold git's own files, folders, special files or files over 1 GB, so it lacks %s; --stat lists them all", receipt.Some(r.omitted))
+	}
+	if w.Op == Diff && len(r.protected) > 0 {
+		w.note("protected: %s", receipt.Some(r.protected))
+	}
+	return buffered.Flush()
+}
+
+func (r *remarks) write(to io.Writer, ch change) (stat patch.Stat, err error) {
+	if ch.Protected {
+		r.protected = append(r.protected, ch.shown)
+	}
+	was, is := ch.stamps()
+	if ch.inGit() || ch.Git || !was.HasContent() && !is.HasContent() {
+		r.omitted = append(r.omitted, ch.shown)
+		return stat, nil
+	}
+	old, current, err := ch.sides()
+	switch lacksNew := is.HasContent() && current == nil; {
+	case err != nil:
+		return stat, err
+	case lacksNew || was.HasContent() && old == nil:
+		if r.lost = append(r.lost, ch.shown); current == nil {
+			return stat, nil
+		}
+	case !ch.Applied && old != nil && current != nil && !ch.Baseline().LooksLike(ch.to.onHost(ch.at)) && !ch.Baseline().Matches(ch.to.onHost(ch.at), true, nil):
+		r.overlapping = append(r.overlapping, ch.shown)
+	}
+	if !patch.Fits(old) || !patch.Fits(current) {
+		r.omitted = append(r.omitted, ch.shown)
+		return stat, nil
+	}
+	return patch.Write(to, ch.shown, old, current)
+}

@@ -1,0 +1,200 @@
+// Package worker does the work on stored runs. It runs in a supervisor process,
+// whose user namespace lets it read and move the caller's files whatever their mode.
+package worker
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"box/receipt"
+	"box/sandbox/internal/image/cache"
+	"box/sandbox/internal/plan"
+	"box/sandbox/internal/state/boxes"
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/workspace/apply"
+	"box/sandbox/internal/workspace/changes"
+	"box/sandbox/internal/workspace/git"
+)
+
+// Op is what a task does.
+type Op int
+
+// The values of Op. Move is an apply or an undo.
+const (
+	Recover Op = iota + 1
+	Move
+	Diff
+	Stat
+	Export
+	Discard
+	Prune
+	// These are for named boxes.
+	Capture
+	Compact
+	Collect
+	// Forget removes a capture, unless it has reached the workspace.
+	Forget
+	// Unpack adds a layer to the cache of images.
+	Unpack
+	// Paths is Stat without the lines.
+	Paths
+	// These write what git is to work on into Dir.
+	PrepareMerges
+	PrepareBranch
+)
+
+// Task is one piece of work on the store.
+type Task struct {
+	Op    Op
+	Store store.Store
+	ID    string
+	// Choice is for Move. A review keeps to its Paths and leaves out its Except, and with Chosen keeps to all of it.
+	Choice apply.Choice
+	Chosen bool
+	// Resolution and Merges are for Move.
+	Resolution apply.Resolution
+	Merges     []Merge
+	// Dir is where Export copies to.
+	Dir string
+	// Repository and Workspace are for PrepareBranch.
+	Repository *git.Repository
+	Workspace  string
+	// MaxAge is for Prune.
+	MaxAge time.Duration
+	// With Box, a review is of that box. Since is then a snapshot to compare it with, or nil.
+	Box   *boxes.Box
+	Plan  *plan.Plan
+	Since *boxes.Snapshot
+	// Unpacking is for Unpack. Prune uses its cache, if it has one.
+	Unpacking cache.Unpacking
+}
+
+// Result is what a task did.
+type Result struct {
+	Failure string
+	// Notes are things that the user should know.
+	Notes []string
+	// Count is of changes, or for Prune of runs.
+	Count int
+	Bytes int64
+	// Images counts those that Prune forgot.
+	Images int
+	// Conflicts, Left, Kept and Merged are as in apply.Result.
+	Conflicts, Left []apply.Conflict
+	Kept, Merged    []string
+	// Protected lists the protected paths that are still held.
+	Protected []string
+	Files     []FileStat
+	Changes   receipt.Changes
+	// Prepared is from PrepareMerges.
+	Prepared []Merge
+	// Commit is the one that a captured box began from, or that a run left HEAD at.
+	Commit string
+}
+
+// Desk is a task's link to its caller.
+type Desk struct {
+	// Stream takes a diff, or brings a layer.
+	Stream   io.ReadWriter
+	Progress func(done, total int)
+	Canceled func() bool
+}
+
+type worker struct {
+	Task
+	Desk
+	Result
+}
+
+// Do carries a task out.
+func Do(task Task, desk Desk) *Result {
+	w := &worker{Task: task, Desk: desk}
+	if err := w.do(); err != nil {
+		w.Failure = strings.ReplaceAll(err.Error(), "\n", "; ")
+	}
+	return &w.Result
+}
+
+func (w *worker) do() error {
+	switch w.Op {
+	case Prune:
+		w.Count, w.Bytes = w.Store.Prune(w.MaxAge, store.MaxBytes)
+		_ = boxes.Collect(w.Store) // `box ls` tells of a box that cannot be read
+		w.pruneImages()
+		return nil
+	case Unpack:
+		return w.unpack()
+	case Capture:
+		return w.withBox((*boxReader).capture)
+	case Compact:
+		return w.compact()
+	case Collect:
+		return boxes.Collect(w.Store)
+	}
+	if w.Op == Recover || w.Op == Move {
+		host, err := w.Store.LockHost()
+		if err != nil {
+			return err
+		}
+		defer host.Close()
+		if w.recover(); w.Op == Recover {
+			return nil
+		}
+	}
+	review := map[Op]func([]change) error{Diff: w.diff, Stat: w.diff, Paths: w.paths, Export: w.export}[w.Op]
+	if w.Box != nil {
+		return w.review(review)
+	}
+	if w.Store.IsPending(w.ID) {
+		return fmt.Errorf("run %s is in the middle of an apply or undo", w.ID)
+	}
+	run, err := w.Store.LockRun(w.ID, review == nil)
+	if err != nil {
+		return err
+	}
+	defer run.Close()
+	if review != nil {
+		return w.review(review)
+	}
+	return map[Op]func() error{Move: w.move, Discard: w.discard, Forget: w.forget, PrepareMerges: w.prepareMerges, PrepareBranch: w.prepareBranch}[w.Op]()
+}
+
+// recover needs the host's lock, which shows that no pending run is still at work.
+func (w *worker) recover() {
+	for _, id := range w.Store.Pending() {
+		done, err := apply.Recover(w.Store.Run(id))
+		if err == nil {
+			err = w.conclude(id, nil)
+		}
+		if err != nil {
+			done = fmt.Sprintf("cannot settle the interrupted apply or undo of run %s: %v; nothing is lost, and the next box command tries again", id, err)
+		}
+		if done != "" {
+			w.note("%s", done)
+		}
+	}
+}
+
+func (w *worker) note(format string, args ...any) {
+	w.Notes = append(w.Notes, fmt.Sprintf(format, args...))
+}
+
+func (w *worker) manifest() (*changes.Manifest, error) {
+	manifest, err := changes.ReadManifest(w.Store.Run(w.ID))
+	if err != nil {
+		return nil, store.Damaged(w.ID, err)
+	}
+	return manifest, nil
+}
+
+var errCanceled = errors.New("canceled; nothing was changed")
+
+func (w *worker) pause() error {
+	if w.Canceled() {
+		return errCanceled
+	}
+	return nil
+}
