@@ -32,6 +32,56 @@ linters:
           deny:
             - pkg: github.com/opencontainers/runc
               desc: only the supervisor uses libcontainer
+        wire:
+          files: ["**/sandbox/internal/wire/**"]
+          list-mode: lax
+          allow: [box/sandbox/internal/wire]
+          deny: &upwards [{pkg: box/sandbox, desc: docs/architecture.md says what each folder may import}]
+        stdio:
+          files: ["**/sandbox/internal/stdio/**"]
+          list-mode: lax
+          allow: [box/sandbox/internal/stdio]
+          deny: *upwards
+        net:
+          files: ["**/sandbox/internal/net/**"]
+          list-mode: lax
+          allow: [box/sandbox/internal/net, box/sandbox/internal/wire]
+          deny: *upwards
+        plan:
+          files: ["**/sandbox/internal/plan/**"]
+          list-mode: lax
+          allow: [box/sandbox/internal/plan, box/sandbox/internal/image/cache, box/sandbox/internal/workspace/git]
+          deny: *upwards
+        state:
+          files: ["**/sandbox/internal/state/**"]
+          list-mode: lax
+          allow: [box/sandbox/internal/state, box/sandbox/internal/image/cache, box/sandbox/internal/workspace/baseline, box/sandbox/internal/workspace/tree]
+          deny: *upwards
+        image:
+          files: ["**/sandbox/internal/image/**"]
+          list-mode: lax
+          allow: [box/sandbox/internal/image, box/sandbox/internal/plan, box/sandbox/internal/state/store, box/sandbox/internal/workspace/layers, box/sandbox/internal/workspace/tree]
+          deny: *upwards
+        jail:
+          files: ["**/sandbox/internal/jail/**"]
+          list-mode: lax
+          allow: [box/sandbox/internal/jail, box/sandbox/internal/image/cache, box/sandbox/internal/plan, box/sandbox/internal/wire, box/sandbox/internal/workspace/layers, box/sandbox/internal/workspace/tree]
+          deny: *upwards
+        backend:
+          files: ["**/sandbox/internal/backend/**"]
+          list-mode: lax
+          allow: [box/sandbox/internal/backend, box/sandbox/internal/jail, box/sandbox/internal/plan]
+          deny: *upwards
+        monitor:
+          files: ["**/sandbox/internal/monitor/**"]
+          list-mode: lax
+          allow: [box/sandbox/internal/monitor, box/sandbox/internal/jail, box/sandbox/internal/plan, box/sandbox/internal/workspace/tree]
+          deny: *upwards
+        workspace:
+          files: ["**/sandbox/internal/workspace/**"]
+          list-mode: lax
+          allow: [box/sandbox/internal/workspace, box/sandbox/internal/image/cache, box/sandbox/internal/jail, box/sandbox/internal/plan, box/sandbox/internal/state]
+          deny: *upwards
     nolintlint:
       require-explanation: true
       require-specific: true

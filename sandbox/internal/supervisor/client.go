@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/sandbox/internal/jail/pid1"
+	"box/sandbox/internal/wire"
 )
 
 // Client is the caller's handle on a supervisor.
@@ -103,7 +104,7 @@ func (c *Client) Send(message any, attached ...*os.File) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.orders.Encode(message) == nil {
-		_ = c.link.write(c.unsent.Bytes(), attached)
+		_ = wire.Send(c.link.socket, c.unsent.Bytes(), attached...)
 	}
 	c.unsent = bytes.Buffer{}
 }

@@ -1,18 +1,15 @@
 package supervisor
 
 import (
-	"errors"
 	"io"
 	"os"
-	"runtime"
 	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
-)
 
-// maxAttached is more descriptors than any message has.
-const maxAttached = 16
+	"box/sandbox/internal/wire"
+)
 
 // link is a stream socket that also carries descriptors.
 type link struct {
@@ -34,30 +31,12 @@ func newPair() (ours *link, theirs *os.File, err error) {
 }
 
 // Read keeps the descriptors that come with the bytes, for take.
-func (l *link) Read(into []byte) (n int, err error) {
-	raw, err := l.socket.SyscallConn()
-	if err != nil {
-		return 0, err
-	}
-	control := make([]byte, unix.CmsgSpace(4*maxAttached))
-	var controlLength int
-	closed := raw.Read(func(fd uintptr) bool {
-		n, controlLength, _, _, err = unix.Recvmsg(int(fd), into, control, unix.MSG_CMSG_CLOEXEC)
-		return !errors.Is(err, unix.EAGAIN)
-	})
-	if closed != nil || err != nil || n == 0 {
-		return 0, io.EOF
-	}
-	messages, _ := unix.ParseSocketControlMessage(control[:controlLength]) // the kernel wrote them
+func (l *link) Read(into []byte) (int, error) {
+	n, attached, err := wire.Receive(l.socket, into)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, message := range messages {
-		fds, _ := unix.ParseUnixRights(&message)
-		for _, fd := range fds {
-			l.received = append(l.received, os.NewFile(uintptr(fd), "stream"))
-		}
-	}
-	return n, nil
+	l.received = append(l.received, attached.Files...)
+	return n, err
 }
 
 // take returns the next n descriptors, or fewer if they were lost.
@@ -68,31 +47,6 @@ func (l *link) take(n int) []*os.File {
 	files := l.received[:n:n]
 	l.received = l.received[n:]
 	return files
-}
-
-func (l *link) write(data []byte, files []*os.File) error {
-	raw, err := l.socket.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var rights []byte
-	if len(files) > 0 {
-		fds := make([]int, len(files))
-		for i, file := range files {
-			fds[i] = int(file.Fd())
-		}
-		rights = unix.UnixRights(fds...)
-	}
-	defer runtime.KeepAlive(files)
-	for len(data) > 0 && err == nil {
-		var n int
-		closed := raw.Write(func(fd uintptr) bool {
-			n, err = unix.SendmsgN(int(fd), data, rights, nil, unix.MSG_NOSIGNAL)
-			return !errors.Is(err, unix.EAGAIN)
-		})
-		data, rights, err = data[max(n, 0):], nil, errors.Join(closed, err)
-	}
-	return err
 }
 
 func (l *link) closeWrite() {

@@ -16,6 +16,7 @@ import (
 	"box/sandbox/internal/jail/seccomp"
 	"box/sandbox/internal/monitor/audit"
 	"box/sandbox/internal/monitor/limits"
+	"box/sandbox/internal/monitor/notify"
 	"box/sandbox/internal/net/gateway"
 )
 
@@ -41,7 +42,7 @@ type supervision struct {
 	exceeded <-chan string
 	attached []*os.File
 	terminal *TerminalModes
-	listener *seccomp.Listener
+	listener *notify.Listener
 	traffic  *gateway.Record
 	launched time.Time
 	// pid is the command's in the jail, and so its process group.
@@ -78,7 +79,7 @@ func (s *supervision) run() error {
 }
 
 func (s *supervision) launch() (err error) {
-	s.listener = &seccomp.Listener{Changes: s.Policy.Syscalls, Reserve: s.watch.Reserve, Mover: s.mover, Gateway: s.gateway}
+	s.listener = &notify.Listener{Changes: s.Policy.Syscalls, Reserve: s.watch.Reserve, Mover: s.mover, Gateway: s.gateway}
 	if len(seccomp.Watched(&s.Policy)) > 0 && !s.unassisted {
 		s.listener.Auditor = &audit.Auditor{Policy: &s.Policy, Plan: s.plan, Ask: func(text string) bool { return s.Keyboard && s.ask(context.Background(), text) }}
 		if err := s.listener.Auditor.Open(s.container.pid); err != nil {

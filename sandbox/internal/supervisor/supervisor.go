@@ -12,6 +12,7 @@ import (
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/jail/rootfs"
 	"box/sandbox/internal/net/secrets"
+	"box/sandbox/internal/wire"
 )
 
 // Enter plays this process's part if box re-executed itself, and reports whether it did.
@@ -77,7 +78,7 @@ func (s *session) close() {
 	_ = s.link.socket.Close()
 	for range s.orders {
 	}
-	closeAll(s.link.take(maxAttached))
+	closeAll(s.link.take(wire.MostFiles))
 }
 
 func inOrder(steps ...func() error) error {

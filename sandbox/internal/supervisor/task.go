@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/wire"
 	"box/sandbox/internal/workspace/worker"
 )
 
@@ -28,7 +29,7 @@ func (s *session) work(task worker.Task) {
 		}
 		canceled.Store(true)
 	}()
-	attached := append(s.link.take(maxAttached), nil)
+	attached := append(s.link.take(wire.MostFiles), nil)
 	defer runtime.KeepAlive(attached)
 	reported := time.Now()
 	result := worker.Do(task, worker.Desk{

@@ -10,19 +10,19 @@ import "C"
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"runtime"
 	"slices"
 	"syscall"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/wire"
 )
 
 // Conn is the supervisor's end of the control socket.
@@ -89,7 +89,6 @@ func (c *Conn) Launch(l Launch) error {
 
 // sendFiles sends a spec, unless it is nil, and then the files.
 func (c *Conn) sendFiles(kind C.int32_t, flags Flags, content []byte, files []*os.File) error {
-	var fds []int
 	if content != nil {
 		fd, err := unix.MemfdCreate("box-spec", unix.MFD_CLOEXEC)
 		if err != nil {
@@ -100,16 +99,12 @@ func (c *Conn) sendFiles(kind C.int32_t, flags Flags, content []byte, files []*o
 		if _, err := spec.Write(content); err != nil {
 			return err
 		}
-		fds = append(fds, fd)
+		files = append([]*os.File{spec}, files...)
 	}
-	for _, file := range files {
-		fds = append(fds, int(file.Fd()))
-	}
-	if len(fds) > C.BOX_FD_MAX {
+	if len(files) > C.BOX_FD_MAX {
 		return fmt.Errorf("the jail has more than %d writable places", C.BOX_FD_MAX-C.BOX_FD_TREES)
 	}
-	defer runtime.KeepAlive(files)
-	return c.send(C.struct_box_message{kind: kind, value: C.int32_t(flags)}, unix.UnixRights(fds...))
+	return c.send(C.struct_box_message{kind: kind, value: C.int32_t(flags)}, files)
 }
 
 func (l Launch) encode() []byte {
@@ -148,17 +143,13 @@ func (c *Conn) order(kind C.int32_t, signal syscall.Signal) error {
 	return c.send(C.struct_box_message{kind: kind, value: C.int32_t(signal)}, nil)
 }
 
-func (c *Conn) send(message C.struct_box_message, rights []byte) error {
-	raw, err := c.socket.SyscallConn()
-	if err != nil {
-		return err
-	}
-	closed := raw.Write(func(fd uintptr) bool {
-		err = unix.Sendmsg(int(fd), bytesOf(&message), rights, nil, unix.MSG_NOSIGNAL)
+func (c *Conn) send(message C.struct_box_message, files []*os.File) (err error) {
+	if files == nil {
 		// A signal never waits: a PID 1 that has stalled must not stall the supervisor's clock.
-		return rights == nil || !errors.Is(err, unix.EAGAIN)
-	})
-	err = cmp.Or(closed, err)
+		err = wire.TrySend(c.socket, bytesOf(&message))
+	} else {
+		err = wire.Send(c.socket, bytesOf(&message), files...)
+	}
 	if err != nil {
 		return fmt.Errorf("write to the jail's PID 1: %w", err)
 	}
@@ -212,15 +203,15 @@ func (f Failed) Unwrap() error { return f.Errno }
 // Receive waits for the next event, or returns io.EOF when PID 1 is gone.
 func (c *Conn) Receive() (any, error) {
 	var message C.struct_box_message
-	rights, err := c.read(bytesOf(&message))
-	if err != nil {
-		return nil, err
+	n, attached, _ := wire.Receive(c.socket, bytesOf(&message)) // after an error, n is 0
+	file := attached.One()
+	if n != len(bytesOf(&message)) {
+		return nil, io.EOF
 	}
-	file, sender := attachments(rights)
 	used := Finished{CPU: time.Duration(message.cpu_us) * time.Microsecond, LargestProcess: int64(message.max_rss_kb) << 10}
 	switch message.kind {
 	case C.BOX_READY:
-		return Ready{Pid: int(message.value), HostPid: sender, Handle: file}, nil
+		return Ready{Pid: int(message.value), HostPid: attached.Sender, Handle: file}, nil
 	case C.BOX_FILTERED:
 		return Filtered{Pid: int(message.value), Listener: file}, nil
 	case C.BOX_FAILED:
@@ -234,34 +225,4 @@ func (c *Conn) Receive() (any, error) {
 		return used, nil
 	}
 	return guestEvent(&message)
-}
-
-// read waits for one whole packet, and returns what is attached to it.
-func (c *Conn) read(packet []byte) ([]byte, error) {
-	raw, err := c.socket.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
-	rights := make([]byte, unix.CmsgSpace(4)+unix.CmsgSpace(unix.SizeofUcred))
-	var n, rightsLen int
-	closed := raw.Read(func(fd uintptr) bool {
-		n, rightsLen, _, _, err = unix.Recvmsg(int(fd), packet, rights, unix.MSG_CMSG_CLOEXEC)
-		return !errors.Is(err, unix.EAGAIN)
-	})
-	if closed != nil || err != nil || n != len(packet) {
-		return nil, io.EOF
-	}
-	return rights[:rightsLen], nil
-}
-
-func attachments(control []byte) (file *os.File, sender int) {
-	messages, _ := unix.ParseSocketControlMessage(control) // the kernel wrote them
-	for _, message := range messages {
-		if fds, err := unix.ParseUnixRights(&message); err == nil && len(fds) == 1 {
-			file = os.NewFile(uintptr(fds[0]), "from the jail")
-		} else if credentials, err := unix.ParseUnixCredentials(&message); err == nil {
-			sender = int(credentials.Pid)
-		}
-	}
-	return file, sender
 }

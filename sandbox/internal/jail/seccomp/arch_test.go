@@ -20,6 +20,9 @@ import (
 
 // These tests run the compiled program in an interpreter, so any machine can check arm64's.
 
+// x32Bit marks the calls of x86-64's 32-bit-pointer ABI.
+const x32Bit = 0x40000000
+
 const (
 	passes   = unix.SECCOMP_RET_ALLOW
 	notifies = unix.SECCOMP_RET_USER_NOTIF

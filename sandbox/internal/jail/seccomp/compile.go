@@ -13,7 +13,7 @@ import (
 )
 
 // Compile returns the BPF program for the built-in profile with the policy's
-// changes. Whatever it does not allow goes to the Listener, other ABIs included.
+// changes. Whatever it does not allow goes to the listener, other ABIs included.
 //
 // A host that has no listener to give needs the program without assistance.
 func Compile(p *policy.Policy, assist bool) ([]byte, error) {
@@ -35,7 +35,7 @@ func CompileForGuest(p *policy.Policy) ([]byte, error) {
 	return compile(failWith(unix.ENOSYS), failWith(unix.ENOSYS), all)
 }
 
-// CompileForKernel returns a program that only shows the Listener the assisted calls.
+// CompileForKernel returns a program that only shows the listener the assisted calls.
 // It is for a guest kernel's own processes, which bring their own filters.
 func CompileForKernel(assist bool) ([]byte, error) {
 	var all []rule
@@ -180,4 +180,17 @@ func Warnings(changes policy.Syscalls) []string {
 
 func inAny(groups []group, name string) bool {
 	return slices.ContainsFunc(groups, func(g group) bool { return slices.Contains(g.names(), name) })
+}
+
+// Refusal returns the error for a call that the profile refuses, or whose arguments it restricts. Else it returns 0.
+func Refusal(name string) unix.Errno {
+	if inAny(refused, name) {
+		return unix.EPERM
+	}
+	for _, g := range guarded {
+		if slices.Contains(g.names(), name) {
+			return g.errno
+		}
+	}
+	return 0
 }

@@ -1,5 +1,5 @@
-// Package seccomp is the seccomp profile: its table, its compiler, and the
-// listener that answers and records the calls that it does not allow.
+// Package seccomp is the seccomp profile: its table and its compiler.
+// The calls that it does not allow go to a listener, which package notify has.
 package seccomp
 
 import (
@@ -177,7 +177,7 @@ var guarded = []guard{
 
 // assisted calls go on once the listener has seen them.
 var assisted = []group{
-	{"fallocate fills a disk in one step, so the disk limit is asked first", reserveSpace},
+	{"fallocate fills a disk in one step, so the disk limit is asked first", ReserveSpace},
 	{"an overlay cannot rename the host's folders until box has rebuilt them", "rename renameat renameat2"},
 	{"git must copy the host's objects, where an overlay would confuse it by linking them", "link linkat"},
 	{"the gateway listens where the command is about to connect, and records what it refuses", "connect"},
@@ -190,8 +190,9 @@ var pretended = group{"package managers and tar set owners when they run as root
 const (
 	// clone3 keeps its flags in memory, where a filter cannot see them. ENOSYS
 	// sends C libraries back to clone.
-	opaqueClone  = "clone3"
-	reserveSpace = "fallocate"
+	opaqueClone = "clone3"
+	// ReserveSpace is the call that the disk limit answers.
+	ReserveSpace = "fallocate"
 )
 
 // anythingBut spells "none of these values" as masked comparisons, because

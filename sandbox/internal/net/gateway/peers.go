@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"crypto/rand"
 	"encoding/binary"
 	"fmt"
 	"net"
@@ -9,9 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/wire"
 )
 
 // peerTimeout passes over a supervisor that is stopped.
@@ -35,7 +34,7 @@ func (g *Gateway) listenForPeers() (err error) {
 	if g.Session == nil {
 		return nil
 	}
-	g.ownSocket = store.NewID() + ".socket"
+	g.ownSocket = rand.Text()[:10] + ".socket"
 	if g.peerSocket, err = net.ListenUnix("unix", &net.UnixAddr{Name: g.inSession(g.ownSocket)}); err != nil {
 		return fmt.Errorf("join the session: %w", err)
 	}
@@ -60,8 +59,10 @@ func (g *Gateway) answerPeer(peer *net.UnixConn) {
 	if !query.Connect {
 		_, _ = peer.Write([]byte{1})
 	} else if server, err := g.dialInside(query.Port); err == nil {
-		control(server, func(fd int) { _, _, _ = peer.WriteMsgUnix([]byte{1}, unix.UnixRights(fd), nil) })
-		_ = server.Close()
+		defer server.Close() //nolint:errcheck // nothing was written to it
+		if file, err := server.File(); err == nil {
+			_, _ = wire.Send(peer, []byte{1}, file), file.Close()
+		}
 	}
 }
 
@@ -86,12 +87,11 @@ func (query peerQuery) at(socket string) (net.Conn, bool) {
 	}
 	defer peer.Close() //nolint:errcheck // its answer has been read
 	_, _ = peer.SetDeadline(time.Now().Add(peerTimeout)), binary.Write(peer, binary.NativeEndian, query)
-	rights := make([]byte, unix.CmsgSpace(4))
-	n, attached, _, _, _ := peer.ReadMsgUnix(make([]byte, 1), rights)
-	if attached <= 0 {
+	n, attached, _ := wire.Receive(peer, make([]byte, 1)) // no answer is a no
+	file := attached.One()
+	if file == nil {
 		return nil, n > 0 && !query.Connect
 	}
-	file := os.NewFile(uintptr(binary.NativeEndian.Uint32(rights[unix.CmsgLen(0):])), "peer")
 	defer file.Close()
 	server, err := net.FileConn(file)
 	return server, err == nil

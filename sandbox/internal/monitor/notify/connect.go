@@ -1,4 +1,4 @@
-package seccomp
+package notify
 
 import (
 	"encoding/binary"

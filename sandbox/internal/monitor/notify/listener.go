@@ -1,20 +1,20 @@
-package seccomp
+// Package notify answers the system calls that the seccomp filter hands to the supervisor, and records the refused ones.
+package notify
 
 import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
-	"unsafe"
 
-	seccomp "github.com/seccomp/libseccomp-golang"
+	libseccomp "github.com/seccomp/libseccomp-golang"
 	"golang.org/x/sys/unix"
 
 	"box/policy"
 	"box/receipt"
+	"box/sandbox/internal/jail/seccomp"
 	"box/sandbox/internal/monitor/audit"
 	"box/sandbox/internal/monitor/dirmove"
 	"box/sandbox/internal/monitor/peek"
@@ -32,7 +32,7 @@ type Listener struct {
 	// Mover sees the renames and links.
 	Mover   *dirmove.Mover
 	Gateway Gateway
-	// Auditor is nil unless some calls are Watched.
+	// Auditor is nil unless some calls are seccomp.Watched.
 	Auditor *audit.Auditor
 
 	mu     sync.Mutex
@@ -47,7 +47,7 @@ func (l *Listener) Serve(notifications *os.File) {
 	}
 	var waiting sync.WaitGroup
 	defer waiting.Wait()
-	fd := seccomp.ScmpFd(notifications.Fd())
+	fd := libseccomp.ScmpFd(notifications.Fd())
 	// The caller and the listener then hand one CPU back and forth (Linux 6.6).
 	_ = unix.IoctlSetInt(int(fd), unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	for {
@@ -59,16 +59,16 @@ func (l *Listener) Serve(notifications *os.File) {
 			return
 		}
 		// Both steps fail when the caller was killed meanwhile.
-		request, err := seccomp.NotifReceive(fd)
+		request, err := libseccomp.NotifReceive(fd)
 		if err != nil {
 			continue
 		}
 		respond := func() {
-			response := &seccomp.ScmpNotifResp{ID: request.ID, Error: int32(l.answer(int(request.Pid), request.Data))}
+			response := &libseccomp.ScmpNotifResp{ID: request.ID, Error: int32(l.answer(int(request.Pid), request.Data))}
 			if response.Error == 0 {
-				response.Flags = seccomp.NotifRespFlagContinue
+				response.Flags = libseccomp.NotifRespFlagContinue
 			}
-			_ = seccomp.NotifRespond(fd, response)
+			_ = libseccomp.NotifRespond(fd, response)
 		}
 		// The other processes go on while one waits for the user.
 		if call := request.Data.Syscall; call == unix.SYS_EXECVE || call == unix.SYS_EXECVEAT {
@@ -80,18 +80,18 @@ func (l *Listener) Serve(notifications *os.File) {
 }
 
 // answer returns the error for a call, or 0 to let it go on.
-func (l *Listener) answer(pid int, call seccomp.ScmpNotifData) unix.Errno {
-	if native, _ := seccomp.GetNativeArch(); call.Arch != native {
+func (l *Listener) answer(pid int, call libseccomp.ScmpNotifData) unix.Errno {
+	if native, _ := libseccomp.GetNativeArch(); call.Arch != native {
 		l.record("the "+call.Arch.String()+" ABI", "")
 		return unix.ENOSYS
 	}
-	if call.Arch == seccomp.ArchAMD64 && call.Syscall > 0 && call.Syscall&x32Bit != 0 {
+	if call.Arch == libseccomp.ArchAMD64 && call.Syscall > 0 && call.Syscall&x32Bit != 0 {
 		l.record("the x32 ABI", "")
 		return unix.ENOSYS
 	}
 	name, err := call.Syscall.GetName()
 	allowIt := fmt.Sprintf("syscalls.allow = [%q]", name)
-	switch _, namesPath := pathCalls[name]; {
+	switch _, namesPath := seccomp.PathCalls[name]; {
 	case err != nil:
 		return unix.ENOSYS
 	case slices.Contains(l.Changes.Deny, name):
@@ -102,7 +102,7 @@ func (l *Listener) answer(pid int, call seccomp.ScmpNotifData) unix.Errno {
 		return 0
 	case strings.HasPrefix(name, "execve") && l.Auditor != nil:
 		return l.answerExec(pid, name, call.Args)
-	case name == reserveSpace:
+	case name == seccomp.ReserveSpace:
 		return l.answerReservation(call.Args[1], int64(call.Args[3]))
 	case name == "connect":
 		return l.answerConnect(pid, call.Args)
@@ -114,15 +114,9 @@ func (l *Listener) answer(pid int, call seccomp.ScmpNotifData) unix.Errno {
 			return unix.EXDEV
 		}
 		return 0
-	case inAny(refused, name):
+	case seccomp.Refusal(name) != 0:
 		l.record(name, allowIt)
-		return unix.EPERM
-	}
-	for _, g := range guarded {
-		if slices.Contains(g.names(), name) {
-			l.record(name, allowIt)
-			return g.errno
-		}
+		return seccomp.Refusal(name)
 	}
 	return unix.ENOSYS
 }
@@ -171,26 +165,4 @@ func (l *Listener) Denied() []receipt.Denial {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Clone(l.denied)
-}
-
-// CanListen reports whether a filter here could have a listener. The kernel
-// allows one in a chain, and a sandbox around box may have it.
-func CanListen() bool {
-	if mode, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0); mode == unix.SECCOMP_MODE_DISABLED {
-		return true
-	}
-	answer := make(chan bool)
-	go func() {
-		// The thread ends with the goroutine, and takes the trial filter with it.
-		runtime.LockOSThread()
-		allowAll := unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW}
-		_ = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-		fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER,
-			uintptr(unsafe.Pointer(&unix.SockFprog{Len: 1, Filter: &allowAll})))
-		if errno == 0 {
-			_ = unix.Close(int(fd))
-		}
-		answer <- errno != unix.EBUSY
-	}()
-	return <-answer
 }
