@@ -44,8 +44,7 @@ func logLines(log []sandbox.Logged, withWorkspace bool) []string {
 	if len(log) == 0 {
 		return []string{"no runs"}
 	}
-	const row = "%-10s  %-16s  %-13s  %-16s  %-10s  %s"
-	lines := []string{fmt.Sprintf(row, "ID", "STARTED", "RESULT", "CHANGES", "EXPIRES", "COMMAND")}
+	rows := [][]string{{"ID", "STARTED", "RESULT", "CHANGES", "EXPIRES", "COMMAND"}}
 	for _, run := range log {
 		command := shortCommand(run.Command)
 		if run.Session != "" && len(run.Command) == 3 && run.Command[1] == "-c" {
@@ -54,10 +53,10 @@ func logLines(log []sandbox.Logged, withWorkspace bool) []string {
 		if withWorkspace {
 			command += "  in " + run.Workspace
 		}
-		lines = append(lines, fmt.Sprintf(row, run.ID, run.StartedAt.Local().Format("2006-01-02 15:04"), shortResult(run.Receipt),
-			shortChanges(run.Changes), run.ExpiresAt.Local().Format(time.DateOnly), command))
+		rows = append(rows, []string{run.ID, run.StartedAt.Local().Format("2006-01-02 15:04"), shortResult(run.Receipt),
+			shortChanges(run.Changes), run.ExpiresAt.Local().Format(time.DateOnly), command})
 	}
-	return lines
+	return table(rows)
 }
 
 func shortResult(r *receipt.Receipt) string {

@@ -37,16 +37,16 @@ func boxLines(boxes []sandbox.BoxInfo) []string {
 	if len(boxes) == 0 {
 		return []string{"no boxes"}
 	}
-	const row = "%-20s  %-7s  %-9v  %-9v  %s"
-	lines := []string{fmt.Sprintf(row, "NAME", "STATE", "PROCESSES", "SNAPSHOTS", "WORKSPACE")}
+	rows := [][]string{{"NAME", "STATE", "PROCESSES", "SNAPSHOTS", "WORKSPACE"}}
 	for _, box := range boxes {
 		state := "stopped"
 		if box.Running {
 			state = "running"
 		}
-		if lines = append(lines, fmt.Sprintf(row, box.Name, state, box.Processes, len(box.Snapshots), box.Workspace)); box.Problem != "" {
-			lines = append(lines, "  "+box.Problem)
+		rows = append(rows, []string{box.Name, state, fmt.Sprint(box.Processes), fmt.Sprint(len(box.Snapshots)), box.Workspace})
+		if box.Problem != "" {
+			rows = append(rows, []string{"", "", "", "", box.Problem})
 		}
 	}
-	return lines
+	return table(rows)
 }

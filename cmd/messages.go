@@ -10,6 +10,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"text/tabwriter"
 	"unicode"
 
 	"github.com/agnivade/levenshtein"
@@ -43,6 +44,21 @@ func printLines(lines ...string) error {
 		}
 	}
 	return nil
+}
+
+// table aligns rows in columns.
+func table(rows [][]string) []string {
+	var text strings.Builder
+	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		// The cells are escaped first, so that none has a tab or a line break.
+		for i := range row {
+			row[i] = printable(row[i])
+		}
+		_, _ = fmt.Fprintln(columns, strings.Join(row, "\t")) // a Builder cannot fail
+	}
+	_ = columns.Flush()
+	return strings.Split(strings.TrimSuffix(text.String(), "\n"), "\n")
 }
 
 func printJSON(value any) error {
