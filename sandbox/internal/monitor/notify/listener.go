@@ -114,9 +114,10 @@ func (l *Listener) answer(pid int, call libseccomp.ScmpNotifData) unix.Errno {
 			return unix.EXDEV
 		}
 		return 0
-	case seccomp.Refusal(name) != 0:
+	}
+	if errno := seccomp.Refusal(name); errno != 0 {
 		l.record(name, allowIt)
-		return seccomp.Refusal(name)
+		return errno
 	}
 	return unix.ENOSYS
 }

@@ -140,18 +140,22 @@ func (g *repository) close(s *Scan, node *Node) {
 	for _, n := range state {
 		n.Protected = isProtected
 	}
-	// A commit or a merge is made from the index, even where it leaves that as it was.
+	if len(g.Edits) > 0 || hasOperation {
+		g.editRefreshed(s)
+	}
+	s.layer.Repositories = append(s.layer.Repositories, new(g.Repository))
+}
+
+// editRefreshed adds an empty edit for each index whose entries the run left as they were.
+// Its commit or merge was still made from those, so an apply has to check them.
+func (g *repository) editRefreshed(s *Scan) {
 	for _, file := range slices.Sorted(maps.Keys(g.refreshed)) {
-		if len(g.Edits) == 0 && !hasOperation {
-			break
-		}
 		if index := s.Bases.IndexOf(g.refreshed[file].Stamp); index != nil {
 			edit := git.IndexEdit(file, index, index, nil)
 			edit.Context = g.refreshed[file].Context
 			g.Edits = append(g.Edits, edit)
 		}
 	}
-	s.layer.Repositories = append(s.layer.Repositories, new(g.Repository))
 }
 
 // editPacked adds the refs that changed only where they are packed.
