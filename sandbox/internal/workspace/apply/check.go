@@ -34,10 +34,11 @@ type Conflict struct {
 	// Raced is true if the baseline is unknown.
 	Raced bool
 
+	// whole is the Path, or the repository around it if the run made or deleted that. It may be "".
 	whole string
 }
 
-// leftOut is described at wholeRepository.
+// leftOut is the path that a partial move must skip because of this conflict.
 func (c Conflict) leftOut() string { return cmp.Or(c.whole, c.Path) }
 
 // checker holds the chosen changes of one layer against the host and the store.

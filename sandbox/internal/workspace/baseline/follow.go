@@ -168,7 +168,7 @@ func (r *Recorder) recheck(top string) {
 }
 
 func (r *Recorder) nextLook() time.Time {
-	// A take may have read the events of further writes.
+	// Recording a baseline can drain inotify, and so leave dirty paths that no new event will wake us for.
 	if !r.isBlind() && len(r.pending)+len(r.upper.missed) == 0 && (r.upper.dirty == nil || r.Untracked) {
 		return time.Time{}
 	}

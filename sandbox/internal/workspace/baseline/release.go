@@ -54,6 +54,7 @@ func (r *Recorder) showTaken(at string, f Folder, found layers.Found, opaque, st
 	isIndex := name == "index" && r.IndexOf(base.Stamp) != nil || r.isIndex(at)
 	switch {
 	case isIndex && r.hasOwnHead(at):
+		// The command keeps its own index, which fits the commit that it is on.
 	case isUnchanged && !opaque && r.release(path.Dir(at), name):
 		return r.show(at, starting)
 	case isIndex:

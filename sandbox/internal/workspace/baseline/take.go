@@ -272,7 +272,8 @@ func (r *Recorder) knows(f *folder, at string, host, own *tree.Entry) bool {
 
 // wasAbsent reports whether a path that the host lacks was missing for the command too.
 func (r *Recorder) wasAbsent(f *folder, at string, own *tree.Entry) bool {
-	// The overlay's copy was either renamed by the command, or has lost its original. A late folder may be the copy of a frozen one.
+	// A copied-up entry with no host file was either renamed by the command, or deleted by the host. Only the
+	// host's events tell which. A folder taken after the fact is exempt: its original may be in a snapshot's layer.
 	if (own.IsFile() || own.IsDir() && !r.late) && layers.IsCopy(own) {
 		if r.drain(); r.missedEvents(f.at, f.self) {
 			return false
