@@ -77,6 +77,7 @@ type race struct {
 	random *rand.Rand
 	serial int
 	log    *os.File
+	onFUSE bool
 	// inBox is true if the commands run in a named box, and hasBox while that exists.
 	inBox, hasBox bool
 	// staged and committed have the lines that git must have in its index, and among its commits.
@@ -89,7 +90,7 @@ type race struct {
 
 func newRace(t *testing.T, seed int) *race {
 	filesystem := filesystems()[seed%len(filesystems())]
-	r := &race{scratch: clockedScratch(t, filesystem), random: rand.New(rand.NewPCG(uint64(seed), 0)), inBox: seed/3%2 == 1}
+	r := &race{scratch: clockedScratch(t, filesystem), random: rand.New(rand.NewPCG(uint64(seed), 0)), inBox: seed/3%2 == 1, onFUSE: filesystem == "skewed"}
 	r.output("sh", "-ec", `git config --global user.name T; git config --global user.email t@example.test; git init -q --template=
 		mkdir d e spare staged; for f in a b d/a d/b e/a spare/a staged/first; do echo $f >$f; done; git add staged; git commit -qm first`)
 	var err error
@@ -200,7 +201,7 @@ func (r *race) round() {
 	host, said, code := r.against(r.random.IntN(4), 250*time.Millisecond, append(args, "--", "sh", "-c", script)...)
 	ran := said
 	// On FUSE, a call fails if the host replaces its file at that moment. The command is told, and goes on.
-	if strings.Contains(ran, "Stale file handle") {
+	if r.onFUSE && strings.Contains(ran, "Stale file handle") {
 		r.outcomes = append(r.outcomes, "a call failed")
 		r.discard()
 		return
