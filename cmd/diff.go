@@ -128,7 +128,7 @@ func (p *patchPainter) paint(line string) string {
 	}
 	cells := strings.Split(line, "\t")
 	for i, cell := range cells {
-		cells[i] = printable(cell)
+		cells[i] = printable(cell) // guard: a diff is inert
 	}
 	if line = strings.Join(cells, "\t"); style == "" || !p.colour {
 		return line + "\n"

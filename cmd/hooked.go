@@ -19,7 +19,7 @@ import (
 )
 
 // exitBlocks is the one code of a hook at which every agent stops the tool.
-const exitBlocks = 2
+const exitBlocks = 2 // guard: a hook that fails blocks
 
 func (f *hookFlags) newCheck() *cobra.Command {
 	return &cobra.Command{
@@ -92,17 +92,17 @@ func (f *hookFlags) newShell() *cobra.Command {
 }
 
 func locateAgent(dir string) (agent.Place, error) {
-	if err := checkStartDir(dir); err != nil {
+	if err := checkStartDir(dir); err != nil { // guard: an agent's folder is no link
 		return agent.Place{}, err
 	}
 	p, err := findProjectFrom(dir, "")
 	if err == nil {
-		err = p.checkTrust()
+		err = p.checkTrust() // guard: trust, for an agent
 	}
 	if err != nil {
 		return agent.Place{}, fmt.Errorf("the user has to see to the sandbox's policy first: %w", err)
 	}
-	p.protectStartDir(dir)
+	p.protectStartDir(dir) // guard: no repository below the policy
 	return agent.Place{Workspace: p.workspace, Policy: p.policy, PolicyFile: p.file}, nil
 }
 
@@ -118,17 +118,17 @@ func (f *hookFlags) enter(project string) (agent.Place, error) {
 	if err != nil {
 		return place, err
 	}
-	if place = place.At(here); !place.Has(here) {
+	if place = place.At(here); !place.Has(here) { // guard: a command outside the workspace
 		return place, fmt.Errorf("%w, %s", errAstray, place.Workspace)
 	}
-	place.ProtectBox()
+	place.ProtectBox() // guard: an agent's box
 	p := place.Policy
 	if f.mode != "" || p.Filesystem.Changes != policy.Direct {
 		p.Filesystem.Changes = cmp.Or(policy.Mode(f.mode), policy.Apply)
 	}
 	p.Env.Pass = append(p.Env.Pass, "GIT_EDITOR", "GIT_PAGER", "PAGER")
 	// The agent has a timeout of its own, and none for a server.
-	return place, liftDefaults(p, "limits.timeout")
+	return place, liftDefaults(p, "limits.timeout") // guard: an agent keeps the policy's timeout
 }
 
 func runForAgent(ctx context.Context, place agent.Place, command sandbox.Command) error {

@@ -19,7 +19,7 @@ import (
 )
 
 func say(message string) {
-	fmt.Fprintln(os.Stderr, "box: "+printable(message))
+	fmt.Fprintln(os.Stderr, "box: "+printable(message)) // guard: box's words are inert
 }
 
 // printable escapes what a terminal would obey. Messages quote file names and

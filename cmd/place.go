@@ -48,7 +48,7 @@ func (f *placeFlags) complete(p *policy.Policy) error {
 func (f *placeFlags) project() (*project, error) {
 	p, err := findProject(f.file)
 	if err == nil {
-		err = p.checkTrust()
+		err = p.checkTrust() // guard: trust
 	}
 	if err != nil {
 		return nil, err

@@ -18,7 +18,7 @@ func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 // Main runs the command line and returns box's exit code.
 func Main() int {
-	defer dismissEarlySupervisor()
+	defer dismissEarlySupervisor() // guard: an early supervisor is dismissed
 	err := newRoot().Execute()
 	var code exitCode
 	if err != nil && !errors.As(err, &code) {

@@ -20,7 +20,7 @@ type key struct {
 
 var keys = []key{
 	{"isolation", func(p *Policy) field { return isolationField(&p.Isolation) }, nil},
-	{"image", func(p *Policy) field { return imageField(&p.Image) }, func(p *Policy) bool { return p.Image != "" }},
+	{"image", func(p *Policy) field { return imageField(&p.Image) }, func(p *Policy) bool { return p.Image != "" }}, // guard: an image needs trust
 	{"audit", func(p *Policy) field { return boolField(&p.Audit) }, nil},
 
 	limitKey("limits.timeout", func(l *Limits) *int64 { return (*int64)(&l.Timeout) }, durations),
@@ -35,7 +35,7 @@ var keys = []key{
 	{
 		"filesystem.changes",
 		func(p *Policy) field { return modeField(&p.Filesystem.Changes) },
-		func(p *Policy) bool { return p.Filesystem.Changes != Hold && p.Filesystem.Changes != Discard },
+		func(p *Policy) bool { return p.Filesystem.Changes != Hold && p.Filesystem.Changes != Discard }, // guard: apply needs trust
 	},
 	grantKey("filesystem.read", func(p *Policy) *[]string { return &p.Filesystem.Read }, hostPath),
 	grantKey("filesystem.write", func(p *Policy) *[]string { return &p.Filesystem.Write }, hostPath),
@@ -52,7 +52,7 @@ var keys = []key{
 	{"network.ask", func(p *Policy) field { return boolField(&p.Network.Ask) }, func(p *Policy) bool { return p.Network.Ask }},
 	{"network.publish", func(p *Policy) field { return publishField(&p.Network.Publish) }, func(p *Policy) bool { return len(p.Network.Publish) > 0 }},
 	{"network.http", func(p *Policy) field { return httpField(&p.Network.HTTP) }, nil},
-	{"secrets", func(p *Policy) field { return secretsField(&p.Secrets) }, func(p *Policy) bool { return len(p.Secrets) > 0 }},
+	{"secrets", func(p *Policy) field { return secretsField(&p.Secrets) }, func(p *Policy) bool { return len(p.Secrets) > 0 }}, // guard: a secret needs trust
 
 	{"commands.deny", func(p *Policy) field { return listField(&p.Commands.Deny, commandPattern) }, nil},
 	{"commands.ask", func(p *Policy) field { return listField(&p.Commands.Ask, commandPattern) }, nil},
@@ -75,7 +75,7 @@ func limitKey[T int64 | float64](name string, limit func(*Limits) *T, u unit[T])
 	return key{
 		name,
 		bind,
-		func(p *Policy) bool { return bind(p).amount() > bind(Default()).amount() },
+		func(p *Policy) bool { return bind(p).amount() > bind(Default()).amount() }, // guard: a raised limit needs trust
 	}
 }
 
@@ -84,7 +84,7 @@ func grantKey(name string, list func(*Policy) *[]string, item itemRule) key {
 	return key{
 		name,
 		func(p *Policy) field { return listField(list(p), item) },
-		func(p *Policy) bool { return len(*list(p)) > 0 },
+		func(p *Policy) bool { return len(*list(p)) > 0 }, // guard: a grant needs trust
 	}
 }
 

@@ -30,8 +30,8 @@ func (p *Policy) Narrows(base *Policy, adjustable ...string) error {
 		switch {
 		case reflect.DeepEqual(k.bind(p).get(), k.bind(base).get()):
 		case !slices.Contains(adjustable, k.name):
-			return fmt.Errorf("%s is fixed", k.name)
-		case k.bind(p).amount != nil && k.bind(p).amount() > k.bind(base).amount():
+			return fmt.Errorf("%s is fixed", k.name) // guard: a box's policy is fixed
+		case k.bind(p).amount != nil && k.bind(p).amount() > k.bind(base).amount(): // guard: a job cannot raise a limit
 			return fmt.Errorf("%s can be lowered from %v, not raised", k.name, k.bind(base).get())
 		}
 	}

@@ -40,9 +40,9 @@ func (f Filesystem) Protects(path string) bool {
 	}
 	// Some filesystems ignore case, so .GIT/Config must count too.
 	var room [16]string
-	parts := slices.AppendSeq(room[:0], strings.SplitSeq(strings.ToLower(path), "/"))
+	parts := slices.AppendSeq(room[:0], strings.SplitSeq(strings.ToLower(path), "/")) // guard: any letter case
 	for i, part := range parts {
-		if slices.Contains(protectedNames, part) || part == ".git" && protectedBelowGit(parts[i+1:]) {
+		if slices.Contains(protectedNames, part) || part == ".git" && protectedBelowGit(parts[i+1:]) { // guard: protected names; git's hooks
 			return true
 		}
 	}

@@ -82,7 +82,7 @@ func (s TrustStore) Trust(p *Policy) error {
 // could turn a granted folder into a link to ~/.ssh and leave the policy alone.
 func (s TrustStore) record(p *Policy) (file string, content []byte) {
 	path := filepath.Join(resolved(filepath.Dir(p.file)), filepath.Base(p.file))
-	content = fmt.Appendf(nil, "path %q\nsha256 %x\n", path, p.content)
+	content = fmt.Appendf(nil, "path %q\nsha256 %x\n", path, p.content) // guard: trust is for one content
 	grants := slices.Concat(p.Filesystem.Read, p.Filesystem.Write)
 	if filepath.IsAbs(p.Image) {
 		// What follows a colon may be a tag.
@@ -95,7 +95,7 @@ func (s TrustStore) record(p *Policy) (file string, content []byte) {
 		}
 	}
 	for _, grant := range grants {
-		content = fmt.Appendf(content, "grant %q\n", resolved(grant))
+		content = fmt.Appendf(content, "grant %q\n", resolved(grant)) // guard: trust is for the places granted
 	}
 	return filepath.Join(s.Dir, fmt.Sprintf("%x", sha256.Sum256([]byte(path)))), content
 }

@@ -15,7 +15,7 @@ func (r *Receipt) Line() ([]byte, error) {
 	if err := encoder.Encode(r); err != nil {
 		return nil, err
 	}
-	return escapeControls(line.Bytes()), nil
+	return escapeControls(line.Bytes()), nil // guard: a receipt is inert
 }
 
 // Lines returns the same JSON with one top-level key on each line, for a terminal.

@@ -121,7 +121,7 @@ func (h *History) move(ctx context.Context, record *store.Record, choice apply.C
 		}
 	}
 	result, err := h.perform(ctx, task, nil, options.Progress)
-	if errors.Is(err, errNoResult) || err != nil && h.store.IsPending(record.ID) {
+	if errors.Is(err, errNoResult) || err != nil && h.store.IsPending(record.ID) { // guard: a run settles its own apply
 		result.Count, err = h.countMoved(context.WithoutCancel(ctx), record, choice.Undo, err)
 	}
 	switch {
@@ -164,7 +164,7 @@ func (h *History) countMoved(ctx context.Context, before *store.Record, undo boo
 // applyAtOnce serves `--changes apply`. A run that box stopped stays held.
 func (r *run) applyAtOnce(ctx context.Context) error {
 	rec := r.receipt
-	if rec.Changes.State != receipt.Held || rec.Status != receipt.Exited && rec.Status != receipt.Signaled {
+	if rec.Changes.State != receipt.Held || rec.Status != receipt.Exited && rec.Status != receipt.Signaled { // guard: a stopped run is held
 		return nil
 	}
 	h := &History{store: r.store, Notify: func(note string) { r.warn(note) }}

@@ -24,7 +24,7 @@ const checkOutputShown = 1000
 // as the host has it, so a run cannot have changed the checker.
 func (h *History) check(ctx context.Context, request *store.Request, apply worker.Task) error {
 	args := slices.Clone(request.Policy.Filesystem.Check)
-	if len(args) == 0 {
+	if len(args) == 0 { // guard: filesystem.check
 		return nil
 	}
 	files, err := os.MkdirTemp("", "box-check-")
@@ -37,13 +37,13 @@ func (h *History) check(ctx context.Context, request *store.Request, apply worke
 		return fmt.Errorf("copy the changes for filesystem.check: %w", err)
 	}
 	if strings.Contains(args[0], "/") && !filepath.IsAbs(args[0]) {
-		args[0] = filepath.Join(request.Workspace, args[0])
+		args[0] = filepath.Join(request.Workspace, args[0]) // guard: the check is the host's copy
 	}
 	var output bytes.Buffer
 	r := newRun(checkPolicy(request), Command{Args: args, Dir: files, Stdout: &output, Stderr: &output})
 	r.unrecorded = true
 	// The check has no use for them, and must not see them either.
-	r.secrets, _ = secrets.Read(request.Policy.Secrets)
+	r.secrets, _ = secrets.Read(request.Policy.Secrets) // guard: a secret in a check
 	if err := r.execute(ctx); err == nil && r.receipt.ExitCode == 0 {
 		return nil
 	}

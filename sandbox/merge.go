@@ -9,11 +9,13 @@ import (
 	"box/sandbox/internal/workspace/worker"
 )
 
+const mergeFile = "git merge-file -q -p " // guard: lines that overlap
+
 // mergeScript leaves a result in each folder whose two sides' lines do not overlap.
 const mergeScript = `for folder in *; do
 	[ -e "$folder/` + worker.MergeResult + `" ] || (
 		cd "$folder"
-		if git merge-file -q -p ` + worker.MergeHost + " " + worker.MergeBase + " " + worker.MergeRun + ` >part; then mv part ` + worker.MergeResult + `; fi
+		if ` + mergeFile + worker.MergeHost + " " + worker.MergeBase + " " + worker.MergeRun + ` >part; then mv part ` + worker.MergeResult + `; fi
 	)
 done`
 

@@ -219,7 +219,7 @@ func placeFiles(files map[string]string, pl *plan.Plan) (map[string]string, erro
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		path := filepath.Join(dir, name)
 		switch _, taken := given[path]; {
-		case filepath.IsAbs(name) || !plan.Within(path, pl.Workspace) || strings.ContainsRune(name, 0):
+		case filepath.IsAbs(name) || !plan.Within(path, pl.Workspace) || strings.ContainsRune(name, 0): // guard: a job's files stay in the workspace
 			return nil, fmt.Errorf("the file %.80q leaves the workspace; give a relative name inside it", name)
 		case taken || plan.Within(dir, path) || strings.HasSuffix(name, "/"):
 			return nil, fmt.Errorf("%.80q is a folder, or the same file as another of the job's", name)

@@ -84,7 +84,7 @@ func (r *run) keep(ctx context.Context) error {
 			r.fail(err)
 		}
 		// Whoever settles an interrupted apply writes its receipt.
-		if (err != nil || len(r.receipt.Warnings) > warnings || r.receipt.Changes.Open != nil) && !errors.Is(err, errInterrupted) {
+		if (err != nil || len(r.receipt.Warnings) > warnings || r.receipt.Changes.Open != nil) && !errors.Is(err, errInterrupted) { // guard: an unsettled apply keeps its receipt
 			_ = r.save(nil) // the stored receipt is right but for these words
 		}
 	case err != nil && r.receipt.Changes.Held > 0:
@@ -92,7 +92,7 @@ func (r *run) keep(ctx context.Context) error {
 		r.fail(err)
 	case err != nil:
 		r.warn("the receipt could not be stored: " + err.Error())
-		_ = os.RemoveAll(r.store.Run(r.receipt.ID)) // else it is listed as damaged until it expires
+		_ = os.RemoveAll(r.store.Run(r.receipt.ID)) // else it is listed as damaged until it expires // guard: no run is stored without its receipt
 		err = nil
 	}
 	var kept int64

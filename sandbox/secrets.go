@@ -21,7 +21,7 @@ func (r *run) sealSecrets() (err error) {
 			err = nil
 		}
 	}
-	r.command.Args = r.secrets.Seal(r.command.Args)
+	r.command.Args = r.secrets.Seal(r.command.Args) // guard: a secret in an argument
 	r.receipt.Command = slices.Clone(r.command.Args)
 	sealed := *r.policy
 	sealed.Env.Set = maps.Clone(sealed.Env.Set)
@@ -38,7 +38,7 @@ func (r *run) withoutSecrets(c plan.Caller) plan.Caller {
 	for _, secret := range r.secrets {
 		c.Placeholders[secret.Name] = secret.Placeholder()
 		if secret.FromFile != "" {
-			c.Sealed = append(c.Sealed, secret.FromFile)
+			c.Sealed = append(c.Sealed, secret.FromFile) // guard: a secret's file
 		}
 	}
 	return c

@@ -52,7 +52,7 @@ func (r *run) makeSetup(program string) (*supervisor.Setup, error) {
 	caller.Image, caller.Cache, caller.Programs, caller.SharesTmp = r.image, r.cache, r.programs, r.command.Session != ""
 	pl, err := plan.New(granted, caller, program)
 	// Only a folder that exists can be hidden, and the command must not be the one to make it.
-	if cache, _ := store.Locate("XDG_CACHE_HOME", ".cache"); err == nil && cache != "" && pl.Shows(plan.Destination(cache)) {
+	if cache, _ := store.Locate("XDG_CACHE_HOME", ".cache"); err == nil && cache != "" && pl.Shows(plan.Destination(cache)) { // guard: a cache that is not there yet
 		if _, err = store.OpenCache(); err == nil {
 			pl, err = plan.New(granted, caller, program)
 		}
@@ -74,7 +74,7 @@ func (r *run) place(pl *plan.Plan) {
 }
 
 func sendSetup(client *supervisor.Client, setup *supervisor.Setup) error {
-	client.Send(supervisor.Opening{Setup: setup})
+	client.Send(supervisor.Opening{Setup: setup}) // guard: commands.deny
 	assisted := seccomp.CanListen()
 	if rules := setup.Policy.Commands; !assisted && len(rules.Deny)+len(rules.Ask) > 0 {
 		return refusal{errors.New("commands.deny and commands.ask need the one seccomp listener, which a sandbox around box has; run box outside it")}
@@ -97,10 +97,10 @@ func sendSetup(client *supervisor.Client, setup *supervisor.Setup) error {
 func (r *run) sendCommand(given map[string]string) {
 	attached, args := r.streams.ForSupervisor(), r.command.Args
 	if r.command.Wrapper != nil {
-		args = r.secrets.Seal(r.command.Wrapper.Args)
+		args = r.secrets.Seal(r.command.Wrapper.Args) // guard: a secret in an agent's line
 	}
 	r.supervisor.Send(supervisor.Order{Command: &supervisor.Command{
-		ID: r.receipt.ID, Args: args, Dir: r.command.Dir, Env: r.secrets.Seal(os.Environ()), Set: r.policy.Env.Set, Limits: r.policy.Limits,
+		ID: r.receipt.ID, Args: args, Dir: r.command.Dir, Env: r.secrets.Seal(os.Environ()), Set: r.policy.Env.Set, Limits: r.policy.Limits, // guard: a secret in a variable
 		Given: given, NullStdin: r.streams.NullStdin, Keyboard: r.streams.Terminal.CanAsk(), Attached: len(attached),
 	}}, attached...)
 }

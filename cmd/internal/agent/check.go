@@ -117,7 +117,7 @@ func (a *Agent) wrap(p payload, mode, project string) (object, error) {
 		return nil, errors.New("blocked, because apply_patch is no program in the sandbox; call it as a tool")
 	}
 	// Only the very line that this hook would write is wrapped already.
-	if words, _ := shellquote.Split(line); len(words) == 0 || wrapped(words[len(words)-1]) != line {
+	if words, _ := shellquote.Split(line); len(words) == 0 || wrapped(words[len(words)-1]) != line { // guard: only the exact line is wrapped
 		line = wrapped(line)
 	}
 	if len(line) > maxLine {

@@ -41,7 +41,7 @@ func ParseShellLine(line string) ShellLine {
 	if rest, sources := strings.CutPrefix(line, "source "); sources {
 		spelled, _, _ := strings.Cut(rest, " 2>/dev/null")
 		file := oneWord(spelled)
-		if info, err := os.Lstat(file); err == nil && info.Mode().IsRegular() && filepath.Dir(file) == filepath.Join(agents[0].userFolder(), "shell-snapshots") {
+		if info, err := os.Lstat(file); err == nil && info.Mode().IsRegular() && filepath.Dir(file) == filepath.Join(agents[0].userFolder(), "shell-snapshots") { // guard: the model names no snapshot
 			l.snapshot = file
 		}
 	}
@@ -60,7 +60,7 @@ func oneWord(text string) string {
 // the prefix too. Any sign of the model's shell counts against it.
 func (l ShellLine) IsUsersOwn() bool {
 	return os.Getenv("CLAUDE_PROJECT_DIR") != "" && !strings.HasSuffix(os.Getenv("AI_AGENT"), "_agent") &&
-		l.snapshot == "" && !strings.Contains(l.line, writesDir)
+		l.snapshot == "" && !strings.Contains(l.line, writesDir) // guard: the model's line is never the user's
 }
 
 // Text returns the command as the model wrote it, or else all that will run.

@@ -111,7 +111,7 @@ func (p Place) guard(spelled, dir string) error {
 	}
 	// A tool may clean ".." away before the kernel follows any link, or leave it.
 	for _, target := range []string{destination(path), destination(filepath.Clean(path))} {
-		if !isNote(target) && p.At(filepath.Dir(target)).keeps(target) {
+		if !isNote(target) && p.At(filepath.Dir(target)).keeps(target) { // guard: file tools
 			return fmt.Errorf("%.200s is protected, because it can run code outside the sandbox or widen it; ask the user to make this change", spelled)
 		}
 	}
@@ -131,6 +131,6 @@ func (p Place) keeps(target string) bool {
 	return slices.ContainsFunc(p.keptFromTools(), func(kept string) bool {
 		_, isBelow := below(destination(kept), target)
 		other, _ := os.Stat(kept)
-		return isBelow || os.SameFile(info, other)
+		return isBelow || os.SameFile(info, other) // guard: file tools, by a hard link
 	})
 }

@@ -93,7 +93,7 @@ func (t trial) try(g guard) (string, error) {
 
 // build leaves the checkout as it is, and returns the command line of the tests.
 func (t trial) build(g guard) ([]string, error) {
-	files, err := g.removed(t.top)
+	files, err := g.removed()
 	if err != nil {
 		return nil, err
 	}

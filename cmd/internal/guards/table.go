@@ -12,8 +12,11 @@ import (
 // A guard is code that keeps a promise, with the way to remove it and the test that must then fail.
 type guard struct {
 	name string
-	// Edits each hold a file, a text that it has once, and the replacement.
-	Edits [][3]string
+	// Edits each hold a text and its replacement. The first is for the line that ends in
+	// "// guard: NAME", the second for the one with "// guard: NAME (2)", and so on.
+	Edits [][2]string
+	// lines has the marked line of each edit.
+	lines []line
 	// Test is a test of ./cmd, or of Package, with its subtests.
 	Test, Package string
 	// Says matches the reason for which the test fails.
@@ -25,6 +28,10 @@ type guard struct {
 // readGuards reads the tables of the checkout at top.
 func readGuards(top string) ([]guard, error) {
 	files, err := filepath.Glob(top + "/testdata/guards/*.toml")
+	if err != nil {
+		return nil, err
+	}
+	marked, err := readMarkers(top)
 	if err != nil {
 		return nil, err
 	}
@@ -41,29 +48,38 @@ func readGuards(top string) ([]guard, error) {
 		for _, key := range read.Keys() {
 			if g := table[key[0]]; len(key) == 1 {
 				g.name = strings.TrimSuffix(filepath.Base(file), ".toml") + ": " + key[0]
+				if g.lines, err = marked.take(key[0], len(g.Edits)); err != nil {
+					return nil, err
+				}
 				guards = append(guards, g)
 			}
 		}
+	}
+	for name, at := range marked {
+		return nil, fmt.Errorf("%s: no table has the guard %q", at, name)
 	}
 	return guards, nil
 }
 
 // removed returns the files as they are without the guard, by their paths.
-func (g guard) removed(top string) (map[string]string, error) {
+func (g guard) removed() (map[string]string, error) {
 	files := map[string]string{}
-	for _, edit := range g.Edits {
-		path := filepath.Join(top, edit[0])
-		if _, read := files[path]; !read {
-			text, err := os.ReadFile(path)
+	for i, edit := range g.Edits {
+		at := g.lines[i]
+		if _, read := files[at.file]; !read {
+			text, err := os.ReadFile(at.file)
 			if err != nil {
 				return nil, err
 			}
-			files[path] = string(text)
+			files[at.file] = string(text)
 		}
-		if count := strings.Count(files[path], edit[1]); count != 1 {
-			return nil, fmt.Errorf("%s has %q %d times, and must have it once", edit[0], edit[1], count)
+		lines := strings.Split(files[at.file], "\n")
+		code, _, _ := strings.Cut(lines[at.index], marker)
+		if count := strings.Count(code, edit[0]); count != 1 {
+			return nil, fmt.Errorf("%s has %q %d times, and must have it once", at, edit[0], count)
 		}
-		files[path] = strings.Replace(files[path], edit[1], edit[2], 1)
+		lines[at.index] = strings.Replace(code, edit[0], edit[1], 1)
+		files[at.file] = strings.Join(lines, "\n")
 	}
 	return files, nil
 }

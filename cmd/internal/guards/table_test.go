@@ -38,7 +38,7 @@ func TestEachGuardStillMatchesTheCode(t *testing.T) {
 		t.Fatalf("%d guards, %v", len(guards), err)
 	}
 	for _, g := range guards {
-		if files, err := g.removed(top); len(files) == 0 {
+		if files, err := g.removed(); len(files) == 0 {
 			t.Errorf("%s: nothing is removed: %v", g.name, err)
 		}
 		if _, err := regexp.Compile(g.Says); err != nil || g.Says == "" {

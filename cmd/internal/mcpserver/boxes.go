@@ -36,7 +36,7 @@ func (s *Server) addBoxTools(server *mcp.Server) {
 			return text("rolled back to " + in.Tag), err
 		})
 	addTool(s, server, &mcp.Tool{Name: "fork", Description: "Make another box with this one's files, to try something apart."}, s.fork)
-	if s.AllowApply {
+	if s.AllowApply { // guard: no apply tool unasked
 		addTool(s, server, &mcp.Tool{Name: "apply", Description: "Write a box's changes to the user's workspace, but for protected paths."}, s.apply)
 	}
 }

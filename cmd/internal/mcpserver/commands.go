@@ -107,7 +107,7 @@ func (s *Server) lowered(timeout string) (*policy.Policy, error) {
 	if err := p.Set("limits.timeout", timeout, "", "tool"); err != nil {
 		return nil, fmt.Errorf("timeout: %w", err)
 	}
-	return p, p.Narrows(s.Policy, "limits.timeout")
+	return p, p.Narrows(s.Policy, "limits.timeout") // guard: a tool cannot raise the timeout
 }
 
 func (s *Server) folder(dir string) (string, error) {

@@ -31,7 +31,7 @@ func (pl *Plan) Environment(p *policy.Policy, callers []string, dir string) []st
 	env := map[string]string{}
 	maps.Copy(env, pl.Fallbacks)
 	for _, entry := range callers {
-		if name, value, ok := strings.Cut(entry, "="); ok && name != "" && (passes(p, name) || pl.Image == nil && describesHost(name)) {
+		if name, value, ok := strings.Cut(entry, "="); ok && name != "" && (passes(p, name) || pl.Image == nil && describesHost(name)) { // guard: a short list of variables
 			env[name] = value
 		}
 	}

@@ -67,7 +67,7 @@ func (c *gitConfig) read(file string, depth int) {
 			c.read(c.Expand(value, filepath.Dir(file)), depth+1)
 		case name == "core.excludesfile":
 			c.excludesFile = c.Expand(value, c.Home)
-		case subsection == "" && slices.Contains(harmlessGitKeys, name):
+		case subsection == "" && slices.Contains(harmlessGitKeys, name): // guard: only harmless git settings
 			quoted := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(value)
 			fmt.Fprintf(&c.text, "[%s]\n\t%s = \"%s\"\n", section, key, quoted)
 		}

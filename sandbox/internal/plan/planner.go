@@ -125,7 +125,7 @@ func (pl *planner) addHome() {
 	}
 	// A home that the host lacks is still made inside.
 	pl.Home, _ = pl.follow(pl.SpelledHome)
-	pl.add(Private, pl.Home, rankOwn)
+	pl.add(Private, pl.Home, rankOwn) // guard: an empty home
 }
 
 func (pl *planner) addWorkspace() error {
@@ -160,7 +160,7 @@ func (pl *planner) hideHomesInWorkspace() error {
 		}
 		pl.Homes = append(pl.Homes, pl.relative(home))
 		pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return m.Kind == Private && m.Path == home })
-		if !pl.direct() {
+		if !pl.direct() { // guard: home's dot-entries in direct mode
 			continue // the overlay hides them
 		}
 		entries, err := DotEntries(home)
@@ -229,7 +229,7 @@ func (pl *planner) hideSealed() {
 		if pl.Secret = append(pl.Secret, file); !pl.inWorkspace(file) && !IsKernelPath(file) {
 			pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return m.Path == file })
 			pl.add(Hidden, file, rankOwn)
-			pl.pinParents(file)
+			pl.pinParents(file) // guard: the folder of a secret's file
 		}
 	}
 }
@@ -246,8 +246,8 @@ func (pl *planner) hideSecrets() error {
 			}
 		}
 		pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return Within(m.Path, secret) })
-		pl.add(Hidden, secret, rankOwn)
-		pl.pinParents(secret)
+		pl.add(Hidden, secret, rankOwn) // guard: box's own folders
+		pl.pinParents(secret)           // guard: the folders above those
 		pl.Secret = append(pl.Secret, secret)
 	}
 	return nil

@@ -66,7 +66,7 @@ func (pl *planner) addToolchain(t toolchain, folder string) {
 	}
 	pl.addParts(Cache, folder, t.cache)
 	pl.addParts(ReadOnly, folder, t.read)
-	pl.hideParts(folder, t.secret)
+	pl.hideParts(folder, t.secret) // guard: a toolchain's credentials
 }
 
 func (pl *planner) addParts(kind Kind, folder, parts string) {
@@ -89,7 +89,7 @@ func (pl *planner) hideParts(folder, parts string) {
 func (pl *planner) followForToolchain(path string) (target string, found bool) {
 	target, links, err := resolve(path)
 	steered := slices.ContainsFunc(links, func(link Mount) bool { return pl.inWorkspace(link.Path) })
-	if steered || pl.tooWide(target) {
+	if steered || pl.tooWide(target) { // guard: home on PATH; a link on PATH in the workspace
 		return "", false
 	}
 	if err == nil {
@@ -128,7 +128,7 @@ func (pl *planner) addPathEntry(spelled string, searchSystem bool) {
 		path := filepath.Join(dir, entry.Name())
 		if entry.Type() == fs.ModeSymlink {
 			pl.addLinkedProgram(path)
-		} else if (!inSystem(dir) || Within(dir, "/usr/local")) && looksLikeKey(entry) {
+		} else if (!inSystem(dir) || Within(dir, "/usr/local")) && looksLikeKey(entry) { // guard: a key among programs
 			pl.hide(path)
 		}
 	}
@@ -158,7 +158,7 @@ func (pl *planner) addProgramFolder(dir string) {
 	}
 	l := layouts[slices.IndexFunc(layouts, func(l layout) bool { return l.marker == "." || exists(filepath.Join(prefix, l.marker)) })]
 	pl.addParts(ReadOnly, prefix, l.read)
-	pl.hideParts(prefix, l.secret)
+	pl.hideParts(prefix, l.secret) // guard: conda's credentials
 	if l.marker == "pyvenv.cfg" {
 		pl.addBaseInterpreter(dir)
 	}
@@ -191,7 +191,7 @@ func (pl *planner) addBaseInterpreter(venvBin string) {
 		return
 	}
 	prefix := os.DirFS(filepath.Dir(filepath.Dir(python)))
-	if library, _ := fs.Glob(prefix, "lib/p*3*/os.py"); len(library) > 0 {
+	if library, _ := fs.Glob(prefix, "lib/p*3*/os.py"); len(library) > 0 { // guard: a virtualenv's link to no Python
 		pl.wanted = append(pl.wanted, links...)
 		pl.addProgramFolder(filepath.Dir(python))
 	}

@@ -115,10 +115,10 @@ func expand(roots []string, pattern string) (paths []string) {
 func (pl *planner) applyRulesToGrants() {
 	hidden, frozen := pl.matchInGrants()
 	for _, rule := range pl.policy.Filesystem.Hide {
-		hidden = append(hidden, pl.Rules.Outside[rule]...)
+		hidden = append(hidden, pl.Rules.Outside[rule]...) // guard: hide in a grant
 	}
 	for _, rule := range pl.policy.Filesystem.Protect {
-		frozen = append(frozen, pl.Rules.Outside[rule]...)
+		frozen = append(frozen, pl.Rules.Outside[rule]...) // guard: protect in a grant
 	}
 	for _, path := range hidden {
 		pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return Within(m.Path, path) && m.Kind.showsHost() })
@@ -150,7 +150,7 @@ func (pl *planner) matchInGrants() (hidden, frozen []string) {
 		}
 		_ = filepath.WalkDir(grant, func(path string, entry fs.DirEntry, _ error) error { // what is closed to box is closed to the command
 			switch at := pl.relative(path); {
-			case pl.Hides(at):
+			case pl.Hides(at): // guard: hide in a grant inside the workspace
 				hidden = append(hidden, path)
 			case pl.Rules.AddsProtection(at) && !pl.Rules.Unprotects(at):
 				frozen = append(frozen, path)

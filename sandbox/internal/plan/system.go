@@ -59,7 +59,7 @@ func (pl *planner) addKernelsFiles() {
 
 func (pl *planner) addSystem() {
 	pl.addReadOnly(systemPaths)
-	for _, path := range systemCredentials {
+	for _, path := range systemCredentials { // guard: the system's holders of tokens
 		pl.hide(path)
 	}
 	pl.add(Private, "/tmp", rankOwn)

@@ -40,9 +40,9 @@ func (pl *planner) findHidden() error {
 	for _, at := range hidden {
 		if !pl.Hides(at) {
 			pl.Hidden = append(pl.Hidden, at)
-			pl.pinHidden(at)
+			pl.pinHidden(at) // guard: the folder of a hidden path
 		}
-		if pl.direct() {
+		if pl.direct() { // guard: filesystem.hide in direct mode
 			pl.add(Hidden, filepath.Join(pl.Workspace, at), rankOwn)
 		}
 	}

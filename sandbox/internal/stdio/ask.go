@@ -48,7 +48,7 @@ func (t *Terminal) Ask(question string, answer func(yes bool)) {
 		}
 		line, err := t.prompt(question)
 		if errors.Is(err, errInterrupted) {
-			t.passInterrupt()
+			t.passInterrupt() // guard: Ctrl-C is ahead of a refusal
 		}
 		line = strings.ToLower(line)
 		answer(err == nil && (line == "y" || line == "yes"))
@@ -95,8 +95,8 @@ func (t *Terminal) prompt(question string) (string, error) {
 	if !t.claim() {
 		return "", errUnanswered // box is in the background, or a pager has the keys
 	}
-	t.floor.Lock()
-	defer t.floor.Unlock()
+	t.floor.Lock()         // guard: the command cannot answer
+	defer t.floor.Unlock() // guard: the command cannot answer (2)
 	keys := make(chan byte, 4096)
 	t.takeKeys(keys)
 	defer t.takeKeys(nil)

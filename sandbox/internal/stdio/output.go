@@ -41,7 +41,7 @@ func newBudget(limit int64) *budget {
 func (b *budget) take(n int) int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.left < 0 {
+	if b.left < 0 { // guard: output
 		return n
 	}
 	if int64(n) > b.left {

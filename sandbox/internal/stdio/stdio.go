@@ -131,7 +131,7 @@ func (s *Streams) openTerminal() (err error) {
 			s.Jail[i] = s.Terminal.slave
 		}
 	}
-	return nil
+	return nil // guard: box's own pty
 }
 
 func (s *Streams) openOutputs() (err error) {
@@ -153,7 +153,7 @@ func (s *Streams) openInput() (err error) {
 	if s.Jail[0] != nil {
 		return nil
 	}
-	stat := statOf(s.options.Stdin)
+	stat := statOf(s.options.Stdin) // guard: box's own pipe for a file
 	s.NullStdin = s.options.Stdin == nil || stat != nil && isNull(stat)
 	if s.input, err = newInput(s.options.Stdin); err == nil {
 		s.Jail[0] = s.input.jailEnd

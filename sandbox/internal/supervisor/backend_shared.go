@@ -69,7 +69,7 @@ func (b *namedBox) supervise(s *supervision) error {
 		return err
 	}
 	forget := b.procs.NoteReaper(ready.Pid)
-	sh := &shared{box: b, reaper: ready.Pid, term: b.watch.Begin(ready.Pid, s.Limits.CPUTime)}
+	sh := &shared{box: b, reaper: ready.Pid, term: b.watch.Begin(ready.Pid, s.Limits.CPUTime)} // guard: cpu_time in a named box
 	s.backend, s.conn, s.exceeded = sh, conn, sh.term.Exceeded
 	err = s.run()
 	go func() {
@@ -108,7 +108,7 @@ func (sh *shared) conclude(s *supervision) limits.Verdict {
 			s.failure = errors.New("the box was stopped, and the command with it")
 		case len(s.exceeded) == 0 && s.outcome.Exceeded == "":
 			// Without its reaper, the command would be out of its timeout's reach.
-			sh.kill(s)
+			sh.kill(s) // guard: a reaper's death ends the box's processes
 		case s.container.SignalAll(unix.SIGKILL) != nil:
 			sh.box.halt()
 		}

@@ -33,15 +33,15 @@ func containerConfig(id, root string, owner rootfs.Owner, syscalls policy.Syscal
 	// PID 1 needs the first to map uid 0 for the command, and the second to drop both.
 	forLaunch := []string{"CAP_SETFCAP", "CAP_SETPCAP"}
 	config := &configs.Config{
-		Rootfs: root, Readonlyfs: true,
+		Rootfs: root, Readonlyfs: true, // guard: a read-only root
 		// The supervisor's mounts come through, and the supervisor gets none from the host.
 		RootPropagation: unix.MS_REC | unix.MS_SLAVE,
 		// It runs before the pivot into the root.
 		Hooks:    configs.Hooks{configs.CreateRuntime: {configs.NewFunctionHook(func(*specs.State) error { return awaitRoot() })}},
 		Hostname: plan.Hostname,
 		Namespaces: configs.Namespaces{
-			{Type: configs.NEWUSER}, {Type: configs.NEWNS}, {Type: configs.NEWPID}, {Type: configs.NEWNET},
-			{Type: configs.NEWIPC}, {Type: configs.NEWUTS}, {Type: configs.NEWCGROUP},
+			{Type: configs.NEWUSER}, {Type: configs.NEWNS}, {Type: configs.NEWPID}, {Type: configs.NEWNET}, // guard: the network namespace
+			{Type: configs.NEWIPC}, {Type: configs.NEWUTS}, {Type: configs.NEWCGROUP}, // guard: the ipc namespace
 		},
 		UIDMappings:     []configs.IDMap{{HostID: int64(owner.UID), Size: 1}},
 		GIDMappings:     []configs.IDMap{{HostID: int64(owner.GID), Size: 1}},
@@ -49,19 +49,19 @@ func containerConfig(id, root string, owner rootfs.Owner, syscalls policy.Syscal
 		RootlessCgroups: true,
 		Cgroups:         &cgroups.Cgroup{Name: "box-" + id + "-unused", Rootless: true, Resources: &cgroups.Resources{}},
 		Capabilities:    &configs.Capabilities{Bounding: forLaunch, Effective: forLaunch, Permitted: forLaunch},
-		NoNewPrivileges: true,
-		Networks:        []*configs.Network{{Type: "loopback"}},
+		NoNewPrivileges: true,                                   // guard: no new privileges
+		Networks:        []*configs.Network{{Type: "loopback"}}, // guard: the network namespace (2)
 		Mounts:          kernelMounts(root),
-		MaskPaths:       maskedProc,
-		ReadonlyPaths:   readOnlyProc,
+		MaskPaths:       maskedProc,   // guard: masks in /proc
+		ReadonlyPaths:   readOnlyProc, // guard: a read-only /proc/sys
 		// A keyring for each run would soon use up the user's quota of keys.
 		NoNewKeyring: !seccomp.Allows(syscalls, "keyctl", "add_key", "request_key"),
 	}
-	if !seccomp.Allows(syscalls, "clone", "clone3", "unshare") {
+	if !seccomp.Allows(syscalls, "clone", "clone3", "unshare") { // guard: the cap on user namespaces
 		// A second wall behind the filter. The one allowed is the command's own.
 		config.Sysctl = map[string]string{"user.max_user_namespaces": "1"}
 	}
-	if owner.IsRoot() {
+	if owner.IsRoot() { // guard: /proc, without a stand-in
 		closeProcToRoot(config)
 	}
 	return config
@@ -97,7 +97,7 @@ func closeProcToRoot(config *configs.Config) {
 
 // letEnterImage gives PID 1 the right to pivot. Like the others, it drops that as the command starts.
 func letEnterImage(config *configs.Config) {
-	more := append(slices.Clip(config.Capabilities.Bounding), "CAP_SYS_ADMIN")
+	more := append(slices.Clip(config.Capabilities.Bounding), "CAP_SYS_ADMIN") // guard: masks in an image's /proc
 	config.Capabilities = &configs.Capabilities{Bounding: more, Effective: more, Permitted: more}
 }
 
@@ -109,7 +109,7 @@ func leaveInnerWalls(config *configs.Config) {
 
 // jobWalls returns those walls.
 func jobWalls(config *configs.Config) pid1.Spawn {
-	walls := pid1.Spawn{Masked: config.MaskPaths, ReadOnly: config.ReadonlyPaths, OwnNetwork: true, OwnKeyring: !config.NoNewKeyring}
+	walls := pid1.Spawn{Masked: config.MaskPaths, ReadOnly: config.ReadonlyPaths, OwnNetwork: true, OwnKeyring: !config.NoNewKeyring} // guard: a job's network namespace; masks in a job's /proc; a job's read-only /proc/sys
 	for name := range config.Sysctl {
 		walls.SetToOne = append(walls.SetToOne, "/proc/sys/"+strings.ReplaceAll(name, ".", "/"))
 	}

@@ -21,7 +21,7 @@ import (
 // alone would not tell that from a user's `box init`.
 func enterContainerInit() {
 	if len(os.Args) == 2 && os.Args[1] == "init" && os.Getenv("_LIBCONTAINER_INITPIPE") != "" {
-		go exitWithSupervisor()
+		go exitWithSupervisor() // guard: libcontainer's child ends with its supervisor
 		libcontainer.Init()
 	}
 }

@@ -67,7 +67,7 @@ func (o *Outcome) warn(warnings ...string) { o.Warnings = append(o.Warnings, war
 // answers and libcontainer's child boots.
 func (j *jail) buildCold(fill func() error) error {
 	// Not sooner: removing a cgroup and the shield over the cgroups make each other fail.
-	defer j.sweeping.Go(j.Store.Sweep)
+	defer j.sweeping.Go(j.Store.Sweep) // guard: the sweep waits for the start
 	if err := inOrder(pid1.SupervisorError, j.makeFolder, j.prepareTrust, j.openStage, j.prepareRoot, func() error { return j.root.Share() }); err != nil {
 		return err
 	}
@@ -132,7 +132,7 @@ func (j *jail) makeCgroup(create func(cgroup.Request) (*cgroup.Group, error)) (e
 		j.outcome.Refused = true
 		return gvisor.Cannot("limits.cpus", "that takes a cgroup, and "+j.group.Missing)
 	}
-	if !j.limits.Strict {
+	if !j.limits.Strict { // guard: --strict
 		return nil
 	}
 	inForce := limits.Jail{Limits: j.limits, Group: j.group}.InForce()
@@ -157,7 +157,7 @@ func (j *jail) guardProtectedPaths() (err error) {
 	}
 	frozen, pinned := j.snapshot.Guarded()
 	for i, path := range append(pinned, frozen...) {
-		if err := j.root.Pin(filepath.Join(j.plan.Workspace, path), i >= len(pinned)); err != nil {
+		if err := j.root.Pin(filepath.Join(j.plan.Workspace, path), i >= len(pinned)); err != nil { // guard: protected paths in direct mode
 			return err
 		}
 	}

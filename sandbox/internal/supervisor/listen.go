@@ -33,7 +33,7 @@ func (sup *supervisor) listen() (r *reception, err error) {
 		}
 		// By the time this one closes, the name may be the next supervisor's.
 		r.listener.SetUnlinkOnClose(false)
-		if err := os.Chmod(path, 0o600); err != nil {
+		if err := os.Chmod(path, 0o600); err != nil { // guard: the supervisor's socket is its owner's
 			return err
 		}
 		r.socket, err = os.Stat(path)

@@ -87,7 +87,7 @@ func (s *supervision) launch() (err error) {
 		}
 	}
 	launch := pid1.Launch{
-		Args: s.Host.Secrets.Seal(s.Args), Env: s.environment(), Dir: s.Dir, UID: s.plan.UID, GID: s.plan.GID,
+		Args: s.Host.Secrets.Seal(s.Args), Env: s.environment(), Dir: s.Dir, UID: s.plan.UID, GID: s.plan.GID, // guard: a secret in an agent's line (2)
 		Filter: s.filter, MaxTasks: s.limited(s.Limits).MaxTasks(), Umask: s.umask,
 	}
 	if launch.Stdio, err = s.stdio(); err != nil {
@@ -111,7 +111,7 @@ func (s *supervision) begin(command pid1.Launch) error {
 		return err
 	}
 	s.outcome.Built, s.outcome.Limits = true, s.limited(s.Limits).InForce()
-	if s.Limits.Timeout != policy.None {
+	if s.Limits.Timeout != policy.None { // guard: timeout
 		s.timeout = time.After(s.Limits.Timeout)
 	}
 	return nil

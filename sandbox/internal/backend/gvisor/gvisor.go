@@ -48,7 +48,7 @@ func Cannot(name, reason string) error {
 func Programs() ([]string, error) {
 	runsc, err := exec.LookPath("runsc")
 	if err != nil {
-		return nil, errors.New("isolation gvisor needs runsc, which is not on PATH; " + InstallHint)
+		return nil, errors.New("isolation gvisor needs runsc, which is not on PATH; " + InstallHint) // guard: a missing runsc is refused
 	}
 	self, err := os.Executable()
 	if err == nil {

@@ -61,7 +61,7 @@ var errLeavesRoot = errors.New("it leaves the image's root")
 
 func inside(untrustedName string) (string, error) {
 	name := path.Clean("./" + untrustedName)
-	if !filepath.IsLocal(name) {
+	if !filepath.IsLocal(name) { // guard: an image's entry stays in its root
 		return "", errLeavesRoot
 	}
 	return name, nil
@@ -70,7 +70,7 @@ func inside(untrustedName string) (string, error) {
 func (x *extractor) open(folder string) (*tree.Dir, error) {
 	for {
 		fd, err := unix.Openat2(int(x.root.Fd()), folder, &unix.OpenHow{
-			Flags: unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS,
+			Flags: unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS, // guard: an image's link stays in its root
 		})
 		if err == nil {
 			return tree.Adopt(fd), nil
@@ -159,7 +159,7 @@ func (x *extractor) replace(parent *tree.Dir, name string, header *tar.Header, c
 		return err
 	}
 	// No jail honours setuid, and in the cache it would be the caller's.
-	mode := uint32(header.Mode) & 0o1777
+	mode := uint32(header.Mode) & 0o1777 // guard: no setuid from an image
 	if isDir {
 		mode, x.times[name] = uint32(header.Mode), header.ModTime.UnixNano()
 	}

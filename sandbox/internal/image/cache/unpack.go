@@ -65,7 +65,7 @@ func (u Unpacking) fill(files, work string, untrustedTar io.Reader) error {
 	if _, err := io.Copy(io.Discard, hashed); err != nil || stream.N == 0 {
 		return errors.Join(err, errTooLarge)
 	}
-	if got := fmt.Sprintf("sha256:%x", hash.Sum(nil)); got != u.Digest {
+	if got := fmt.Sprintf("sha256:%x", hash.Sum(nil)); got != u.Digest { // guard: a layer's digest
 		return fmt.Errorf("wrong digest: its content has %.19s, and the image says %.19s", got, u.Digest)
 	}
 	return nil

@@ -49,7 +49,7 @@ func open(ctx context.Context, reference string) (*source, error) {
 }
 
 func verify(what string, content []byte, want v1.Hash) error {
-	if got, _, _ := v1.SHA256(bytes.NewReader(content)); got != want {
+	if got, _, _ := v1.SHA256(bytes.NewReader(content)); got != want { // guard: a configuration's digest
 		return wrongDigest(what, got.String(), want)
 	}
 	return nil
@@ -141,7 +141,7 @@ func (c *checker) Read(into []byte) (int, error) {
 	if c.read < c.described.Size {
 		return n, fmt.Errorf("it is cut off after %d of %d bytes (%s)", c.read, c.described.Size, err.Error())
 	}
-	if got := fmt.Sprintf("sha256:%x", c.hash.Sum(nil)); got != c.described.Digest.String() {
+	if got := fmt.Sprintf("sha256:%x", c.hash.Sum(nil)); got != c.described.Digest.String() { // guard: a blob's digest
 		return n, wrongDigest("it", got, c.described.Digest)
 	}
 	return n, err

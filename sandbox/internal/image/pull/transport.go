@@ -32,7 +32,7 @@ func newTransport() http.RoundTripper {
 }
 
 func (t guardedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	if host := request.URL.Hostname(); request.URL.Scheme != "https" && host != "localhost" && !net.ParseIP(host).IsLoopback() {
+	if host := request.URL.Hostname(); request.URL.Scheme != "https" && host != "localhost" && !net.ParseIP(host).IsLoopback() { // guard: a registry uses TLS
 		return nil, errPlainHTTP
 	}
 	return t.RoundTripper.RoundTrip(request)

@@ -31,7 +31,7 @@ func taskRoom(dir string) int64 {
 	if free == math.MaxInt64 {
 		return 0
 	}
-	return max(1, free-min(spareTasks, free/2))
+	return max(1, free-min(spareTasks, free/2)) // guard: tasks to spare for box
 }
 
 // crowded reports whether the caller's limit leaves less than the policy allows.

@@ -33,7 +33,7 @@ func (g *Group) placeV1(request Request) error {
 		for _, controller := range mount.Subsystems {
 			below, err := filepath.Rel(mount.Root, own[controller])
 			parent := filepath.Join(mount.Mountpoint, below)
-			if !slices.Contains(usedOnV1, controller) || err != nil || !filepath.IsLocal(below) || unix.Access(parent, unix.W_OK) != nil {
+			if !slices.Contains(usedOnV1, controller) || err != nil || !filepath.IsLocal(below) || unix.Access(parent, unix.W_OK) != nil { // guard: a sweep reaches each hierarchy
 				continue
 			}
 			// Wanted or not: a sweep may have to remove another run's cgroup there.

@@ -105,7 +105,7 @@ static int load_filter(struct sock_fprog *filter)
 static void join_cgroup(const int *cgroups, int count)
 {
 	for (int i = 0; i < count; i++)
-		if (write(cgroups[i], "0", 1) < 0)
+		if (write(cgroups[i], "0", 1) < 0) // guard: the cgroup
 			box_fail("join the cgroup");
 }
 
@@ -142,13 +142,13 @@ void box_become_command(const int *fds, int count, int terminal, int flags)
 	if (box_is_guest && chroot(BOX_INNER_ROOT) < 0)
 		box_fail("enter the command's root");
 	// After the user namespace, which makes the count the command's alone. gVisor counts PID 1 too.
-	if (spec->max_tasks)
+	if (spec->max_tasks) // guard: pids, by an rlimit
 		lower_rlimit(RLIMIT_NPROC, spec->max_tasks + box_is_guest);
 	// Unlike 0, a limit of 1 also keeps dumps from the host's core_pattern program.
-	lower_rlimit(RLIMIT_CORE, 1);
+	lower_rlimit(RLIMIT_CORE, 1); // guard: no core dumps
 	prctl(PR_SET_TIMERSLACK, spec->timer_slack);
 	umask(spec->umask);
-	if (!(flags & BOX_STARTS_KERNEL))
+	if (!(flags & BOX_STARTS_KERNEL)) // guard: no new privileges (2); the command's capabilities
 		box_drop_capabilities();
 	if (chdir(directory) < 0)
 		box_fail("enter the working directory");

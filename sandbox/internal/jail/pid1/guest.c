@@ -58,7 +58,7 @@ int box_fork_guest(void)
 		return command;
 	if (command > 0) {
 		box_start_tracing(command);
-		if (setresuid(other, -1, other) < 0)
+		if (setresuid(other, -1, other) < 0) // guard: gVisor's PID 1 is out of reach
 			box_fail("shield PID 1");
 	}
 	close(gate[1]);

@@ -18,7 +18,7 @@
 // take_terminal makes box's pty, if there is one, the session's terminal.
 static int take_terminal(const int *fds)
 {
-	for (int i = BOX_FD_STDIN; i <= BOX_FD_STDERR; i++) {
+	for (int i = BOX_FD_STDIN; i <= BOX_FD_STDERR; i++) { // guard: box's own pty (2)
 		if (!isatty(fds[i]))
 			continue;
 		if (!box_is_guest && ioctl(fds[i], TIOCSCTTY, 0) < 0)
@@ -30,7 +30,7 @@ static int take_terminal(const int *fds)
 
 void box_hide(void)
 {
-	box_drop_capabilities();
+	box_drop_capabilities(); // guard: PID 1's capabilities
 	if (prctl(PR_SET_DUMPABLE, 0) < 0)
 		box_fail("hide PID 1");
 }
@@ -175,7 +175,7 @@ void box_run_reaper(const int *fds, int count, int flags)
 		if (watched[2].revents)
 			box_relay_query(resolver);
 		if (watched[0].revents && !obey(command, resolver)) {
-			if (getpid() == 1)
+			if (getpid() == 1) // guard: PID 1 exits with its socket
 				_exit(1);
 			watched[0].fd = -1; // a reaper stays for what the command left running
 		}

@@ -94,7 +94,7 @@ void box_spawn(const int *fds, int count)
 {
 	signal(SIGCHLD, SIG_IGN);
 	// Only a raw clone can make the child a PID 1 in one step. It has no thread to repair.
-	long child = syscall(SYS_clone, CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | SIGCHLD, 0, 0, 0, 0);
+	long child = syscall(SYS_clone, CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | SIGCHLD, 0, 0, 0, 0); // guard: a job's ipc namespace
 	if (child < 0) {
 		struct box_message failed = {.kind = BOX_FAILED, .value = errno, .text = "create the job's namespaces"};
 		send(fds[BOX_FD_SOCKET], &failed, sizeof failed, MSG_NOSIGNAL);

@@ -32,7 +32,7 @@ func clone(path string, attributes uint64) (int, error) {
 }
 
 func setAttributes(mount int, attributes unix.MountAttr) error {
-	return unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attributes)
+	return unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attributes) // guard: read-only all the way down
 }
 
 // openWithoutLinks opens a link itself if it is the last part of the path.

@@ -45,7 +45,7 @@ func (s *Stage) chooseOwner(path string) Owner {
 	if s.idmaps.apply(workspace) != nil {
 		return caller
 	}
-	return Owner{UID: StandInID, GID: StandInID, StandIn: true}
+	return Owner{UID: StandInID, GID: StandInID, StandIn: true} // guard: root's stand-in
 }
 
 // hostTree clones a host path. The caller's files become the stand-in's own.
@@ -109,7 +109,7 @@ func mappingNamespace(owner Owner) (int, error) {
 // hideRootOnlyFiles serves a root that has no stand-in, as in most containers.
 // It is slow, because it has to look at every file of the system.
 func (r *Root) hideRootOnlyFiles(mounts []plan.Mount) error {
-	if !r.Owner.IsRoot() {
+	if !r.Owner.IsRoot() { // guard: root's stand-in (2); root's files, without a stand-in
 		return nil
 	}
 	var private []string

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	writable = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	writable = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV // guard: nosuid and nodev
 	readOnly = writable | unix.MOUNT_ATTR_RDONLY
 	// A device can be written on a read-only mount, but its mode cannot be changed.
 	device = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_RDONLY
@@ -164,15 +164,15 @@ func (r *Root) mount(m plan.Mount) error {
 func (r *Root) source(m plan.Mount) (int, error) {
 	switch m.Kind {
 	case plan.ReadOnly:
-		return r.hostTree(m, readOnly)
+		return r.hostTree(m, readOnly) // guard: read-only grants
 	case plan.Writable:
 		return r.hostTree(m, writable)
 	case plan.Device:
 		return clone(m.Path, device)
 	case plan.Workspace:
-		return r.workspace(m)
+		return r.workspace(m) // guard: the workspace's overlay
 	case plan.Cache:
-		return r.cache(m)
+		return r.cache(m) // guard: a cache's overlay
 	case plan.Private:
 		return r.private(m)
 	case plan.Memory:

@@ -140,8 +140,8 @@ func (r *Root) prepareLayers(layer *Layer) error {
 // mask marks as deleted what the command may not see, before the overlay is
 // mounted. The command can make its own files in those places.
 func (r *Root) mask(layer Layer) error {
-	hidden := slices.Clone(r.plan.Hidden)
-	for _, home := range r.plan.Homes {
+	hidden := slices.Clone(r.plan.Hidden) // guard: filesystem.hide
+	for _, home := range r.plan.Homes {   // guard: home's dot-entries in the workspace
 		entries, err := plan.DotEntries(filepath.Join(r.plan.Workspace, home))
 		if err != nil {
 			return err

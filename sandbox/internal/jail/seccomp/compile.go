@@ -17,7 +17,7 @@ import (
 //
 // A host that has no listener to give needs the program without assistance.
 func Compile(p *policy.Policy, assist bool) ([]byte, error) {
-	return compile(seccomp.ActNotify, seccomp.ActNotify, rules(p, assist))
+	return compile(seccomp.ActNotify, seccomp.ActNotify, rules(p, assist)) // guard: the filter; no other ABI
 }
 
 // CompileForGuest returns the same profile for a kernel that has no listener, and so answers by itself.
@@ -32,7 +32,7 @@ func CompileForGuest(p *policy.Policy) ([]byte, error) {
 	for _, name := range denied {
 		all = append(all, rule{name: name, action: failWith(unix.EPERM)})
 	}
-	return compile(failWith(unix.ENOSYS), failWith(unix.ENOSYS), all)
+	return compile(failWith(unix.ENOSYS), failWith(unix.ENOSYS), all) // guard: the filter under gVisor
 }
 
 // CompileForKernel returns a program that only shows the listener the assisted calls.
@@ -105,7 +105,7 @@ func rules(p *policy.Policy, assist bool) []rule {
 			}
 		}
 	}
-	all = append(all, rule{name: opaqueClone, action: failWith(unix.ENOSYS)})
+	all = append(all, rule{name: opaqueClone, action: failWith(unix.ENOSYS)}) // guard: no clone3
 
 	all = slices.DeleteFunc(all, func(r rule) bool { return slices.Contains(changes.Allow, r.name) })
 	for _, name := range changes.Allow {
@@ -126,7 +126,7 @@ func rules(p *policy.Policy, assist bool) []rule {
 		}
 		all = slices.DeleteFunc(all, func(r rule) bool { return r.matches == nil && slices.Contains(watched, r.name) })
 	}
-	return slices.DeleteFunc(all, func(r rule) bool { return slices.Contains(changes.Deny, r.name) })
+	return slices.DeleteFunc(all, func(r rule) bool { return slices.Contains(changes.Deny, r.name) }) // guard: syscalls.deny
 }
 
 func (r rule) addTo(program *seccomp.ScmpFilter) error {

@@ -146,20 +146,20 @@ const (
 var guarded = []guard{
 	{
 		group{"a new namespace comes with capabilities, and opens much of the kernel", "clone"},
-		[][]match{{{0, newNamespaces, 0}}}, unix.EPERM,
+		[][]match{{{0, newNamespaces, 0}}}, unix.EPERM, // guard: no new namespace by clone
 	},
 	{
 		group{"as for clone", "unshare"},
-		[][]match{{{0, newNamespaces | unix.CLONE_NEWTIME, 0}}}, unix.EPERM,
+		[][]match{{{0, newNamespaces | unix.CLONE_NEWTIME, 0}}}, unix.EPERM, // guard: no new namespace by unshare
 	},
 	{
 		group{"TIOCSTI and TIOCLINUX type into a terminal", "ioctl"},
-		anythingBut(1, unix.TIOCSTI, unix.TIOCLINUX), unix.EPERM,
+		anythingBut(1, unix.TIOCSTI, unix.TIOCLINUX), unix.EPERM, // guard: no TIOCSTI
 	},
 	{
 		group{"vsock has no namespace, and other families load rarely used kernel code", "socket socketpair"},
 		[][]match{
-			{is(0, unix.AF_UNIX)}, {is(0, unix.AF_INET)}, {is(0, unix.AF_INET6)},
+			{is(0, unix.AF_UNIX)}, {is(0, unix.AF_INET)}, {is(0, unix.AF_INET6)}, // guard: no vsock
 			{is(0, unix.AF_NETLINK), is(2, unix.NETLINK_ROUTE)},
 			{is(0, unix.AF_NETLINK), is(2, unix.NETLINK_SOCK_DIAG)},
 			{is(0, unix.AF_NETLINK), is(2, unix.NETLINK_KOBJECT_UEVENT)},
@@ -171,7 +171,7 @@ var guarded = []guard{
 	},
 	{
 		group{"more filters only take rights away, but a listener could answer in box's place", "seccomp"},
-		[][]match{{{1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, 0}}}, unix.EBUSY,
+		[][]match{{{1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, 0}}}, unix.EBUSY, // guard: no listener of its own
 	},
 }
 
@@ -214,6 +214,6 @@ func anythingBut(arg uint, banned ...uint64) [][]match {
 		}
 		alternatives = append(alternatives, []match{{arg, mask, prefix}})
 	}
-	split(0, 0, 1<<31)
+	split(0, 0, 1<<31) // guard: an int's upper half
 	return alternatives
 }

@@ -128,7 +128,7 @@ func (d *diskMeter) walk() {
 		d.watch.warn("the disk use could not be measured: " + err.Error())
 	}
 	// What cannot be measured cannot be held to the limit.
-	if d.Limits.Disk != policy.None && (used > max(d.Limits.Disk, d.tolerated) || err != nil) {
+	if d.Limits.Disk != policy.None && (used > max(d.Limits.Disk, d.tolerated) || err != nil) { // guard: disk
 		d.watch.exceed(Disk)
 	}
 	if d.Lasting {

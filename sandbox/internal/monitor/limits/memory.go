@@ -56,7 +56,7 @@ func (m *memoryMeter) check(procs []process, previous map[int]process) time.Dura
 		m.peak = max(m.peak, used)
 		if overLimit() && m.Guest {
 			m.watch.exceed(Memory) // its kernel would not survive the loss of one process
-		} else if overLimit() && largest != 0 {
+		} else if overLimit() && largest != 0 { // guard: memory, by sampling
 			m.watch.hit(Memory)
 			m.victims[largest] = true
 			m.Procs.signal(largest, unix.SIGKILL)

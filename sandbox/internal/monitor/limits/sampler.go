@@ -107,7 +107,7 @@ func (s *sampler) checkCPUTime(cpu time.Duration) time.Duration {
 	if s.Limits.CPUTime == policy.None {
 		return longestPause
 	}
-	if s.cpu > s.Limits.CPUTime {
+	if s.cpu > s.Limits.CPUTime { // guard: cpu_time
 		s.watch.exceed(CPUTime)
 	}
 	return timeToFill((s.Limits.CPUTime - s.cpu).Seconds(), float64(runtime.NumCPU()))

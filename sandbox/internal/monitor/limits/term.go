@@ -72,5 +72,5 @@ func (t *Term) End(reaped *pid1.Finished) Verdict {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.terms = slices.DeleteFunc(slices.Clone(w.terms), func(other *Term) bool { return other == t })
-	return Verdict{Usage: usage, Hits: t.hits, Warnings: append(warnings, w.warnings...)}
+	return Verdict{Usage: usage, Hits: t.hits, Warnings: append(warnings, w.warnings...)} // guard: a named box tells of the caller's task limit
 }

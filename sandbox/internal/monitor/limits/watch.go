@@ -168,7 +168,7 @@ func (w *Watch) CountOrphans(adopter int) {
 // JudgeOrphans does the same with a guest's own count.
 func (w *Watch) JudgeOrphans(tasks int64, allAdopted bool) {
 	// The command's own children stood beside it; later generations may not have.
-	if allAdopted {
+	if allAdopted { // guard: orphans prove a pids hit
 		tasks++
 	}
 	w.judgeTasks(tasks)

@@ -143,7 +143,7 @@ func (l *Listener) prepareRename(pid int, name string, args []uint64) {
 
 func (l *Listener) answerReservation(mode uint64, length int64) unix.Errno {
 	const takesNoSpace = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_COLLAPSE_RANGE
-	if mode&takesNoSpace != 0 || length <= 0 || l.Reserve(length) {
+	if mode&takesNoSpace != 0 || length <= 0 || l.Reserve(length) { // guard: disk, before fallocate
 		return 0
 	}
 	return unix.EDQUOT

@@ -104,7 +104,7 @@ func (g *Gateway) dialDirectly(ctx context.Context, target rules.Target) (conn n
 	dialer := net.Dialer{Resolver: resolver, Control: func(_, address string, _ syscall.RawConn) error {
 		at, err := netip.ParseAddrPort(address)
 		if err == nil {
-			err = g.checkAddress(target, at.Addr())
+			err = g.checkAddress(target, at.Addr()) // guard: the address that a name leads to
 		}
 		refused.Lock()
 		defer refused.Unlock()

@@ -90,7 +90,7 @@ func Open(pid int, config Config) (*Gateway, error) {
 	if g.inside, err = openNamespace(pid); err != nil {
 		return nil, fmt.Errorf("open the jail's network: %w", err)
 	}
-	if err = g.inside.do(g.startResolver); err != nil {
+	if err = g.inside.do(g.startResolver); err != nil { // guard: the network namespace (3)
 		err = fmt.Errorf("start the jail's resolver: %w", err)
 	} else {
 		err = errors.Join(g.publish(), g.listenForPeers())

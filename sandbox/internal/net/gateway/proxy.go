@@ -64,7 +64,7 @@ func (g *Gateway) dialByProxy(ctx context.Context, via *url.URL, target rules.Ta
 		lookup, cancel := context.WithTimeout(ctx, proxiedLookupTime)
 		defer cancel()
 		addresses, _ := resolver.LookupNetIP(lookup, "ip", rooted(target.Name))
-		for _, address := range addresses {
+		for _, address := range addresses { // guard: that address, behind a proxy
 			if err := g.checkAddress(target, address); err != nil {
 				return nil, err
 			}

@@ -17,7 +17,7 @@ func (g *Gateway) publish() error {
 		if err := g.permitBinding(inner); err != nil {
 			return fmt.Errorf("cannot let the command bind port %d: %w; use one from 1024", inner, err)
 		}
-		for i, address := range []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback} {
+		for i, address := range []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback} { // guard: publishing on loopback only
 			listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: address, Port: int(outer)})
 			if err != nil && i == 0 {
 				return fmt.Errorf("cannot publish port %d: %w; choose another, as in --publish PORT:%d", outer, brief(err), inner)

@@ -16,7 +16,7 @@ import (
 // fetchSealed puts the secrets into a request, and takes them out of the response.
 func (s *site) fetchSealed(request *http.Request) (*http.Response, error) {
 	// The mask must see an echo unpacked and whole.
-	for _, name := range []string{"Accept-Encoding", "Sec-WebSocket-Extensions", "Range", "If-Range"} {
+	for _, name := range []string{"Accept-Encoding", "Sec-WebSocket-Extensions", "Range", "If-Range"} { // guard: no Range
 		request.Header.Del(name)
 	}
 	if err := s.secrets.Unseal(request.Header); err != nil {
@@ -33,14 +33,14 @@ func (s *site) fetchSealed(request *http.Request) (*http.Response, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if coding := response.Header.Get("Content-Encoding"); coding != "" && coding != "identity" && response.Body != http.NoBody && request.Method != http.MethodHead {
+	if coding := response.Header.Get("Content-Encoding"); coding != "" && coding != "identity" && response.Body != http.NoBody && request.Method != http.MethodHead { // guard: no encoding that hides an echo
 		_ = response.Body.Close()
 		return nil, fmt.Errorf("%s answered in an encoding that box did not ask for, and in which it cannot mask a secret", s.named.HostPort())
 	}
-	s.mask.Header(response.Header)
+	s.mask.Header(response.Header) // guard: the mask on headers
 	s.mask.Header(response.Trailer)
 	response.Status = s.mask.Text(response.Status)
-	response.Body = &maskedBody{s.mask.Reader(response.Body), response.Body, response, s.mask}
+	response.Body = &maskedBody{s.mask.Reader(response.Body), response.Body, response, s.mask} // guard: the mask on a body
 	return response, nil
 }
 

@@ -31,7 +31,7 @@ func (g *Gateway) serve(v *visit) {
 	}
 	c := &client{visit: v, target: g.targetOf(v.destination())}
 	c.named = c.target
-	err := g.permit(c.target)
+	err := g.permit(c.target) // guard: each connection is judged
 	if err == nil {
 		err = g.greet(c)
 	}
@@ -95,11 +95,11 @@ func (g *Gateway) greet(c *client) error {
 			return &rules.Refusal{Target: c.target.HostPort() + " with a malformed TLS hello"}
 		}
 	}
-	if name == "" && c.target.Port == 443 && c.target.Name != "" && c.target.Name != rules.Localhost {
+	if name == "" && c.target.Port == 443 && c.target.Name != "" && c.target.Name != rules.Localhost { // guard: TLS without a name
 		// The server may be shared, and would choose the site by what box cannot see.
 		return &rules.Refusal{Target: c.target.HostPort() + " without a TLS server name"}
 	}
-	if name == "" {
+	if name == "" { // guard: the TLS server name
 		return nil
 	}
 	c.target, c.named, err = g.follow(c.target, name)

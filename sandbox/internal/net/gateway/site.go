@@ -41,7 +41,7 @@ func (t *conversation) newSite(target, named rules.Target, isHTTP2 bool) *site {
 	s.transport.Protocols.SetHTTP1(true)
 	if t.client.isTLS {
 		s.transport.Protocols.SetHTTP2(true)
-		s.transport.TLSClientConfig = &tls.Config{ServerName: named.Host(), RootCAs: t.roots()}
+		s.transport.TLSClientConfig = &tls.Config{ServerName: named.Host(), RootCAs: t.roots()} // guard: verified TLS
 		s.secrets = t.secretsFor(named)
 		s.mask = s.secrets.Mask()
 		// The transport then unpacks what it gets, so that it can be masked.

@@ -54,7 +54,7 @@ func (g *Gateway) newWeb() *web {
 
 func (w *web) secretsFor(target rules.Target) (secrets secrets.Secrets) {
 	for i, hosts := range w.secretHosts {
-		if hosts.Covers(target) {
+		if hosts.Covers(target) { // guard: a secret's hosts
 			secrets = append(secrets, w.Host.Secrets[i])
 		}
 	}
@@ -189,11 +189,11 @@ func (t *conversation) ServeHTTP(reply http.ResponseWriter, request *http.Reques
 
 func (t *conversation) destinationOf(request *http.Request) (target, named rules.Target, err error) {
 	c := t.client
-	if request.Host == "" { // HTTP/1.0
+	if request.Host == "" { // HTTP/1.0 // guard: the Host of each request
 		return c.target, c.named, nil
 	}
 	target, named, err = t.follow(c.target, (&url.URL{Host: request.Host}).Hostname())
-	if err == nil && c.isTLS && named != c.named {
+	if err == nil && c.isTLS && named != c.named { // guard: no other site inside TLS
 		err = &rules.Refusal{Target: named.String() + " inside TLS to " + c.named.String()}
 	}
 	return target, named, err
@@ -204,14 +204,14 @@ var overrides = []string{"X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Ov
 
 func (t *conversation) checkRequest(request *http.Request, targets ...rules.Target) error {
 	method := request.Method
-	if method == http.MethodConnect {
+	if method == http.MethodConnect { // guard: no CONNECT
 		return &rules.Refusal{Target: "CONNECT through " + targets[0].String()}
 	}
 	// Any other upgrade, such as h2c, would carry requests that box cannot see.
 	if upgrade := request.Header.Values("Upgrade"); len(upgrade) == 1 && strings.EqualFold(upgrade[0], "websocket") && method == http.MethodGet {
 		method = rules.WebSocket
 	} else {
-		request.Header.Del("Upgrade")
+		request.Header.Del("Upgrade") // guard: no other upgrade
 	}
 	for _, target := range targets {
 		if !t.rules.Load().Restricts(target) {
@@ -220,7 +220,7 @@ func (t *conversation) checkRequest(request *http.Request, targets ...rules.Targ
 		if refusal := t.rules.Load().CheckRequest(target, method, request.URL); refusal != nil {
 			return refusal
 		}
-		for _, name := range overrides {
+		for _, name := range overrides { // guard: no method override
 			request.Header.Del(name)
 			request.Header.Del(strings.ReplaceAll(name, "-", "_"))
 		}

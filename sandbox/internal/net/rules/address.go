@@ -55,7 +55,7 @@ func inAny(list []netip.Prefix, address netip.Addr) bool {
 func spellings(address netip.Addr) []netip.Addr {
 	address = address.Unmap().WithZone("")
 	all, b := []netip.Addr{address}, address.As16()
-	if address.Is4() || address.IsLoopback() || address.IsUnspecified() {
+	if address.Is4() || address.IsLoopback() || address.IsUnspecified() { // guard: IPv4 inside IPv6
 		return all
 	}
 	isISATAP := b[8]&^3 == 0 && b[9] == 0 && b[10] == 0x5e && b[11] == 0xfe
@@ -79,7 +79,7 @@ func classify(address netip.Addr, own []netip.Addr) (highest class, name string)
 				highest, name = r.class, r.name
 			}
 		}
-		if highest < guarded && slices.Contains(own, spelling) {
+		if highest < guarded && slices.Contains(own, spelling) { // guard: this host's addresses
 			highest, name = guarded, "this host"
 		}
 	}

@@ -31,7 +31,7 @@ func (r *Rules) Restricts(t Target) bool {
 // it judged into the URL, so that the server cannot read another.
 func (r *Rules) CheckRequest(t Target, method string, address *url.URL) *Refusal {
 	clean := normalise(address.Path)
-	if address.Opaque != "" || !strings.HasPrefix(address.Path, "/") || isAmbiguous(address.Path) {
+	if address.Opaque != "" || !strings.HasPrefix(address.Path, "/") || isAmbiguous(address.Path) { // guard: an ambiguous path
 		return &Refusal{Target: method + " " + t.String() + address.EscapedPath() + " (servers differ on what this path means)"}
 	}
 	if path := address.Path + "/"; strings.Contains(path, "/./") || strings.Contains(path, "/../") {
@@ -39,7 +39,7 @@ func (r *Rules) CheckRequest(t Target, method string, address *url.URL) *Refusal
 	}
 	// Some servers split at an escaped slash, and some do not.
 	unsplit, _ := url.PathUnescape(strings.NewReplacer("%2F", "%252F", "%2f", "%252F").Replace(address.EscapedPath()))
-	if r.permits(t, method, clean, unsplit) {
+	if r.permits(t, method, clean, unsplit) { // guard: HTTP rules
 		return nil
 	}
 	return &Refusal{

@@ -109,7 +109,7 @@ func (r *Rules) Allowed() []policy.Rule {
 
 func (r *Rules) allows(port uint16, test func(policy.Rule) bool) bool {
 	return slices.ContainsFunc(r.allow, func(rule policy.Rule) bool {
-		return (port == 0 || rule.Port == port || rule.Port == 0 && isWebPort(port)) && test(rule)
+		return (port == 0 || rule.Port == port || rule.Port == 0 && isWebPort(port)) && test(rule) // guard: the rule for a port
 	})
 }
 
@@ -135,11 +135,11 @@ func denied(t Target) *Refusal {
 // is allowed on any port. own lists this host's addresses.
 func (r *Rules) Check(t Target, own []netip.Addr) *Refusal {
 	switch {
-	case r.deny.Covers(t):
+	case r.deny.Covers(t): // guard: deny wins by name
 		return denied(t)
 	case t.Name == "":
 		return r.CheckAddress(t, t.Address, own)
-	case r.allows(t.Port, func(rule policy.Rule) bool { return rule.CoversName(t.Name) }):
+	case r.allows(t.Port, func(rule policy.Rule) bool { return rule.CoversName(t.Name) }): // guard: the rule for a name
 		return nil
 	}
 	return &Refusal{Target: t.String(), Hint: "--allow-net " + t.String(), Unlisted: true}
@@ -153,15 +153,15 @@ func (r *Rules) CheckAddress(t Target, address netip.Addr, own []netip.Addr) *Re
 	}
 	class, className := classify(address, own)
 	if r.allows(t.Port, func(rule policy.Rule) bool {
-		return rule.Addresses.Contains(at.Address) && (class < guarded || rule.Addresses.IsSingleIP())
+		return rule.Addresses.Contains(at.Address) && (class < guarded || rule.Addresses.IsSingleIP()) // guard: guarded addresses
 	}) {
 		return nil
 	}
 	exact := t.Name != "" && r.allows(t.Port, func(rule policy.Rule) bool { return !rule.Wildcard && rule.Name == t.Name })
 	switch {
 	case t.Name == "":
-		return &Refusal{Target: at.String(), Hint: "--allow-net " + at.String(), Unlisted: class < guarded}
-	case class == public, class == private && exact, t.Name == Localhost && exact && at.Address.IsLoopback():
+		return &Refusal{Target: at.String(), Hint: "--allow-net " + at.String(), Unlisted: class < guarded} // guard: the rule for an address
+	case class == public, class == private && exact, t.Name == Localhost && exact && at.Address.IsLoopback(): // guard: private addresses
 		return nil
 	}
 	needed := at

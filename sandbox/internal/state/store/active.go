@@ -86,7 +86,7 @@ func (a *Active) Remove() error {
 	for dir := range strings.Lines(string(list)) {
 		dir = strings.TrimSuffix(dir, "\n")
 		// A read-only mount refuses even what is gone.
-		if err := unix.Rmdir(dir); err != nil && !errors.Is(unix.Access(dir, unix.F_OK), fs.ErrNotExist) {
+		if err := unix.Rmdir(dir); err != nil && !errors.Is(unix.Access(dir, unix.F_OK), fs.ErrNotExist) { // guard: a cgroup that is gone stops no sweep
 			return fmt.Errorf("remove the cgroup %s: %w", dir, err)
 		}
 	}

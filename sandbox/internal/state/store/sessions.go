@@ -15,7 +15,7 @@ const sessionAge = 24 * time.Hour
 
 // Session returns the folder that the commands of one name and workspace share.
 func (s Store) Session(name, workspace string) string {
-	return filepath.Join(s.Dir, "sessions", fmt.Sprintf("%.12x", sha256.Sum256([]byte(name+"\x00"+workspace))))
+	return filepath.Join(s.Dir, "sessions", fmt.Sprintf("%.12x", sha256.Sum256([]byte(name+"\x00"+workspace)))) // guard: a session for each agent; a session for each workspace
 }
 
 // JoinSession keeps a session's folder from being pruned, until the result is closed.

@@ -39,7 +39,7 @@ type Conflict struct {
 }
 
 // leftOut is the path that a partial move must skip because of this conflict.
-func (c Conflict) leftOut() string { return cmp.Or(c.whole, c.Path) }
+func (c Conflict) leftOut() string { return cmp.Or(c.whole, c.Path) } // guard: a whole repository
 
 // checker holds the chosen changes of one layer against the host and the store.
 type checker struct {
@@ -116,7 +116,7 @@ func (c *checker) checkStored(at string, it *item, stored *tree.Entry) error {
 			return dressLike(stored, it.wanted)
 		}
 	case stored == nil || stored.Type() != it.wanted.Type() || stored.Size != it.wanted.Size,
-		it.wanted.Hash != nil && !c.Fresh && !it.wanted.SameContent(stored, c.stop):
+		it.wanted.Hash != nil && !c.Fresh && !it.wanted.SameContent(stored, c.stop): // guard: a stored hash
 		if err := c.Pause(); err != nil {
 			return err
 		}
@@ -169,7 +169,7 @@ func inUse(shown string, e *tree.Entry, cause error) Conflict {
 	if errors.Is(cause, tree.ErrNotOwner) {
 		return Conflict{Path: shown, Reason: "it has another owner, so box cannot tell whether a program is writing it"}
 	}
-	return Conflict{Path: shown, Open: true, Log: isText(e) && sqlite.Main(e.Name) == e.Name, Final: true}
+	return Conflict{Path: shown, Open: true, Log: isText(e) && sqlite.Main(e.Name) == e.Name, Final: true} // guard: no force for an open file
 }
 
 func isText(e *tree.Entry) bool {
@@ -184,7 +184,7 @@ func isText(e *tree.Entry) bool {
 
 func (c *checker) conflicting(it *item, now *tree.Entry, in *place) bool {
 	isDatabase, sameData := c.database(it, in)
-	unknown := it.Raced && !c.Undo
+	unknown := it.Raced && !c.Undo // guard: an unknown baseline
 	switch {
 	case now == nil && it.wanted == nil:
 		it.skips = true // both sides deleted it
@@ -204,7 +204,7 @@ func (c *checker) conflicting(it *item, now *tree.Entry, in *place) bool {
 	case !unknown && !isDatabase && isOnlyTouched(it):
 		it.skips = true
 	default:
-		return true
+		return true // guard: conflicts
 	}
 	return false
 }
@@ -302,7 +302,7 @@ func (c *checker) checkBelow(at string, it *item, in *place, now, stored *tree.E
 		}
 		it.whole = it.whole && child.whole
 	}
-	c.checkDatabases(it, below)
+	c.checkDatabases(it, below) // guard: a database's log
 	return nil
 }
 

@@ -103,7 +103,7 @@ func (c Choice) choose(layer *changes.Layer, at string, n *changes.Node) (it *it
 		from, to = n.New, n.Old
 	}
 	pending := n.Applied == c.Undo
-	it.moves = pending && (c.Undo || c.Protected || !n.Protected) && c.covers(layer, at, n)
+	it.moves = pending && (c.Undo || c.Protected || !n.Protected) && c.covers(layer, at, n) // guard: protected paths wait
 	switch {
 	case from.IsDir() && !to.IsDir() && (left || slices.ContainsFunc(c.Except, func(path string) bool { return tree.Below(path, layer.Shown(at)) })):
 		it.moves = false // it is not empty

@@ -133,7 +133,7 @@ func (r *repository) checkWholeIndex(host git.Folder, began string) []Conflict {
 	shown := r.shown(r.wholeIndex)
 	isWorkspaces := shown == ".git/index" || strings.HasPrefix(shown, "../")
 	movesRefs := r.wholeRefs || slices.ContainsFunc(r.Edits, func(e git.Edit) bool { return e.Kind == git.Ref })
-	if r.wholeIndex == "" || !isWorkspaces || movesRefs || (&git.Refs{Folder: host}).Commit(path.Join(path.Dir(r.wholeIndex), "HEAD")) == began {
+	if r.wholeIndex == "" || !isWorkspaces || movesRefs || (&git.Refs{Folder: host}).Commit(path.Join(path.Dir(r.wholeIndex), "HEAD")) == began { // guard: an index that cannot be read
 		return nil
 	}
 	return []Conflict{{Path: shown, Reason: "the host has committed since", Git: true}}

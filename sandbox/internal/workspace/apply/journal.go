@@ -212,7 +212,7 @@ func recoverWith(run string, pause func() error) (string, error) {
 	} else if err != nil {
 		return "", fmt.Errorf("read the journal: %w", err)
 	}
-	if slices.ContainsFunc(j.Steps, func(s step) bool { return s.Layer < 0 || s.Layer >= len(j.Hosts) }) {
+	if slices.ContainsFunc(j.Steps, func(s step) bool { return s.Layer < 0 || s.Layer >= len(j.Hosts) }) { // guard: a journal's step has a folder
 		return "", errors.New("read the journal: a step has no folder")
 	}
 	if err := j.open(); err != nil {

@@ -31,7 +31,7 @@ type lock struct {
 
 // lock returns a conflict if git does not let go of one.
 func (j *journal) lock(locks []lock) (*Conflict, error) {
-	if len(locks) == 0 {
+	if len(locks) == 0 { // guard: git's locks
 		return nil, nil
 	}
 	for i := range locks {

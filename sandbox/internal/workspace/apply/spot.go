@@ -67,7 +67,7 @@ func (s spot) displace(target spot, do move, was *stamp.Stamp, racy bool) error 
 	}
 	lease, err := e.ExcludeWriters()
 	defer lease.Release()
-	if leased, _ := s.lookup(); errors.Is(err, tree.ErrInUse) || e == nil || !isStill(was, leased, racy) {
+	if leased, _ := s.lookup(); errors.Is(err, tree.ErrInUse) || e == nil || !isStill(was, leased, racy) { // guard: an edit during an apply; no force for an open file (2)
 		return errHostChanged
 	}
 	if err := s.to(target, do); err != nil {

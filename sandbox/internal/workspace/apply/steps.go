@@ -151,7 +151,7 @@ func (j *journal) verify(i int) error {
 		return nil
 	}
 	e, err := j.spots(i).other.lookup()
-	if err == nil && (errors.Is(e.HasWriters(), tree.ErrInUse) || !s.Before.LooksLike(e)) {
+	if err == nil && (errors.Is(e.HasWriters(), tree.ErrInUse) || !s.Before.LooksLike(e)) { // guard: an edit during an apply (2); no force for an open file (3)
 		return errHostChanged
 	}
 	return err

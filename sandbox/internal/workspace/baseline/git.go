@@ -68,7 +68,7 @@ func (r *Recorder) takeGit(f *folder, at string, host *tree.Entry, base *Base) b
 func (r *Recorder) packedValue(g *repository, name string) (value string, known bool) {
 	at, value := tree.Join(g.at, "packed-refs"), g.refs.Packed(name)
 	// The command's own packed-refs hides what the host has packed since.
-	if taken := r.Top.Find(at); taken != nil {
+	if taken := r.Top.Find(at); taken != nil { // guard: a ref that the host packed
 		was := git.ParsePacked(r.Content(taken.Base().Stamp))[name]
 		return was, !taken.Base().Unknown || was == "" && value == ""
 	}

@@ -146,7 +146,7 @@ func (r *Recorder) list(at string) {
 		for _, entry := range entries {
 			if entry.IsDir() {
 				r.unlisted = append(r.unlisted, tree.Join(at, entry.Name()))
-			} else if moved || r.early[at] && r.isChanged(dir, entry.Name()) {
+			} else if moved || r.early[at] && r.isChanged(dir, entry.Name()) { // guard: a folder that was moved in (2)
 				r.noteChange(tree.Join(at, entry.Name()), false)
 			}
 		}

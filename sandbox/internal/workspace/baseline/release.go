@@ -53,7 +53,7 @@ func (r *Recorder) showTaken(at string, f Folder, found layers.Found, opaque, st
 	isUnchanged := !base.Unknown && base.Stamp.Matches(own, true, r.Stop)
 	isIndex := name == "index" && r.IndexOf(base.Stamp) != nil || r.isIndex(at)
 	switch {
-	case isIndex && r.hasOwnHead(at):
+	case isIndex && r.hasOwnHead(at): // guard: a named box's own HEAD
 		// The command keeps its own index, which fits the commit that it is on.
 	case isUnchanged && !opaque && r.release(path.Dir(at), name):
 		return r.show(at, starting)

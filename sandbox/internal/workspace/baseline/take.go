@@ -165,7 +165,7 @@ func (r *Recorder) visit(f *folder, name string, dirty *watch.Dirty) error {
 func (r *Recorder) enter(f *folder, bases *Tree, at string, host *tree.Entry, shows bool) (below *folder, err error) {
 	below = &folder{parent: f, at: at, bases: bases, repository: f.repository, commit: f.commit}
 	if shows && host.IsDir() {
-		below.self, below.moved = host, f.moved || r.wasMovedIn(at, host, f.self)
+		below.self, below.moved = host, f.moved || r.wasMovedIn(at, host, f.self) // guard: a folder that was moved in
 		below.host, err = host.Enter()
 	}
 	return below, err
@@ -249,7 +249,7 @@ func (r *Recorder) knows(f *folder, at string, host, own *tree.Entry) bool {
 	if host.IsDir() {
 		return !own.IsDir() || own.Mode == host.Mode || r.knowsMode(at, host)
 	}
-	if again, _ := f.host.Lookup(path.Base(at)); !stamp.Of(host).Untouched(again) || r.isStale(at) {
+	if again, _ := f.host.Lookup(path.Base(at)); !stamp.Of(host).Untouched(again) || r.isStale(at) { // guard: a stale path
 		return false
 	}
 	if host == nil {
@@ -257,7 +257,7 @@ func (r *Recorder) knows(f *folder, at string, host, own *tree.Entry) bool {
 	}
 	change := r.changed[at]
 	// Neither a read nor the same first bytes show that the command saw a new mode.
-	if change != nil && own.IsFile() && own.Mode != host.Mode {
+	if change != nil && own.IsFile() && own.Mode != host.Mode { // guard: a mode that was looked up earlier
 		return false
 	}
 	if seen := r.seen[at]; seen != nil {
@@ -267,7 +267,7 @@ func (r *Recorder) knows(f *folder, at string, host, own *tree.Entry) bool {
 		return !f.moved && !r.clock.changed(host)
 	}
 	// An append reads nothing, and keeps all of the overlay's copy.
-	return change.shown != nil && r.isVersion(change.shown, host) && startsWith(own, host) && layers.IsCopy(own)
+	return change.shown != nil && r.isVersion(change.shown, host) && startsWith(own, host) && layers.IsCopy(own) // guard: an older version that looks like an append
 }
 
 // wasAbsent reports whether a path that the host lacks was missing for the command too.
@@ -275,11 +275,11 @@ func (r *Recorder) wasAbsent(f *folder, at string, own *tree.Entry) bool {
 	// A copied-up entry with no host file was either renamed by the command, or deleted by the host. Only the
 	// host's events tell which. A folder taken after the fact is exempt: its original may be in a snapshot's layer.
 	if (own.IsFile() || own.IsDir() && !r.late) && layers.IsCopy(own) {
-		if r.drain(); r.missedEvents(f.at, f.self) {
+		if r.drain(); r.missedEvents(f.at, f.self) { // guard: a deletion that no event has told of
 			return false
 		}
 	}
-	return !r.wasDeleted(at)
+	return !r.wasDeleted(at) // guard: a file that the host deleted
 }
 
 // isVersion compares with a stamp from version.

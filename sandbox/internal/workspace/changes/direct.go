@@ -71,7 +71,7 @@ func (s *Snapshot) Guarded() (frozen, pinned []string) {
 		}
 		frozen = append(frozen, path)
 		// Pinning any other folder would make renames out of it fail.
-		if filepath.Base(parent) == ".git" {
+		if filepath.Base(parent) == ".git" { // guard: a pinned .git in direct mode
 			above[parent] = true
 		}
 	}

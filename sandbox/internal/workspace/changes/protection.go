@@ -51,7 +51,7 @@ func (p *Protection) Learn(at string) {
 
 // Covers judges a path by its place alone.
 func (p *Protection) Covers(at string) bool {
-	if p.rules.Protects(at) || plan.IsHomeDotEntry(p.plan.Homes, at) || p.plan.Hides(at) {
+	if p.rules.Protects(at) || plan.IsHomeDotEntry(p.plan.Homes, at) || p.plan.Hides(at) { // guard: hiding is never applied
 		return true
 	}
 	for place, role := range p.aliases {
@@ -69,17 +69,17 @@ func (p *Protection) guards(at string, old, current *tree.Entry) bool {
 	case p.rules.Unprotects(at):
 		return false
 	// Without its .git file, the workspace would grow into the repository around it.
-	case p.rules.AddsProtection(at), at == ".git" && old != nil && !old.IsDir():
+	case p.rules.AddsProtection(at), at == ".git" && old != nil && !old.IsDir(): // guard: a worktree's .git file
 		return true
 	case name == ".git" && current != nil && !current.IsDir():
-		return !p.linksInside(at, current)
+		return !p.linksInside(at, current) // guard: a .git file that leads elsewhere
 	case name == "head" && old == nil && p.gitFolders[path.Dir(at)]:
-		return p.wakesHostsFiles(path.Dir(at))
+		return p.wakesHostsFiles(path.Dir(at)) // guard: a git folder made in two runs
 	case name == "git-rebase-todo" && current != nil:
 		todo, err := current.Read(maxGitFile)
-		return err != nil || current.Type() != unix.S_IFREG || git.TodoRunsCommands(todo)
+		return err != nil || current.Type() != unix.S_IFREG || git.TodoRunsCommands(todo) // guard: a rebase's exec lines
 	case !p.Covers(at):
-		return changesKeys(p.packageKeys[at], old, current)
+		return changesKeys(p.packageKeys[at], old, current) // guard: a hook manager's keys in package.json
 	}
 	return p.plan.Hides(at) || !p.harmlessInGit(at, old, current)
 }
@@ -123,14 +123,14 @@ func (p *Protection) harmlessInGit(at string, old, current *tree.Entry) bool {
 	if name == "config.worktree" && before == nil {
 		before = []byte{}
 	}
-	return (name == "config" || name == "config.worktree") && err == nil && git.HarmlessConfig(before, after, p.submoduleTree(folder, after))
+	return (name == "config" || name == "config.worktree") && err == nil && git.HarmlessConfig(before, after, p.submoduleTree(folder, after)) // guard: git's settings
 }
 
 // submoduleTree returns a submodule's core.worktree, if a checkout there could not reach a protected path; or "".
 func (p *Protection) submoduleTree(folder string, config []byte) string {
 	top, _, isSubmodule := strings.Cut("/"+folder, "/.git/modules/")
 	values := git.ValuesIn(config, "core.worktree")
-	if !isSubmodule || len(values) != 1 || filepath.IsAbs(values[0]) || path.Clean(values[0]) != values[0] {
+	if !isSubmodule || len(values) != 1 || filepath.IsAbs(values[0]) || path.Clean(values[0]) != values[0] { // guard: a submodule's work tree
 		return ""
 	}
 	at := path.Join(folder, values[0])
@@ -183,7 +183,7 @@ func (p *Protection) enter(folder string, before *tree.Dir, now layers.Stack) {
 		p.gitFolders[folder] = true
 		if path.Base(folder) != ".git" && !strings.Contains("/"+folder, "/.git/") {
 			for _, name := range []string{"config", "config.worktree", "commondir", "hooks"} {
-				p.aliases[tree.Join(folder, name)] = ".git/" + name
+				p.aliases[tree.Join(folder, name)] = ".git/" + name // guard: a git folder under another name
 			}
 		}
 	}
@@ -230,7 +230,7 @@ func (p *Protection) followGitIn(top string) {
 func (p *Protection) follow(at string) {
 	spelled := filepath.Join(p.plan.Workspace, at)
 	if _, err := os.Lstat(spelled); err == nil && plan.Destination(spelled) != spelled {
-		p.alias(spelled, at)
+		p.alias(spelled, at) // guard: where a protected link leads
 	}
 }
 

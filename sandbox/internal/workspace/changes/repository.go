@@ -134,7 +134,7 @@ func (g *repository) close(s *Scan, node *Node) {
 		return nil
 	})
 	// A first partial fetch leaves objects out, which only the settings that it wrote excuse.
-	if config := node.Child("config"); hasPromisor && config != nil && config.Protected {
+	if config := node.Child("config"); hasPromisor && config != nil && config.Protected { // guard: a first partial fetch
 		isProtected = isProtected || !slices.ContainsFunc(host.List("objects/pack"), git.IsPromisor)
 	}
 	for _, n := range state {

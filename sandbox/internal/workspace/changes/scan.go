@@ -303,7 +303,7 @@ func (s *Scan) tidy(e *tree.Entry, mayBeMarked, onDisk bool) (hasCopies bool, er
 		}
 		e.Uid, e.Gid = s.owner.Uid, s.owner.Gid
 	}
-	if setID := uint32(unix.S_ISUID | unix.S_ISGID); !e.IsDir() && e.Mode&setID != 0 {
+	if setID := uint32(unix.S_ISUID | unix.S_ISGID); !e.IsDir() && e.Mode&setID != 0 { // guard: no setuid
 		if e.Mode &^= setID; onDisk {
 			err = errors.Join(err, e.Chmod(e.Mode))
 		}

@@ -144,7 +144,7 @@ func (o *Objects) missing(shallow map[string]bool, ids ...string) string {
 			if !shallow[id] {
 				ids = append(ids, read.header("parent")...)
 			}
-			if !o.partial {
+			if !o.partial { // guard: all that a commit leads to
 				ids = append(ids, read.header("tree")...)
 			}
 		case "tree":

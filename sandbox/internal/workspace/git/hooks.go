@@ -70,15 +70,15 @@ var managers = []struct{ marks, files, endings, packageKey string }{
 // Triggers takes every include and every value, whatever its condition or rank: a
 // checkout could make it count. The work tree need not have a repository yet.
 func (u User) Triggers(top string) Triggers {
-	t := Triggers{Settings: append([]string{}, u.Files...)}
+	t := Triggers{Settings: append([]string{}, u.Files...)} // guard: the user's core.hooksPath
 	var folders []string
 	if r := Open(top); r != nil {
 		t.Settings, folders = append(t.Settings, r.Common+"/config", r.Dir+"/config.worktree"), []string{r.Common + "/hooks"}
 	}
 	named := append([]string{}, u.HookFolders...)
 	for i := 0; i < min(len(t.Settings), 100*MaxIncludes); i++ {
-		named = append(named, Values(t.Settings[i], "core.hookspath")...)
-		for _, included := range Values(t.Settings[i], "include.path", "includeif.path") {
+		named = append(named, Values(t.Settings[i], "core.hookspath")...)                  // guard: core.hooksPath
+		for _, included := range Values(t.Settings[i], "include.path", "includeif.path") { // guard: git's includes
 			t.Settings = append(t.Settings, u.Expand(included, filepath.Dir(t.Settings[i])))
 		}
 	}
@@ -87,7 +87,7 @@ func (u User) Triggers(top string) Triggers {
 		folder = u.Expand(folder, top)
 		t.Hooks, folders = append(t.Hooks, strings.TrimSuffix(folder, "/_")), append(folders, folder, strings.TrimSuffix(folder, "/_"))
 	}
-	t.addManagers(top, t.readHooks(folders))
+	t.addManagers(top, t.readHooks(folders)) // guard: hook managers
 	return t
 }
 

@@ -56,7 +56,7 @@ func (m *Merger) Merge(edits []Edit) {
 	}
 	each(Shallow, m.shallowList)
 	each(Ref, m.ref)
-	each(Ref, m.checkout)
+	each(Ref, m.checkout) // guard: one worktree on a branch
 	m.writeRefs()
 	m.after.Set(Tables, string(m.Tables))
 	each(Log, m.log)
@@ -85,7 +85,7 @@ func (m *Merger) isInContext(e *Edit) bool {
 }
 
 func (m *Merger) require(file string, ids ...string) {
-	if id := m.Objects.missing(m.shallow, ids...); id != "" {
+	if id := m.Objects.missing(m.shallow, ids...); id != "" { // guard: a pruned object
 		m.lacking(file, id)
 	}
 }
@@ -99,7 +99,7 @@ func (m *Merger) move(c *Change, now string) (value string, conflicts bool) {
 	switch {
 	case !m.Undo:
 		c.Was = now
-		return c.New, now != c.Old && now != c.New
+		return c.New, now != c.Old && now != c.New // guard: a ref's old value
 	case c.Was == c.New || now == c.Was:
 		return now, false // the host made the change, or took it back, itself
 	case now != c.New:
@@ -118,7 +118,7 @@ func (m *Merger) ref(e *Edit) {
 		return
 	case conflicts || e.Unknown && !m.Undo:
 		m.conflict(e.File, false, "the host has moved it too")
-	case !m.isInContext(e):
+	case !m.isInContext(e): // guard: the branch that is checked out
 		m.conflict(e.File, false, "the host has another commit or branch checked out now")
 	}
 	m.require(e.File, value)
@@ -183,7 +183,7 @@ func (m *Merger) log(e *Edit) {
 		m.require(e.File, ids[:min(2, len(ids))]...)
 	}
 	at := strings.LastIndex("\n"+now, "\n"+from)
-	if e.File == stashLog && (at < 0 || e.Unknown && !m.Undo) {
+	if e.File == stashLog && (at < 0 || e.Unknown && !m.Undo) { // guard: the list of stashes
 		m.conflict(e.File, false, "the host has changed the list of stashes too")
 	}
 	if at >= 0 {
@@ -198,7 +198,7 @@ func (m *Merger) log(e *Edit) {
 func (m *Merger) shallowList(e *Edit) {
 	from, to := m.ends(e)
 	for id := range strings.FieldsSeq(from) {
-		if m.Objects.hasParents(id) {
+		if m.Objects.hasParents(id) { // guard: shallow commits
 			delete(m.shallow, id)
 		}
 	}

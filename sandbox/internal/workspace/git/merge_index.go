@@ -32,11 +32,11 @@ func (m *Merger) index(e *Edit) {
 	}
 	// An index that has a file from before a commit makes the next commit revert that.
 	switch {
-	case m.Undo && len(values) > 0 && !m.isInContext(e), m.Operation && !m.isInContext(e):
+	case m.Undo && len(values) > 0 && !m.isInContext(e), m.Operation && !m.isInContext(e): // guard: an entry that was committed; a merge under way
 		m.conflict(e.File, false, "the host has committed since")
 	case !m.Undo:
-		m.keepHostsCommits(e, index, values)
-		m.keepRunsCommits(e, index, staged)
+		m.keepHostsCommits(e, index, values) // guard: the host's commit of a staged file
+		m.keepRunsCommits(e, index, staged)  // guard: the run's commit of a staged file
 	}
 	if len(values) == 0 {
 		return

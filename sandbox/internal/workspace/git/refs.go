@@ -20,7 +20,7 @@ func isID(text string) bool {
 
 // isRefName also keeps a name from a command's packed-refs from leading to another file.
 func isRefName(name string) bool {
-	return strings.HasPrefix(name, "refs/") && path.Clean(name) == name && !strings.HasSuffix(name, ".lock") && !strings.ContainsAny(name, "\x00\n ")
+	return strings.HasPrefix(name, "refs/") && path.Clean(name) == name && !strings.HasSuffix(name, ".lock") && !strings.ContainsAny(name, "\x00\n ") // guard: a packed ref's name
 }
 
 // RefValue reads a loose ref. It returns "" for a file that is none.

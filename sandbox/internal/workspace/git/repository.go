@@ -80,7 +80,7 @@ func Open(top string) *Repository {
 		return nil
 	}
 	r := &Repository{Top: top, Dir: dir, Common: dir}
-	if filepath.Base(filepath.Dir(dir)) == "worktrees" && from(dir, readLine(dir+"/gitdir")) == marker {
+	if filepath.Base(filepath.Dir(dir)) == "worktrees" && from(dir, readLine(dir+"/gitdir")) == marker { // guard: a .git file that names a stranger's repository
 		r.Common = filepath.Dir(filepath.Dir(dir))
 	} else if submodule := Values(dir+"/config", "core.worktree"); len(submodule) != 1 || from(dir, submodule[0]) != top {
 		return nil

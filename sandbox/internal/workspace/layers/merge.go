@@ -148,7 +148,7 @@ func (c *Copies) Make(target, live string) error {
 		merger := Merger{Twin: func(e *tree.Entry) *tree.Entry {
 			key, now := slot+"/"+e.Path, version{e.Ino, e.Ctim.Nano()}
 			// A write through a mapping leaves the times as they are.
-			if e.HasWriters() != nil {
+			if e.HasWriters() != nil { // guard: a mapped file in a snapshot
 				return nil
 			}
 			if e.Ctim.Nano() < settled {

@@ -35,7 +35,7 @@ func (e *Entry) HasWriters() error {
 var serverLeases = []uint32{unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC}
 
 func (e *Entry) lease(kind int) (*Lease, error) {
-	if e == nil || e.Type() != unix.S_IFREG {
+	if e == nil || e.Type() != unix.S_IFREG { // guard: open files
 		return nil, nil
 	}
 	fd, err := e.open()

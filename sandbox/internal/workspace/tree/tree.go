@@ -88,7 +88,7 @@ func (d *Dir) Lookup(name string) (*Entry, error) {
 	if len(e.Path) > MaxPath {
 		return nil, ErrTooDeep
 	}
-	err := unix.Fstatat(d.Fd(), name, &e.Stat_t, unix.AT_SYMLINK_NOFOLLOW)
+	err := unix.Fstatat(d.Fd(), name, &e.Stat_t, unix.AT_SYMLINK_NOFOLLOW) // guard: no link is followed
 	if errors.Is(err, unix.ENOENT) {
 		return nil, nil
 	}
@@ -161,7 +161,7 @@ func (e *Entry) open() (int, error) {
 		return -1, e.fail("open", unix.EINVAL)
 	}
 	// Without O_NONBLOCK, a FIFO swapped in since the stat would hang the open.
-	const flags = unix.O_RDONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_CLOEXEC
+	const flags = unix.O_RDONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_CLOEXEC // guard: no link is followed (2)
 	// A new access time would cost a write for each file. Only the owner may go without.
 	fd, err := unix.Openat(e.Parent.Fd(), e.Name, flags|unix.O_NOATIME, 0)
 	if errors.Is(err, unix.EPERM) {

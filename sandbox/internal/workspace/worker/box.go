@@ -88,7 +88,7 @@ func (b *boxReader) capture() error {
 // forget spares a capture that was applied, since it has the files that were replaced.
 // Its caller may not know: any box command can apply a stored run, or finish its apply.
 func (w *worker) forget() error {
-	if record, err := w.Store.Load(w.ID); err != nil || record.Changes.Applied > 0 {
+	if record, err := w.Store.Load(w.ID); err != nil || record.Changes.Applied > 0 { // guard: an applied capture is kept
 		return err
 	}
 	return w.Store.Remove(w.ID)

@@ -74,7 +74,7 @@ func (w *worker) conclude(id string, manifest *changes.Manifest) error {
 		if manifest, _ = changes.ReadManifest(w.Store.Run(id)); err != nil || manifest == nil {
 			return w.Store.SetPending(id, false) // the run's next use tells what is wrong with it
 		}
-		if now := updated(*record, manifest); now.Changes.Applied != record.Changes.Applied {
+		if now := updated(*record, manifest); now.Changes.Applied != record.Changes.Applied { // guard: an unsettled apply keeps its receipt (2)
 			if err := w.Store.Save(now, nil); err != nil {
 				return err
 			}
