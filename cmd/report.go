@@ -1,7 +1,6 @@
 package cmd
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/google/renameio/v2"
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
@@ -111,16 +111,13 @@ func (r *reporter) writeFile(rec *receipt.Receipt) error {
 	if r.stream != nil {
 		return printReceipt(r.stream, rec)
 	}
-	temporary := ".box-receipt-" + rand.Text()
-	file, err := r.folder.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	file, err := renameio.NewPendingFile(filepath.Base(r.path), renameio.WithRoot(r.folder), renameio.WithPermissions(0o666))
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(printReceipt(file, rec), file.Close()); err == nil {
-		err = r.folder.Rename(temporary, filepath.Base(r.path))
+	defer file.Cleanup() //nolint:errcheck // it only removes the temporary file after a failure
+	if err := printReceipt(file.File, rec); err != nil {
+		return err
 	}
-	if err != nil {
-		_ = r.folder.Remove(temporary)
-	}
-	return err
+	return file.CloseAtomicallyReplace()
 }

@@ -147,7 +147,7 @@ func noteSession(id, project string) error {
 			_ = os.Remove(filepath.Join(filepath.Dir(file), entry.Name()))
 		}
 	}
-	return errors.Join(os.MkdirAll(filepath.Dir(file), 0o700), replaceFile(file, []byte(project), 0o600))
+	return replaceFile(file, []byte(project), 0o700, 0o600)
 }
 
 // SessionsProject returns the folder that Claude Code was started in, or "" if its hook did not say.

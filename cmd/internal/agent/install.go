@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/renameio/v2"
 	"github.com/tailscale/hujson"
 
 	"box/sandbox"
@@ -66,7 +67,7 @@ func (a *Agent) Install(file, mode string) error {
 	start, _ := json.Marshal(a.wrapperStart(box, mode)) // a list of strings cannot fail
 	rules := filepath.Join(filepath.Dir(file), a.rulesFile)
 	text := fmt.Appendf(nil, "# Written by box hook install, since box cannot start inside another sandbox.\nprefix_rule(pattern=%s, decision=\"allow\")\n", start)
-	return errors.Join(os.MkdirAll(filepath.Dir(rules), 0o755), replaceFile(rules, text, 0o644))
+	return replaceFile(rules, text, 0o755, 0o644)
 }
 
 func (a *Agent) wrapperStart(box, mode string) []string {
@@ -102,7 +103,7 @@ func setPrefix(d *document, box, mode string) error {
 		return fmt.Errorf("it already sets %s, and there can be only one; remove that first", prefixPath[1])
 	}
 	script := "#!/bin/sh\nexec " + quote(slices.Concat([]string{box, "hook", "shell"}, modeFlags(mode))...) + " -- \"$@\"\n"
-	return errors.Join(os.MkdirAll(filepath.Dir(launcher), 0o700), replaceFile(launcher, []byte(script), 0o700))
+	return replaceFile(launcher, []byte(script), 0o700, 0o700)
 }
 
 // Uninstall takes box out of a settings file, and reports whether it was there.
@@ -145,23 +146,14 @@ func (a *Agent) edit(file string, change func(*document) error) (changed bool, e
 		_ = os.Remove(filepath.Dir(file)) // only if it is empty
 		return true, err
 	default:
-		return true, errors.Join(os.MkdirAll(filepath.Dir(file), 0o755), replaceFile(destination(file), after, 0o644))
+		return true, replaceFile(destination(file), after, 0o755, 0o644)
 	}
 }
 
-// replaceFile keeps an existing file's mode, and never leaves half of one.
-func replaceFile(path string, content []byte, mode fs.FileMode) error {
-	if info, err := os.Stat(path); err == nil {
-		mode = info.Mode().Perm()
-	}
-	file, err := os.CreateTemp(filepath.Dir(path), ".box-")
-	if err != nil {
+// replaceFile writes a file atomically, in a folder that it makes if need be. An existing file keeps its mode.
+func replaceFile(path string, content []byte, dirMode, mode fs.FileMode) error {
+	if err := os.MkdirAll(filepath.Dir(path), dirMode); err != nil {
 		return err
 	}
-	defer os.Remove(file.Name()) //nolint:errcheck // it is gone if all went well
-	_, err = file.Write(content)
-	if err = errors.Join(err, file.Chmod(mode), file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), path)
+	return renameio.WriteFile(path, content, mode, renameio.IgnoreUmask(), renameio.WithTempDir(filepath.Dir(path)))
 }
