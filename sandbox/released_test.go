@@ -3,8 +3,9 @@ package sandbox_test
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
+	"go/ast"
 	"go/importer"
+	"go/parser"
 	"go/token"
 	"go/types"
 	"io"
@@ -14,6 +15,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/exp/apidiff"
 
 	"box/receipt"
 )
@@ -26,72 +29,49 @@ func exportData(path string) (io.ReadCloser, error) {
 	return os.Open(strings.TrimSpace(string(file)))
 }
 
-// anonymous leaves out the names of parameters, on which no caller can depend.
-func anonymous(t types.Type) types.Type {
-	signature, isFunc := t.(*types.Signature)
-	if !isFunc {
-		return t
+// releasedPackage reads the declarations that testdata/api keeps of a package.
+func releasedPackage(t *testing.T, name string, files *token.FileSet, imports types.Importer) *types.Package {
+	file, err := parser.ParseFile(files, "../testdata/api/"+name+".go", nil, 0)
+	if err != nil {
+		t.Fatal(err)
 	}
-	unnamed := func(list *types.Tuple) *types.Tuple {
-		var vars []*types.Var
-		for v := range list.Variables() {
-			vars = append(vars, types.NewParam(token.NoPos, nil, "", anonymous(v.Type())))
-		}
-		return types.NewTuple(vars...)
+	config := types.Config{Importer: imports, IgnoreFuncBodies: true}
+	pkg, err := config.Check("box/"+name, files, []*ast.File{file}, nil)
+	if err != nil {
+		t.Fatal(err)
 	}
-	return types.NewSignatureType(nil, nil, nil, unnamed(signature.Params()), unnamed(signature.Results()), signature.Variadic())
-}
-
-func spell(t types.Type) string { return types.TypeString(anonymous(t), (*types.Package).Name) }
-
-// exported lists an object, and a type's fields and methods.
-func exported(prefix string, object types.Object) []string {
-	if !object.Exported() {
-		return nil
-	}
-	name := prefix + "." + object.Name()
-	named, isType := object.Type().(*types.Named)
-	if constant, ok := object.(*types.Const); ok {
-		return []string{fmt.Sprintf("%s %s = %s", name, spell(object.Type()), constant.Val())}
-	} else if _, ok := object.(*types.TypeName); !ok || !isType {
-		return []string{name + " " + spell(object.Type())}
-	}
-	lines := []string{name + " " + spell(named.Underlying())}
-	if fields, ok := named.Underlying().(*types.Struct); ok {
-		lines = []string{name + " struct"}
-		for field := range fields.Fields() {
-			lines = append(lines, exported(name, field)...)
-		}
-	}
-	for method := range named.Methods() {
-		lines = append(lines, exported(name, method)...)
-	}
-	return lines
-}
-
-func exportedNames(t *testing.T) string {
-	var lines []string
-	for _, path := range []string{"box/policy", "box/receipt", "box/sandbox"} {
-		pkg, err := importer.ForCompiler(token.NewFileSet(), "gc", exportData).Import(path)
-		if err != nil {
-			t.Fatal(err)
-		}
-		for _, name := range pkg.Scope().Names() {
-			lines = append(lines, exported(pkg.Name(), pkg.Scope().Lookup(name))...)
-		}
-	}
-	return strings.Join(lines, "\n") + "\n"
+	return pkg
 }
 
 func TestReleasedNamesRemain(t *testing.T) {
-	released, err := os.ReadFile("../testdata/v1/go.txt")
-	if err != nil || len(released) == 0 {
+	files := token.NewFileSet()
+	imports := importer.ForCompiler(files, "gc", exportData)
+	released := map[string]*types.Package{}
+	for _, name := range []string{"policy", "receipt", "sandbox"} {
+		now, err := imports.Import("box/" + name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		released[name] = releasedPackage(t, name, files, imports)
+		for _, change := range apidiff.Changes(released[name], now).Changes {
+			if !change.Compatible {
+				t.Errorf("package %s breaks its released API: %s", name, change.Message)
+			}
+		}
+	}
+	// Format 1 lists the names, so none can be let go by an edit to testdata/api.
+	list, err := os.ReadFile("../testdata/v1/go.txt")
+	if err != nil || len(list) == 0 {
 		t.Fatal("there is no list of names: ", err)
 	}
-	now := "\n" + exportedNames(t)
-	for line := range strings.Lines(string(released)) {
-		if !strings.Contains(now, "\n"+line) {
-			t.Errorf("this was released, and is gone or changed: %s", line)
+	for line := range strings.Lines(string(list)) {
+		path := strings.Split(strings.Fields(line)[0], ".")
+		object := released[path[0]].Scope().Lookup(path[1])
+		if object != nil && len(path) > 2 {
+			object, _, _ = types.LookupFieldOrMethod(object.Type(), true, nil, path[2])
+		}
+		if object == nil {
+			t.Errorf("testdata/api lacks %s", line)
 		}
 	}
 }
