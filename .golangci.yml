@@ -28,10 +28,10 @@ linters:
             - pkg: box/
               desc: policy and receipt import nothing of ours
         libcontainer:
-          files: ["$all", "!**/sandbox/internal/supervisor/*.go"]
+          files: ["$all", "!**/sandbox/internal/jail/template/*.go"]
           deny:
             - pkg: github.com/opencontainers/runc
-              desc: only the supervisor uses libcontainer
+              desc: only jail/template uses libcontainer
         wire:
           files: ["**/sandbox/internal/wire/**"]
           list-mode: lax

@@ -102,7 +102,11 @@ func (b *Box) Policy() *policy.Policy { return b.stored.Policy.Clone() }
 func (b *Box) Run(ctx context.Context, p *policy.Policy, command Command) (*receipt.Receipt, error) {
 	command.Workspace = b.stored.Workspace
 	r := newRun(p, command)
-	r.server, r.store, r.receipt.Box, r.receipt.Workspace = b, b.stored.Store, b.Name(), plan.Destination(b.stored.Workspace)
+	r.server = &server{home: b.stored.Dir(), start: func(ctx context.Context) error {
+		return b.locked(func(stored *boxes.Box) error { return start(ctx, stored) })
+	}}
+	r.submit = func(ctx context.Context) error { return b.submit(ctx, r) }
+	r.store, r.receipt.Box, r.receipt.Workspace = b.stored.Store, b.Name(), plan.Destination(b.stored.Workspace)
 	if !plan.Within(plan.Destination(r.command.Dir), r.receipt.Workspace) {
 		r.command.Dir = b.stored.Workspace
 	} else if !plan.Within(r.command.Dir, b.stored.Workspace) {
@@ -113,7 +117,7 @@ func (b *Box) Run(ctx context.Context, p *policy.Policy, command Command) (*rece
 	return r.receipt, err
 }
 
-func (b *Box) checkPolicy(r *run) error {
+func (b *Box) submit(ctx context.Context, r *run) error {
 	base, usual := b.Policy(), policy.Default().Limits
 	if base.Limits.Timeout == usual.Timeout {
 		base.Limits.Timeout = policy.None
@@ -124,39 +128,13 @@ func (b *Box) checkPolicy(r *run) error {
 	if err := r.policy.Narrows(base, "limits.timeout", "limits.cpu_time", "limits.output", "env.set"); err != nil {
 		return fmt.Errorf("in box %s, %w; for another policy, create another box", b.Name(), err)
 	}
-	return nil
-}
-
-func (b *Box) enter(ctx context.Context, r *run) error {
-	if err := b.checkPolicy(r); err != nil {
+	if err := r.server.submit(ctx, r); err != nil {
 		return err
 	}
-	// A supervisor that is ending hangs up before it accepts, so nothing runs twice.
-	const attempts = 20
-	for range attempts {
-		if r.supervisor = supervisor.Dial(b.stored.Dir()); r.supervisor != nil {
-			r.sendCommand(nil)
-			torn := b.stored.Torn()
-			if r.planned = (<-r.supervisor.Reports).Accepted; r.planned {
-				if torn != "" {
-					r.warn(torn)
-				}
-				return nil
-			}
-			r.supervisor.Close()
-			r.supervisor = nil
-		}
-		if err := b.locked(func(stored *boxes.Box) error { return start(ctx, stored) }); err != nil {
-			return err
-		}
+	if torn := b.stored.Torn(); torn != "" {
+		r.warn(torn)
 	}
-	return fmt.Errorf("box %s keeps stopping before it takes the command", b.Name())
-}
-
-func (*Box) leave(r *run) {
-	if r.supervisor != nil {
-		r.supervisor.Leave()
-	}
+	return nil
 }
 
 // locked works on the box's record as it is now, while nobody else does.
@@ -199,7 +177,7 @@ func start(ctx context.Context, stored *boxes.Box) (err error) {
 	r.image = stored.Image
 	defer func() { r.heldImage.Release() }()
 	client, _, err := r.startServer(ctx, func(setup *supervisor.Setup) {
-		setup.Mode, setup.Home, setup.Idle = supervisor.Named, stored.Dir(), stored.Idle
+		setup.Home, setup.Idle = stored.Dir(), stored.Idle
 		setup.Live, setup.Frozen = stored.Paths(stored.Live)[0], stored.Paths(stored.Frozen...)
 		setup.Began, setup.Applies, setup.Applied = stored.Began, stored.Applies, stored.Applied()
 	})

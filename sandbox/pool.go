@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 
 	"box/policy"
 	"box/receipt"
@@ -26,11 +25,10 @@ type Pool struct {
 	model *run
 	from  *boxes.Box
 
-	mu         sync.Mutex
-	supervisor *supervisor.Client
-	plan       *plan.Plan
-	// idle holds the lines to the supervisor that no job is using.
-	idle []*supervisor.Client
+	server server
+	// owner is the connection with which the supervisor ends. It and plan need server.mu.
+	owner *supervisor.Client
+	plan  *plan.Plan
 }
 
 // PoolOptions say where a pool's jobs run. Dir and Workspace are as in Command.
@@ -72,6 +70,7 @@ func OpenPool(ctx context.Context, p *policy.Policy, options PoolOptions) (*Pool
 	case len(p.Network.Publish) > 0:
 		return nil, errors.New("jobs cannot share a published port; leave network.publish out")
 	}
+	pool.server.start, pool.server.reuses = pool.start, true
 	err := pool.pin(options.From)
 	if err == nil {
 		err = pool.start(ctx)
@@ -105,15 +104,25 @@ func (p *Pool) pin(from *Box) error {
 	})
 }
 
-// start needs p.mu, or that there is no job yet.
+// start replaces a supervisor that was killed.
 func (p *Pool) start(ctx context.Context) error {
-	client, setup, err := p.model.startServer(ctx, func(setup *supervisor.Setup) {
-		if setup.Mode, setup.ID = supervisor.Jobs, store.NewID(); p.from != nil {
+	p.server.mu.Lock()
+	defer p.server.mu.Unlock()
+	if p.owner != nil {
+		if client := supervisor.Dial(p.server.home); client != nil {
+			client.Leave()
+			return nil
+		}
+		p.owner.Close()
+	}
+	owner, setup, err := p.model.startServer(ctx, func(setup *supervisor.Setup) {
+		setup.Clones, setup.ID = true, store.NewID()
+		if setup.Home = setup.Store.Active(setup.ID); p.from != nil {
 			setup.Frozen, setup.Began, setup.Applies, setup.Applied = p.from.All(), p.from.Began, p.from.Applies, p.from.Applied()
 		}
 	})
-	if err == nil {
-		p.supervisor, p.plan = client, &setup.Plan
+	if p.owner = owner; err == nil {
+		p.server.home, p.plan = setup.Home, &setup.Plan
 	}
 	return err
 }
@@ -126,91 +135,34 @@ func (p *Pool) Run(ctx context.Context, job Job) (*receipt.Receipt, error) {
 		command.Stdin = strings.NewReader(job.Stdin)
 	}
 	r := newRun(cmp.Or(job.Policy, p.model.policy), command)
-	r.server, r.store, r.secrets, r.receipt.Job = &poolJob{pool: p, job: job}, p.model.store, p.model.secrets, job.ID
+	r.server, r.store, r.secrets, r.receipt.Job = &p.server, p.model.store, p.model.secrets, job.ID
+	r.submit = func(ctx context.Context) error { return p.submit(ctx, r, job) }
 	r.receipt.Sandbox.Image = p.model.receipt.Sandbox.Image
 	r.warn(p.model.receipt.Warnings...)
 	err := r.execute(ctx)
 	return r.receipt, err
 }
 
-// poolJob is one job's use of a pool.
-type poolJob struct {
-	pool *Pool
-	job  Job
-	// of is the supervisor that the job's line leads to.
-	of *supervisor.Client
-}
-
-func (j *poolJob) enter(ctx context.Context, r *run) error {
-	p := j.pool
-	if j.job.ID == "" {
+func (p *Pool) submit(ctx context.Context, r *run, job Job) (err error) {
+	if job.ID == "" {
 		return errors.New("the job has no id")
 	}
-	if j.job.Policy != nil {
+	if job.Policy != nil {
 		if err := r.policy.Narrows(p.model.policy, jobKeys...); err != nil {
 			return fmt.Errorf("for a job, %w", err)
 		}
 	}
-	// The second time is with a new supervisor, should the first have been killed.
-	for range 2 {
-		pl, err := j.takeLine(ctx, r)
-		if err != nil {
-			return err
-		}
-		given, err := placeFiles(j.job.Files, pl)
-		if err != nil {
-			return err
-		}
-		r.command.Dir = pl.Dir
-		if r.sendCommand(given); (<-r.supervisor.Reports).Accepted {
-			r.place(pl)
-			return nil
-		}
-		r.supervisor.Close()
-		r.supervisor = nil
-		p.forget(j.of)
+	p.server.mu.Lock()
+	pl := p.plan
+	p.server.mu.Unlock()
+	if r.given, err = placeFiles(job.Files, pl); err != nil {
+		return err
 	}
-	return errSupervisorKilled
-}
-
-func (j *poolJob) takeLine(ctx context.Context, r *run) (pl *plan.Plan, err error) {
-	p := j.pool
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.supervisor == nil {
-		if err := p.start(ctx); err != nil {
-			return nil, err
-		}
+	r.command.Dir = pl.Dir
+	if err = p.server.submit(ctx, r); err == nil {
+		r.place(pl)
 	}
-	if j.of = p.supervisor; len(p.idle) > 0 {
-		r.supervisor, p.idle = p.idle[len(p.idle)-1], p.idle[:len(p.idle)-1]
-	} else {
-		r.supervisor, err = p.supervisor.Join()
-	}
-	return p.plan, err
-}
-
-func (j *poolJob) leave(r *run) {
-	p := j.pool
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if r.supervisor != nil && j.of == p.supervisor && (r.outcome != nil || !r.planned) {
-		p.idle = append(p.idle, r.supervisor)
-	} else if r.supervisor != nil {
-		r.supervisor.Close()
-	}
-}
-
-// forget lets go of a supervisor, unless another has already taken its place.
-func (p *Pool) forget(client *supervisor.Client) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if client != nil && client == p.supervisor {
-		for _, line := range append(p.idle, client) {
-			line.Close()
-		}
-		p.supervisor, p.idle = nil, nil
-	}
+	return err
 }
 
 // placeFiles returns a job's files by their host paths.
@@ -231,7 +183,10 @@ func placeFiles(files map[string]string, pl *plan.Plan) (map[string]string, erro
 
 // Close waits until nothing of the pool is left. Call it when no job is running.
 func (p *Pool) Close() {
-	p.forget(p.supervisor)
+	if p.server.closeIdle(); p.owner != nil {
+		p.owner.Close()
+		p.owner = nil
+	}
 	p.model.heldImage.Release()
 	if p.from != nil {
 		_ = p.from.Remove() // the collection does it too

@@ -33,8 +33,11 @@ type run struct {
 	began   time.Time
 	// unrecorded is true for a run of box's own, which the store does not keep.
 	unrecorded bool
-	// server is where the command runs; nil means a jail of its own.
-	server server
+	// submit hands the command to a server. Without one, the run has a supervisor of its own.
+	server *server
+	submit func(context.Context) error
+	// given holds a job's files, by host path.
+	given map[string]string
 
 	// image is nil with the host's own tools. heldImage keeps it in the cache.
 	image     *cache.Image
@@ -53,28 +56,13 @@ type run struct {
 	outcome *supervisor.Outcome
 }
 
-// A server is a supervisor that was started for more than one command.
-type server interface {
-	// enter has a supervisor accept the run's command, and sets r.supervisor.
-	enter(ctx context.Context, r *run) error
-	// leave is called when there is an outcome, or no hope of one.
-	leave(r *run)
-}
-
 func (r *run) execute(ctx context.Context) error {
 	if r.server == nil {
+		r.submit = r.startAlone
 		r.warn(Recover(ctx)...)
 	}
 	defer func() { r.heldImage.Release() }()
-	err := inOrder(r.sealSecrets, r.check, r.openStore, r.openStreams)
-	if err == nil && r.server != nil {
-		err = r.server.enter(ctx, r)
-	} else if err == nil {
-		err = r.startAlone(ctx)
-	}
-	if err == nil {
-		err = r.follow(ctx)
-	}
+	err := inOrder(r.sealSecrets, r.check, r.openStore, r.openStreams, func() error { return r.submit(ctx) }, func() error { return r.follow(ctx) })
 	r.release(ctx)
 	if err == nil {
 		err = r.judge()
@@ -212,7 +200,7 @@ func cancels(signal os.Signal) bool { return signal != unix.SIGUSR1 && signal !=
 // release waits for the supervisor and the last output, and restores the terminal.
 func (r *run) release(ctx context.Context) {
 	if r.server != nil {
-		defer r.server.leave(r)
+		defer r.server.release(r)
 	} else if r.supervisor != nil {
 		r.supervisor.Close()
 	}

@@ -34,14 +34,14 @@ func (r *run) startAlone(ctx context.Context) (err error) {
 	if err := sendSetup(r.supervisor, setup); err != nil {
 		return err
 	}
-	r.sendCommand(nil)
+	r.sendCommand()
 	if commit := r.plan.Repository.Commit(); commit != "" {
 		r.receipt.GitCommit = &commit
 	}
 	return nil
 }
 
-// plan decides on the jail for a program, or with "" for any.
+// makeSetup plans the jail for a program, or with "" for any.
 func (r *run) makeSetup(program string) (*supervisor.Setup, error) {
 	granted := r.policy
 	if w := r.command.Wrapper; w != nil {
@@ -94,40 +94,15 @@ func sendSetup(client *supervisor.Client, setup *supervisor.Setup) error {
 	return nil
 }
 
-func (r *run) sendCommand(given map[string]string) {
+func (r *run) sendCommand() {
 	attached, args := r.streams.ForSupervisor(), r.command.Args
 	if r.command.Wrapper != nil {
 		args = r.secrets.Seal(r.command.Wrapper.Args) // guard: a secret in an agent's line
 	}
 	r.supervisor.Send(supervisor.Order{Command: &supervisor.Command{
 		ID: r.receipt.ID, Args: args, Dir: r.command.Dir, Env: r.secrets.Seal(os.Environ()), Set: r.policy.Env.Set, Limits: r.policy.Limits, // guard: a secret in a variable
-		Given: given, NullStdin: r.streams.NullStdin, Keyboard: r.streams.Terminal.CanAsk(), Attached: len(attached),
+		Given: r.given, NullStdin: r.streams.NullStdin, Keyboard: r.streams.Terminal.CanAsk(), Attached: len(attached),
 	}}, attached...)
-}
-
-// startServer starts a supervisor of many commands, and waits until it takes them.
-func (r *run) startServer(ctx context.Context, adjust func(*supervisor.Setup)) (*supervisor.Client, *supervisor.Setup, error) {
-	if err := inOrder(r.sealSecrets, r.checkHost, r.openStore, func() error { return r.holdImage(ctx) }); err != nil {
-		return nil, nil, err
-	}
-	setup, err := r.makeSetup("")
-	if err != nil {
-		return nil, nil, err
-	}
-	adjust(setup)
-	client, err := supervisor.Start(setup.Home != "")
-	if err != nil {
-		return nil, nil, err
-	}
-	if err = sendSetup(client, setup); err == nil {
-		report := <-client.Reports
-		if report.Ready {
-			return client, setup, nil
-		}
-		err = failureOf(cmp.Or(report.Outcome, &supervisor.Outcome{Failure: errSupervisorKilled.Error(), Built: true}))
-	}
-	client.Close()
-	return nil, nil, err
 }
 
 // Scripts may match these words, so this message keeps the name "keeper" for the supervisor.

@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	// bootPatience is far longer than a kernel takes, even on an emulated CPU.
-	bootPatience = 2 * time.Minute
+	// bootTimeout is far longer than a kernel takes, even on an emulated CPU.
+	bootTimeout = 2 * time.Minute
 	// A guest kernel needs tasks of its own on the host, and some for each of the command's.
 	kernelTasks, tasksPerGuestTask, mostTasks = 1024, 16, 4 << 20
 )
@@ -52,8 +52,8 @@ func (j *jail) sharesNetwork() bool {
 	return len(n.Allow)+len(n.Publish) > 0 || n.Ask || j.Session != ""
 }
 
-func (g *guestKernel) start(s *supervision, command pid1.Launch) (err error) {
-	kernel := pid1.Launch{Dir: "/", Env: []string{"HOME=/"}, Flags: pid1.StartsKernel, Filter: s.kernelFilter, Cgroups: command.Cgroups}
+func (g *guestKernel) start(p *process, command pid1.Launch) (err error) {
+	kernel := pid1.Launch{Dir: "/", Env: []string{"HOME=/"}, Flags: pid1.StartsKernel, Filter: p.kernelFilter, Cgroups: command.Cgroups}
 	fd, err := unix.MemfdCreate("box-kernel-log", unix.MFD_CLOEXEC)
 	if err != nil {
 		return err
@@ -69,53 +69,52 @@ func (g *guestKernel) start(s *supervision, command pid1.Launch) (err error) {
 			_ = stream.Chmod(0o666)
 		}
 	}
-	s.outcome.warn("under gVisor, refused system calls are not listed")
-	if s.sharesNetwork() {
-		s.outcome.warn("to reach the gateway, gVisor passes TCP and UDP to the host's kernel, in the jail's own network namespace")
+	p.outcome.warn("under gVisor, refused system calls are not listed")
+	if p.sharesNetwork() {
+		p.outcome.warn("to reach the gateway, gVisor passes TCP and UDP to the host's kernel, in the jail's own network namespace")
 	} else {
 		command.Flags |= pid1.RelaysDNS
 	}
-	if s.conn, err = g.boot(s, kernel); err != nil {
+	if p.conn, err = g.boot(p, kernel); err != nil {
 		return err
 	}
-	s.watch.Start()
+	p.watch.Start()
 	command.Cgroups = nil
-	return s.begin(command)
+	return p.begin(command)
 }
 
 // boot returns the line to the guest's PID 1.
-func (g *guestKernel) boot(s *supervision, kernel pid1.Launch) (guest *pid1.Conn, err error) {
-	line, err := net.ListenUnix("unixpacket", &net.UnixAddr{Name: s.root.Top + pid1.Line})
+func (g *guestKernel) boot(p *process, kernel pid1.Launch) (guest *pid1.Conn, err error) {
+	line, err := net.ListenUnix("unixpacket", &net.UnixAddr{Name: p.root.Top + pid1.Line})
 	if err != nil {
-		return s.conn, err
+		return p.conn, err
 	}
 	defer func() { _ = line.Close() }()
-	kernel.Args, err = gvisor.Boot{Top: s.root.Top, Programs: s.plan.Programs, Terminal: kernel.Stdio[0] != g.log, SharesNetwork: s.sharesNetwork()}.Prepare()
-	if err := errors.Join(err, line.SetDeadline(time.Now().Add(bootPatience))); err != nil {
-		return s.conn, err
+	kernel.Args, err = gvisor.Boot{Top: p.root.Top, Programs: p.plan.Programs, Terminal: kernel.Stdio[0] != g.log, SharesNetwork: p.sharesNetwork()}.Prepare()
+	if err := errors.Join(err, line.SetDeadline(time.Now().Add(bootTimeout))); err != nil {
+		return p.conn, err
 	}
-	if err := s.container.Launch(kernel); err != nil {
-		return s.conn, err
+	if err := p.init.Launch(kernel); err != nil {
+		return p.conn, err
 	}
 	booted := make(chan *pid1.Conn, 1)
 	defer func() { booted <- guest }()
-	go g.followKernel(s, line, booted)
+	go g.followKernel(p, line, booted)
 	if guest, err = pid1.Accept(line); err != nil {
-		s.outcome.Refused = true
-		return s.conn, g.explain(s, "did not start")
+		return p.conn, refusal{g.explain(p, "did not start")}
 	}
 	return guest, nil
 }
 
 // followKernel hears the jail's own PID 1, until that ends.
-func (g *guestKernel) followKernel(s *supervision, line io.Closer, booted <-chan *pid1.Conn) {
+func (g *guestKernel) followKernel(p *process, line io.Closer, booted <-chan *pid1.Conn) {
 	defer func() { _ = line.Close() }()
 	guest := sync.OnceValue(func() *pid1.Conn { return <-booted })
-	for event := range receive[any](eventSource{s.container.Conn}) {
+	for event := range receive[any](eventSource{p.init.Conn}) {
 		switch e := event.(type) {
 		case pid1.Filtered:
 			if e.Listener != nil {
-				go s.listener.Serve(e.Listener)
+				go p.listener.Serve(e.Listener)
 			}
 		case pid1.Typed:
 			go func() { _ = guest().SignalFront(e.Signal) }() // a key may come too early or too late
@@ -127,48 +126,48 @@ func (g *guestKernel) followKernel(s *supervision, line io.Closer, booted <-chan
 	}
 }
 
-func (g *guestKernel) explain(s *supervision, what string) error {
-	if s.group.MemoryHit() {
+func (g *guestKernel) explain(p *process, what string) error {
+	if p.group.MemoryHit() {
 		return fmt.Errorf("gVisor %s: it needs more memory than limits.memory allows; raise it with --memory", what)
 	}
 	said, _ := io.ReadAll(io.NewSectionReader(g.log, 0, 1000))
 	return fmt.Errorf("gVisor %s: %s", what, cmp.Or(string(bytes.TrimSpace(said)), "runsc gave no reason, or gave it on the terminal"))
 }
 
-func (g *guestKernel) handle(s *supervision, event any) {
+func (g *guestKernel) handle(p *process, event any) {
 	switch e := event.(type) {
 	case pid1.Census:
 		g.census = e
-		s.watch.NoteTasks(int64(e.Tasks))
+		p.watch.NoteTasks(int64(e.Tasks))
 	case pid1.Query:
-		_ = s.conn.Answer(e, s.gateway.Reply(e.Packet)) // the client asks again
+		_ = p.conn.Answer(e, p.gateway.Reply(e.Packet)) // the client asks again
 	}
 }
 
-func (g *guestKernel) inGroup(*supervision) int { return g.census.InGroup }
+func (g *guestKernel) inGroup(*process) int { return g.census.InGroup }
 
-func (g *guestKernel) end(s *supervision) {
-	if s.outcome.Status != nil {
-		s.watch.JudgeOrphans(int64(g.census.Tasks), g.census.WithParent == 0)
-		s.outcome.ProcessesEnded = new(g.census.Alive)
+func (g *guestKernel) end(p *process) {
+	if p.outcome.Status != nil {
+		p.watch.JudgeOrphans(int64(g.census.Tasks), g.census.WithParent == 0)
+		p.outcome.ProcessesEnded = new(g.census.Alive)
 	}
 	// A kernel that is short of memory may take more before it obeys.
-	if s.outcome.Exceeded == limits.Memory || s.conn.Finish() != nil {
-		g.kill(s)
+	if p.outcome.Exceeded == limits.Memory || p.conn.Finish() != nil {
+		g.kill(p)
 	}
 }
 
-func (g *guestKernel) conclude(s *supervision) limits.Verdict {
+func (g *guestKernel) conclude(p *process) limits.Verdict {
 	defer g.log.Close()
-	defer func() { _ = s.conn.Close() }()
-	if !s.finishing && s.failure == nil {
-		if s.finish(); s.group.MemoryHit() {
-			s.outcome.Exceeded = limits.Memory
+	defer func() { _ = p.conn.Close() }()
+	if !p.finishing && p.failure == nil {
+		if p.finish(); p.group.MemoryHit() {
+			p.outcome.Exceeded = limits.Memory
 		} else {
-			s.failure = g.explain(s, "ended before the command did")
+			p.failure = g.explain(p, "ended before the command did")
 		}
 	}
 	// Its processes write for the command until they are gone.
-	s.container.stop()
-	return g.native.conclude(s)
+	p.init.Stop()
+	return g.native.conclude(p)
 }

@@ -31,13 +31,13 @@ func (j *jail) record() error {
 			Conceals: changes.Conceals(j.plan, layer.Host), Stop: j.reading.hasEnded, Index: j.index.For(layer.Host, layer.Masks),
 			Discard: discards, Untracked: discards && j.isLayered(), Delay: watchDelay,
 		}
-		if discards || j.Mode == Jobs {
+		if discards || j.Clones {
 			options.Delay = lateWatchDelay
 		}
-		if j.Mode == Named || len(j.Frozen) > 0 {
+		if j.lasts() || len(j.Frozen) > 0 {
 			options.Box = &baseline.Box{Began: j.Began, Applies: j.Applies, Applied: j.Applied}
 		}
-		if j.Mode == Named {
+		if j.lasts() {
 			options.Box.Live = &baseline.Live{
 				Busy:     func() bool { left, _ := j.procs.Running(0); return left > 0 },
 				Applying: func() bool { return len(j.Store.Pending()) > 0 },

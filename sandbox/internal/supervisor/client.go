@@ -88,17 +88,6 @@ func atSocket(home string, use func(path string) error) error {
 	return use(fmt.Sprintf("/proc/self/fd/%d/socket", dir))
 }
 
-// Join opens one more line to the same supervisor.
-func (c *Client) Join() (*Client, error) {
-	ours, theirs, err := newPair()
-	if err != nil {
-		return nil, err
-	}
-	defer theirs.Close()
-	c.Send(Order{Join: true}, theirs)
-	return newClient(ours, 0), nil
-}
-
 // Send sends an Opening or an Order. A supervisor that is gone shows in Reports, not here.
 func (c *Client) Send(message any, attached ...*os.File) {
 	c.mu.Lock()
@@ -115,7 +104,7 @@ func (c *Client) Control(control Control, layer string) *BoxStatus {
 	return (<-c.Reports).Status
 }
 
-// Close ends a command that is still going, and waits until the supervisor has done with this line.
+// Close ends a command that is still going, and waits until the supervisor has done with this connection.
 func (c *Client) Close() {
 	c.link.closeWrite()
 	for range c.Reports {

@@ -3,7 +3,6 @@ package supervisor
 import (
 	"errors"
 	"path/filepath"
-	"strings"
 	"sync"
 
 	"box/policy"
@@ -16,10 +15,19 @@ import (
 	"box/sandbox/internal/workspace/worker"
 )
 
-// collect deals with the changes of a jail that has ended, also after a failure,
+// collect deals with the changes of a command that has ended, also after a failure,
 // so that no work is lost or hidden.
-func (j *jail) collect(caller *session, failure error) {
-	done := j.whileListing(caller, &j.outcome, j.limits.Timeout)
+func (p *process) collect(failure error) {
+	j, o := p.jail, &p.outcome
+	defer func() { o.fail(failure) }()
+	defer j.whileListing(p.session, o, p.Limits.Timeout)()
+	if j.lasts() {
+		if o.Built {
+			failure = errors.Join(failure, j.look(&o.Changes))
+			o.Stale = j.stale(p.accepted)
+		}
+		return
+	}
 	var unrecorded error
 	for _, recorder := range j.recorders {
 		unrecorded = errors.Join(unrecorded, recorder.Finish())
@@ -29,26 +37,30 @@ func (j *jail) collect(caller *session, failure error) {
 	if j.root != nil && !j.isLayered() {
 		unmounting.Go(j.root.Close)
 	}
-	if j.outcome.Built && !caller.abandoned {
-		j.outcome.Stale = j.stale(j.began)
-		j.listDropped()
-		failure = errors.Join(failure, j.listChanges(unrecorded))
+	if o.Built && !p.abandoned {
+		o.Stale = j.stale(j.began)
+		j.listDropped(o)
+		failure = errors.Join(failure, j.listChanges(o, unrecorded))
 	}
-	done()
-	j.outcome.fail(failure)
 	unmounting.Wait()
 }
 
-func (o *Outcome) fail(err error) {
-	if err != nil {
-		o.Failure = strings.ReplaceAll(err.Error(), "\n", "; ")
-	}
+// look lists what changed in a jail that lasts since the last look.
+func (j *jail) look(into *receipt.Changes) error {
+	j.surveying.Lock()
+	defer j.surveying.Unlock()
+	return j.survey(&j.changed, into, receipt.Held, func(i int, o changes.Overlay) error {
+		return j.recorders[i].Look(func(written *watch.Dirty, isCopy func(string) bool) error {
+			o.Written, o.IsCopy = written, isCopy
+			return j.changed.Look(o)
+		})
+	})
 }
 
 // isLayered is true for a job that starts with other files than the host's.
 func (j *jail) isLayered() bool { return len(j.Frozen)+len(j.given) > 0 }
 
-func (j *jail) listDropped() {
+func (j *jail) listDropped(o *Outcome) {
 	list := dropped.List{Plan: j.plan, Since: j.began}
 	for _, layer := range j.root.Private {
 		list.Add(layer.Host, layer.Upper)
@@ -59,12 +71,12 @@ func (j *jail) listDropped() {
 			list.Add(layer.Host, layer.Upper)
 		}
 	}
-	j.outcome.Dropped, j.outcome.DroppedTotal = list.Writes, list.Total
+	o.Dropped, o.DroppedTotal = list.Writes, list.Total
 }
 
 // listChanges lists what the command did, and keeps it if the policy says so. err is that of its baselines.
-func (j *jail) listChanges(err error) error {
-	c, mode := &j.outcome.Changes, j.Policy.Filesystem.Changes
+func (j *jail) listChanges(o *Outcome, err error) error {
+	c, mode := &o.Changes, j.Policy.Filesystem.Changes
 	if j.snapshot != nil {
 		list, err := j.snapshot.Changes(j.reading.hasEnded)
 		c.State, c.Total, c.Files = receipt.Direct, list.Total, list.Files()
@@ -91,7 +103,7 @@ func (j *jail) listChanges(err error) error {
 		}
 		err = errors.Join(err, held.Add(source))
 	}
-	j.outcome.warn(held.Warnings...)
+	o.warn(held.Warnings...)
 	*c, err = held.Finish(err, mode != policy.Discard)
 	return err
 }

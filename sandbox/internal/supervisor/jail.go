@@ -14,6 +14,7 @@ import (
 	"box/receipt"
 	"box/sandbox/internal/backend/gvisor"
 	"box/sandbox/internal/jail/cgroup"
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/jail/rootfs"
 	"box/sandbox/internal/jail/seccomp"
@@ -21,6 +22,7 @@ import (
 	"box/sandbox/internal/monitor/limits"
 	"box/sandbox/internal/net/gateway"
 	"box/sandbox/internal/plan"
+	"box/sandbox/internal/state/boxes"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/workspace/baseline"
 	"box/sandbox/internal/workspace/changes"
@@ -34,9 +36,6 @@ type jail struct {
 	limits policy.Limits
 	given  map[string]string
 	began  time.Time
-	// isReady is true for the jail that jobs are cloned from.
-	isReady bool
-	outcome Outcome
 
 	folder *store.Active
 	// sessionDir is the session's folder, or nil.
@@ -46,7 +45,11 @@ type jail struct {
 	root       *rootfs.Root
 	protection *changes.Protection
 	snapshot   *changes.Snapshot
-	container  *container
+	init       *pid1.Init
+	// changed tells what each command changes in a jail that lasts.
+	changed   changes.Survey
+	surveying sync.Mutex
+	cleaned   bool
 	// recorders has one for each of root.Layers.
 	recorders []*baseline.Recorder
 	reading   readingTime
@@ -61,35 +64,9 @@ func (sup *supervisor) newJail(id string, limits policy.Limits) *jail {
 	return &jail{supervisor: sup, id: id, plan: &sup.Plan, limits: limits, began: time.Now()}
 }
 
-func (o *Outcome) warn(warnings ...string) { o.Warnings = append(o.Warnings, warnings...) }
-
-// buildCold has libcontainer make the jail. It fills the root while systemd
-// answers and libcontainer's child boots.
-func (j *jail) buildCold(fill func() error) error {
-	// Not sooner: removing a cgroup and the shield over the cgroups make each other fail.
-	defer j.sweeping.Go(j.Store.Sweep) // guard: the sweep waits for the start
-	if err := inOrder(pid1.SupervisorError, j.makeFolder, j.prepareTrust, j.openStage, j.prepareRoot, func() error { return j.root.Share() }); err != nil {
-		return err
-	}
-	fillRoot := sync.OnceValue(func() error {
-		if j.Mode == Jobs {
-			return fill()
-		}
-		return inOrder(fill, j.guardProtectedPaths)
-	})
-	go fillRoot() //nolint:errcheck // the calls below wait for it and get its error
-	err := inOrder(func() error { return j.makeCgroup(cgroup.Create) }, func() error { return j.startContainer(fillRoot) })
-	if err = cmp.Or(fillRoot(), err); err != nil || j.Mode == Jobs {
-		return err
-	}
-	return j.enterImage()
-}
-
-func (j *jail) enterImage() error {
-	if j.plan.Image == nil || j.hasGuestKernel() {
-		return nil
-	}
-	return j.container.Enter()
+// commandIDs gives the command the plan's ids in place of PID 1's, which libcontainer needs to be root's.
+func (j *jail) commandIDs() idmap.Map {
+	return idmap.Single(idmap.IDs{UID: j.plan.UID, GID: j.plan.GID}, idmap.IDs{})
 }
 
 func (j *jail) makeFolder() (err error) {
@@ -128,9 +105,8 @@ func (j *jail) makeCgroup(create func(cgroup.Request) (*cgroup.Group, error)) (e
 		return err
 	}
 	// Pausing a kernel's processes from outside would break it.
-	if j.hasGuestKernel() && j.limits.CPUs != policy.None && !j.isReady && !j.group.Has(cgroup.CPU) {
-		j.outcome.Refused = true
-		return gvisor.Cannot("limits.cpus", "that takes a cgroup, and "+j.group.Missing)
+	if j.hasGuestKernel() && j.limits.CPUs != policy.None && (j != j.template || !j.Clones) && !j.group.Has(cgroup.CPU) {
+		return refusal{gvisor.Cannot("limits.cpus", "that takes a cgroup, and "+j.group.Missing)}
 	}
 	if !j.limits.Strict { // guard: --strict
 		return nil
@@ -138,9 +114,8 @@ func (j *jail) makeCgroup(create func(cgroup.Request) (*cgroup.Group, error)) (e
 	inForce := limits.Jail{Limits: j.limits, Group: j.group}.InForce()
 	for _, name := range []string{limits.Memory, limits.Pids, limits.CPUs} {
 		if limit, set := inForce[name]; set && limit.EnforcedBy != receipt.ByCgroup {
-			j.outcome.Refused = true
-			return fmt.Errorf("--strict needs a cgroup for limits.%s, but %s; `box doctor` shows how to get one, "+
-				"and without --strict box enforces the limit by other means", name, j.group.Missing)
+			return refusal{fmt.Errorf("--strict needs a cgroup for limits.%s, but %s; `box doctor` shows how to get one, "+
+				"and without --strict box enforces the limit by other means", name, j.group.Missing)}
 		}
 	}
 	return nil
@@ -164,26 +139,11 @@ func (j *jail) guardProtectedPaths() (err error) {
 	return nil
 }
 
-func (j *jail) startContainer(awaitRoot func() error) error {
-	// Catching signals is slow, so it is done while libcontainer's child works.
-	go j.catchSignals()
-	config := containerConfig(j.id, j.root.Top, j.root.Owner, j.Policy.Syscalls, awaitRoot)
-	if j.Mode == Jobs || j.hasGuestKernel() {
-		leaveInnerWalls(config)
-	} else if j.plan.Image != nil {
-		letEnterImage(config)
-	}
-	return j.group.Shield(func() (err error) {
-		j.container, err = startContainer(j.id, config)
-		return err
-	})
-}
-
 // limited describes the jail to its watch, with one command's limits.
 func (j *jail) limited(set policy.Limits) limits.Jail {
 	limited := limits.Jail{
 		Limits: set, Group: j.group, Procs: j.procs, Folder: cmp.Or(j.Live, j.folder.Dir), SharedMemory: j.root.Memory,
-		Guest: j.hasGuestKernel(), ExemptFromRlimit: j.root.Owner.IsRoot(), SignalAll: j.container.SignalAll,
+		Guest: j.hasGuestKernel(), ExemptFromRlimit: j.root.Owner.IsRoot(), SignalAll: j.init.SignalAll,
 	}
 	for _, m := range j.plan.Mounts {
 		if m.Kind == plan.Writable && (len(limited.Direct) == 0 || !plan.Within(m.Path, limited.Direct[len(limited.Direct)-1])) {
@@ -196,13 +156,16 @@ func (j *jail) limited(set policy.Limits) limits.Jail {
 	return limited
 }
 
-// equip starts what serves the jail's processes. adjust may change what the watch is told.
-func (j *jail) equip(adjust func(*limits.Jail)) (err error) {
-	if j.procs, err = limits.OpenProcs(j.container.pid); err != nil {
+// equip starts what serves the jail's processes.
+func (j *jail) equip() (err error) {
+	if j.procs, err = limits.OpenProcs(j.init.Pid); err != nil {
 		return err
 	}
 	limited := j.limited(j.limits)
-	adjust(&limited)
+	if j.lasts() {
+		// Each command has a cpu_time of its own.
+		limited.Lasting, limited.FrozenBytes, limited.Limits.CPUTime = true, boxes.FrozenBytes(j.Frozen...), policy.None
+	}
 	if j.watch, err = limits.NewWatch(limited); err != nil {
 		return err
 	}
@@ -217,10 +180,15 @@ func (j *jail) equip(adjust func(*limits.Jail)) (err error) {
 	if j.hasGuestKernel() {
 		inner = pid1.InnerRoot
 	}
-	if j.mover, err = dirmove.New(j.container.pid, inner, overlays); err != nil || j.gateway != nil {
+	if j.mover, err = dirmove.New(j.init.Pid, inner, overlays); err != nil {
 		return err
 	}
-	return j.openGateway()
+	if err = j.openGateway(); err == nil && j.lasts() {
+		j.watch.Start()
+		j.changed.Protection = j.protection
+		_ = j.look(&receipt.Changes{}) // the first command's look reports it
+	}
+	return err
 }
 
 // describe puts what holds for every command of the jail into an outcome.
@@ -246,7 +214,14 @@ func (j *jail) unequip() {
 	j.index.Close()
 }
 
-func (j *jail) cleanUp() {
+// cleanUp does nothing the second time.
+func (j *jail) cleanUp() (warnings []string) {
+	if j.cleaned {
+		return nil
+	}
+	if j.cleaned = true; j.lasts() && j.gateway != nil {
+		j.gateway.Close(true)
+	}
 	j.unequip()
 	var errs []error
 	if j.root != nil {
@@ -259,10 +234,11 @@ func (j *jail) cleanUp() {
 		errs = append(errs, j.folder.Remove())
 	}
 	if err := errors.Join(errs...); err != nil {
-		j.outcome.warn("the next run will try again to clean up: " + err.Error())
+		warnings = []string{"the next run will try again to clean up: " + err.Error()}
 	}
 	// Last, so that the kernel takes the namespaces down beside the work above.
-	if j.container != nil {
-		j.container.stop()
+	if j.init != nil {
+		j.init.Stop()
 	}
+	return warnings
 }

@@ -11,9 +11,9 @@ import (
 // homePause spaces the looks at whether a supervisor is idle, or its folder gone.
 const homePause = time.Second
 
-// reception takes callers at a supervisor's socket. That is in the state folder,
-// which only its owner can enter and no jail can see.
-type reception struct {
+// admission takes callers at a supervisor's socket, and counts their commands. The socket
+// is in the state folder, which only its owner can enter and no jail can see.
+type admission struct {
 	listener *net.UnixListener
 	socket   os.FileInfo
 
@@ -24,96 +24,103 @@ type reception struct {
 	closing  bool
 }
 
-func (sup *supervisor) listen() (r *reception, err error) {
-	r = &reception{lastUsed: time.Now()}
-	err = atSocket(sup.Home, func(path string) (err error) {
+func (sup *supervisor) listen() error {
+	a := &sup.admission
+	a.lastUsed = time.Now()
+	return atSocket(sup.Home, func(path string) (err error) {
 		_ = os.Remove(path) // that of a supervisor that is gone
-		if r.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path}); err != nil {
+		if a.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path}); err != nil {
 			return err
 		}
 		// By the time this one closes, the name may be the next supervisor's.
-		r.listener.SetUnlinkOnClose(false)
+		a.listener.SetUnlinkOnClose(false)
 		if err := os.Chmod(path, 0o600); err != nil { // guard: the supervisor's socket is its owner's
 			return err
 		}
-		r.socket, err = os.Stat(path)
+		a.socket, err = os.Stat(path)
 		return err
 	})
-	return r, err
 }
 
-func (r *reception) accept(serve func(*session)) {
+func (a *admission) accept(serve func(*session)) {
 	for {
-		conn, err := r.listener.AcceptUnix()
+		conn, err := a.listener.AcceptUnix()
 		if err != nil {
-			if r.isClosing() {
+			if a.isClosing() {
 				return
 			}
 			time.Sleep(lingerPause)
 			continue
 		}
-		line := &link{socket: conn}
-		go serve(newSession(line, gob.NewDecoder(line)))
+		caller := &link{socket: conn}
+		go serve(newSession(caller, gob.NewDecoder(caller)))
 	}
 }
 
-func (r *reception) isClosing() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.closing
+func (a *admission) isClosing() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.closing
 }
 
 // admit counts a command in, unless the supervisor is about to end.
-func (r *reception) admit() (leave func(), ok bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.closing {
+func (a *admission) admit() (leave func(), ok bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.closing {
 		return nil, false
 	}
-	r.commands++
+	a.commands++
 	return func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.commands, r.lastUsed = r.commands-1, time.Now()
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.commands, a.lastUsed = a.commands-1, time.Now()
 	}, true
 }
 
-func (r *reception) running() int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.commands
+func (a *admission) running() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.commands
 }
 
 // closeIf admits no more commands if a test holds, and reports whether it did.
-func (r *reception) closeIf(test func() bool) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.closing = r.closing || test()
-	return r.closing
+func (a *admission) closeIf(test func() bool) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.closing = a.closing || test()
+	return a.closing
 }
 
-// await returns when the supervisor should end.
-func (r *reception) await(sup *supervisor, stopped <-chan struct{}) {
-	defer r.closeIf(func() bool { return true })
+// awaitEnd returns when the supervisor should end, and admits no more commands.
+func (sup *supervisor) awaitEnd(first *session) {
+	defer sup.closeIf(func() bool { return true })
+	owner := first.orders
+	if sup.Idle > 0 {
+		first.close()
+		owner = nil
+	}
 	for ticks := time.Tick(min(homePause, sup.Idle)); ; {
 		select {
-		case <-stopped:
+		case <-owner:
+			return
+		case <-sup.halted:
 			return
 		case <-sup.terminated:
 			return
 		case <-ticks:
 		}
 		socket, err := os.Stat(sup.Home + "/socket")
-		isGone := os.IsNotExist(err) || err == nil && !os.SameFile(socket, r.socket)
-		if r.closeIf(func() bool { return r.commands == 0 && (isGone || time.Since(r.lastUsed) > sup.Idle) }) {
+		isGone := os.IsNotExist(err) || err == nil && !os.SameFile(socket, sup.socket)
+		if sup.closeIf(func() bool { return sup.commands == 0 && (isGone || time.Since(sup.lastUsed) > sup.Idle) }) {
 			return
 		}
 	}
 }
 
 // drain gives the running commands a moment to report.
-func (r *reception) drain() {
-	for deadline := time.Now().Add(Grace + endPatience); r.running() > 0 && time.Now().Before(deadline); {
+func (a *admission) drain() {
+	for deadline := time.Now().Add(Grace + killTimeout); a.running() > 0 && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
 	}
 }

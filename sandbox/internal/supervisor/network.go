@@ -29,7 +29,7 @@ func (sup *supervisor) prepareTrust() (err error) {
 }
 
 func (j *jail) openGateway() (err error) {
-	j.gateway, err = gateway.Open(j.container.pid, gateway.Config{
+	j.gateway, err = gateway.Open(j.init.Pid, gateway.Config{
 		Network: j.Policy.Network, Host: j.Host, Authority: j.authority, Session: j.sessionDir,
 		CanAsk: func() bool { return j.askers.latest() != nil },
 		Ask: func(ctx context.Context, target string) bool {

@@ -56,27 +56,16 @@ func (p packed[T]) Unpack() *T {
 	return message
 }
 
-// Mode says what a supervisor's jail is for.
-type Mode int
-
-// The values of Mode.
-const (
-	// Single runs one command.
-	Single Mode = iota
-	// Jobs keeps a jail ready, and clones a fresh one from it for each command.
-	Jobs
-	// Named runs every command in the one jail of a named box.
-	Named
-)
-
 // Setup is all that the supervisor needs to build a jail.
 type Setup struct {
-	Mode   Mode
 	ID     string
 	Store  store.Store
 	Policy policy.Policy
 	Plan   plan.Plan
 	Host   gateway.Host
+	// Clones gives each command a fresh jail, cloned from the template. Otherwise there is one
+	// jail, which ends with its first command unless it has a Live layer.
+	Clones bool
 	// RuntimeDir is the caller's XDG_RUNTIME_DIR.
 	RuntimeDir string
 	// Console is the host path of a single command's pty, or "".
@@ -90,8 +79,8 @@ type Setup struct {
 	Began   time.Time
 	Applies []baseline.Span
 	Applied string
-	// Home is the folder of the supervisor's socket. With one, the supervisor outlasts
-	// its caller, until it has had no command for Idle.
+	// Home is the folder of the supervisor's socket, or "" if it serves only the caller that started it.
+	// With an Idle time, it outlasts that caller until it has had no command for so long.
 	Home string
 	Idle time.Duration
 }
@@ -99,14 +88,12 @@ type Setup struct {
 // Order is any later message to the supervisor. A named box's supervisor outlasts an upgrade and
 // skips the fields that it lacks, so a guard must not rest on a new one.
 type Order struct {
-	// Filter follows the plan, so that it is compiled while the jail is built.
+	// Filter follows the Setup, so that it is compiled while the jail is built.
 	// KernelFilter is for a guest kernel's own processes.
 	Filter, KernelFilter []byte
 	// Unassisted says that the filter can have no listener.
 	Unassisted bool
 	Command    *Command
-	// Join has a socket attached, on which the supervisor then takes commands too.
-	Join bool
 	// Control is for a named box. A checkpoint may fill Layer.
 	Control Control
 	Layer   string

@@ -3,21 +3,25 @@ package supervisor
 import (
 	"encoding/gob"
 	"encoding/json"
+	"errors"
+	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/jail/rootfs"
+	"box/sandbox/internal/jail/template"
 	"box/sandbox/internal/net/secrets"
 	"box/sandbox/internal/wire"
 )
 
 // Enter plays this process's part if box re-executed itself, and reports whether it did.
 func Enter() bool {
-	enterContainerInit()
+	template.Enter()
 	if !pid1.IsSupervisor() {
 		return false
 	}
@@ -35,8 +39,8 @@ func Enter() bool {
 		}
 		return true
 	}
-	sup := &supervisor{Setup: opening.Setup, umask: unix.Umask(0), terminated: make(chan struct{})}
-	map[Mode]func(*session){Single: sup.serveSingle, Jobs: sup.serveJobs, Named: sup.serveBox}[sup.Mode](caller)
+	sup := &supervisor{Setup: opening.Setup, umask: unix.Umask(0), terminated: make(chan struct{}), halted: make(chan struct{})}
+	sup.serve(caller)
 	sup.sweeping.Wait()
 	return true
 }
@@ -44,6 +48,17 @@ func Enter() bool {
 // supervisor is what all the jails of this process have in common.
 type supervisor struct {
 	*Setup
+	admission
+	// template is what libcontainer made. Without Clones, it then becomes the one jail.
+	template *jail
+	walls    pid1.Walls
+	// clones waits until each cloned jail has been cleared away.
+	clones sync.WaitGroup
+	// halted closes once the template's PID 1 is gone, and every process with it.
+	halted  chan struct{}
+	halting sync.Once
+	controls
+
 	// umask is the caller's, for the commands.
 	umask     int
 	stage     *rootfs.Stage
@@ -58,13 +73,17 @@ type supervisor struct {
 	askers       askers
 }
 
-// session is one caller's line to the supervisor.
+// session is one caller's connection to the supervisor.
 type session struct {
 	link    *link
 	orders  <-chan Order
 	reports *json.Encoder
 	// abandoned is true once the caller is gone.
 	abandoned bool
+	// outputs are those of a command that may have left processes running.
+	outputs []*os.File
+	// clearing is held while the jail of its last command is cleared away.
+	clearing sync.Mutex
 }
 
 func newSession(l *link, decoder *gob.Decoder) *session {
@@ -79,6 +98,13 @@ func (s *session) close() {
 	for range s.orders {
 	}
 	closeAll(s.link.take(wire.MostFiles))
+	// What those processes print from now on must not block them.
+	for _, output := range s.outputs {
+		go func() {
+			_, _ = io.Copy(io.Discard, output)
+			_ = output.Close()
+		}()
+	}
 }
 
 func inOrder(steps ...func() error) error {
@@ -103,23 +129,24 @@ func (sup *supervisor) catchSignals() {
 	close(sup.terminated)
 }
 
-// awaitFilter reports false if the caller left first.
-func (sup *supervisor) awaitFilter(caller *session) bool {
+func (sup *supervisor) awaitFilter(caller *session) error {
 	order := <-caller.orders
-	sup.filter, sup.kernelFilter, sup.unassisted, caller.abandoned = order.Filter, order.KernelFilter, order.Unassisted, order.Filter == nil
-	return !caller.abandoned
+	if sup.filter, sup.kernelFilter, sup.unassisted = order.Filter, order.KernelFilter, order.Unassisted; order.Filter == nil {
+		return errors.New("the caller left")
+	}
+	return nil
 }
 
-func (sup *supervisor) serveSingle(caller *session) {
-	j := sup.newJail(sup.ID, sup.Policy.Limits)
-	err := j.buildCold(func() error { return j.root.Fill() })
-	if err == nil && sup.awaitFilter(caller) {
-		if order := <-caller.orders; order.Command != nil {
-			// The streams stay open until the supervisor exits, so that the caller sees them end only then.
-			err = j.runAlone(caller, order.Command, caller.link.take(order.Command.Attached))
-		}
+// lasts is true for a named box.
+func (sup *supervisor) lasts() bool { return sup.Live != "" }
+
+// refusal is an error for which the policy forbids going on.
+type refusal struct{ error }
+
+func (o *Outcome) warn(warnings ...string) { o.Warnings = append(o.Warnings, warnings...) }
+
+func (o *Outcome) fail(err error) {
+	if err != nil {
+		o.Failure, o.Refused = strings.ReplaceAll(err.Error(), "\n", "; "), errors.As(err, &refusal{})
 	}
-	j.collect(caller, err)
-	j.cleanUp()
-	caller.report(Report{Outcome: &j.outcome})
 }

@@ -109,13 +109,19 @@ static void join_cgroup(const int *cgroups, int count)
 			box_fail("join the cgroup");
 }
 
+static char *strings_of(const struct box_spec *spec)
+{
+	return (char *)(spec + 1) + spec->filter_bytes;
+}
+
 void box_enter_new_namespaces(const struct box_spec *spec, const int *cgroups, int count)
 {
 	// Before the cgroup namespace, so that its root is the command's cgroup.
 	join_cgroup(cgroups, count);
 	// libcontainer needs uid 0 inside. One more user namespace gives the command
 	// the caller's ids back, and puts PID 1 beyond its reach.
-	if (box_unshare_as(CLONE_NEWCGROUP, spec->uid, spec->gid) < 0)
+	const char *uid_map = strings_of(spec), *gid_map = uid_map + strlen(uid_map) + 1;
+	if (unshare(CLONE_NEWUSER | CLONE_NEWCGROUP) < 0 || box_map_ids(uid_map, gid_map) < 0)
 		box_fail("create the command's user namespace");
 }
 
@@ -123,8 +129,8 @@ void box_become_command(const int *fds, int count, int terminal, int flags)
 {
 	const struct box_spec *spec = box_map(fds[BOX_FD_SPEC], NULL);
 	struct sock_fprog filter = {spec->filter_bytes / sizeof(struct sock_filter), (struct sock_filter *)(spec + 1)};
-	char *directory = (char *)(spec + 1) + spec->filter_bytes;
-	char *cursor = directory + strlen(directory) + 1;
+	char *cursor = strings_of(spec);
+	char *directory = take_strings(&cursor, 3)[2]; // after the two id maps
 	char **arguments = take_strings(&cursor, spec->argc);
 	// execvp searches this environment's PATH.
 	environ = take_strings(&cursor, spec->envc);

@@ -22,10 +22,8 @@ void box_run_pid1(void)
 			box_run_reaper(fds, count, message.value);
 		if (message.kind == BOX_SHARE)
 			box_share(fds, count);
-		if (message.kind == BOX_ENTER)
-			box_enter();
-		else if (message.kind == BOX_SPAWN && count >= BOX_FD_TREES)
-			box_spawn(fds, count);
+		if (message.kind == BOX_MAKE_JAIL && count > BOX_FD_STEPS)
+			box_make_jail(fds, count);
 		else
 			_exit(1);
 	}

@@ -1,4 +1,4 @@
-// Package pid1 is the jail's first process and the supervisor's line to it.
+// Package pid1 is the jail's first process and the supervisor's connection to it.
 //
 // The process itself is C, entered before the Go runtime starts: it has to work
 // between fork and exec, which Go cannot, and it saves a runtime's start-up.
@@ -22,6 +22,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/wire"
 )
 
@@ -58,21 +59,14 @@ const (
 	GuestRoot = PrivateDir + "/guest"
 )
 
-// Enter has PID 1 leave the outer root for the inner one.
-func (c *Conn) Enter() error {
-	err := c.order(C.BOX_ENTER, 0)
-	if err == nil {
-		_, err = c.awaitReady()
-	}
-	return err
-}
-
 // Launch describes the command to start.
 type Launch struct {
-	Args, Env       []string
-	Dir             string
-	UID, GID, Umask int
-	Flags           Flags
+	Args, Env []string
+	Dir       string
+	Umask     int
+	Flags     Flags
+	// IDs maps the command's user namespace into the jail's, where PID 1 is root.
+	IDs idmap.Map
 	// Filter is a compiled seccomp program.
 	Filter []byte
 	// MaxTasks is RLIMIT_NPROC, or 0 to leave it.
@@ -109,7 +103,6 @@ func (c *Conn) sendFiles(kind C.int32_t, flags Flags, content []byte, files []*o
 
 func (l Launch) encode() []byte {
 	header := C.struct_box_spec{
-		uid: C.uint32_t(l.UID), gid: C.uint32_t(l.GID),
 		argc: C.uint32_t(len(l.Args)), envc: C.uint32_t(len(l.Env)),
 		filter_bytes: C.uint32_t(len(l.Filter)), max_tasks: C.uint32_t(l.MaxTasks),
 		timer_slack: C.box_callers_timer_slack, umask: C.uint32_t(l.Umask),
@@ -117,7 +110,7 @@ func (l Launch) encode() []byte {
 	var spec bytes.Buffer
 	_ = binary.Write(&spec, binary.NativeEndian, header) // a buffer cannot fail
 	spec.Write(l.Filter)
-	for _, text := range slices.Concat([]string{l.Dir}, l.Args, l.Env) {
+	for _, text := range slices.Concat([]string{l.IDs.UIDs.String(), l.IDs.GIDs.String(), l.Dir}, l.Args, l.Env) {
 		spec.WriteString(text)
 		spec.WriteByte(0)
 	}
@@ -165,7 +158,7 @@ type (
 	// Ready says that a new PID 1 or reaper awaits its launch.
 	Ready struct {
 		Pid, HostPid int
-		// Handle is the pidfd of a job's PID 1.
+		// Handle is the pidfd of a jail's PID 1.
 		Handle *os.File
 	}
 	// Filtered says that the command is about to start. Listener is nil if the

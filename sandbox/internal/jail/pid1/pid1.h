@@ -26,8 +26,7 @@
 enum box_kind {
 	// From the supervisor. The first message says what part a PID 1 plays.
 	BOX_LAUNCH = 1,   // run one command; value: box_launch_flag; descriptors: see box_launch_fd
-	BOX_ENTER,        // make BOX_INNER_ROOT the root, and answer BOX_READY
-	BOX_SPAWN,        // make a job's jail; descriptors: see box_spawn_fd
+	BOX_MAKE_JAIL,    // build the walls, and answer BOX_READY; descriptors: see box_jail_fd
 	BOX_SHARE,        // take many commands; descriptors: a spec, then the cgroup files
 	BOX_REAPER,       // start a reaper for one of those; descriptor: its socket
 	BOX_SIGNAL_GROUP, // value: a signal for the command's process group
@@ -37,7 +36,7 @@ enum box_kind {
 	BOX_FINISH,       // kill what is left, answer BOX_FINISHED and exit
 
 	// To the supervisor.
-	BOX_READY,    // value: the sender's pid; descriptor, from a job's PID 1: its pidfd
+	BOX_READY,    // value: the sender's pid; descriptor, after BOX_MAKE_JAIL: its pidfd
 	BOX_FILTERED, // value: the command's pid; descriptor: the seccomp listener, if any
 	BOX_FAILED,   // value: errno; text: the step
 	BOX_STOPPED,  // value: the wait status of the suspended command
@@ -78,9 +77,9 @@ enum box_launch_fd {
 	BOX_FD_MAX = 128,
 };
 
-enum box_spawn_fd {
+enum box_jail_fd {
 	BOX_FD_STEPS,
-	BOX_FD_SOCKET,
+	BOX_FD_SOCKET, // if it is there, the jail is a clone, and this is its PID 1's socket
 	BOX_FD_TREES, // the first of the detached mounts
 };
 
@@ -94,14 +93,14 @@ enum box_step {
 	BOX_READ_ONLY = 'r',  // make read-only
 	BOX_LOOPBACK = 'n',   // make a network namespace
 	BOX_KEYRING = 'k',    // join a new session keyring
+	BOX_ENTER_IMAGE = 'e', // make BOX_INNER_ROOT the root
 };
 
 #define BOX_PTS_OPTIONS "newinstance,ptmxmode=0666,mode=0620,max=256"
 
-// The spec file holds this header, the filter, and then the directory, the
-// arguments and the environment, each ended by a NUL.
+// The spec file holds this header, the filter, and then the uid map, the gid map, the
+// directory, the arguments and the environment, each ended by a NUL.
 struct box_spec {
-	uint32_t uid, gid;
 	uint32_t argc, envc;
 	uint32_t filter_bytes;
 	uint32_t max_tasks; // RLIMIT_NPROC, or 0 to leave it
@@ -140,9 +139,9 @@ void box_relay_query(int resolver);
 void box_relay_answer(int resolver, const struct box_message *answer);
 
 // ids.c
-int box_map_ids(uint32_t uid, uint32_t outer_uid, uint32_t gid, uint32_t outer_gid);
-// box_unshare_as enters a new user namespace in which the process has these ids.
-int box_unshare_as(int flags, uint32_t uid, uint32_t gid);
+int box_map_ids(const char *uid_map, const char *gid_map);
+// box_unshare_user enters a new user namespace in which the process has its present ids, and every capability.
+int box_unshare_user(int flags);
 
 // command.c
 // The namespaces that a named box's commands join, or -1.
@@ -160,11 +159,8 @@ _Noreturn void box_run_reaper(const int *fds, int count, int flags);
 // shared.c
 _Noreturn void box_share(const int *fds, int count);
 
-// spawn.c: it returns twice, the second time in the new jail's PID 1.
-void box_spawn(const int *fds, int count);
-
-// enter.c
-void box_enter(void);
+// walls.c: for a clone it returns twice, the second time in the new jail's PID 1.
+void box_make_jail(const int *fds, int count);
 
 // pid1.c
 _Noreturn void box_run_pid1(void);

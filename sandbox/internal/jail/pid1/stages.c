@@ -25,7 +25,7 @@ static void prepare_supervisor(void)
 	prctl(PR_SET_NAME, BOX_SUPERVISOR_NAME);
 	box_callers_timer_slack = prctl(PR_GET_TIMERSLACK);
 	prctl(PR_SET_TIMERSLACK, SUPERVISOR_TIMER_SLACK_NS);
-	if ((geteuid() != 0 || unshare(CLONE_NEWNS) < 0) && box_unshare_as(CLONE_NEWNS, geteuid(), getegid()) < 0)
+	if ((geteuid() != 0 || unshare(CLONE_NEWNS) < 0) && box_unshare_user(CLONE_NEWNS) < 0)
 		box_supervisor_error = errno;
 }
 

@@ -14,8 +14,8 @@ import (
 	"box/sandbox/internal/plan"
 )
 
-// FillReady mounts what all jobs share, and makes the places for the rest.
-func (r *Root) FillReady() error {
+// FillTemplate mounts what all clones share, and makes the places for the rest.
+func (r *Root) FillTemplate() error {
 	if r.plan.Outer != nil {
 		return r.fillOuter()
 	}
@@ -30,9 +30,9 @@ func (r *Root) FillReady() error {
 	return r.hideRootOnlyFiles(shared)
 }
 
-// FillJob mounts what one job has of its own. then may add to that. It returns
-// detached mounts, each named for its place in the ready root.
-func (r *Root) FillJob(then func() error) (trees []*os.File, err error) {
+// FillClone mounts what one clone has of its own. then may add to that. It returns
+// detached mounts, each named for its place in the template's root.
+func (r *Root) FillClone(then func() error) (trees []*os.File, err error) {
 	tops, err := r.fillJob()
 	if err := errors.Join(err, then()); err != nil {
 		return nil, err

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/sandbox/internal/jail/host"
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/workspace/tree"
@@ -19,9 +20,11 @@ import (
 // container runtimes hand out, and below those that programs take as negative.
 const StandInID = 2_000_000_000
 
+var standIn = idmap.IDs{UID: StandInID, GID: StandInID}
+
 // Owner is who the jail's processes are on the host.
 type Owner struct {
-	UID, GID int
+	idmap.IDs
 	// StandIn is true when root's jail runs as an unprivileged id. Without
 	// capabilities, uid 0 would still read every file that root owns.
 	StandIn bool
@@ -33,7 +36,7 @@ func (o Owner) IsRoot() bool { return o.UID == 0 }
 // chooseOwner takes the stand-in if the workspace can be shown as its own,
 // which needs an ID-mapped mount; overlays take those from Linux 5.19.
 func (s *Stage) chooseOwner(path string) Owner {
-	caller := Owner{UID: os.Geteuid(), GID: os.Getegid()}
+	caller := Owner{IDs: idmap.IDs{UID: os.Geteuid(), GID: os.Getegid()}}
 	if !caller.IsRoot() || !host.KernelAtLeast(5, 19) {
 		return caller
 	}
@@ -45,7 +48,7 @@ func (s *Stage) chooseOwner(path string) Owner {
 	if s.idmaps.apply(workspace) != nil {
 		return caller
 	}
-	return Owner{UID: StandInID, GID: StandInID, StandIn: true} // guard: root's stand-in
+	return Owner{standIn, true} // guard: root's stand-in
 }
 
 // hostTree clones a host path. The caller's files become the stand-in's own.
@@ -65,7 +68,7 @@ func (r *Root) hostTree(m plan.Mount, attributes uint64) (int, error) {
 // idmaps holds a user namespace for each owner that is mapped to the stand-in.
 type idmaps struct {
 	mu         sync.Mutex
-	namespaces map[Owner]int
+	namespaces map[idmap.IDs]int
 }
 
 // apply shows the owner of a detached mount's top as the stand-in.
@@ -76,9 +79,9 @@ func (m *idmaps) apply(mount int) error {
 	if err := unix.Fstat(mount, &stat); err != nil {
 		return err
 	}
-	owner := Owner{UID: int(stat.Uid), GID: int(stat.Gid)}
+	owner := idmap.IDs{UID: int(stat.Uid), GID: int(stat.Gid)}
 	if _, known := m.namespaces[owner]; !known {
-		namespace, err := mappingNamespace(owner)
+		namespace, err := mappingNamespace(idmap.Single(owner, standIn))
 		if err != nil {
 			return err
 		}
@@ -89,14 +92,10 @@ func (m *idmaps) apply(mount int) error {
 
 // mappingNamespace starts a process only for its user namespace, which the
 // process keeps until it is reaped.
-func mappingNamespace(owner Owner) (int, error) {
+func mappingNamespace(ids idmap.Map) (int, error) {
 	pid, err := syscall.ForkExec("/proc/self/exe", []string{"box"}, &syscall.ProcAttr{
 		Env: pid1.ExitEnv,
-		Sys: &syscall.SysProcAttr{
-			Cloneflags:  unix.CLONE_NEWUSER,
-			UidMappings: []syscall.SysProcIDMap{{ContainerID: owner.UID, HostID: StandInID, Size: 1}},
-			GidMappings: []syscall.SysProcIDMap{{ContainerID: owner.GID, HostID: StandInID, Size: 1}},
-		},
+		Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER, UidMappings: ids.UIDs, GidMappings: ids.GIDs},
 	})
 	if err != nil {
 		return -1, err

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/jail/idmap"
 )
 
 const (
@@ -37,7 +39,7 @@ func OpenStage(workspace, console string) (s *Stage, err error) {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return nil, fmt.Errorf("make a private mount namespace: %w", err)
 	}
-	s = &Stage{idmaps: &idmaps{namespaces: map[Owner]int{}}, console: -1}
+	s = &Stage{idmaps: &idmaps{namespaces: map[idmap.IDs]int{}}, console: -1}
 	s.Owner = s.chooseOwner(workspace)
 	if console != "" {
 		// Before the stage covers it.

@@ -24,6 +24,9 @@ type Active struct {
 
 func (s Store) activeDir() string { return filepath.Join(s.Dir, "active") }
 
+// Active returns the folder that Begin makes.
+func (s Store) Active(id string) string { return filepath.Join(s.activeDir(), id) }
+
 // Lock takes a flock on a folder, which ends with the file.
 func Lock(dir string, how int) (*os.File, error) {
 	file, err := os.Open(dir)
@@ -48,7 +51,7 @@ func (s Store) Begin(id string) (*Active, error) {
 		return nil, err
 	}
 	defer all.Close()
-	a := &Active{Dir: filepath.Join(s.activeDir(), id)}
+	a := &Active{Dir: s.Active(id)}
 	if err := os.Mkdir(a.Dir, 0o700); err != nil {
 		return nil, err
 	}

@@ -1,5 +1,5 @@
-// A job's jail, cloned from a ready one. That has the parts of the root that no
-// job can change, and never runs a command itself.
+// Turns a template into a jail: in place, or in a clone of it for each job. The
+// supervisor sends the steps, so every jail gets its walls from this one file.
 #define _GNU_SOURCE
 #include "pid1.h"
 
@@ -49,6 +49,23 @@ static int make_read_only(const char *path)
 	return mount(NULL, path, NULL, MS_BIND | MS_REMOUNT | MS_RDONLY | MS_NODEV | INERT, NULL);
 }
 
+static int bind_all(const char *from, const char *to)
+{
+	return mount(from, to, NULL, MS_BIND | MS_REC, NULL);
+}
+
+// enter_image leaves the root in which box can start, with the host's libraries, for the image's.
+static int enter_image(void)
+{
+	// A mount that came from another user namespace cannot become the root, but a copy of it can.
+	if (bind_all(BOX_INNER_ROOT, BOX_INNER_ROOT) < 0 || chdir(BOX_INNER_ROOT) < 0)
+		return -1;
+	// The masks come along.
+	if (bind_all("/proc", "proc") < 0 || bind_all("/dev/pts", "dev/pts") < 0) // guard: masks in an image's /proc
+		return -1;
+	return syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 ? -1 : chdir("/");
+}
+
 static int take_step(enum box_step step, const char *path, const int **tree)
 {
 	switch (step) {
@@ -68,15 +85,15 @@ static int take_step(enum box_step step, const char *path, const int **tree)
 		return start_loopback();
 	case BOX_KEYRING:
 		return syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL);
+	case BOX_ENTER_IMAGE:
+		return enter_image();
 	}
 	errno = EINVAL;
 	return -1;
 }
 
-static void build_jail(const int *fds)
+static void build_walls(const int *fds)
 {
-	if (setsid() < 0 || box_map_ids(0, 0, 0, 0) < 0)
-		box_fail("map the job's ids");
 	size_t size;
 	const char *steps = box_map(fds[BOX_FD_STEPS], &size);
 	const int *tree = fds + BOX_FD_TREES;
@@ -85,15 +102,15 @@ static void build_jail(const int *fds)
 			box_fail(step + 1);
 	int self = syscall(SYS_pidfd_open, 1, 0);
 	if (self < 0)
-		box_fail("open the job's pidfd");
+		box_fail("open PID 1's pidfd");
 	box_send((struct box_message){.kind = BOX_READY, .value = 1}, self);
 	close(self);
 }
 
-void box_spawn(const int *fds, int count)
+static void clone_jail(const int *fds)
 {
 	signal(SIGCHLD, SIG_IGN);
-	// Only a raw clone can make the child a PID 1 in one step. It has no thread to repair.
+	// Only a raw clone can make the child a PID 1 in one step. This process has one thread, so libc need not know.
 	long child = syscall(SYS_clone, CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | SIGCHLD, 0, 0, 0, 0); // guard: a job's ipc namespace
 	if (child < 0) {
 		struct box_message failed = {.kind = BOX_FAILED, .value = errno, .text = "create the job's namespaces"};
@@ -101,7 +118,17 @@ void box_spawn(const int *fds, int count)
 	} else if (child == 0) {
 		if (dup2(fds[BOX_FD_SOCKET], BOX_CONTROL_FD) < 0)
 			_exit(1);
-		build_jail(fds);
+		if (setsid() < 0 || box_map_ids("0 0 1", "0 0 1") < 0)
+			box_fail("map the job's ids");
+		build_walls(fds);
 	}
+}
+
+void box_make_jail(const int *fds, int count)
+{
+	if (count > BOX_FD_SOCKET)
+		clone_jail(fds);
+	else
+		build_walls(fds);
 	box_close_all(fds, count);
 }

@@ -1,14 +1,14 @@
-package supervisor
+// Package template has libcontainer make a template: the namespaces and the root of a
+// jail, with PID 1 waiting in them. It is the only user of libcontainer.
+package template
 
 import (
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"sync"
 
 	"github.com/opencontainers/runc/libcontainer"
-	"github.com/opencontainers/runc/libcontainer/configs"
 	_ "github.com/opencontainers/runc/libcontainer/nsenter" // makes the namespaces before Go starts
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
@@ -17,9 +17,9 @@ import (
 	"box/sandbox/internal/jail/rootfs"
 )
 
-// enterContainerInit does not return in libcontainer's own child. The argument
+// Enter does not return in libcontainer's own child. The argument
 // alone would not tell that from a user's `box init`.
-func enterContainerInit() {
+func Enter() {
 	if len(os.Args) == 2 && os.Args[1] == "init" && os.Getenv("_LIBCONTAINER_INITPIPE") != "" {
 		go exitWithSupervisor() // guard: libcontainer's child ends with its supervisor
 		libcontainer.Init()
@@ -39,18 +39,9 @@ func exitWithSupervisor() {
 	}
 }
 
-// container is the namespaces and the root of a jail, with PID 1 in them.
-type container struct {
-	*pid1.Conn
-	// pid is PID 1's on the host.
-	pid int
-	// One of these is set: libcontainer's process, or a job's pidfd.
-	process *libcontainer.Process
-	handle  *os.File
-	stopped sync.Once
-}
-
-func startContainer(id string, config *configs.Config) (*container, error) {
+// Start makes a template on a root. libcontainer's child boots meanwhile, and calls awaitRoot before it
+// pivots. Beside an error, Start may return a PID 1 that must be stopped.
+func Start(id string, root *rootfs.Root, awaitRoot func() error) (*pid1.Init, error) {
 	logrus.SetOutput(io.Discard)
 	// libcontainer hands this to its child, which starts faster on one thread.
 	if err := os.Setenv("GOMAXPROCS", "1"); err != nil {
@@ -64,50 +55,26 @@ func startContainer(id string, config *configs.Config) (*container, error) {
 	// /proc/self/exe is by then libcontainer's sealed copy, not the host's file.
 	process := &libcontainer.Process{Args: []string{"/proc/self/exe"}, Env: pid1.Env, Cwd: "/", ExtraFiles: []*os.File{pid1End}, Init: true}
 	// libcontainer's state lives on the stage, and so ends with the supervisor.
-	inner, err := libcontainer.Create(rootfs.StagePath+"/libcontainer", id, config)
+	inner, err := libcontainer.Create(rootfs.StagePath+"/libcontainer", id, config(id, root.Top, root.Owner, awaitRoot))
 	if err == nil {
 		err = inner.Run(process)
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("start the jail: %w", err), conn.Close())
 	}
-	c := &container{Conn: conn, process: process}
-	if c.pid, err = process.Pid(); err != nil {
-		return c, err
+	pid, _ := process.Pid() // it has one, since it runs
+	handle, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("open PID 1's pidfd: %w", err), conn.Close())
 	}
-	return c, c.restoreAffinity()
+	return &pid1.Init{Conn: conn, Pid: pid, Handle: os.NewFile(uintptr(handle), "pidfd")}, restoreAffinity(pid)
 }
 
 // restoreAffinity undoes libcontainer's reset, so that the caller's taskset holds.
-func (c *container) restoreAffinity() error {
+func restoreAffinity(pid int) error {
 	var cpus unix.CPUSet
 	if unix.SchedGetaffinity(0, &cpus) != nil {
 		return nil // more CPUs than the set can hold
 	}
-	return unix.SchedSetaffinity(c.pid, &cpus)
-}
-
-// kill ends PID 1, whereupon the kernel ends everything in the jail. It may be gone already.
-func (c *container) kill() {
-	if c.process != nil {
-		_ = c.process.Signal(unix.SIGKILL)
-	} else {
-		_ = unix.PidfdSendSignal(int(c.handle.Fd()), unix.SIGKILL, nil, 0)
-	}
-}
-
-// stop returns when no process of the jail is left.
-func (c *container) stop() {
-	c.stopped.Do(func() {
-		c.kill()
-		if c.process != nil {
-			_, _ = c.process.Wait() // its status says nothing of the command's
-		} else {
-			for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
-				_, err = unix.Poll([]unix.PollFd{{Fd: int32(c.handle.Fd()), Events: unix.POLLIN}}, -1)
-			}
-			_ = c.handle.Close()
-		}
-		_ = c.Close()
-	})
+	return unix.SchedSetaffinity(pid, &cpus)
 }

@@ -1,0 +1,104 @@
+package pid1
+
+// #include "pid1.h"
+import "C"
+
+import (
+	"errors"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// PtsOptions are those of a jail's /dev/pts.
+const PtsOptions = C.BOX_PTS_OPTIONS
+
+// Walls is what turns a template into a jail.
+type Walls struct {
+	// SetToOne lists sysctl files.
+	SetToOne, Masked, ReadOnly []string
+	OwnKeyring                 bool
+	// EntersImage has PID 1 leave the outer root for InnerRoot.
+	EntersImage bool
+}
+
+// steps is a list of box_step.
+type steps []byte
+
+// add takes a path, or for a step that has none the words for its failure.
+func (s *steps) add(step byte, paths ...string) {
+	for _, path := range paths {
+		*s = append(append(append(*s, step), path...), 0)
+	}
+}
+
+func (s *steps) addWalls(w Walls) {
+	if w.OwnKeyring {
+		s.add(C.BOX_KEYRING, "make the jail's keyring")
+	}
+	s.add(C.BOX_SET_ONE, w.SetToOne...)
+	s.add(C.BOX_READ_ONLY, w.ReadOnly...)
+	s.add(C.BOX_MASK, w.Masked...)
+	if w.EntersImage {
+		s.add(C.BOX_ENTER_IMAGE, "enter the image")
+	}
+}
+
+// Init is a PID 1 on the host's kernel: a template's, or a jail's.
+type Init struct {
+	*Conn
+	// Pid is its pid on the host.
+	Pid int
+	// Handle is its pidfd.
+	Handle  *os.File
+	stopped sync.Once
+}
+
+// BecomeJail makes the template itself the jail, which saves a clone where only one is needed.
+func (i *Init) BecomeJail(w Walls) error {
+	var all steps
+	if all.addWalls(w); len(all) == 0 {
+		return nil
+	}
+	if err := i.sendFiles(C.BOX_MAKE_JAIL, 0, all, nil); err != nil {
+		return err
+	}
+	ready, err := i.awaitReady()
+	_ = ready.Handle.Close() // Handle is the same
+	return err
+}
+
+// CloneJail makes a jail in new namespaces, and leaves the template as it is.
+// Trees are detached mounts, each named for its place in the jail.
+func (i *Init) CloneJail(w Walls, trees []*os.File) (*Init, error) {
+	var all steps
+	all.add(C.BOX_LOOPBACK, "start the job's loopback") // guard: a job's network namespace
+	for _, tree := range trees {
+		all.add(C.BOX_ATTACH, tree.Name())
+	}
+	all.add(C.BOX_PROC, "/proc")
+	all.add(C.BOX_PTS, "/dev/pts")
+	all.addWalls(w)
+	conn, ready, err := i.branch(C.BOX_MAKE_JAIL, all, trees)
+	if err != nil {
+		return nil, err
+	}
+	return &Init{Conn: conn, Pid: ready.HostPid, Handle: ready.Handle}, nil
+}
+
+// Kill ends PID 1, whereupon the kernel ends everything in the jail. It may be gone already.
+func (i *Init) Kill() { _ = unix.PidfdSendSignal(int(i.Handle.Fd()), unix.SIGKILL, nil, 0) }
+
+// Stop returns when no process of the jail is left.
+func (i *Init) Stop() {
+	i.stopped.Do(func() {
+		i.Kill()
+		fd := int(i.Handle.Fd())
+		for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+			_, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1)
+		}
+		_ = unix.Waitid(unix.P_PIDFD, fd, nil, unix.WEXITED|unix.WNOHANG, nil) // a clone is the template's child, not ours
+		_, _ = i.Handle.Close(), i.Close()
+	})
+}

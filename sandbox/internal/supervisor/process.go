@@ -1,0 +1,305 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"box/policy"
+	"box/sandbox/internal/jail/pid1"
+	"box/sandbox/internal/jail/seccomp"
+	"box/sandbox/internal/monitor/audit"
+	"box/sandbox/internal/monitor/limits"
+	"box/sandbox/internal/monitor/notify"
+	"box/sandbox/internal/net/gateway"
+)
+
+const (
+	// Grace is how long a canceled command has to clean up.
+	Grace = 5 * time.Second
+	// lingerPause spaces the looks at processes that have yet to end.
+	lingerPause = 10 * time.Millisecond
+	// killTimeout is how long a command's processes have to end before the whole jail's are killed.
+	killTimeout = 2 * time.Second
+)
+
+// process is one command in a jail, from its launch to its end.
+type process struct {
+	*jail
+	*session
+	*Command
+	backend backend
+	outcome Outcome
+	// conn leads to the PID 1 or the reaper that starts the command.
+	conn               *pid1.Conn
+	events             <-chan any
+	exceeded           <-chan string
+	attached           []*os.File
+	terminal           *TerminalModes
+	listener           *notify.Listener
+	traffic            *gateway.Record
+	accepted, launched time.Time
+	// pid is the command's in the jail, and so its process group.
+	pid     int
+	failure error
+
+	questions chan question
+	// unanswered holds the questions that the caller has, the first one first.
+	unanswered []question
+	ended      chan struct{}
+
+	// Each timer is nil until it applies: the command's timeout, the Grace after a cancel, the next look at
+	// whether its group has ended, the next call of backend.end, and the killTimeout.
+	timeout, grace, linger, again, overdue <-chan time.Time
+	// finishing is true once the backend was told to end.
+	finishing bool
+	// exited is what was used up to the command's exit, and finished in all.
+	exited, finished *pid1.Finished
+}
+
+// run returns when the command has ended. In a jail that lasts, its other processes may go on.
+func (p *process) run() error {
+	if p.lasts() {
+		return p.runUnderReaper()
+	}
+	p.backend, p.conn, p.exceeded = native{}, p.init.Conn, p.watch.Exceeded
+	if p.hasGuestKernel() {
+		p.backend = &guestKernel{}
+	}
+	return p.supervise()
+}
+
+func (p *process) supervise() error {
+	p.questions, p.ended = make(chan question), make(chan struct{})
+	p.describe(&p.outcome)
+	if p.Keyboard {
+		defer p.askers.add(p)()
+	}
+	p.traffic = p.gateway.Begin()
+	p.failure = p.launch()
+	if p.events = receive[any](eventSource{p.conn}); p.failure == nil {
+		p.follow()
+	}
+	close(p.ended)
+	p.conclude()
+	return p.failure
+}
+
+func (p *process) launch() (err error) {
+	p.listener = &notify.Listener{Changes: p.Policy.Syscalls, Reserve: p.watch.Reserve, Mover: p.mover, Gateway: p.gateway}
+	if len(seccomp.Watched(&p.Policy)) > 0 && !p.unassisted {
+		p.listener.Auditor = &audit.Auditor{Policy: &p.Policy, Plan: p.plan, Ask: func(text string) bool { return p.Keyboard && p.ask(context.Background(), text) }}
+		if err := p.listener.Auditor.Open(p.init.Pid); err != nil {
+			return err
+		}
+	}
+	launch := pid1.Launch{
+		Args: p.Host.Secrets.Seal(p.Args), Env: p.environment(), Dir: p.Dir, IDs: p.commandIDs(), // guard: a secret in an agent's line (2)
+		Filter: p.filter, MaxTasks: p.limited(p.Limits).MaxTasks(), Umask: p.umask,
+	}
+	if launch.Stdio, err = p.stdio(); err != nil {
+		return err
+	}
+	if p.NullStdin {
+		defer launch.Stdio[0].Close()
+	}
+	launch.Cgroups, err = p.group.JoinFiles()
+	defer closeAll(launch.Cgroups)
+	if err != nil {
+		return fmt.Errorf("open the cgroup: %w", err)
+	}
+	return p.backend.start(p, launch)
+}
+
+// begin starts the command, and its clock.
+func (p *process) begin(command pid1.Launch) error {
+	p.launched = time.Now()
+	if err := p.conn.Launch(command); err != nil {
+		return err
+	}
+	p.outcome.Built, p.outcome.Limits = true, p.limited(p.Limits).InForce()
+	if p.Limits.Timeout != policy.None { // guard: timeout
+		p.timeout = time.After(p.Limits.Timeout)
+	}
+	return nil
+}
+
+func (p *process) environment() []string {
+	merged := p.Policy
+	merged.Env.Set = map[string]string{}
+	maps.Copy(merged.Env.Set, p.Policy.Env.Set)
+	maps.Copy(merged.Env.Set, p.Set)
+	return p.Host.Secrets.Seal(p.plan.Environment(&merged, p.Env, p.Dir))
+}
+
+func (p *process) stdio() (stdio [3]*os.File, err error) {
+	if copy(stdio[:], p.attached) < len(stdio) || len(p.attached) < p.Attached {
+		return stdio, fmt.Errorf("receive the command's streams: %w", unix.EMFILE)
+	}
+	for _, stream := range stdio {
+		// They are box's own pipes or pty. Only their owner can open /dev/stdout.
+		if owner := p.root.Owner; owner.StandIn {
+			if err := stream.Chown(owner.UID, owner.GID); err != nil {
+				return stdio, err
+			}
+		}
+	}
+	if p.NullStdin {
+		stdio[0], err = os.Open(fmt.Sprintf("/proc/%d/root/dev/null", p.init.Pid))
+	}
+	return stdio, err
+}
+
+// eventSource lets receive read PID 1's events.
+type eventSource struct{ *pid1.Conn }
+
+func (e eventSource) Decode(into any) (err error) {
+	*into.(*any), err = e.Receive()
+	return err
+}
+
+func (p *process) follow() {
+	orders, terminated := p.orders, p.terminated
+	for p.finished == nil {
+		select {
+		case event, open := <-p.events:
+			if !open {
+				return
+			}
+			p.handle(event)
+		case order, open := <-orders:
+			if p.obey(order); !open {
+				orders, p.abandoned = nil, true
+				p.finish()
+				p.restoreTerminal()
+			}
+		case <-terminated:
+			terminated = nil
+			p.obey(Order{Signal: p.terminatedBy, Cancel: true})
+		case q := <-p.questions:
+			p.unanswered = append(p.unanswered, q)
+			p.report(Report{Question: q.text})
+		case limit := <-p.exceeded:
+			p.exceed(limit)
+		case <-p.timeout:
+			p.exceed(limits.Timeout)
+		case <-p.linger:
+			p.finishUnlessCleaningUp()
+		case <-p.grace:
+			p.finish()
+		case <-p.again:
+			p.backend.end(p)
+		case <-p.overdue:
+			p.backend.kill(p)
+		}
+	}
+}
+
+func (p *process) handle(event any) {
+	p.backend.handle(p, event)
+	switch e := event.(type) {
+	case pid1.Filtered:
+		p.pid = e.Pid
+	case pid1.Failed:
+		if e.AtExec() {
+			p.outcome.ExecError = e.Errno
+		} else {
+			p.failure, p.outcome.Built = fmt.Errorf("start the command: %w", e), false
+		}
+	case pid1.Stopped:
+		// Any other stop is a debugger's, or box's own.
+		if e.Signal == unix.SIGTSTP {
+			p.report(Report{Suspended: true})
+		}
+	case pid1.Exited:
+		p.outcome.Status, p.exited = &e.Status, &e.SoFar
+		p.finishUnlessCleaningUp()
+	case pid1.Finished:
+		p.finish()
+		p.finished = &e
+	}
+}
+
+func (p *process) obey(order Order) {
+	switch {
+	case order.Terminal != nil:
+		p.terminal = order.Terminal
+	case order.Answer != 0 && len(p.unanswered) > 0:
+		p.unanswered[0].answer <- order.Answer == Yes
+		p.unanswered = p.unanswered[1:]
+	case order.Exceeded != "":
+		p.exceed(order.Exceeded)
+	case order.Signal != 0:
+		_ = p.conn.SignalGroup(order.Signal) // the kill does not depend on it
+		if order.Cancel && p.outcome.Canceled == 0 && !p.finishing {
+			_ = p.conn.SignalGroup(unix.SIGCONT)
+			p.outcome.Canceled, p.grace = order.Signal, time.After(Grace)
+		}
+	}
+}
+
+// restoreTerminal acts for a caller that was killed, unless its shell already has.
+func (p *process) restoreTerminal() {
+	if !p.Keyboard || p.terminal == nil {
+		return
+	}
+	// It is the caller's own, and never enters the jail.
+	keyboard := int(p.attached[3].Fd())
+	if now, err := unix.IoctlGetTermios(keyboard, unix.TCGETS); err == nil && *now == p.terminal.Raw {
+		_ = unix.IoctlSetTermios(keyboard, unix.TCSETS, &p.terminal.Original)
+	}
+}
+
+func (p *process) exceed(limit string) {
+	if limit != limits.Timeout || !p.finishing {
+		p.outcome.Exceeded = cmp.Or(p.outcome.Exceeded, limit)
+	}
+	p.finish()
+}
+
+// finishUnlessCleaningUp gives the whole grace period to those who got the
+// signal: a shell may die of it at once while its child is still tidying.
+func (p *process) finishUnlessCleaningUp() {
+	if p.outcome.Canceled != 0 && !p.finishing {
+		if p.backend.inGroup(p) > 0 {
+			p.linger = time.After(lingerPause)
+			return
+		}
+	}
+	p.finish()
+}
+
+func (p *process) finish() {
+	if !p.finishing {
+		p.finishing, p.overdue = true, time.After(killTimeout)
+		p.outcome.Usage.WallMS = new(time.Since(p.launched).Milliseconds())
+		p.backend.end(p)
+	}
+}
+
+func (p *process) conclude() {
+	verdict := p.backend.conclude(p)
+	if p.outcome.Network = p.gateway.End(p.traffic); p.launched.IsZero() {
+		return
+	}
+	verdict.Usage.WallMS = p.outcome.Usage.WallMS
+	p.outcome.Usage, p.outcome.Hits, p.outcome.Denied = verdict.Usage, verdict.Hits, p.listener.Denied()
+	if p.listener.Auditor != nil {
+		p.outcome.Audit = new(p.listener.Auditor.Report())
+	}
+	p.outcome.warn(verdict.Warnings...)
+	select {
+	case limit := <-p.exceeded:
+		p.outcome.Exceeded = cmp.Or(p.outcome.Exceeded, limit)
+	default:
+	}
+	if p.outcome.Status == nil && p.failure == nil {
+		p.outcome.Status = new(syscall.WaitStatus(unix.SIGKILL))
+	}
+}

@@ -1,0 +1,117 @@
+package supervisor
+
+import (
+	"runtime"
+	"time"
+
+	"box/sandbox/internal/state/boxes"
+)
+
+// serve is a supervisor's whole life. first is the caller that started it.
+func (sup *supervisor) serve(first *session) {
+	if sup.Clones {
+		runtime.SetDefaultGOMAXPROCS()
+	}
+	err := sup.start(first)
+	switch {
+	case err != nil:
+		var outcome Outcome
+		outcome.fail(err)
+		outcome.warn(sup.template.cleanUp()...)
+		first.report(Report{Outcome: &outcome})
+		return
+	case sup.Home == "":
+		sup.serveSession(first)
+	default:
+		go sup.accept(sup.serveSession)
+		go func() {
+			// PID 1 has nothing more to say, so this is its end.
+			_, _ = sup.template.init.Receive()
+			sup.halt()
+		}()
+		first.report(Report{Ready: true})
+		sup.awaitEnd(first)
+		sup.drain()
+		// No other supervisor may start until nothing here can write.
+		sup.halt()
+		_ = sup.listener.Close()
+		sup.clones.Wait()
+		sup.controlling.Lock()
+	}
+	if sup.template.cleanUp(); len(sup.marks) > 0 {
+		boxes.Sync(sup.Store, sup.marks)
+	}
+}
+
+// halt ends every process, for good.
+func (sup *supervisor) halt() {
+	sup.halting.Do(func() {
+		sup.template.init.Stop()
+		for _, recorder := range sup.template.recorders {
+			_ = recorder.Finish() // what it has not stored is taken late
+		}
+		close(sup.halted)
+	})
+}
+
+func (sup *supervisor) serveSession(caller *session) {
+	defer caller.close()
+	// Any other order was for a command that has ended.
+	for order := range caller.orders {
+		if order.Control != 0 && sup.lasts() {
+			sup.control(caller, order)
+		} else if order.Command != nil && !sup.runCommand(caller, order.Command) {
+			return
+		}
+	}
+}
+
+// runCommand reports whether the supervisor may take another.
+func (sup *supervisor) runCommand(caller *session, command *Command) bool {
+	p := &process{jail: sup.template, session: caller, Command: command, accepted: time.Now(), attached: caller.link.take(command.Attached)}
+	leave, admitted := sup.admit()
+	if !admitted {
+		closeAll(p.attached)
+		<-sup.halted // the caller then starts the next supervisor
+		return false
+	}
+	caller.report(Report{Accepted: true})
+	var err error
+	if sup.Clones {
+		sup.clones.Add(1)
+		p.jail, err = sup.cloneJail(command)
+	}
+	if sup.Home != "" {
+		p.outcome.Commit = p.plan.Repository.Commit()
+	}
+	if err == nil {
+		err = p.run()
+	}
+	p.collect(err)
+	if sup.Home == "" {
+		p.outcome.warn(p.cleanUp()...)
+	}
+	own := p.attached[:min(len(p.attached), command.ownFiles())]
+	closeAll(own)
+	caller.outputs = append(caller.outputs, p.attached[len(own):]...)
+	leave()
+	caller.report(Report{Outcome: &p.outcome})
+	if sup.Clones {
+		// One jail is cleared away while the next one runs.
+		caller.clearing.Lock()
+		go func() {
+			defer sup.clones.Done()
+			defer caller.clearing.Unlock()
+			p.cleanUp()
+		}()
+	}
+	return sup.Home != ""
+}
+
+// ownFiles counts the attached files that end with the command: its streams, and the caller's terminal.
+func (c *Command) ownFiles() int {
+	if c.Keyboard {
+		return 4
+	}
+	return 3
+}

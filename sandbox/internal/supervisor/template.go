@@ -1,0 +1,104 @@
+package supervisor
+
+import (
+	"cmp"
+	"fmt"
+	"sync"
+
+	"box/policy"
+	"box/sandbox/internal/jail/cgroup"
+	"box/sandbox/internal/jail/pid1"
+	"box/sandbox/internal/jail/template"
+	"box/sandbox/internal/state/boxes"
+)
+
+// start makes the template, and whatever else must stand before the first command.
+func (sup *supervisor) start(first *session) error {
+	sup.template = sup.newJail(sup.ID, sup.Policy.Limits)
+	t := sup.template
+	// This cgroup only finds the place for those of the clones, any of which may set a CPU rate.
+	if sup.Clones && t.limits.CPUs == policy.None {
+		t.limits.CPUs, t.limits.Strict = 1, false
+	}
+	if sup.lasts() {
+		if err := boxes.Mark(sup.Live); err != nil {
+			return err
+		}
+	}
+	err := inOrder(t.buildTemplate, func() error { return sup.awaitFilter(first) })
+	if err == nil && !sup.Clones {
+		err = inOrder(func() error { return t.init.BecomeJail(sup.walls) }, t.share, t.equip)
+	}
+	if err != nil || sup.Home == "" {
+		return err
+	}
+	if sup.lasts() {
+		sup.marks, _ = boxes.Marks(append([]string{sup.Live}, sup.Frozen...)...)
+	}
+	return sup.listen()
+}
+
+// buildTemplate fills the root while systemd answers and libcontainer's child boots.
+func (j *jail) buildTemplate() error {
+	// Not sooner: removing a cgroup and the shield over the cgroups make each other fail.
+	defer j.sweeping.Go(j.Store.Sweep) // guard: the sweep waits for the start
+	if err := inOrder(pid1.SupervisorError, j.makeFolder, j.prepareTrust, j.openStage, j.prepareRoot, func() error { return j.root.Share() }); err != nil {
+		return err
+	}
+	fillRoot := sync.OnceValue(func() error {
+		// A guest kernel builds these walls for itself.
+		if !j.hasGuestKernel() {
+			j.walls = template.Walls(j.Policy.Syscalls, j.root.Owner)
+			j.walls.EntersImage = j.plan.Image != nil
+		}
+		if j.Clones {
+			return j.root.FillTemplate()
+		}
+		return inOrder(j.root.Fill, j.guardProtectedPaths)
+	})
+	go fillRoot() //nolint:errcheck // the calls below wait for it and get its error
+	err := j.makeCgroup(cgroup.Create)
+	if err == nil {
+		// Catching signals is slow, so it is done while libcontainer's child works.
+		go j.catchSignals()
+		err = j.group.Shield(func() (err error) {
+			j.init, err = template.Start(j.id, j.root, fillRoot)
+			return err
+		})
+	}
+	return cmp.Or(fillRoot(), err)
+}
+
+// cloneJail returns a jail that must be cleaned up, even beside an error.
+func (sup *supervisor) cloneJail(command *Command) (*jail, error) {
+	j := sup.newJail(command.ID, command.Limits)
+	j.given = command.Given
+	if err := inOrder(j.makeFolder, j.prepareRoot, func() error { return j.makeCgroup(sup.template.group.Sibling) }); err != nil {
+		return j, err
+	}
+	trees, err := j.root.FillClone(j.guardProtectedPaths)
+	defer closeAll(trees)
+	if err != nil {
+		return j, err
+	}
+	if j.init, err = sup.template.init.CloneJail(sup.walls, trees); err != nil {
+		return j, fmt.Errorf("start the job's jail: %w", err)
+	}
+	return j, j.equip()
+}
+
+// share readies the PID 1 of a jail that lasts for many commands.
+func (j *jail) share() error {
+	if !j.lasts() {
+		return nil
+	}
+	cgroups, err := j.group.JoinFiles()
+	defer closeAll(cgroups)
+	if err == nil {
+		err = j.init.Share(pid1.Launch{IDs: j.commandIDs(), Cgroups: cgroups})
+	}
+	if err != nil {
+		return fmt.Errorf("start the box: %w", err)
+	}
+	return nil
+}

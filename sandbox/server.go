@@ -1,0 +1,103 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+
+	"box/sandbox/internal/supervisor"
+)
+
+// server is the caller's handle on a supervisor of many commands: a named box's, or a pool's.
+type server struct {
+	// start starts the supervisor, unless another caller has.
+	start func(context.Context) error
+	// reuses keeps a connection open for the next command.
+	reuses bool
+
+	mu sync.Mutex
+	// home is the folder of the supervisor's socket.
+	home string
+	idle []*supervisor.Client
+}
+
+// submit has the supervisor accept the run's command, and starts that supervisor if need be.
+func (s *server) submit(ctx context.Context, r *run) error {
+	// A supervisor that is ending hangs up before it accepts, so nothing runs twice.
+	const attempts = 20
+	for range attempts {
+		if r.supervisor = s.connect(); r.supervisor != nil {
+			r.sendCommand()
+			if r.planned = (<-r.supervisor.Reports).Accepted; r.planned {
+				return nil
+			}
+			r.supervisor.Close()
+			r.supervisor = nil
+			s.closeIdle()
+		}
+		if err := s.start(ctx); err != nil {
+			return err
+		}
+	}
+	if r.receipt.Box == "" {
+		return errSupervisorKilled
+	}
+	return fmt.Errorf("box %s keeps stopping before it takes the command", r.receipt.Box)
+}
+
+// connect returns nil if no supervisor listens.
+func (s *server) connect() (client *supervisor.Client) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if last := len(s.idle) - 1; last >= 0 {
+		client, s.idle = s.idle[last], s.idle[:last]
+		return client
+	}
+	return supervisor.Dial(s.home)
+}
+
+// release takes a run's connection back, when there is an outcome or no hope of one.
+func (s *server) release(r *run) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.reuses && r.outcome != nil {
+		s.idle = append(s.idle, r.supervisor)
+	} else if r.supervisor != nil {
+		r.supervisor.Leave()
+	}
+}
+
+func (s *server) closeIdle() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, client := range s.idle {
+		client.Close()
+	}
+	s.idle = nil
+}
+
+// startServer starts a supervisor of many commands, and waits until it takes them.
+func (r *run) startServer(ctx context.Context, adjust func(*supervisor.Setup)) (*supervisor.Client, *supervisor.Setup, error) {
+	if err := inOrder(r.sealSecrets, r.checkHost, r.openStore, func() error { return r.holdImage(ctx) }); err != nil {
+		return nil, nil, err
+	}
+	setup, err := r.makeSetup("")
+	if err != nil {
+		return nil, nil, err
+	}
+	adjust(setup)
+	client, err := supervisor.Start(setup.Idle > 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err = sendSetup(client, setup); err == nil {
+		report := <-client.Reports
+		if report.Ready {
+			return client, setup, nil
+		}
+		err = failureOf(cmp.Or(report.Outcome, &supervisor.Outcome{Failure: errSupervisorKilled.Error(), Built: true}))
+	}
+	client.Close()
+	return nil, nil, err
+}
