@@ -2,6 +2,7 @@
 
 VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 LINTER := .tools/golangci-lint-v2.15.0
+RELEASED := b67bce4
 PYTHON = $(if $(shell python --version 2>/dev/null),python,python3)
 
 .PHONY: build demo test test-clients test-full bench guards soak busy-host fuzz race sanitize dist dist-test lint clean
@@ -25,13 +26,13 @@ test:
 
 BUILT := BOX_TEST_BINARY=$(CURDIR)/box BOX_TEST_TOOLS=$(CURDIR)/.tools
 HEAVY := BOX_TEST_FULL=1 $(BUILT) go test -count=1 -timeout 30m ./cmd -run
-CLIENTS := TestNetwork|TestConformance|TestDebian
+CLIENTS := TestNetwork|TestConformance|TestDebian|TestUpgrade
 
-test-clients: build .tools/clients
+test-clients: build .tools/clients .tools/released
 	@.ci/install test clients
 	$(HEAVY) '$(CLIENTS)' -ordinary-user
 
-test-full: build .tools/clients
+test-full: build .tools/clients .tools/released
 	@.ci/install test clients toolchains
 	$(HEAVY) 'TestScripts|$(CLIENTS)'
 	@if [ "$$(id -u)" = 0 ]; then set -x; $(HEAVY) 'TestScripts|$(CLIENTS)' -ordinary-user; fi
@@ -85,6 +86,12 @@ lint: $(LINTER) .tools/actionlint
 $(LINTER):
 	GOBIN=$(CURDIR)/.tools go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(lastword $(subst -, ,$@))
 	mv .tools/golangci-lint $@
+
+# The first release, for the tests to upgrade from.
+.tools/released:
+	@git cat-file -e '$(RELEASED)^{commit}' || { echo "the upgrade tests build commit $(RELEASED), which is not here; use a full clone, or git fetch --unshallow" >&2; exit 1; }
+	source=$$(mktemp -d) && trap 'rm -r "$$source"' EXIT && git archive $(RELEASED) | tar -x -C "$$source" && \
+		$(MAKE) -C "$$source" build VERSION=$(RELEASED) && install -D "$$source/box" $@
 
 # Other people's programs, for tests and benchmarks to run.
 .tools/%: testdata/%/package.json
