@@ -5,7 +5,7 @@ LINTER := .tools/golangci-lint-v2.15.0
 RELEASED := b67bce4
 PYTHON = $(if $(shell python --version 2>/dev/null),python,python3)
 
-.PHONY: build demo test test-clients test-full bench guards soak busy-host fuzz race sanitize dist dist-test lint clean
+.PHONY: build demo test test-clients test-toolchains test-vm test-full bench guards soak busy-host fuzz race sanitize dist dist-test lint clean
 
 # A plain `go build` is the whole sandbox too. These flags only make it start faster.
 build:
@@ -32,6 +32,14 @@ test-clients: build .tools/clients .tools/released
 	@.ci/install test clients
 	$(HEAVY) '$(CLIENTS)' -ordinary-user
 
+test-toolchains: build
+	@.ci/install test toolchains
+	$(HEAVY) 'TestScripts/^(toolchains|chromium|shards)$$' -ordinary-user
+
+# The limits and the walls, as most users have them. test-full runs more there.
+test-vm: build
+	VM_TESTS='TestScripts/^(limits|disk|host|isolation|seccomp)$$' .ci/test-in-vm
+
 test-full: build .tools/clients .tools/released
 	@.ci/install test clients toolchains
 	$(HEAVY) 'TestScripts|$(CLIENTS)'
@@ -42,10 +50,11 @@ bench: build .tools/peers
 	@.ci/install test bench
 	$(BUILT) go test ./cmd -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 30m -ordinary-user
 
-# Builds box without each guard in turn, and sees that a test fails. GUARDS picks some by name.
+# Builds box without each guard in turn, and sees that a test fails. GUARDS picks some by name,
+# and SHARE=N takes at most N, which change with each commit.
 guards:
 	@.ci/install build test clients
-	go run ./cmd/internal/guards '$(GUARDS)'
+	go run ./cmd/internal/guards -share $(or $(SHARE),0) '$(GUARDS)'
 
 soak: build
 	@.ci/install test

@@ -5,25 +5,40 @@ package main
 import (
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 )
 
 func main() {
-	if err := tryAll(strings.Join(os.Args[1:], "|")); err != nil {
+	size := flag.Int("share", 0, "try at most this many guards, chosen by the number of commits")
+	flag.Parse()
+	if err := tryAll(strings.Join(flag.Args(), "|"), *size); err != nil {
 		fmt.Fprintln(os.Stderr, "guards:", err)
 		os.Exit(1)
 	}
 }
 
+// share deals the guards into groups of at most size, and returns the group whose turn it is.
+func share(guards []guard, size, turn int) (group []guard) {
+	groups := (len(guards) + size - 1) / size
+	for i, g := range guards {
+		if i%groups == turn%groups {
+			group = append(group, g)
+		}
+	}
+	return group
+}
+
 // trial has the checkout, and a scratch folder for what is built.
 type trial struct{ top, dir string }
 
-func tryAll(pattern string) error {
+func tryAll(pattern string, size int) error {
 	if os.Geteuid() != 0 {
 		return errors.New("it takes root to give each test namespaces and a user of its own")
 	}
@@ -35,15 +50,19 @@ func tryAll(pattern string) error {
 	if err := errors.Join(patternErr, topErr, tableErr, dirErr, os.Chmod(dir, 0o755)); err != nil {
 		return err
 	}
+	guards = slices.DeleteFunc(guards, func(g guard) bool { return !picked.MatchString(g.name) })
+	if size > 0 {
+		commits, err := exec.Command("git", "rev-list", "HEAD").Output()
+		if err != nil {
+			return fmt.Errorf("count the commits: %w", err)
+		}
+		guards = share(guards, size, strings.Count(string(commits), "\n"))
+	}
 	if err := goTool("test", "-c", "-o", dir+"/cmd.test", "./cmd"); err != nil {
 		return err
 	}
-	tried, missed := 0, 0
+	tried, missed := len(guards), 0
 	for _, g := range guards {
-		if !picked.MatchString(g.name) {
-			continue
-		}
-		tried++
 		if reason, err := (trial{top, dir}).try(g); err != nil {
 			missed++
 			fmt.Printf("MISSED %s: %v\n", g.name, err)

@@ -71,3 +71,20 @@ func TestThreatModelNamesOnlyTestsThatCatchAGuard(t *testing.T) {
 		}
 	}
 }
+
+func TestSharesGiveEachGuardOneTurn(t *testing.T) {
+	var guards []guard
+	for _, name := range "abcdefg" {
+		guards = append(guards, guard{name: string(name)})
+	}
+	var tried string
+	for turn := 100; turn < 103; turn++ {
+		for _, g := range share(guards, 3, turn) {
+			tried += g.name
+		}
+		tried += " "
+	}
+	if want := "be cf adg "; tried != want {
+		t.Errorf("three turns try %q, want %q", tried, want)
+	}
+}
