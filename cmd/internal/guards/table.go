@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,9 +14,9 @@ import (
 // A guard is code that keeps a promise, with the way to remove it and the test that must then fail.
 type guard struct {
 	name string
-	// Edits each hold a text and its replacement. The first is for the line that ends in
-	// "// guard: NAME", the second for the one with "// guard: NAME (2)", and so on.
-	Edits [][2]string
+	// Edits each are a word for restructure, or a text and its replacement. The first is for the line
+	// that ends in "// guard: NAME", the second for the one with "// guard: NAME (2)", and so on.
+	Edits []any
 	// lines has the marked line of each edit.
 	lines []line
 	// Test is a test of ./cmd, or of Package, with its subtests.
@@ -27,12 +29,9 @@ type guard struct {
 
 // readGuards reads the tables of the checkout at top.
 func readGuards(top string) ([]guard, error) {
-	files, err := filepath.Glob(top + "/testdata/guards/*.toml")
-	if err != nil {
-		return nil, err
-	}
+	files, globErr := filepath.Glob(top + "/testdata/guards/*.toml")
 	marked, err := readMarkers(top)
-	if err != nil {
+	if err := errors.Join(globErr, err); err != nil {
 		return nil, err
 	}
 	var guards []guard
@@ -64,22 +63,28 @@ func readGuards(top string) ([]guard, error) {
 // removed returns the files as they are without the guard, by their paths.
 func (g guard) removed() (map[string]string, error) {
 	files := map[string]string{}
-	for i, edit := range g.Edits {
-		at := g.lines[i]
-		if _, read := files[at.file]; !read {
-			text, err := os.ReadFile(at.file)
-			if err != nil {
-				return nil, err
-			}
-			files[at.file] = string(text)
+	for i, at := range g.lines {
+		text, err := os.ReadFile(at.file)
+		if err == nil {
+			files[at.file], err = edited(cmp.Or(files[at.file], string(text)), at, g.Edits[i])
 		}
-		lines := strings.Split(files[at.file], "\n")
-		code, _, _ := strings.Cut(lines[at.index], marker)
-		if count := strings.Count(code, edit[0]); count != 1 {
-			return nil, fmt.Errorf("%s has %q %d times, and must have it once", at, edit[0], count)
+		if err != nil {
+			return nil, err
 		}
-		lines[at.index] = strings.Replace(code, edit[0], edit[1], 1)
-		files[at.file] = strings.Join(lines, "\n")
 	}
 	return files, nil
+}
+
+func edited(source string, at line, edit any) (string, error) {
+	pair, _ := edit.([]any)
+	if len(pair) != 2 {
+		return restructure(source, at, fmt.Sprint(edit))
+	}
+	lines, old := strings.Split(source, "\n"), fmt.Sprint(pair[0])
+	code, _, _ := strings.Cut(lines[at.index], marker)
+	if count := strings.Count(code, old); count != 1 {
+		return "", fmt.Errorf("%s has %q %d times, and must have it once", at, old, count)
+	}
+	lines[at.index] = strings.Replace(code, old, fmt.Sprint(pair[1]), 1)
+	return strings.Join(lines, "\n"), nil
 }
