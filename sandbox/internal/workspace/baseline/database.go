@@ -3,6 +3,7 @@ package baseline
 import (
 	"slices"
 
+	"box/sandbox/internal/workspace/git"
 	"box/sandbox/internal/workspace/layers"
 	"box/sandbox/internal/workspace/sqlite"
 	"box/sandbox/internal/workspace/tree"
@@ -64,4 +65,12 @@ func (f Folder) OnlyRead(main string, stop func() bool) bool {
 	hosts, _ := f.Host.Lookup(main)
 	hostsLog, _ := f.Host.Lookup(main + sqlite.Log)
 	return slices.Contains(log.States, state) || slices.Contains(sqlite.States(hosts, hostsLog, stop), state)
+}
+
+// ReadFile returns a small file of the folder, as the command sees it.
+func (f Folder) ReadFile(name string) []byte {
+	if found := f.Box.Get(name); found.Exists() {
+		return git.ReadEntry(found.Top)
+	}
+	return git.ReadEntry(f.Host.Get(name))
 }

@@ -12,13 +12,13 @@ var cacheNames = []string{
 	".eslintcache", ".stylelintcache", ".parcel-cache", ".sass-cache", ".turbo", ".nyc_output", ".phpunit.cache", ".phpunit.result.cache",
 }
 
-// cachesBelow are the same, for names that say so only in one folder.
+// cachesBelow are names that mean a cache only inside the folder that is their key.
 var cachesBelow = map[string][]string{"node_modules": {".cache", ".vite", ".vite-temp"}, ".next": {"cache"}, ".angular": {"cache"}, "tmp": {"cache"}}
 
 // gitNotes are what git writes only for the user's next command to refer to.
 var gitNotes = []string{"COMMIT_EDITMSG", "FETCH_HEAD", "ORIG_HEAD", "AUTO_MERGE", "gc.log"}
 
-// IsCache reports whether a path is, or is in, something that is not worth a conflict.
+// IsCache reports whether a path is, or is in, something that a tool can make again. A change there is never a conflict.
 func IsCache(at string) bool {
 	if strings.HasSuffix(at, ".tsbuildinfo") || slices.Contains(gitNotes, path.Base(at)) && strings.Contains(at, ".git/") {
 		return true

@@ -13,7 +13,7 @@ import (
 	"box/sandbox/internal/workspace/git"
 )
 
-// PinnedIndex is the workspace's git index as the run began.
+// PinnedIndex holds the workspace's git index open, so that box can read that version after git has replaced the file.
 type PinnedIndex struct {
 	Path string
 
@@ -33,14 +33,14 @@ func PinIndex(pl *plan.Plan) *PinnedIndex {
 	return x
 }
 
-// Close lets go of the index, unless a Recorder has taken it over.
+// Close closes the index, unless For has given it to a Recorder.
 func (x *PinnedIndex) Close() {
 	if x != nil {
 		_ = x.file.Close()
 	}
 }
 
-// masks reports a tracked file that the jail cannot see.
+// masks reports whether the jail cannot see a file of the repository. name is from the repository's top.
 func masks(pl *plan.Plan, name string) bool {
 	inside, ok := strings.CutPrefix(filepath.Join(pl.Repository.Top, name), pl.Workspace+"/")
 	return !ok || pl.Hides(inside)
@@ -61,7 +61,7 @@ func (x *PinnedIndex) Mask() []byte {
 	return index.Bytes()
 }
 
-// For hands the index over to the Recorder of the overlay on host. It returns nil if the index is not in that one.
+// For gives the index to the Recorder of the overlay on the folder host. It returns nil if the index is not below host.
 func (x *PinnedIndex) For(host, maskLayer string) *baseline.Index {
 	if x == nil || !plan.Within(x.Path, host) {
 		return nil
@@ -71,7 +71,7 @@ func (x *PinnedIndex) For(host, maskLayer string) *baseline.Index {
 	return index
 }
 
-// Conceals is baseline.Options.Conceals for the overlay on host.
+// Conceals returns baseline.Options.Conceals for the overlay on the folder host.
 func Conceals(pl *plan.Plan, host string) func(at string) (private, hidden bool) {
 	layer := newLayer(pl, host)
 	return func(at string) (private, hidden bool) {

@@ -1,4 +1,6 @@
-// Package changes finds what a command did to the workspace.
+// Package changes finds what a command did to the workspace. One walk, in list.go, decides what counts as a change.
+// A Scan feeds it an overlay's layers and their baselines, to store the changes. A Survey, and direct
+// mode's Snapshot, feed it what they saw at their last look, and only list.
 package changes
 
 import (
@@ -22,9 +24,9 @@ const maxHoleBytes = 1 << 30
 // not all fit, so that a flood of files cannot push one out of sight.
 type List struct {
 	Total int
-	// Stop, once it says so, leaves the rest of the files without a hash. It may be nil.
+	// Stop, once it returns true, leaves the remaining files without a hash. It may be nil.
 	Stop func() bool
-	// OnlyTotal lists no file.
+	// OnlyTotal counts the changes, and lists none.
 	OnlyTotal bool
 
 	ordinary, protected []receipt.File
@@ -40,8 +42,64 @@ func (l *List) Files() []receipt.File {
 	return files
 }
 
-// add takes the file's tree.Digest, or nil if that has not been read.
-func (l *List) add(kind receipt.Kind, e *tree.Entry, protected bool, digest []byte) {
+// A pair is one path, as it was before and as it is now.
+type pair interface {
+	// sides returns 0 and nil where there is nothing at the path.
+	sides() (oldMode uint32, current *tree.Entry)
+	// differs is asked only if both sides exist.
+	differs() bool
+	// enter opens a path that is a folder on either side, and returns the names to compare in it. leave follows even an error.
+	enter() (names []string, err error)
+	leave()
+	// child returns nil for a name that needs no comparing.
+	child(name string) (pair, error)
+	// finish is told the verdict, which is "" for no change, and adds a change to the List.
+	finish(kind receipt.Kind) error
+}
+
+// walk classifies a path, after all that is below it. A folder that was added or deleted is a change only if nothing in it is.
+func (l *List) walk(p pair) error {
+	oldMode, current := p.sides()
+	listedBefore := l.Total
+	if oldMode&unix.S_IFMT == unix.S_IFDIR || current.IsDir() {
+		if err := l.walkBelow(p); err != nil {
+			return err
+		}
+	}
+	var kind receipt.Kind
+	switch existed, exists := oldMode != 0, current != nil; {
+	case existed && exists && p.differs():
+		kind = receipt.Modified
+	case existed == exists || l.Total > listedBefore:
+	case exists:
+		kind = receipt.Added
+	default:
+		kind = receipt.Deleted
+	}
+	return p.finish(kind)
+}
+
+func (l *List) walkBelow(p pair) error {
+	names, err := p.enter()
+	defer p.leave()
+	if err != nil {
+		return err
+	}
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		child, err := p.child(name)
+		if child != nil {
+			err = l.walk(child)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// add lists a change. at is from the workspace, and digest is the file's tree.Digest, or nil if that has not been read.
+func (l *List) add(kind receipt.Kind, p pair, at string, protected bool, digest []byte) {
 	l.Total++
 	list := &l.ordinary
 	if protected {
@@ -50,11 +108,16 @@ func (l *List) add(kind receipt.Kind, e *tree.Entry, protected bool, digest []by
 	if len(*list) == receipt.MaxListed || l.OnlyTotal {
 		return
 	}
-	file := receipt.File{Path: e.Path, Kind: kind, Type: typeName(e.Type()), Protected: protected}
-	if !utf8.ValidString(e.Path) {
-		file.PathBase64 = []byte(e.Path)
+	mode, e := p.sides()
+	if e != nil {
+		mode = e.Mode
 	}
-	if kind != receipt.Deleted && e.IsFile() {
+	file := receipt.File{Path: at, Kind: kind, Type: cmp.Or(typeNames[mode&unix.S_IFMT], "other"), Protected: protected}
+	if !utf8.ValidString(at) {
+		file.PathBase64 = []byte(at)
+	}
+	if e.IsFile() {
+		// The digest of a file with a block of zeros, or of git's index, is not the file's SHA-256.
 		if file.Bytes = new(e.Size); len(digest) != sha256.Size || e.Name == "index" {
 			digest = l.hash(e)
 		}
@@ -65,23 +128,9 @@ func (l *List) add(kind receipt.Kind, e *tree.Entry, protected bool, digest []by
 	*list = append(*list, file)
 }
 
-func (l *List) addDeleted(at string, mode uint32, protected bool) {
-	l.add(receipt.Deleted, &tree.Entry{Path: at, Stat_t: unix.Stat_t{Mode: mode}}, protected, nil)
-}
+var typeNames = map[uint32]string{unix.S_IFREG: "file", unix.S_IFLNK: "symlink", unix.S_IFDIR: "directory"}
 
-func typeName(fileType uint32) string {
-	switch fileType {
-	case unix.S_IFREG:
-		return "file"
-	case unix.S_IFLNK:
-		return "symlink"
-	case unix.S_IFDIR:
-		return "directory"
-	}
-	return "other"
-}
-
-// hash returns nil for a file that it cannot or will not read.
+// hash returns nil if the file cannot be read, or has more holes than maxHoleBytes still allows.
 func (l *List) hash(e *tree.Entry) []byte {
 	id := [2]uint64{e.Dev, e.Ino}
 	if known, ok := l.hashes[id]; ok {

@@ -35,7 +35,7 @@ const manifestVersion = 2
 type Manifest struct {
 	Version int
 	Layers  []*Layer
-	// Record is "" unless the changes are a named box's. It then starts the names under which their apply is recorded.
+	// Record is "" unless the changes are a named box's. It is then the path prefix for baseline.WriteApplied.
 	Record string
 }
 
@@ -47,7 +47,7 @@ type Layer struct {
 	Prefix       string
 	Top          *Node
 	Repositories []*Repository
-	// Slot is the overlay's name in a named box.
+	// Slot is the overlay's folder in a named box's layers; see plan.Mount.Slot.
 	Slot string
 }
 
@@ -56,7 +56,7 @@ type Repository struct {
 	// Dir is the path of its main git folder in the layer.
 	Dir   string
 	Edits []git.Edit
-	// Worktrees is as in git.Merger.
+	// Worktrees lists the HEAD files of the linked worktrees that the run made or removed.
 	Worktrees []string
 }
 
@@ -74,11 +74,11 @@ type Node struct {
 	// Forced is true once Old is a version of the host's that an apply overrode. Base is then the baseline.
 	Forced bool
 	Base   *stamp.Stamp
-	// Git is true for what follows its Repository's rules, and never leaves the run's folder.
+	// Git is true for a ref, a reflog, an index or an object. It reaches the host by its Repository's Edits, never by a rename.
 	Git bool
-	// State is that of an SQLite database's baseline, if it had a log.
+	// State is the sqlite.State of a database's baseline, if that had a write-ahead log.
 	State []byte
-	// Own is a named box's own file, and Take that of its baseline.
+	// Own stamps the file in a named box's layer, and Take is its baseline.Base.Take. An apply makes Own the new baseline.
 	Own      *stamp.Stamp
 	Take     int64
 	Children []*Node
@@ -92,10 +92,10 @@ func (n *Node) Baseline() *stamp.Stamp {
 	return n.Old
 }
 
-// NewSide and OldSide name the trees, in a run's folder, that hold what is not on the host.
+// NewSide names the tree, in a run's folder, that holds a layer's new sides while they are not on the host.
 func NewSide(layer int) string { return "new" + strconv.Itoa(layer) }
 
-// OldSide is described at NewSide.
+// OldSide names the tree that holds the old sides while they are not.
 func OldSide(layer int) string { return "old" + strconv.Itoa(layer) }
 
 // Contents names the file, in a run's folder, that keeps both sides for a diff or a merge.
@@ -137,7 +137,7 @@ func (n *Node) Walk(at string, visit func(path string, n *Node) error) error {
 	return nil
 }
 
-// Shown returns a path in the layer as the user knows it: from the workspace.
+// Shown turns a path in the layer into one from the workspace, which is how it is shown to the user.
 func (l *Layer) Shown(at string) string {
 	if l.Prefix == "." {
 		return at
@@ -146,20 +146,14 @@ func (l *Layer) Shown(at string) string {
 }
 
 // Count returns how many listed changes the test accepts.
-func (m *Manifest) Count(test func(*Node) bool) int {
-	var count func(*Node) int
-	count = func(n *Node) (sum int) {
-		if n.Listed && test(n) {
-			sum++
-		}
-		for _, child := range n.Children {
-			sum += count(child)
-		}
-		return sum
-	}
-	sum := 0
+func (m *Manifest) Count(test func(*Node) bool) (sum int) {
 	for _, layer := range m.Layers {
-		sum += count(layer.Top)
+		_ = layer.Top.Walk(".", func(_ string, n *Node) error {
+			if n.Listed && test(n) {
+				sum++
+			}
+			return nil
+		})
 	}
 	return sum
 }
@@ -179,7 +173,7 @@ func (m *Manifest) Encode(to io.Writer) error {
 // ReadManifest reads the manifest in a run's folder.
 func ReadManifest(run string) (*Manifest, error) { return ReadManifestAs(run, ManifestFile) }
 
-// ReadManifestAs reads one that has another name.
+// ReadManifestAs is ReadManifest for a file of another name.
 func ReadManifestAs(run, name string) (*Manifest, error) {
 	data, err := os.ReadFile(filepath.Join(run, name))
 	if err != nil {
@@ -204,7 +198,7 @@ func ReadManifestAs(run, name string) (*Manifest, error) {
 	return m, nil
 }
 
-// migrate gives format 1's git objects their rule. Its refs and indexes stay plain files, since it kept no baselines.
+// migrate marks the git objects of a format 1 manifest as Git. Its refs and indexes stay plain files, since it kept no baselines.
 func (l *Layer) migrate() {
 	_ = l.Top.Walk(".", func(at string, n *Node) error {
 		n.Sort()

@@ -20,19 +20,22 @@ import (
 
 const maxGitFile = 1 << 20
 
-// Protection judges the paths of one workspace. It adds to the policy's names
+// gitTriggers are the entries of a git folder that decide what git runs.
+var gitTriggers = []string{"config", "config.worktree", "commondir", "hooks"}
+
+// Protection decides which paths of a workspace are protected. It adds to the policy's names
 // what only the files can tell: where the host's links and git settings lead,
-// which folders git would take for its own, and which changes are harmless.
+// which folders git would use as a git folder, and which changes are harmless.
 type Protection struct {
 	rules policy.Filesystem
 	plan  *plan.Plan
-	// aliases maps a place to the protected path whose part it plays.
+	// aliases maps a path to the protected one that it acts as, such as a link's target to .git/hooks.
 	aliases map[string]string
-	// gitFolders holds the folders that git would take for its own, whatever their name.
+	// gitFolders holds the folders that git would use as a git folder, whatever their name.
 	gitFolders map[string]bool
 	// packageKeys has the keys that a hook manager obeys, by the path of a package.json.
 	packageKeys map[string][]string
-	// hasGitFile reports whether the command's layers have a .git file in a folder, by way of no link.
+	// hasGitFile reports whether the command's layers have a .git file in a folder. It follows no link.
 	hasGitFile func(folder string) bool
 }
 
@@ -41,7 +44,7 @@ func NewProtection(pl *plan.Plan) *Protection {
 	return &Protection{rules: pl.Rules.Filesystem, plan: pl, aliases: map[string]string{}, gitFolders: map[string]bool{}, packageKeys: map[string][]string{}}
 }
 
-// Learn reads the host's links and git settings on the way to a path, for Covers.
+// Learn reads the host's links and git settings in each folder above a path. Call it before Covers.
 func (p *Protection) Learn(at string) {
 	for at != "." {
 		at = path.Dir(at)
@@ -49,7 +52,7 @@ func (p *Protection) Learn(at string) {
 	}
 }
 
-// Covers judges a path by its place alone.
+// Covers reports whether a path is protected, whatever is written there.
 func (p *Protection) Covers(at string) bool {
 	if p.rules.Protects(at) || plan.IsHomeDotEntry(p.plan.Homes, at) || p.plan.Hides(at) { // guard: hiding is never applied
 		return true
@@ -62,8 +65,8 @@ func (p *Protection) Covers(at string) bool {
 	return false
 }
 
-// guards judges a change, of which either side may be nil.
-func (p *Protection) guards(at string, old, current *tree.Entry) bool {
+// coversChange is Covers for one change, whose content may make it harmless or dangerous. Either side may be nil.
+func (p *Protection) coversChange(at string, old, current *tree.Entry) bool {
 	name := strings.ToLower(path.Base(at))
 	switch {
 	case p.rules.Unprotects(at):
@@ -95,7 +98,7 @@ func changesKeys(keys []string, old, current *tree.Entry) bool {
 	return unread != nil || slices.ContainsFunc(keys, func(key string) bool { return !reflect.DeepEqual(before[key], after[key]) })
 }
 
-// harmlessInGit passes what `git init`, `clone`, `checkout` and `worktree add` write.
+// harmlessInGit reports a change of the kind that `git init`, `clone`, `checkout` and `worktree add` make.
 func (p *Protection) harmlessInGit(at string, old, current *tree.Entry) bool {
 	folder, name, gitFolders := path.Dir(at), path.Base(at), p.gitFolders
 	switch {
@@ -119,7 +122,7 @@ func (p *Protection) harmlessInGit(at string, old, current *tree.Entry) bool {
 	if old != nil {
 		before, err = old.Read(maxGitFile)
 	}
-	// A new config.worktree is read beside settings that are not new.
+	// A new config.worktree joins an existing repository, so it may not have the settings that a new repository may.
 	if name == "config.worktree" && before == nil {
 		before = []byte{}
 	}
@@ -144,7 +147,7 @@ func (p *Protection) submoduleTree(folder string, config []byte) string {
 	return values[0]
 }
 
-// linksInside reports whether a .git file names a folder that box watches over.
+// linksInside reports whether a .git file names a git folder inside the workspace, where its hooks and settings are protected.
 func (p *Protection) linksInside(at string, link *tree.Entry) bool {
 	content, err := link.Read(maxGitFile)
 	target := git.LinkTarget(content)
@@ -158,7 +161,7 @@ func (p *Protection) linksInside(at string, link *tree.Entry) bool {
 // wakesHostsFiles reports whether a folder that is about to become a git folder
 // already holds hooks or settings. One run could plant them, and the next add HEAD.
 func (p *Protection) wakesHostsFiles(folder string) bool {
-	for _, name := range []string{"config", "config.worktree", "commondir", "hooks"} {
+	for _, name := range gitTriggers {
 		if _, err := os.Lstat(filepath.Join(p.plan.Workspace, folder, name)); err == nil && path.Base(folder) != ".git" {
 			return true
 		}
@@ -171,18 +174,14 @@ func (p *Protection) wakesHostsFiles(folder string) bool {
 	})
 }
 
-// enter learns from a folder before its entries are judged. Either side may be nil.
+// enter finds the git folders and aliases in a folder, before its entries are judged. Either side may be nil.
 func (p *Protection) enter(folder string, before *tree.Dir, now layers.Stack) {
-	has := func(name string) bool {
-		old, _ := before.Lookup(name) // the scan reports these errors
-		current, _ := now.Lookup(name)
-		return old != nil || current.Top != nil
-	}
+	hasHead := before.Get("HEAD") != nil || now.Get("HEAD").Top != nil
 	// Git also wants objects and refs, but those could come in a later run.
-	if path.Base(folder) == ".git" || has("HEAD") && !strings.Contains(folder, ".git/logs") && !strings.Contains(folder, ".git/refs") {
+	if path.Base(folder) == ".git" || hasHead && !strings.Contains(folder, ".git/logs") && !strings.Contains(folder, ".git/refs") {
 		p.gitFolders[folder] = true
 		if path.Base(folder) != ".git" && !strings.Contains("/"+folder, "/.git/") {
-			for _, name := range []string{"config", "config.worktree", "commondir", "hooks"} {
+			for _, name := range gitTriggers {
 				p.aliases[tree.Join(folder, name)] = ".git/" + name // guard: a git folder under another name
 			}
 		}
@@ -190,15 +189,19 @@ func (p *Protection) enter(folder string, before *tree.Dir, now layers.Stack) {
 	if before != nil {
 		p.followLinksIn(folder)
 	}
-	if made, _ := now.Lookup(".git"); made.Exists() && folder != "." {
+	if now.Get(".git").Exists() && folder != "." {
 		p.followGitIn(filepath.Join(p.plan.Workspace, folder))
 	}
 }
 
-// followLinksIn looks at the protected places of one of the host's folders.
+// followLinksIn adds aliases for where the protected entries of a host folder lead, by links or by git's settings.
 func (p *Protection) followLinksIn(folder string) {
 	for _, entry := range policy.ProtectedEntries() {
-		p.follow(path.Join(folder, entry))
+		at := path.Join(folder, entry)
+		spelled := filepath.Join(p.plan.Workspace, at)
+		if _, err := os.Lstat(spelled); err == nil && plan.Destination(spelled) != spelled {
+			p.alias(spelled, at) // guard: where a protected link leads
+		}
 	}
 	top := filepath.Join(p.plan.Workspace, folder)
 	if _, err := os.Lstat(top + "/.git"); err == nil || folder == "." {
@@ -209,7 +212,7 @@ func (p *Protection) followLinksIn(folder string) {
 	}
 }
 
-// followGitIn looks at what git runs in a work tree.
+// followGitIn adds aliases for the hook folders and settings files that git uses in a work tree.
 func (p *Protection) followGitIn(top string) {
 	triggers := p.plan.Git.Triggers(top)
 	for _, hooks := range triggers.Hooks {
@@ -224,13 +227,6 @@ func (p *Protection) followGitIn(top string) {
 	}
 	if at, inside := strings.CutPrefix(top+"/package.json", p.plan.Workspace+"/"); inside {
 		p.packageKeys[at] = triggers.PackageKeys
-	}
-}
-
-func (p *Protection) follow(at string) {
-	spelled := filepath.Join(p.plan.Workspace, at)
-	if _, err := os.Lstat(spelled); err == nil && plan.Destination(spelled) != spelled {
-		p.alias(spelled, at) // guard: where a protected link leads
 	}
 }
 

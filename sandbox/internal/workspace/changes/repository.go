@@ -17,7 +17,7 @@ type repository struct {
 	Repository
 	// packedBefore and packed are nil unless the command has a packed-refs of its own.
 	packedBefore, packed map[string]string
-	// loose has the refs for which it has a file, or has deleted one.
+	// loose has the refs whose own file the command wrote or deleted.
 	loose map[string]bool
 	// refreshed has the baselines of the indexes that it rewrote with the same entries, by file.
 	refreshed map[string]baseline.Base
@@ -32,31 +32,34 @@ func (g *repository) kindOf(at string) git.Kind {
 	return git.KindOf(g.file(at))
 }
 
-// enterGit reports whether a folder is a repository's main one.
-func (s *Scan) enterGit(f *folder, node *Node) bool {
+// enterGit sets the repository that a folder's entries belong to, and reports whether it is that one's main git folder.
+func (p *scanned) enterGit() bool {
+	// A git folder, or a linked worktree's part of one, that the command made, deleted or replaced is plain files.
 	lasts := func() bool {
-		head, _ := f.Box.Lookup("HEAD")
-		return node.Old.IsDir() && node.New.IsDir() && !f.Bases.Base().Whole && (head.Top == nil || head.Top.IsFile())
+		head := p.Box.Get("HEAD").Top
+		return p.node.Old.IsDir() && p.node.New.IsDir() && !p.Bases.Base().Whole && (head == nil || head.IsFile())
 	}
-	if g := f.repository; g != nil && path.Dir(g.file(f.path)) == "worktrees" && !lasts() {
-		g.Worktrees, f.repository = append(g.Worktrees, g.file(f.path)+"/HEAD"), nil
+	if g := p.repository; g != nil && path.Dir(g.file(p.path)) == "worktrees" && !lasts() {
+		g.Worktrees, p.repository = append(g.Worktrees, g.file(p.path)+"/HEAD"), nil
 	}
-	if node.Git || !git.IsFolder(f.Host) {
+	if p.node.Git || !git.IsFolder(p.Host) {
 		return false
 	}
-	if f.repository = nil; !lasts() {
+	if p.repository = nil; !lasts() {
 		return false
 	}
-	f.repository = &repository{Repository: Repository{Dir: f.path}, loose: map[string]bool{}, refreshed: map[string]baseline.Base{}}
-	if packed, _ := f.Box.Lookup("packed-refs"); packed.Top != nil {
-		f.repository.packedBefore = git.ParsePacked(s.Bases.Content(f.Bases.Child("packed-refs").Base().Stamp))
-		f.repository.packed = git.ParsePacked(git.ReadEntry(packed.Entry()))
+	p.repository = &repository{Repository: Repository{Dir: p.path}, loose: map[string]bool{}, refreshed: map[string]baseline.Base{}}
+	if packed := p.Box.Get("packed-refs"); packed.Top != nil {
+		p.repository.packedBefore = git.ParsePacked(p.scan.Bases.Content(p.Bases.Child("packed-refs").Base().Stamp))
+		p.repository.packed = git.ParsePacked(git.ReadEntry(packed.Entry()))
 	}
 	return true
 }
 
-// note marks a node that follows git's rules, and records its edit. It reports false if that leaves no change.
-func (g *repository) note(s *Scan, f *folder, at string, node *Node, base baseline.Base, current *tree.Entry) bool {
+// addEdit turns a change to a ref, a reflog or an index into an Edit, and marks its node as Git.
+// It reports false if the path is to be left out, since nothing that git cares about has changed.
+func (g *repository) addEdit(p *scanned) bool {
+	s, at, node, base, current := p.scan, p.path, p.node, p.Bases.Base(), p.found.Entry()
 	kind := g.kindOf(at)
 	if kind == git.Plain || kind == git.Transient {
 		return kind == git.Plain
@@ -82,7 +85,7 @@ func (g *repository) note(s *Scan, f *folder, at string, node *Node, base baseli
 		g.refreshed[edit.File] = base
 		return false
 	default:
-		before, after := s.Bases.IndexOf(node.Old), git.ReadIndex(own, f.read)
+		before, after := s.Bases.IndexOf(node.Old), git.ReadIndex(own, p.parent.ReadFile)
 		if node.Git = (before != nil) == (node.Old != nil) && (after != nil) == (current != nil); !node.Git {
 			return true
 		}
@@ -99,7 +102,7 @@ func (g *repository) note(s *Scan, f *folder, at string, node *Node, base baseli
 	return len(edit.Changes) > 0 || node.Old.IsDir() || current.IsDir()
 }
 
-// editLoose takes the contents of a ref's file. Where there is none, its packed value counts.
+// editLoose returns the edit of a ref, from its file before and after. Where there is no file, its packed value counts.
 func (g *repository) editLoose(file string, base baseline.Base, before, after []byte) git.Edit {
 	g.loose[file] = true
 	change := git.Change{Old: base.Ref, New: g.packed[file]}
@@ -116,11 +119,10 @@ func (g *repository) editLoose(file string, base baseline.Base, before, after []
 	return edit
 }
 
-// close completes the edits, and protects all of the repository's state or none.
+// close adds the repository to the layer. If any of its git.IsState files is protected, all are, since they move together.
 func (g *repository) close(s *Scan, node *Node) {
-	cursor, _ := tree.NewCursor(s.Host) // without it, no ref is found
-	defer cursor.Close()
-	host, isProtected := &git.Refs{Folder: git.Folder{Tree: cursor, Path: g.Dir}}, false
+	host, isProtected := git.OpenRefs(s.Host, g.Dir), false
+	defer host.Tree.Close()
 	if packed := node.Child("packed-refs"); packed != nil && packed.Git {
 		isProtected = g.editPacked(s, host, packed)
 	}
@@ -133,7 +135,7 @@ func (g *repository) close(s *Scan, node *Node) {
 		}
 		return nil
 	})
-	// A first partial fetch leaves objects out, which only the settings that it wrote excuse.
+	// A first partial fetch leaves objects out. Without its protected settings, git would find the repository broken.
 	if config := node.Child("config"); hasPromisor && config != nil && config.Protected { // guard: a first partial fetch
 		isProtected = isProtected || !slices.ContainsFunc(host.List("objects/pack"), git.IsPromisor)
 	}
@@ -158,7 +160,7 @@ func (g *repository) editRefreshed(s *Scan) {
 	}
 }
 
-// editPacked adds the refs that changed only where they are packed.
+// editPacked adds edits for the refs that changed only in packed-refs.
 func (g *repository) editPacked(s *Scan, host *git.Refs, node *Node) (isProtected bool) {
 	names := slices.Concat(slices.Collect(maps.Keys(g.packedBefore)), slices.Collect(maps.Keys(g.packed)))
 	slices.Sort(names)

@@ -1,7 +1,10 @@
 package changes
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -21,63 +24,80 @@ import (
 // keptNewBytes bounds the new contents that are kept, for a diff after the host has edited what was applied.
 const keptNewBytes = 32 << 20
 
-// Scan compares overlays' layers with their baselines. Its cost follows what changed.
+// Scan compares overlays' layers with their baselines, and builds a run's Manifest. Its cost follows what changed.
 type Scan struct {
 	List       List
 	Manifest   Manifest
 	Protection *Protection
 	// StandIn is the id that root's jail wrote files as, or 0.
 	StandIn uint32
-	// Only keeps to the changes at or below some paths, from the workspace. None means all.
+	// Only limits the scan to some paths, from the workspace. None means all.
 	Only     []string
 	Warnings []string
-	// Commit is the workspace's when a named box took the first of the changed paths, or "".
+	// Commit is the workspace's HEAD when a named box first wrote to one of the changed paths, or "".
 	Commit string
 
+	// commitTake is the baseline.Base.Take that Commit is from. The rest is about the overlay that is being scanned.
+	commitTake int64
 	Source
-	first   int64
 	layer   *Layer
 	owner   *tree.Entry
 	archive baseline.Archive
+	target  *tree.Cursor
 	copier  tree.Copier
 	// linked has the stamps of the files that have several names.
 	linked   map[uint64]*stamp.Stamp
 	conceals func(at string) (private, hidden bool)
 }
 
-// Source is one overlay, and what is to become of its new sides.
+// Source is one overlay to scan, and where to keep the command's versions of its files.
 type Source struct {
 	Host string
-	// Layers lie over the host, the newest first. With Live, the first one's hard links are the command's own.
+	// Layers lie over the host, the newest first. Live says that the command wrote the first, so a new hard link there is a change.
 	Layers []string
 	Live   bool
 	Bases  *baseline.Set
-	// Target is to be a plain tree of the new sides, with nothing of the overlay's in it and no setuid
-	// bit. If it is the only layer, that is tidied in place. With "", no new side is kept or even read.
+	// Target is to be a plain tree of the new sides, with no whiteout, overlay attribute or setuid bit.
+	// If it is the first layer, that is cleaned in place. With "", no new side is kept or even read.
 	Target string
 }
 
-// folder is one folder in the layers and on the host.
-type folder struct {
-	baseline.Folder
-	parent *folder
+// scanned is a Scan's pair: one path in the layers, with its baseline.
+type scanned struct {
+	scan   *Scan
+	parent *scanned
 	path   string
-	// hasCopies is true if the overlay may have marked files in it.
+	node   *Node
+	found  layers.Found
+	// onHost is only for judging what is protected.
+	onHost *tree.Entry
+
+	// Folder has the path's Bases, and is open while the walk is in it. The rest is for a folder too.
+	baseline.Folder
+	// hasCopies is true if the overlay may have set attributes on files in it.
 	hasCopies bool
-	// repository is nil unless it is in one of the host's git folders.
-	repository *repository
-	// onlyRead has a verdict for each database in it.
+	// hasUnseen is true if the host's folder holds something that no node deletes, such as a hidden file.
+	hasUnseen bool
+	// repository is nil unless it is in one of the host's git folders. With isGitFolder, it is that folder.
+	repository  *repository
+	isGitFolder bool
+	// onlyRead says, for each SQLite database in it, whether the command left the data unchanged.
 	onlyRead map[string]bool
-	// copy is its place in the target, once that has been made.
-	copy *tree.Dir
 }
 
 // Add scans one overlay.
-func (s *Scan) Add(source Source) error {
+func (s *Scan) Add(source Source) (err error) {
 	s.Source, s.layer, s.linked = source, newLayer(s.Protection.plan, source.Host), map[uint64]*stamp.Stamp{}
 	s.conceals, s.layer.Slot = Conceals(s.Protection.plan, s.Host), path.Base(s.Layers[0])
 	s.archive = baseline.Archive{Contents: s.Bases.Contents, Room: keptNewBytes, Stop: s.stop}
 	if s.copies() {
+		if err = os.MkdirAll(s.Target, 0o700); err == nil {
+			s.target, err = tree.NewCursor(s.Target)
+		}
+		if err != nil {
+			return fmt.Errorf("copy the box's files: %w", err)
+		}
+		defer s.target.Close()
 		s.archive.Contents = contents.Open(s.Target + contents.Suffix)
 		defer s.archive.Contents.Close()
 		defer s.copier.Close()
@@ -95,60 +115,101 @@ func (s *Scan) Add(source Source) error {
 	s.Protection.hasGitFile = func(folder string) bool {
 		inside, _, _ := box.Descend(strings.TrimPrefix(folder, s.layer.Prefix+"/")) // what cannot be opened has none
 		defer inside.Close()
-		link, _ := inside.Lookup(".git")
-		return link.Top.IsFile()
+		return inside.Get(".git").Top.IsFile()
 	}
 	top, err := box.Lookup(".")
-	if s.owner, _ = host.Lookup("."); s.owner == nil || top.Top == nil {
+	if s.owner = host.Get("."); s.owner == nil || top.Top == nil {
 		return errors.Join(err, errors.New(s.Host+" is gone"))
 	}
-	old := s.Bases.Top.Base().Stamp
-	if s.layer.Top, err = s.compare(&folder{}, ".", s.Bases.Top, top, s.owner); s.layer.Top == nil {
-		s.layer.Top = &Node{Name: ".", Old: old, New: old}
-		err = errors.Join(err, s.keepEmpty())
+	// The top's node is attached to one above it, unless nothing has changed.
+	above, old := &scanned{scan: s, path: ".", node: &Node{}}, s.Bases.Top.Base().Stamp
+	p, err := above.pairAt(".", s.Bases.Top, top, s.owner)
+	if p != nil {
+		err = s.List.walk(p)
 	}
+	s.layer.Top = cmp.Or(above.node.Child("."), &Node{Name: ".", Old: old, New: old})
 	s.Manifest.Layers = append(s.Manifest.Layers, s.layer)
 	return err
 }
 
 func (s *Scan) stop() bool { return s.List.Stop != nil && s.List.Stop() }
 
-// children reports with keeps that the host's folder holds something that no node accounts for.
-func (s *Scan) children(f *folder) (nodes []*Node, keeps bool, err error) {
-	names, err := f.Box.Names()
-	for _, name := range f.Bases.Names() {
-		if f.Bases.Base().Whole || f.Bases.Child(name).IsApplied() {
+func (p *scanned) sides() (oldMode uint32, current *tree.Entry) {
+	if p.node.Old != nil {
+		oldMode = p.node.Old.Mode
+	}
+	return oldMode, p.found.Entry()
+}
+
+func (p *scanned) enter() (names []string, err error) {
+	var hostErr, boxErr error
+	p.Host, hostErr = p.onHost.Enter()
+	p.Box, boxErr = p.found.Enter()
+	if err := errors.Join(hostErr, boxErr); err != nil {
+		return nil, err
+	}
+	p.isGitFolder = p.enterGit()
+	names, err = p.Box.Names()
+	for _, name := range p.Bases.Names() {
+		if p.Bases.Base().Whole || p.Bases.Child(name).IsApplied() {
 			names = append(names, name)
 		}
 	}
-	slices.Sort(names)
-	if names = slices.Compact(names); len(names) > 0 {
-		s.Protection.enter(s.layer.Shown(f.path), f.Host, f.Box)
+	if len(names) > 0 {
+		p.scan.Protection.enter(p.scan.layer.Shown(p.path), p.Host, p.Box)
 	}
-	for _, name := range names {
-		found, boxErr := f.Box.Lookup(name)
-		host, hostErr := f.Host.Lookup(name)
-		if err = errors.Join(err, boxErr, hostErr); err != nil {
-			break
-		}
-		var node *Node
-		at, bases := tree.Join(f.path, name), f.Bases.Child(name)
-		if s.wants(f, at, found) {
-			node, err = s.compare(f, at, bases, found, host)
-		}
-		if node != nil {
-			nodes = append(nodes, node)
-		}
-		if err == nil && s.inPlace() && (node == nil || !found.Exists()) {
-			err = found.Top.Remove()
-		}
-		keeps = keeps || bases.Base().Stamp != nil && !found.Exists() && (node == nil || node.New != nil)
-	}
-	return nodes, keeps, err
+	return names, err
 }
 
-// wants is false for what is box's own doing, private, not asked for, or part of a database that was only read.
-func (s *Scan) wants(f *folder, at string, found layers.Found) bool {
+func (p *scanned) leave() {
+	if p.isGitFolder {
+		p.repository.close(p.scan, p.node)
+	}
+	p.Host.Close()
+	p.Box.Close()
+}
+
+func (p *scanned) child(name string) (pair, error) {
+	found, boxErr := p.Box.Lookup(name)
+	host, hostErr := p.Host.Lookup(name)
+	if err := errors.Join(boxErr, hostErr); err != nil {
+		return nil, err
+	}
+	return p.pairAt(tree.Join(p.path, name), p.Bases.Child(name), found, host)
+}
+
+func (p *scanned) pairAt(at string, bases *baseline.Tree, found layers.Found, host *tree.Entry) (_ pair, err error) {
+	s, base, current := p.scan, bases.Base(), found.Entry()
+	child := &scanned{scan: s, parent: p, path: at, found: found, onHost: host, Folder: baseline.Folder{Bases: bases}, repository: p.repository}
+	if at != "." && !s.wants(p, at, found) || base.Stamp == nil && current == nil {
+		return nil, child.attach(nil)
+	}
+	if child.hasCopies, err = s.sanitize(current, p.hasCopies, s.inPlace()); err != nil {
+		return nil, err
+	}
+	child.node = &Node{Name: path.Base(at), Old: base.Stamp, New: stamp.Of(current), Raced: base.Unknown}
+	if !p.repository.addEdit(child) {
+		return nil, child.attach(nil)
+	}
+	return child, nil
+}
+
+// attach gives the path's node, which is nil for no change, to its parent. A layer that is
+// cleaned in place loses its whiteouts here, and all that is no change.
+func (p *scanned) attach(node *Node) error {
+	parent, exists := p.parent, p.found.Exists()
+	if node != nil {
+		parent.node.Children = append(parent.node.Children, node)
+	}
+	parent.hasUnseen = parent.hasUnseen || p.Bases.Base().Stamp != nil && !exists && (node == nil || node.New != nil)
+	if p.scan.inPlace() && p.path != "." && (node == nil || !exists) {
+		return p.found.Top.Remove()
+	}
+	return nil
+}
+
+// wants is false for a private path, the whiteout of a hidden one, what Only leaves out, and a database that was only read.
+func (s *Scan) wants(f *scanned, at string, found layers.Found) bool {
 	if private, hidden := s.conceals(at); private || hidden && !found.Exists() {
 		return false
 	}
@@ -162,8 +223,8 @@ func (s *Scan) wants(f *folder, at string, found layers.Found) bool {
 	return !onlyRead
 }
 
-// database reports whether a name is part of one that the host had.
-func (s *Scan) database(f *folder, name string) (is, onlyRead bool) {
+// database reports whether a name in a folder is part of an SQLite database that the host had.
+func (s *Scan) database(f *scanned, name string) (is, onlyRead bool) {
 	main := sqlite.Main(name)
 	if onlyRead, is = f.onlyRead[main]; is || f.Host == nil || !f.HasDatabase(main) {
 		return is, onlyRead
@@ -175,107 +236,50 @@ func (s *Scan) database(f *folder, name string) (is, onlyRead bool) {
 	return true, f.onlyRead[main]
 }
 
-// compare returns nil if nothing changed at or below the path. host is only for judging what is protected.
-func (s *Scan) compare(f *folder, at string, bases *baseline.Tree, found layers.Found, host *tree.Entry) (*Node, error) {
-	base, current := bases.Base(), found.Entry()
-	if base.Stamp == nil && current == nil {
-		return nil, nil
-	}
-	hasCopies, err := s.tidy(current, f.hasCopies, s.inPlace())
-	node := &Node{Name: path.Base(at), Old: base.Stamp, New: stamp.Of(current), Raced: base.Unknown}
-	if err != nil || !f.repository.note(s, f, at, node, base, current) {
-		return nil, err
-	}
-	listedBefore, keeps := s.List.Total, false
-	below := &folder{parent: f, path: at, hasCopies: hasCopies, repository: f.repository}
-	defer func() { below.copy.Close() }()
-	if node.Old.IsDir() || current.IsDir() {
-		if keeps, err = s.enter(below, node, bases, found, host); err != nil {
-			return node, err
-		}
-	}
-	if keeps && current == nil {
-		node.New = node.Old // the command could not see all that it deleted
-	}
-	kind := s.kindOf(node, bases, current, s.List.Total > listedBefore)
-	if kind == receipt.Modified && f.repository.kindOf(at) == git.Object {
+func (p *scanned) finish(kind receipt.Kind) error {
+	s, node, base, current := p.scan, p.node, p.Bases.Base(), p.found.Entry()
+	switch {
+	case p.hasUnseen && current == nil:
+		node.New, kind = node.Old, "" // the command deleted the folder, but could not see all that is in it
+	case node.Git && (node.Old.IsDir() || node.New.IsDir()), kind == receipt.Modified && p.parent.repository.kindOf(p.path) == git.Object:
 		kind = ""
 	}
-	// The rest of a database must be as it was, for the part that changed to fit.
-	if isDatabase, _ := s.database(f, node.Name); isDatabase {
-		noteState(node, f.Bases)
-	} else if kind == "" && len(node.Children) == 0 && !node.keepsTime(current) {
-		return nil, nil
+	// A database's unchanged files get nodes too, so that an apply checks that the changed ones still fit them.
+	if isDatabase, _ := s.database(p.parent, node.Name); isDatabase {
+		if log := p.parent.Bases.Child(node.Name + sqlite.Log).Base(); len(log.States) > 0 && !log.Unknown && !node.Raced {
+			node.State = log.States[len(log.States)-1][:]
+		}
+	} else if kind == "" && len(node.Children) == 0 && !node.hasNewTime(current) {
+		return p.attach(nil)
 	}
-	shown := s.layer.Shown(at)
-	node.Protected = s.Protection.guards(shown, host, current) || keeps && current != nil && !current.IsDir()
-	if err := s.keep(below, node, bases, current); err != nil || kind == "" {
-		return node, err
+	shown := s.layer.Shown(p.path)
+	node.Protected = s.Protection.coversChange(shown, p.onHost, current) || p.hasUnseen && current != nil && !current.IsDir()
+	if err := p.keepNewSide(); err != nil {
+		return err
 	}
-	if base.Commit != "" && (s.Commit == "" || base.Take < s.first) {
-		s.Commit, s.first = base.Commit, base.Take
+	if node.Listed = kind != ""; node.Listed {
+		if base.Commit != "" && (s.Commit == "" || base.Take < s.commitTake) {
+			s.Commit, s.commitTake = base.Commit, base.Take
+		}
+		s.List.add(kind, p, shown, node.Protected, cmp.Or(node.New, &stamp.Stamp{}).Hash)
 	}
-	if node.Listed = true; current == nil {
-		s.List.addDeleted(shown, node.Old.Mode, node.Protected)
-	} else {
-		listed := *current
-		listed.Path = shown
-		s.List.add(kind, &listed, node.Protected, node.New.Hash)
-	}
-	return node, nil
+	return p.attach(node)
 }
 
-// keepsTime is true for a folder whose time has changed, and for an object that git renewed so that it would not be pruned.
-func (n *Node) keepsTime(current *tree.Entry) bool {
+// hasNewTime is true for a folder whose time has changed, and for an object that git touched so that it would not be pruned.
+func (n *Node) hasNewTime(current *tree.Entry) bool {
 	if n.Git {
 		return current.IsFile()
 	}
 	return current.IsDir() && n.Old.IsDir() && n.Old.Mtime != current.Mtim.Nano()
 }
 
-func noteState(node *Node, bases *baseline.Tree) {
-	if log := bases.Child(node.Name + sqlite.Log).Base(); len(log.States) > 0 && !log.Unknown && !node.Raced {
-		node.State = log.States[len(log.States)-1][:]
-	}
-}
-
-func (s *Scan) enter(f *folder, node *Node, bases *baseline.Tree, found layers.Found, host *tree.Entry) (keeps bool, err error) {
-	var hostErr, boxErr error
-	f.Host, hostErr = host.Enter()
-	defer f.Host.Close()
-	f.Box, boxErr = found.Enter()
-	defer f.Box.Close()
-	if f.Bases, err = bases, errors.Join(hostErr, boxErr); err != nil {
-		return false, err
-	}
-	opened := s.enterGit(f, node)
-	node.Children, keeps, err = s.children(f)
-	if opened {
-		f.repository.close(s, node)
-	}
-	return keeps, err
-}
-
-// kindOf returns "" for what is not listed. A folder is listed only if nothing in it is.
-func (s *Scan) kindOf(node *Node, bases *baseline.Tree, current *tree.Entry, listedBelow bool) receipt.Kind {
-	switch {
-	case node.Git && (node.Old.IsDir() || node.New.IsDir()):
-	case node.Old == nil && (!current.IsDir() || !listedBelow):
-		return receipt.Added
-	case node.New == nil && (!node.Old.IsDir() || !listedBelow):
-		return receipt.Deleted
-	case node.Old != nil && current != nil && (node.Git || s.differs(bases, current)):
-		return receipt.Modified
-	}
-	return ""
-}
-
 // differs tells a change from a file that was only opened for writing, which
 // also copies it into the upper layer.
-func (s *Scan) differs(bases *baseline.Tree, current *tree.Entry) bool {
-	base := bases.Base()
+func (p *scanned) differs() bool {
+	s, bases, base, current := p.scan, p.Bases, p.Bases.Base(), p.found.Entry()
 	switch old := base.Stamp; {
-	case old.Mode != current.Mode:
+	case p.node.Git || old.Mode != current.Mode:
 		return true
 	case !old.HasContent() || bases.IsApplied() && old.Untouched(current):
 		return false
@@ -284,13 +288,13 @@ func (s *Scan) differs(bases *baseline.Tree, current *tree.Entry) bool {
 	case s.Live && stamp.Of(current).Links > max(1, old.Links):
 		return true
 	}
-	// The command can set a time back, so only the content settles it.
+	// The command can set a time back, so only the content is proof.
 	return !base.Stamp.SameContent(current, s.stop)
 }
 
-// tidy makes an entry fit for the host, or without onDisk only its attributes as read.
-// It reports whether the entry is a folder in which the overlay may have marked files.
-func (s *Scan) tidy(e *tree.Entry, mayBeMarked, onDisk bool) (hasCopies bool, err error) {
+// sanitize takes the overlay's attributes, the stand-in's ownership and setuid bits off an entry. Without onDisk,
+// only e changes. It reports whether the entry is a folder in which files may have overlay attributes.
+func (s *Scan) sanitize(e *tree.Entry, mayBeMarked, onDisk bool) (hasCopies bool, err error) {
 	if e == nil {
 		return false, nil
 	}

@@ -1,7 +1,7 @@
 package changes
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -15,23 +15,41 @@ import (
 	"box/sandbox/internal/workspace/watch"
 )
 
-// Survey tells what changed in overlays that stay mounted, from one look to the
-// next. Unlike a Scan it only reads, and it looks only where it is told to.
+// Survey lists what changed in overlays that stay mounted, from one look to the
+// next. Unlike a Scan it stores nothing, and it reads only the paths that were written.
 type Survey struct {
 	Protection *Protection
 	// List takes what the looks find.
 	List *List
 
-	// last holds what each upper layer had, or took away.
-	last map[string]*surveyed
+	// last has what each upper layer held at the last look, by Overlay.Host.
+	last map[string]*lastSeen
 	Overlay
 	layer *Layer
 }
 
-// surveyed has a zero version for a path that was deleted.
-type surveyed struct {
+// lastSeen has a zero version for a path that the upper layer deleted.
+type lastSeen struct {
 	version
-	children map[string]*surveyed
+	children map[string]*lastSeen
+}
+
+// version changes whenever a file does; the command cannot set a ctime.
+type version struct {
+	mode         uint32
+	inode        uint64
+	size         int64
+	ctime, mtime unix.Timespec
+}
+
+func versionOf(e *tree.Entry) version {
+	switch {
+	case e == nil:
+		return version{}
+	case e.IsDir():
+		return version{mode: e.Mode}
+	}
+	return version{e.Mode, e.Ino, e.Size, e.Ctim, e.Mtim}
 }
 
 // Overlay is an upper layer, and the folders below it down to the host's.
@@ -40,8 +58,11 @@ type Overlay struct {
 	Frozen      []string
 	// Written is where it may have changed since the last look.
 	Written *watch.Dirty
-	// IsCopy reports a file that is no change, whatever it looks like. It may be nil.
+	// IsCopy reports a path that is not to be listed, such as a file that box itself copied from the host. It may be nil.
 	IsCopy func(at string) bool
+
+	// direct is set for a Snapshot, which has no layer but Host. It is asked whether to look at each entry.
+	direct func(*tree.Entry) bool
 }
 
 // Look lists what changed in an overlay since the last look at it.
@@ -50,130 +71,133 @@ func (s *Survey) Look(o Overlay) error {
 		return nil
 	}
 	s.Overlay, s.layer = o, newLayer(s.Protection.plan, o.Host)
-	all, err := layers.Open(slices.Concat([]string{o.Upper}, o.Frozen, []string{o.Host})...)
+	folders := []string{o.Host}
+	if o.direct == nil {
+		folders = slices.Concat([]string{o.Upper}, o.Frozen, folders)
+	}
+	all, err := layers.Open(folders...)
 	if err != nil {
 		return err
 	}
-	defer all.Close()
 	if s.last == nil {
-		s.last = map[string]*surveyed{}
+		s.last = map[string]*lastSeen{}
 	}
-	if s.last[o.Host] == nil {
-		s.last[o.Host] = &surveyed{}
-	}
-	return s.folder(place{at: ".", upper: all[0], lower: all[1:], last: s.last[o.Host]}, o.Written)
+	s.last[o.Host] = cmp.Or(s.last[o.Host], &lastSeen{})
+	return s.List.walkBelow(&surveyed{Survey: s, at: ".", seen: s.last[o.Host], upper: all[0], lower: all[1:], written: o.Written, opaque: o.direct != nil})
 }
 
-// place is an upper folder, which may be nil, and those below it.
-type place struct {
-	at    string
-	upper *tree.Dir
-	lower layers.Stack
-	last  *surveyed
-	// replaces is true if the lower entries are gone unless the upper folder has them.
-	replaces bool
+// surveyed is a Survey's pair. Its old side is what the last look saw, or else what the lower layers have.
+type surveyed struct {
+	*Survey
+	parent   *surveyed
+	at, name string
+	current  *tree.Entry
+	below    layers.Found
+	// seen is the path's record, which finish brings up to date. With isNew, no look has had one.
+	seen  *lastSeen
+	isNew bool
+
+	// upper and lower are open while the walk is in the folder. With opaque, the upper one hides the lower entries.
+	upper   *tree.Dir
+	lower   layers.Stack
+	opaque  bool
+	written *watch.Dirty
 }
 
-func (s *Survey) folder(p place, written *watch.Dirty) (err error) {
-	names := written.Names()
-	if written.All() {
-		names, err = p.upper.Names()
-		if p.replaces && err == nil {
-			var hidden []string
-			hidden, err = p.lower.Names()
-			names = append(names, hidden...)
+func (p *surveyed) sides() (oldMode uint32, current *tree.Entry) {
+	if p.isNew {
+		return versionOf(p.below.Entry()).mode, p.current
+	}
+	return p.seen.mode, p.current
+}
+
+func (p *surveyed) differs() bool {
+	if !p.isNew {
+		return p.seen.version != versionOf(p.current)
+	}
+	// Opening a file for writing also copies it into the upper layer, so the content has to tell.
+	old := stamp.Of(p.below.Top)
+	if !old.HasContent() {
+		return old.Mode != p.current.Mode
+	}
+	return !old.LooksLike(p.current) || p.current.Nlink > 1 || !stamp.Equal(p.below.Top, p.current, p.List.Stop)
+}
+
+func (p *surveyed) enter() (names []string, err error) {
+	if p.parent != nil {
+		var upperErr, lowerErr error
+		p.upper, upperErr = p.current.Enter()
+		p.lower, lowerErr = p.below.Enter()
+		if err := p.unlessClosed(errors.Join(upperErr, lowerErr)); err != nil {
+			return nil, err
 		}
-		names = slices.AppendSeq(names, maps.Keys(p.last.children))
-		slices.Sort(names)
+		p.opaque = p.parent.opaque || !p.current.IsDir() || layers.IsOpaque(p.current)
 	}
-	if p.last.children == nil {
-		p.last.children = map[string]*surveyed{}
-	}
-	for _, name := range slices.Compact(names) {
-		if err == nil {
-			err = s.entry(p, name, written.Below(name))
-		}
-	}
-	return err
-}
-
-func (s *Survey) entry(p place, name string, written *watch.Dirty) error {
-	at, was := tree.Join(p.at, name), p.last.children[name]
-	e, err := p.upper.Lookup(name)
-	if err != nil || was != nil && e != nil && !e.IsDir() && was.version == versionOf(e) {
-		return err
-	}
-	old, err := p.lower.Lookup(name)
-	if layers.IsWhiteout(e) {
-		e = nil
-	} else if e == nil && !p.replaces && old.Exists() {
-		// Box has let go of a copy, and what lies below shows again.
-		delete(p.last.children, name)
-		return err
-	}
-	is, before := &surveyed{}, uint32(0)
-	if was != nil {
-		before, is.children = was.mode, was.children
-	} else if old.Exists() {
-		before = old.Top.Mode
-	}
-	listedBefore := s.List.Total
-	if err == nil && (e.IsDir() || before&unix.S_IFMT == unix.S_IFDIR) {
-		err = s.enter(place{at: at, last: is, replaces: p.replaces || !e.IsDir() || layers.IsOpaque(e)}, e, old, written)
-	}
-	if e != nil {
-		is.version = versionOf(e)
-	}
-	if p.last.children[name] = is; e == nil && !old.Exists() {
-		delete(p.last.children, name)
-	}
-	unchanged := was != nil && was.version == is.version || was == nil && e != nil && old.Exists() && !s.differ(old.Top, e)
-	// A folder is listed only if nothing in it is.
-	if !unchanged && (s.List.Total == listedBefore || e != nil && before != 0 || e != nil && !e.IsDir()) {
-		s.list(at, before, e)
-	}
-	return err
-}
-
-func (s *Survey) enter(p place, e *tree.Entry, old layers.Found, written *watch.Dirty) error {
-	var upperErr, lowerErr error
-	p.upper, upperErr = e.Enter()
-	defer p.upper.Close()
-	p.lower, lowerErr = old.Enter()
-	defer p.lower.Close()
-	if err := errors.Join(upperErr, lowerErr); err != nil {
-		return err
+	if p.seen.children == nil {
+		p.seen.children = map[string]*lastSeen{}
 	}
 	if p.upper == nil {
-		written = watch.Everything()
+		p.written = watch.Everything()
 	}
-	return s.folder(p, written)
+	if !p.written.All() {
+		return p.written.Names(), nil
+	}
+	folders := layers.Stack{p.upper}
+	if p.opaque {
+		folders = append(folders, p.lower...)
+	}
+	names, err = folders.Names()
+	return slices.AppendSeq(names, maps.Keys(p.seen.children)), p.unlessClosed(err)
 }
 
-// list takes the mode that the path had, or 0.
-func (s *Survey) list(at string, before uint32, e *tree.Entry) {
-	shown := s.layer.Shown(at)
+func (p *surveyed) leave() {
+	p.upper.Close()
+	p.lower.Close()
+}
+
+// unlessClosed lets direct mode pass over other users' folders, which the command cannot enter either.
+func (s *Survey) unlessClosed(err error) error {
+	if s.direct != nil && errors.Is(err, unix.EACCES) {
+		return nil
+	}
+	return err
+}
+
+func (p *surveyed) child(name string) (pair, error) {
+	seen := p.seen.children[name]
+	e, err := p.upper.Lookup(name)
+	if err = p.unlessClosed(err); err != nil || e != nil && p.direct != nil && !p.direct(e) {
+		return nil, err
+	}
+	if seen != nil && e != nil && !e.IsDir() && seen.version == versionOf(e) {
+		return nil, nil
+	}
+	below, err := p.lower.Lookup(name)
 	switch {
-	case before == 0 && e == nil || s.IsCopy != nil && s.IsCopy(at):
-	case e == nil:
-		s.List.addDeleted(shown, before, s.Protection.Covers(shown))
-	default:
-		listed, kind := *e, receipt.Modified
-		if listed.Path = shown; before == 0 {
-			kind = receipt.Added
-		}
-		s.List.add(kind, &listed, s.Protection.Covers(shown), nil)
+	case err != nil:
+		return nil, err
+	case p.direct == nil && layers.IsWhiteout(e):
+		e = nil
+	case e == nil && !p.opaque && below.Exists():
+		// Box has dropped an unchanged copy from the upper layer, so the lower file shows again.
+		delete(p.seen.children, name)
+		return nil, nil
 	}
+	return &surveyed{
+		Survey: p.Survey, parent: p, at: tree.Join(p.at, name), name: name, current: e, below: below,
+		seen: cmp.Or(seen, &lastSeen{}), isNew: seen == nil, written: p.written.Below(name),
+	}, nil
 }
 
-// differ is Scan.differs for what the lower layers have now.
-func (s *Survey) differ(old, current *tree.Entry) bool {
-	switch was := stamp.Of(old); {
-	case !was.HasContent():
-		return old.Mode != current.Mode
-	case !was.LooksLike(current) || current.Nlink > 1:
-		return true
+func (p *surveyed) finish(kind receipt.Kind) error {
+	if kind != "" && (p.IsCopy == nil || !p.IsCopy(p.at)) {
+		shown := p.layer.Shown(p.at)
+		p.List.add(kind, p, shown, p.Protection.Covers(shown), nil)
 	}
-	sum := stamp.Sum(old, s.List.Stop)
-	return sum == nil || !bytes.Equal(sum, stamp.Sum(current, s.List.Stop))
+	if p.current == nil && !p.below.Exists() {
+		delete(p.parent.seen.children, p.name)
+	} else {
+		p.seen.version, p.parent.seen.children[p.name] = versionOf(p.current), p.seen
+	}
+	return nil
 }

@@ -63,6 +63,12 @@ type Refs struct {
 	packed, set map[string]string
 }
 
+// OpenRefs opens the git folder at a path below top. If top cannot be opened, no ref is found. Close its Tree.
+func OpenRefs(top, folder string) *Refs {
+	cursor, _ := tree.NewCursor(top)
+	return &Refs{Folder: Folder{cursor, folder}}
+}
+
 // Packed returns a ref's value in packed-refs.
 func (r *Refs) Packed(name string) string {
 	if r.packed == nil {

@@ -12,16 +12,15 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// Merger makes one layer that has the effect of several.
-type Merger struct {
-	// Twin may return a frozen file that equals this one, to link to in place of a copy.
-	Twin func(*tree.Entry) *tree.Entry
-
+// merger makes one layer that has the effect of several.
+type merger struct {
+	// twin may return an equal file of a frozen layer, to link to in place of a copy.
+	twin   func(*tree.Entry) *tree.Entry
 	copier tree.Copier
 }
 
-// Merge makes the folder target out of some layers' folders, the newest first.
-func (m *Merger) Merge(target string, folders ...string) error {
+// merge makes the folder target out of some layers' folders, the newest first.
+func (m *merger) merge(target string, folders ...string) error {
 	defer m.copier.Close()
 	stack, err := Open(folders...)
 	if err != nil {
@@ -40,11 +39,8 @@ func (m *Merger) Merge(target string, folders ...string) error {
 	return m.folder(Found{Top: top}, stack, parent, filepath.Base(target))
 }
 
-func (m *Merger) folder(found Found, stack Stack, to *tree.Dir, name string) error {
-	if err := unix.Mkdirat(to.Fd(), name, 0o700); err != nil {
-		return err
-	}
-	made, err := to.Lookup(name)
+func (m *merger) folder(found Found, stack Stack, to *tree.Dir, name string) error {
+	made, err := to.Mkdir(name)
 	inside, enterErr := made.Enter()
 	if inside == nil {
 		return errors.Join(err, enterErr, os.ErrNotExist)
@@ -62,30 +58,27 @@ func (m *Merger) folder(found Found, stack Stack, to *tree.Dir, name string) err
 	return errors.Join(err, made.Imitate(found.Top))
 }
 
-func (m *Merger) entry(stack Stack, to *tree.Dir, name string) error {
+func (m *merger) entry(stack Stack, to *tree.Dir, name string) error {
 	found, err := stack.Lookup(name)
 	if found.Top == nil {
 		return err
 	}
 	if found.Top.IsDir() {
 		below, err := found.Enter()
+		defer below.Close()
 		if err != nil {
-			below.Close()
 			return err
 		}
-		defer below.Close()
 		return m.folder(found, below, to, name)
 	}
-	if m.Twin != nil {
-		// A file can have only so many links, and is then copied.
-		if twin := m.Twin(found.Top); twin != nil && unix.Linkat(twin.Parent.Fd(), twin.Name, to.Fd(), name, 0) == nil {
-			return nil
-		}
+	// A file can have only so many links, and is then copied.
+	if twin := m.twin(found.Top); twin != nil && unix.Linkat(twin.Parent.Fd(), twin.Name, to.Fd(), name, 0) == nil {
+		return nil
 	}
 	return m.copier.Copy(found.Top, to, name)
 }
 
-// Slots lists the folders, one for each mount, that any of some layers has.
+// Slots lists the names of the folders in some layers. A layer has one for each mount; see plan.Mount.Slot.
 func Slots(layers ...string) ([]string, error) {
 	var slots []string
 	for _, layer := range layers {
@@ -113,20 +106,20 @@ func InSlot(slot string, layers ...string) (folders []string) {
 	return folders
 }
 
-// Compact merges frozen layers into the empty layer target, by links.
+// Compact merges frozen layers into the empty layer target, by hard links.
 func Compact(target string, frozen ...string) error {
 	slots, err := Slots(frozen...)
-	merger := Merger{Twin: func(e *tree.Entry) *tree.Entry { return e }}
+	m := merger{twin: func(e *tree.Entry) *tree.Entry { return e }}
 	for _, slot := range slots {
 		if err == nil {
-			err = merger.Merge(filepath.Join(target, slot), InSlot(slot, frozen...)...)
+			err = m.merge(filepath.Join(target, slot), InSlot(slot, frozen...)...)
 		}
 	}
 	return err
 }
 
-// Copies makes copies of a layer that is in use. Each shares the files that
-// have not changed with the one before.
+// Copies makes copies of a layer that is in use. A file that has not changed
+// since the last copy is a hard link to that copy's.
 type Copies struct {
 	last     string
 	versions map[string]version
@@ -145,7 +138,7 @@ func (c *Copies) Make(target, live string) error {
 	for _, slot := range slots {
 		before, _ := tree.NewCursor(filepath.Join(c.last, slot)) // without it, all is copied
 		defer before.Close()
-		merger := Merger{Twin: func(e *tree.Entry) *tree.Entry {
+		m := merger{twin: func(e *tree.Entry) *tree.Entry {
 			key, now := slot+"/"+e.Path, version{e.Ino, e.Ctim.Nano()}
 			// A write through a mapping leaves the times as they are.
 			if e.HasWriters() != nil { // guard: a mapped file in a snapshot
@@ -154,14 +147,13 @@ func (c *Copies) Make(target, live string) error {
 			if e.Ctim.Nano() < settled {
 				versions[key] = now
 			}
-			twin, _ := before.Lookup(e.Path)
 			if c.versions[key] != now {
 				return nil
 			}
-			return twin
+			return before.Get(e.Path)
 		}}
 		if err == nil {
-			err = merger.Merge(filepath.Join(target, slot), filepath.Join(live, slot))
+			err = m.merge(filepath.Join(target, slot), filepath.Join(live, slot))
 		}
 	}
 	if err == nil {

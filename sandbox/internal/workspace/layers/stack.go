@@ -30,7 +30,7 @@ func IsCopy(e *tree.Entry) bool {
 	return err == nil
 }
 
-// Unmark takes the overlay's marks off an entry. It reports a folder in which files may have some.
+// Unmark removes the overlay's extended attributes from an entry. It reports whether that is a folder whose files may have some.
 func Unmark(e *tree.Entry) (hasCopies bool, err error) {
 	for _, name := range e.Xattrs() {
 		if mark, ok := strings.CutPrefix(name, "user.overlay."); ok {
@@ -82,7 +82,7 @@ func (s Stack) Names() ([]string, error) {
 type Found struct {
 	// Top is the newest entry, which may be a whiteout, or nil.
 	Top *tree.Entry
-	// Opaque is true if it hides whatever is below the stack, as all but a plain folder do.
+	// Opaque is true if it hides whatever is below the stack. Only a folder without the opaque attribute does not.
 	Opaque  bool
 	folders []*tree.Entry
 }
@@ -119,6 +119,12 @@ func (s Stack) Lookup(name string) (f Found, err error) {
 		}
 	}
 	return f, nil
+}
+
+// Get is Lookup for a caller to whom an error means that nothing more is there.
+func (s Stack) Get(name string) Found {
+	found, _ := s.Lookup(name)
+	return found
 }
 
 // Enter opens a folder in all its layers. Anything else gives an empty stack.

@@ -97,6 +97,15 @@ func (s *Stamp) SameContent(e *tree.Entry, stop func() bool) bool {
 	return bytes.Equal(s.Hash, sum)
 }
 
+// Equal reports whether two entries have the same content. It is false if either cannot be read.
+func Equal(a, b *tree.Entry, stop func() bool) bool {
+	if a.Size != b.Size {
+		return false
+	}
+	sum := Sum(a, stop)
+	return sum != nil && bytes.Equal(sum, Sum(b, stop))
+}
+
 const indexName = "index"
 
 func readIndex(e *tree.Entry) *git.Index {

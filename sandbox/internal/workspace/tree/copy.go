@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -53,7 +54,7 @@ func (c *Copier) Copy(from *Entry, to *Dir, name string) (err error) {
 			return err
 		}
 	}
-	return made.imitate(from, c.Inherit)
+	return made.copyAttributes(from, c.Inherit)
 }
 
 func (c *Copier) create(from *Entry, to *Dir, name string) error {
@@ -85,40 +86,38 @@ func (c *Copier) copyFile(from *Entry, to *Dir, name string) error {
 		return err
 	}
 	defer source.Close()
-	fd, err := unix.Openat(to.Fd(), name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	target, err := to.CreateFile(name, 0o600)
 	if err != nil {
 		return err
 	}
 	if _, known := c.linked[id]; from.Nlink > 1 && !known && len(c.linked) < maxLinked {
-		if kept, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0); err == nil {
+		if kept, err := unix.FcntlInt(target.Fd(), unix.F_DUPFD_CLOEXEC, 0); err == nil {
 			if c.linked == nil {
 				c.linked = map[[2]uint64]int{}
 			}
 			c.linked[id] = kept
 		}
 	}
-	target := os.NewFile(uintptr(fd), name)
 	return errors.Join(copyData(target, source, from.Size), target.Close())
 }
 
 // copyData skips holes, which a command can make of any size.
 func copyData(to, from *os.File, size int64) error {
-	for at := int64(0); at < size; {
-		end, err := int64(0), error(nil)
-		if at, err = from.Seek(at, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+	for end := int64(0); end < size; {
+		start, err := from.Seek(end, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
 			break
 		} else if err == nil {
-			end, err = from.Seek(at, unix.SEEK_HOLE)
+			end, err = from.Seek(start, unix.SEEK_HOLE)
+		}
+		_, fromErr := from.Seek(start, io.SeekStart)
+		_, toErr := to.Seek(start, io.SeekStart)
+		if err = cmp.Or(err, fromErr, toErr); err == nil {
+			_, err = io.CopyN(to, from, end-start)
 		}
 		if err != nil {
 			return err
 		}
-		_, fromErr := from.Seek(at, io.SeekStart)
-		_, toErr := to.Seek(at, io.SeekStart)
-		if _, err := io.CopyN(to, from, end-at); errors.Join(fromErr, toErr, err) != nil {
-			return errors.Join(fromErr, toErr, err)
-		}
-		at = end
 	}
 	return to.Truncate(size)
 }

@@ -28,11 +28,11 @@ func NewCursor(top string) (*Cursor, error) {
 // Close releases the tree. A nil Cursor is an empty tree, and closes too.
 func (c *Cursor) Close() {
 	if c != nil {
-		c.keep(0)
+		c.closeFrom(0)
 	}
 }
 
-func (c *Cursor) keep(n int) {
+func (c *Cursor) closeFrom(n int) {
 	for _, dir := range c.open[n:] {
 		dir.Close()
 	}
@@ -41,17 +41,15 @@ func (c *Cursor) keep(n int) {
 
 // Dir returns a folder, or nil if the path is no folder. It stays valid until
 // the cursor moves off it.
-func (c *Cursor) Dir(folder string) (*Dir, error) { return c.find(folder, 0) }
+func (c *Cursor) Dir(folder string) (*Dir, error) { return c.MakeDir(folder, 0) }
 
-// MakeDir is Dir that makes the folders that are missing.
-func (c *Cursor) MakeDir(folder string, mode uint32) (*Dir, error) { return c.find(folder, mode) }
-
-func (c *Cursor) find(folder string, mode uint32) (*Dir, error) {
+// MakeDir is Dir that makes the missing folders with a mode, unless that is 0.
+func (c *Cursor) MakeDir(folder string, mode uint32) (*Dir, error) {
 	if c == nil {
 		return nil, nil
 	}
 	if folder == "." {
-		c.keep(1)
+		c.closeFrom(1)
 		return c.open[0], nil
 	}
 	if last := c.open[len(c.open)-1]; last.path == folder {
@@ -61,14 +59,14 @@ func (c *Cursor) find(folder string, mode uint32) (*Dir, error) {
 		if depth+1 < len(c.open) && path.Base(c.open[depth+1].path) == name {
 			continue
 		}
-		c.keep(depth + 1)
+		c.closeFrom(depth + 1)
 		below, err := c.open[depth].enter(name, mode)
 		if below == nil {
 			return nil, err
 		}
 		c.open = append(c.open, below)
 	}
-	c.keep(strings.Count(folder, "/") + 2)
+	c.closeFrom(strings.Count(folder, "/") + 2)
 	return c.open[len(c.open)-1], nil
 }
 
@@ -98,4 +96,10 @@ func (c *Cursor) Lookup(file string) (*Entry, error) {
 		return nil, err
 	}
 	return parent.Lookup(path.Base(file))
+}
+
+// Get is Lookup for a caller to whom an error means that nothing is there.
+func (c *Cursor) Get(file string) *Entry {
+	e, _ := c.Lookup(file)
+	return e
 }

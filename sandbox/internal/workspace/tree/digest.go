@@ -19,7 +19,7 @@ var (
 	blocks = sync.Pool{New: func() any { return new([digestBlock]byte) }}
 )
 
-// digester hashes the blocks that are not all zeros, and apart from them where they lie.
+// digester hashes the blocks that are not all zeros, and separately the offsets of the gaps between them.
 type digester struct {
 	data hash.Hash
 	// gaps is nil until a block has been skipped.
@@ -43,7 +43,7 @@ func (d *digester) skipTo(offset int64) {
 	if d.gaps == nil {
 		d.gaps = sha256.New()
 	}
-	_ = binary.Write(d.gaps, binary.BigEndian, [2]int64{d.end, offset}) // a hash takes all
+	_ = binary.Write(d.gaps, binary.BigEndian, [2]int64{d.end, offset}) // writing to a hash cannot fail
 	d.end = offset
 }
 
@@ -75,7 +75,7 @@ func (e *Entry) Digest(stop func() bool) []byte {
 	return d.sum(e.Size)
 }
 
-// SHA256 is as Digest, but reads the holes too.
+// SHA256 is the plain hash of a regular file, holes included. It is nil where Digest is.
 func (e *Entry) SHA256(stop func() bool) []byte {
 	hash := sha256.New()
 	if !e.eachBlock(false, stop, func(_ int64, block []byte) { hash.Write(block) }) {

@@ -22,16 +22,19 @@ func (e *Entry) Each(do func(*Entry) error) error {
 	}
 	defer dir.Close()
 	names, err := dir.Names()
+	if err != nil {
+		return err
+	}
 	for _, name := range names {
-		var child *Entry
-		if child, err = dir.Lookup(name); child != nil {
+		child, err := dir.Lookup(name)
+		if child != nil {
 			err = do(child)
 		}
 		if err != nil {
-			break
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // Remove deletes the entry and all below it. A nil Entry is gone already.
@@ -51,22 +54,20 @@ func (e *Entry) Unlink() error {
 	if e.IsDir() {
 		flags = unix.AT_REMOVEDIR
 	}
-	return e.check("remove", unix.Unlinkat(e.Parent.Fd(), e.Name, flags))
+	return e.fail("remove", unix.Unlinkat(e.Parent.Fd(), e.Name, flags))
 }
 
 // Move renames the entry, and never replaces another.
 func (e *Entry) Move(to *Dir, name string) error {
 	err := unix.Renameat2(e.Parent.Fd(), e.Name, to.Fd(), name, unix.RENAME_NOREPLACE)
-	if errors.Is(err, unix.EINVAL) { // NFS lacks the flag
-		if taken, _ := to.Lookup(name); taken == nil {
-			err = unix.Renameat(e.Parent.Fd(), e.Name, to.Fd(), name)
-		}
+	if errors.Is(err, unix.EINVAL) && to.Get(name) == nil { // NFS lacks the flag
+		err = unix.Renameat(e.Parent.Fd(), e.Name, to.Fd(), name)
 	}
-	return e.check("move", err)
+	return e.fail("move", err)
 }
 
-// Publish is Move from a name that only box uses to one that another program may take at the same moment.
-// Where Move has to look before it renames, it links instead. It can be repeated after a kill.
+// Publish is Move to a name that another program may take at the same moment, such as a lock file's. Without
+// RENAME_NOREPLACE, Move's look before its rename would race, so this links and unlinks. It can be repeated after a kill.
 func (e *Entry) Publish(to *Dir, name string) error {
 	err := unix.Renameat2(e.Parent.Fd(), e.Name, to.Fd(), name, unix.RENAME_NOREPLACE)
 	if errors.Is(err, unix.EINVAL) {
@@ -76,52 +77,59 @@ func (e *Entry) Publish(to *Dir, name string) error {
 			return e.Move(to, name) // it is a folder, or the filesystem has no links
 		}
 	}
-	if errors.Is(err, unix.EEXIST) {
-		if taken, _ := to.Lookup(name); e.IsLinkTo(taken) {
-			return e.Unlink()
-		}
+	if errors.Is(err, unix.EEXIST) && e.IsLinkTo(to.Get(name)) {
+		return e.Unlink()
 	}
-	return e.check("move", err)
+	return e.fail("move", err)
 }
 
-// IsLinkTo reports two names of one file.
+// IsLinkTo reports whether two entries are hard links to one file.
 func (e *Entry) IsLinkTo(other *Entry) bool {
 	return e != nil && other != nil && e.Dev == other.Dev && e.Ino == other.Ino
 }
 
 // Exchange swaps the entry with another, in one step. It fails with EINVAL where a filesystem cannot.
 func (e *Entry) Exchange(to *Dir, name string) error {
-	return e.check("move", unix.Renameat2(e.Parent.Fd(), e.Name, to.Fd(), name, unix.RENAME_EXCHANGE))
+	return e.fail("move", unix.Renameat2(e.Parent.Fd(), e.Name, to.Fd(), name, unix.RENAME_EXCHANGE))
 }
 
 // Replace renames the entry over another.
 func (e *Entry) Replace(to *Dir, name string) error {
-	return e.check("move", unix.Renameat(e.Parent.Fd(), e.Name, to.Fd(), name))
+	return e.fail("move", unix.Renameat(e.Parent.Fd(), e.Name, to.Fd(), name))
 }
 
-// Create makes a file under a name that is not taken.
-func (d *Dir) Create(name string, mode uint32, data []byte) (*Entry, error) {
+// Mkdir makes a folder that is closed to other users, under a name that is not taken.
+func (d *Dir) Mkdir(name string) (*Entry, error) {
+	if err := unix.Mkdirat(d.Fd(), name, 0o700); err != nil {
+		return nil, &fs.PathError{Op: "mkdir", Path: path.Join(d.path, name), Err: err}
+	}
+	return d.Lookup(name)
+}
+
+// CreateFile opens a new file for writing, under a name that is not taken. Its error is a bare errno.
+func (d *Dir) CreateFile(name string, mode uint32) (*os.File, error) {
 	fd, err := unix.Openat(d.Fd(), name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode&Permissions)
 	if err != nil {
-		return nil, &fs.PathError{Op: "create", Path: path.Join(d.path, name), Err: err}
+		return nil, err
 	}
-	file := os.NewFile(uintptr(fd), name)
-	_, err = file.Write(data)
+	return os.NewFile(uintptr(fd), name), nil
+}
+
+// Create is CreateFile that writes the content too.
+func (d *Dir) Create(name string, mode uint32, data []byte) (*Entry, error) {
 	made := &Entry{Parent: d, Name: name, Path: path.Join(d.path, name)}
-	if err = errors.Join(err, unix.Fstat(fd, &made.Stat_t), file.Close()); err != nil {
+	file, err := d.CreateFile(name, mode)
+	if err != nil {
+		return nil, made.fail("create", err)
+	}
+	_, err = file.Write(data)
+	if err = errors.Join(err, unix.Fstat(int(file.Fd()), &made.Stat_t), file.Close()); err != nil {
 		return nil, errors.Join(err, made.Unlink())
 	}
 	return made, nil
 }
 
-func (e *Entry) check(op string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return e.fail(op, err)
-}
-
-// Link names the entry for calls that take no descriptor. They must not follow links.
+// Link returns a path to the entry through /proc, for system calls that take no descriptor. They must not follow links.
 func (e *Entry) Link() string {
 	return "/proc/self/fd/" + strconv.Itoa(e.Parent.Fd()) + "/" + e.Name
 }
@@ -133,7 +141,7 @@ func (e *Entry) Chmod(mode uint32) error {
 		return e.fail("chmod", err)
 	}
 	defer unix.Close(fd)
-	return e.check("chmod", unix.Chmod("/proc/self/fd/"+strconv.Itoa(fd), mode&Permissions))
+	return e.fail("chmod", unix.Chmod("/proc/self/fd/"+strconv.Itoa(fd), mode&Permissions))
 }
 
 // Chown gives the entry an owner, where this process may.
@@ -146,7 +154,7 @@ func (e *Entry) Chown(uid, gid uint32) {
 // SetMtime sets the modification time, in nanoseconds.
 func (e *Entry) SetMtime(mtime int64) error {
 	times := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, unix.NsecToTimespec(mtime)}
-	return e.check("set the time of", unix.UtimesNanoAt(e.Parent.Fd(), e.Name, times, unix.AT_SYMLINK_NOFOLLOW))
+	return e.fail("set the time of", unix.UtimesNanoAt(e.Parent.Fd(), e.Name, times, unix.AT_SYMLINK_NOFOLLOW))
 }
 
 // Xattrs lists the names of the entry's extended attributes.
@@ -157,7 +165,7 @@ func (e *Entry) Xattrs() []string {
 }
 
 // Imitate gives the entry another's owner, extended attributes, mode and time.
-func (e *Entry) Imitate(model *Entry) error { return e.imitate(model, false) }
+func (e *Entry) Imitate(model *Entry) error { return e.copyAttributes(model, false) }
 
 // DefaultACL is the extended attribute from which a folder's new entries get their ACL.
 const DefaultACL = "system.posix_acl_default"
@@ -174,8 +182,8 @@ func (e *Entry) copyXattrs(model *Entry, withoutACLs bool) {
 	}
 }
 
-// imitate, with inherit, leaves the group and the ACLs that the entry got from its folder.
-func (e *Entry) imitate(model *Entry, inherit bool) error {
+// copyAttributes is Imitate. With inherit, it leaves the owner and the ACLs that the entry got from its folder.
+func (e *Entry) copyAttributes(model *Entry, inherit bool) error {
 	if !inherit {
 		e.Chown(model.Uid, model.Gid)
 	}

@@ -24,7 +24,7 @@ func (e *Entry) ExcludeWriters() (*Lease, error) { return e.lease(unix.F_RDLCK) 
 // ExcludeAll fails with ErrInUse if any process has the file open or mapped at all.
 func (e *Entry) ExcludeAll() (*Lease, error) { return e.lease(unix.F_WRLCK) }
 
-// HasWriters is as ExcludeWriters, for one moment.
+// HasWriters is ExcludeWriters that releases the lease at once.
 func (e *Entry) HasWriters() error {
 	lease, err := e.ExcludeWriters()
 	lease.Release()
@@ -51,7 +51,7 @@ func (e *Entry) lease(kind int) (*Lease, error) {
 		return &Lease{fd, kind}, nil
 	}
 	defer unix.Close(fd)
-	// Where there is no lease to be had, a database still shows by its locks.
+	// Without a lease, an open database can still be found by its byte-range locks.
 	lock := unix.Flock_t{Type: unix.F_WRLCK}
 	switch isLocked := unix.FcntlFlock(uintptr(fd), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK; {
 	case isLocked || errors.Is(err, unix.EAGAIN) && !slices.Contains(serverLeases, filesystemOf(fd)):
@@ -71,7 +71,7 @@ func (l *Lease) Contested() bool {
 	return kind != l.kind
 }
 
-// Release lets others in.
+// Release ends the lease, so that waiting processes can open the file.
 func (l *Lease) Release() {
 	if l != nil {
 		_ = unix.Close(l.fd)

@@ -98,7 +98,17 @@ func (d *Dir) Lookup(name string) (*Entry, error) {
 	return e, nil
 }
 
+// Get is Lookup for a caller to whom an error means that nothing is there.
+func (d *Dir) Get(name string) *Entry {
+	e, _ := d.Lookup(name)
+	return e
+}
+
+// fail adds the entry's path to an error, unless that is nil.
 func (e *Entry) fail(op string, err error) error {
+	if err == nil {
+		return nil
+	}
 	return &fs.PathError{Op: op, Path: e.Path, Err: err}
 }
 
@@ -129,7 +139,7 @@ func (e *Entry) Enter() (*Dir, error) {
 	return &Dir{file: os.NewFile(uintptr(fd), e.Path), path: e.Path}, nil
 }
 
-// OpenBelow opens a folder at any depth, by way of no link. It returns nil if there is none.
+// OpenBelow opens a folder at any depth, and follows no link. It returns nil if there is none.
 func (d *Dir) OpenBelow(folder string) *Dir {
 	fd, err := unix.Openat2(d.Fd(), folder, &unix.OpenHow{
 		Flags: unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_BENEATH,
@@ -140,7 +150,7 @@ func (d *Dir) OpenBelow(folder string) *Dir {
 	return &Dir{file: os.NewFile(uintptr(fd), folder), path: folder}
 }
 
-// Entries lists some more of a folder's entries, in no order. It returns none at the end.
+// Entries returns the next batch of a folder's entries, in no order, and none at the end.
 func (d *Dir) Entries() []fs.DirEntry {
 	d.listed = true
 	entries, _ := d.file.ReadDir(1000)
@@ -162,12 +172,12 @@ func (e *Entry) open() (int, error) {
 	}
 	// Without O_NONBLOCK, a FIFO swapped in since the stat would hang the open.
 	const flags = unix.O_RDONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_CLOEXEC // guard: no link is followed (2)
-	// A new access time would cost a write for each file. Only the owner may go without.
+	// A new access time would cost a write for each file. Only the owner may use O_NOATIME.
 	fd, err := unix.Openat(e.Parent.Fd(), e.Name, flags|unix.O_NOATIME, 0)
 	if errors.Is(err, unix.EPERM) {
 		fd, err = unix.Openat(e.Parent.Fd(), e.Name, flags, 0)
 	}
-	return fd, e.check("open", err)
+	return fd, e.fail("open", err)
 }
 
 // readAt fills a buffer. An os.File would cost a small file twice the system calls.
@@ -186,10 +196,7 @@ func readAt(fd int, into []byte, offset int64) error {
 func (e *Entry) Readlink() (string, error) {
 	text := make([]byte, unix.PathMax)
 	n, err := unix.Readlinkat(e.Parent.Fd(), e.Name, text)
-	if err != nil {
-		return "", e.fail("readlink", err)
-	}
-	return string(text[:n]), nil
+	return string(text[:max(n, 0)]), e.fail("readlink", err)
 }
 
 // Walk visits everything below d, parents first, and enters the folders for
@@ -231,6 +238,12 @@ func Walk(path string, visit func(*Entry) bool) error {
 	return top.Walk(visit)
 }
 
+// Size returns the bytes that a tree takes on disk, as far as it can be read.
+func Size(path string) (size int64) {
+	_ = Walk(path, func(e *Entry) bool { size += e.Allocated(); return true })
+	return size
+}
+
 // Read returns the content of a regular file or the text of a link, up to a limit.
 func (e *Entry) Read(limit int64) ([]byte, error) {
 	if e.Type() == unix.S_IFLNK {
@@ -246,7 +259,7 @@ func (e *Entry) Read(limit int64) ([]byte, error) {
 	}
 	defer unix.Close(fd)
 	data := make([]byte, e.Size)
-	return data, e.check("read", readAt(fd, data, 0))
+	return data, e.fail("read", readAt(fd, data, 0))
 }
 
 // Adopt wraps an open folder, and takes the descriptor over.
