@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -11,8 +13,8 @@ import (
 	"box/sandbox"
 )
 
-// registerWaysOn adds the flags that get past a conflict.
-func registerWaysOn(c *cobra.Command, options *sandbox.MoveOptions) {
+// registerConflictFlags adds the flags that get past a conflict.
+func registerConflictFlags(c *cobra.Command, options *sandbox.MoveOptions) {
 	c.Flags().BoolVar(&options.Merge, "merge", false, "also take text files that both sides changed, where their lines do not overlap")
 	c.Flags().BoolVar(&options.Partial, "partial", false, "move what has no conflict, and leave the rest")
 	c.Flags().BoolVar(&options.Force, "force", false, "go on despite conflicts; what the host had is kept, and the opposite command brings it back")
@@ -28,7 +30,7 @@ If the host has changed one of the same paths since the run took it, or has one 
 for writing, nothing is written. "box undo" takes an apply back.`,
 		Example: "  box apply\n  box apply k3v src/ README.md\n  box apply --merge\n  box apply --branch fix\n  box apply --protected",
 	}
-	registerWaysOn(c, &options)
+	registerConflictFlags(c, &options)
 	c.Flags().StringVar(&options.Branch, "branch", "", "land the run as the new git branch `NAME`, and leave the checkout as it is")
 	c.Flags().BoolVar(&options.Protected, "protected", false, "also write git hooks, editor settings and the other protected paths")
 	return withHistory(c, func(h *historyCommand, args []string) error {
@@ -41,7 +43,8 @@ for writing, nothing is written. "box undo" takes an apply back.`,
 
 type mover func(context.Context, string, sandbox.MoveOptions) (*sandbox.Moved, error)
 
-// splitID takes the first argument for an id if a run has it, unless it follows "--". explain adds to an error that this may have caused.
+// splitID takes the first argument as an id if a run has that id and no "--" precedes it. Otherwise it is a path,
+// and explain adds that to a later error, since it may have been a mistyped id.
 func (h *historyCommand) splitID(args []string, dash int) (id string, paths []string, explain func(error) error) {
 	if len(args) > 0 && (dash > 0 || dash < 0 && h.IsID(args[0])) {
 		id, args = args[0], args[1:]
@@ -56,13 +59,14 @@ func (h *historyCommand) splitID(args []string, dash int) (id string, paths []st
 
 func (h *historyCommand) move(verb string, do mover, options sandbox.MoveOptions, args []string, dash int) error {
 	id, args, explain := h.splitID(args, dash)
-	ctx, stop := h.cancelable()
+	// A signal must not kill box halfway: it cancels the move, which is then rolled back.
+	ctx, stop := signal.NotifyContext(h.ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	meter := &progressMeter{}
 	options.Paths, options.Progress = args, meter.show
 	moved, err := do(ctx, id, options)
 	meter.clear()
-	if conflict := (*sandbox.ConflictError)(nil); errors.As(err, &conflict) {
+	if conflict, ok := errors.AsType[*sandbox.ConflictError](err); ok {
 		return errors.Join(h.listConflicts(conflict), err)
 	}
 	if err != nil {
@@ -72,7 +76,7 @@ func (h *historyCommand) move(verb string, do mover, options sandbox.MoveOptions
 		if len(moved.Protected) > 0 {
 			say("added no protected path to the branch, though the run's own commits may have them: " + receipt.Some(moved.Protected) + "; --protected adds them")
 		}
-		return h.result(moved, fmt.Sprintf("made the branch %s, as run %s", moved.Branch, moved.ID))
+		return printResult(h.json, moved, fmt.Sprintf("made the branch %s, as run %s", moved.Branch, moved.ID))
 	}
 	if len(moved.Merged) > 0 {
 		say("merged both sides' changes to " + receipt.Some(moved.Merged))
@@ -86,14 +90,14 @@ func (h *historyCommand) move(verb string, do mover, options sandbox.MoveOptions
 	if len(moved.Protected) > 0 {
 		say(fmt.Sprintf("left out protected paths: %s; review them, then write them with `box apply --protected %s`", receipt.Some(moved.Protected), moved.ID))
 	}
-	return h.result(moved, fmt.Sprintf("%s %s of run %s", verb, receipt.Count(moved.Count, "change"), moved.ID))
+	return printResult(h.json, moved, fmt.Sprintf("%s %s of run %s", verb, receipt.Count(moved.Count, "change"), moved.ID))
 }
 
-// listConflicts gives the whole list, where the error names only the first few.
+// listConflicts prints every conflict, since the error names only the first few.
 func (h *historyCommand) listConflicts(conflict *sandbox.ConflictError) error {
 	lines := make([]string, len(conflict.Paths))
 	for i, path := range conflict.Paths {
 		lines[i] = "conflict: " + path
 	}
-	return h.result(map[string]any{"id": conflict.ID, "conflicts": conflict.Paths, "open": conflict.Open}, lines...)
+	return printResult(h.json, map[string]any{"id": conflict.ID, "conflicts": conflict.Paths, "open": conflict.Open}, lines...)
 }

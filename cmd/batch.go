@@ -14,7 +14,6 @@ import (
 	"golang.org/x/term"
 
 	"box/cmd/internal/batch"
-	"box/policy"
 	"box/receipt"
 	"box/sandbox"
 )
@@ -22,13 +21,14 @@ import (
 const maxWorkers = 1024
 
 type batchFlags struct {
-	placeFlags
+	projectFlags
 	batch.Batch
 	from, out string
 }
 
 func newBatch() *cobra.Command {
 	f := &batchFlags{}
+	f.overrides = []override{{"box batch", "filesystem.changes", "discard"}}
 	c := &cobra.Command{
 		Use:   "batch JOBS.jsonl [flags]",
 		Short: "Run many jobs, each in a fresh jail, and print a receipt as each ends",
@@ -104,19 +104,13 @@ func openJobs(file string) (io.Reader, error) {
 	return os.Open(file)
 }
 
-func (f *batchFlags) openPool(ctx context.Context) (err error) {
-	f.adjust = func(p *policy.Policy) error { return p.Set("filesystem.changes", "discard", "", "box batch") }
-	options := sandbox.PoolOptions{Pulling: new(progressMeter).showPull}
-	if f.from != "" {
-		options.From, f.Policy, err = f.openBox(f.from)
-	} else if p, projectErr := f.project(); projectErr == nil {
-		f.Policy, options.Workspace = p.policy, p.workspace
-	} else {
-		err = projectErr
+func (f *batchFlags) openPool(ctx context.Context) error {
+	p, box, err := f.projectOrBox(f.from)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		f.Pool, err = sandbox.OpenPool(ctx, f.Policy, options)
-	}
+	f.Policy = p.policy
+	f.Pool, err = sandbox.OpenPool(ctx, p.policy, sandbox.PoolOptions{Workspace: p.workspace, From: box, Pulling: new(progressMeter).showPull})
 	return err
 }
 

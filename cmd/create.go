@@ -6,12 +6,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"box/policy"
 	"box/sandbox"
 )
 
 func newCreate() *cobra.Command {
-	var flags placeFlags
+	flags := projectFlags{policyFlags: policyFlags{overrides: []override{{"box create", "filesystem.changes", "hold"}}}}
 	var idle time.Duration
 	c := &cobra.Command{
 		Use:   "create NAME [flags]",
@@ -28,7 +27,6 @@ last from one "box run --in NAME" to the next, and the host stays untouched unti
 			if idle <= 0 {
 				return errors.New("--idle must be more than zero")
 			}
-			flags.adjust = func(p *policy.Policy) error { return p.Set("filesystem.changes", "hold", "", "box create") }
 			p, err := flags.project()
 			if err == nil {
 				_, err = sandbox.CreateBox(c.Context(), args[0], p.policy, sandbox.BoxOptions{Workspace: p.workspace, Idle: idle, Pulling: new(progressMeter).showPull})

@@ -41,11 +41,11 @@ On a terminal, each folder that git ignores is folded to one line.`,
 			if err != nil {
 				return explain(err)
 			}
-			return h.result(files, append(statLines(files), foldedLines(options.Folded)...)...)
+			return printResult(h.json, files, append(statLines(files), foldedLines(options.Folded)...)...)
 		}
 		var to io.Writer = os.Stdout
 		if onTerminal {
-			to = &patchPainter{colour: os.Getenv("NO_COLOR") == ""}
+			to = &patchPrinter{colour: os.Getenv("NO_COLOR") == ""}
 		}
 		if err := h.DiffWith(h.ctx, id, to, options); err != nil {
 			return explain(err)
@@ -86,16 +86,16 @@ func statLines(files []sandbox.FileStat) []string {
 	return append(lines, fmt.Sprintf("%s, +%d -%d", receipt.Count(len(files), "change"), added, removed))
 }
 
-// patchPainter shows a patch on a terminal. The lines are the command's, so
-// they are escaped: a control character could hide one from its reviewer.
-type patchPainter struct {
+// patchPrinter shows a patch on a terminal, in colour. The command wrote the lines, so they
+// are escaped: a control character could hide a line from the reviewer.
+type patchPrinter struct {
 	colour bool
 	// inHunk tells a removed line that starts with "--" from a header.
 	inHunk, inBinary bool
 	partial          []byte
 }
 
-func (p *patchPainter) Write(data []byte) (int, error) {
+func (p *patchPrinter) Write(data []byte) (int, error) {
 	p.partial = append(p.partial, data...)
 	end := bytes.LastIndexByte(p.partial, '\n') + 1
 	var painted strings.Builder
@@ -107,7 +107,7 @@ func (p *patchPainter) Write(data []byte) (int, error) {
 	return len(data), err
 }
 
-func (p *patchPainter) paint(line string) string {
+func (p *patchPrinter) paint(line string) string {
 	const bold, red, green, cyan = "1", "31", "32", "36"
 	style := ""
 	switch {

@@ -17,6 +17,6 @@ func newDiscard() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return h.result(map[string]any{"id": id, "count": count}, "discarded "+receipt.Count(count, "change")+" of run "+id)
+		return printResult(h.json, map[string]any{"id": id, "count": count}, "discarded "+receipt.Count(count, "change")+" of run "+id)
 	})
 }

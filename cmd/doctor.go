@@ -40,17 +40,12 @@ func printAppArmorProfile() error {
 	return err
 }
 
-func printChecks(checks []sandbox.Check, asJSON bool) (err error) {
+func printChecks(checks []sandbox.Check, asJSON bool) error {
 	ok := !slices.ContainsFunc(checks, func(c sandbox.Check) bool { return c.Status == sandbox.Failed })
-	if asJSON {
-		err = printJSON(map[string]any{"ok": ok, "checks": checks})
-	} else {
-		err = printLines(checkLines(checks)...)
+	if err := printResult(asJSON, map[string]any{"ok": ok, "checks": checks}, checkLines(checks)...); err != nil || ok {
+		return err
 	}
-	if err == nil && !ok {
-		return exitCode(receipt.ExitBoxFailed)
-	}
-	return err
+	return exitCode(receipt.ExitBoxFailed)
 }
 
 // checkLines gives a fix once, after the last of the checks that share it.

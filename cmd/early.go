@@ -4,5 +4,5 @@ package cmd
 // __attribute__((weak)) void box_dismiss_early_supervisor(void);
 import "C"
 
-// dismissEarlySupervisor ends a supervisor that early.c asked for in vain.
+// dismissEarlySupervisor ends the supervisor that early.c started ahead of Go, if no run has used it.
 func dismissEarlySupervisor() { C.box_dismiss_early_supervisor() }

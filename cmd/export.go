@@ -23,6 +23,6 @@ func newExport() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return h.result(map[string]any{"count": count}, "exported "+receipt.Count(count, "file")+" to "+dir)
+		return printResult(h.json, map[string]any{"count": count}, "exported "+receipt.Count(count, "file")+" to "+dir)
 	})
 }

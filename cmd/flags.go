@@ -34,15 +34,13 @@ var keyFlags = []struct{ name, short, key, usage string }{
 	{"audit", "", "audit", "record each program that it starts, and each path that it is refused"},
 }
 
-// override is one use of a key flag.
+// override is one use of a key flag. A command may start with some of its own, in which flag is its name.
 type override struct{ flag, key, value string }
 
-// policyFlags choose a policy and lay values over it.
+// policyFlags choose a policy file and override its keys.
 type policyFlags struct {
 	file      string
 	overrides []override
-	// top is the workspace, once that is known.
-	top string
 }
 
 func (f *policyFlags) register(flags *pflag.FlagSet) {
@@ -61,8 +59,8 @@ func (f *policyFlags) register(flags *pflag.FlagSet) {
 	flags.StringVarP(&f.file, "policy", "p", "", "policy `FILE` (default: the nearest sandbox.toml)")
 }
 
-// applyTo lays the flags over a policy, in the order given.
-func (f *policyFlags) applyTo(p *policy.Policy) error {
+// applyTo sets the flags' values in a project's policy, in the order given.
+func (f *policyFlags) applyTo(p *project) error {
 	here, _ := os.Getwd() // without it, only relative paths fail
 	for _, o := range f.overrides {
 		key, value := o.key, any(o.value)
@@ -70,24 +68,24 @@ func (f *policyFlags) applyTo(p *policy.Policy) error {
 			key, value = "env.set", map[string]string{name: text}
 		} else if key == "env.pass" {
 			// A flag overrides the policy.
-			delete(p.Env.Set, name)
+			delete(p.policy.Env.Set, name)
 		} else if key == "filesystem.hide" {
-			value = f.fromHere(o.value, here)
+			value = hideGlobs(o.value, here, p.workspace)
 		}
-		if err := p.Set(key, value, here, o.flag); err != nil {
+		if err := p.policy.Set(key, value, here, o.flag); err != nil {
 			return fmt.Errorf("%s: %w", o.flag, err)
 		}
 	}
 	return nil
 }
 
-// fromHere reads a relative path with a slash from the current folder too, as any other flag's. It
-// drops a reading that names nothing if the other does, so that only a typo gets a warning.
-func (f *policyFlags) fromHere(glob, here string) []string {
+// hideGlobs returns what --hide means in a subfolder, where a relative path with a slash may start there or at
+// the workspace's top. It leaves out the one that does not exist, so that only a typo is warned of as matching nothing.
+func hideGlobs(glob, here, workspace string) []string {
 	exists := func(dir string) bool { _, err := os.Lstat(filepath.Join(dir, glob)); return err == nil }
 	resolved, _ := filepath.EvalSymlinks(here)
-	top, _ := filepath.EvalSymlinks(f.top)
-	if !filepath.IsLocal(glob) || glob[0] == '~' || !strings.Contains(strings.TrimSuffix(glob, "/"), "/") || f.top == "" || resolved == top {
+	top, _ := filepath.EvalSymlinks(workspace)
+	if !filepath.IsLocal(glob) || glob[0] == '~' || !strings.Contains(strings.TrimSuffix(glob, "/"), "/") || workspace == "" || resolved == top {
 		return []string{glob}
 	}
 	switch local := filepath.Join(policy.EscapeGlob(here), glob); {

@@ -37,6 +37,6 @@ box or a running command has them.`,
 		if pruned.Images > 0 {
 			removed += " and " + receipt.Count(pruned.Images, "image")
 		}
-		return h.result(pruned, "removed "+removed+", "+units.BytesSize(float64(pruned.Bytes)))
+		return printResult(h.json, pruned, "removed "+removed+", "+units.BytesSize(float64(pruned.Bytes)))
 	})
 }

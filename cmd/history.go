@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -21,7 +19,7 @@ type historyCommand struct {
 	workspace string
 }
 
-// withHistory completes a command with the shared flags and a way to run.
+// withHistory gives a command the shared flags, and a RunE that opens the history first.
 func withHistory(c *cobra.Command, run func(h *historyCommand, args []string) error) *cobra.Command {
 	h := &historyCommand{}
 	c.Flags().BoolVar(&h.json, "json", false, "print the result as JSON")
@@ -36,7 +34,7 @@ func withHistory(c *cobra.Command, run func(h *historyCommand, args []string) er
 	return c
 }
 
-// open reads no policy, so that a run that broke one can be undone.
+// open does not load the policy, so that a run that broke sandbox.toml can still be undone.
 func (h *historyCommand) open() (err error) {
 	here, err := os.Getwd()
 	if err != nil {
@@ -46,17 +44,4 @@ func (h *historyCommand) open() (err error) {
 	h.History, err = sandbox.OpenHistory(cmp.Or(h.workspace, project.Workspace(here)), cmp.Or(h.workspace, here))
 	h.Notify = say
 	return err
-}
-
-// cancelable lets box take a move back before it exits.
-func (h *historyCommand) cancelable() (context.Context, context.CancelFunc) {
-	return signal.NotifyContext(h.ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-}
-
-// result prints a value as JSON, or else as lines.
-func (h *historyCommand) result(value any, lines ...string) error {
-	if h.json {
-		return printJSON(value)
-	}
-	return printLines(lines...)
 }

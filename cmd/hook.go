@@ -11,7 +11,7 @@ import (
 	"box/policy"
 )
 
-// hookFlags are those of all that is below `box hook`.
+// hookFlags are shared by the subcommands of `box hook`.
 type hookFlags struct {
 	user bool
 	// mode is "" to leave filesystem.changes to the policy.
@@ -69,7 +69,7 @@ func (f *hookFlags) onSettings(verb, short string, edit func(a *agent.Agent, fil
 	return c
 }
 
-// project returns "" for all projects. It reads no policy, so that a broken one does not stand in the way.
+// project returns the workspace, or "" with --user. It does not load the policy, so a broken one cannot block an install.
 func (f *hookFlags) project() (string, error) {
 	here, err := os.Getwd()
 	if err != nil || f.user {

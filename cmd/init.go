@@ -17,7 +17,7 @@ import (
 //go:embed init.toml
 var starterPolicy string
 
-// projectKinds suggest lines for a project that is known by one of its files.
+// projectKinds has the starter policy's lines for each kind of project. Any of the marker files identifies the kind.
 var projectKinds = []struct{ name, markers, registry, pass, set string }{
 	{"Python", "pyproject.toml requirements.txt setup.py", `"@pypi"`, `"PYTHONPATH"`, "# Keep __pycache__ out of the changes.\nPYTHONDONTWRITEBYTECODE = \"1\"\n"},
 	{"Node", "package.json", `"@npm"`, `"NODE_ENV"`, "# Keep npm's look for a newer npm out of the denials.\nnpm_config_update_notifier = \"false\"\n"},

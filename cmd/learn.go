@@ -7,13 +7,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"box/cmd/internal/advice"
-	"box/policy"
 	"box/receipt"
 	"box/sandbox"
 )
 
 func newLearn() *cobra.Command {
 	var flags runFlags
+	flags.overrides = []override{{"box learn", "audit", "true"}, {"box learn", "filesystem.changes", "discard"}}
 	c := &cobra.Command{
 		Use:   "learn [flags] -- CMD [ARG...]",
 		Short: "Run a command confined, and draft the policy lines that it lacked",
@@ -28,14 +28,11 @@ The command's output goes to stderr, and the draft to stdout.`,
 			if len(args) == 0 {
 				return errors.New("no command to run; the form is `box learn [flags] -- CMD [ARG...]`")
 			}
-			flags.adjust = func(p *policy.Policy) error {
-				return errors.Join(p.Set("audit", true, "", "box learn"), p.Set("filesystem.changes", "discard", "", "box learn"))
-			}
 			r := flags.receiptOf(c.Context(), sandbox.Command{Args: args, Stdin: os.Stdin, Stdout: os.Stderr, Stderr: os.Stderr, Signals: catchSignals()})
 			return printDraft(r)
 		},
 	}
-	flags.placeFlags.register(c.Flags())
+	flags.projectFlags.register(c.Flags())
 	c.Flags().SetInterspersed(false)
 	return c
 }

@@ -28,15 +28,7 @@ func newLog() *cobra.Command {
 		if most > 0 {
 			log = log[:min(most, len(log))]
 		}
-		if !h.json {
-			return printLines(logLines(log, all)...)
-		}
-		for _, run := range log {
-			if err := printJSON(run); err != nil {
-				return err
-			}
-		}
-		return nil
+		return printList(h.json, log, logLines(log, all))
 	})
 }
 
@@ -81,7 +73,7 @@ func shortChanges(c receipt.Changes) string {
 	return fmt.Sprintf("%d %s", c.Total, c.State)
 }
 
-// shortCommand is for reading, not for pasting.
+// shortCommand quotes loosely and cuts long lines, so its result is not fit for a shell.
 func shortCommand(args []string) string {
 	words := make([]string, len(args))
 	for i, arg := range args {

@@ -18,15 +18,7 @@ func newList() *cobra.Command {
 		Args:    atMost(0),
 		RunE: func(*cobra.Command, []string) error {
 			boxes, err := sandbox.ListBoxes()
-			if err != nil || !asJSON {
-				return errors.Join(err, printLines(boxLines(boxes)...))
-			}
-			for _, box := range boxes {
-				if err := printJSON(box); err != nil {
-					return err
-				}
-			}
-			return nil
+			return errors.Join(err, printList(asJSON && err == nil, boxes, boxLines(boxes)))
 		},
 	}
 	c.Flags().BoolVar(&asJSON, "json", false, "print one JSON object a box")

@@ -10,11 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"box/cmd/internal/mcpserver"
-	"box/policy"
 )
 
 func newMCP() *cobra.Command {
-	var flags placeFlags
+	flags := projectFlags{policyFlags: policyFlags{overrides: []override{{"box mcp", "filesystem.changes", "hold"}}}}
 	server := &mcpserver.Server{}
 	c := &cobra.Command{
 		Use:   "mcp [flags]",
@@ -25,7 +24,6 @@ A box that has changes is kept when the server ends, for "box diff" and "box app
 		Example: "  claude mcp add box -- box mcp\n  box mcp --allow-net @pypi --allow-apply",
 		Args:    atMost(0),
 		RunE: func(c *cobra.Command, _ []string) error {
-			flags.adjust = func(p *policy.Policy) error { return p.Set("filesystem.changes", "hold", "", "box mcp") }
 			p, err := flags.project()
 			if err != nil {
 				return err
@@ -34,7 +32,7 @@ A box that has changes is kept when the server ends, for "box diff" and "box app
 				return err
 			}
 			server.Policy = p.policy
-			// A client that has gone must not end box before it has tidied up.
+			// If the client exits, box must survive the signal long enough to stop and remove its boxes.
 			ctx, stop := signal.NotifyContext(c.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 			defer stop()
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)

@@ -1,7 +1,7 @@
 package cmd
 
-// This file owns box's voice. A message is one line on stderr that starts with
-// "box:", in lower case and with no full stop: the place, the cause, the fix.
+// All of box's own output goes through this file. A message is one line on stderr that starts with
+// "box:", in lower case and with no full stop. It gives the place, the cause and the fix.
 
 import (
 	"encoding/json"
@@ -22,8 +22,8 @@ func say(message string) {
 	fmt.Fprintln(os.Stderr, "box: "+printable(message)) // guard: box's words are inert
 }
 
-// printable escapes what a terminal would obey. Messages quote file names and
-// policies, which may come from the command or from a stranger's repository.
+// printable escapes control characters, which a terminal would act on. Messages quote file
+// names and policies, which may come from the command or from a stranger's repository.
 func printable(text string) string {
 	var escaped strings.Builder
 	for _, r := range text {
@@ -67,10 +67,31 @@ func printJSON(value any) error {
 	return encoder.Encode(value)
 }
 
+// printResult prints a value as JSON, or else the lines.
+func printResult(asJSON bool, value any, lines ...string) error {
+	if asJSON {
+		return printJSON(value)
+	}
+	return printLines(lines...)
+}
+
+// printList prints each value as a line of JSON, or else the lines.
+func printList[T any](asJSON bool, values []T, lines []string) error {
+	if !asJSON {
+		return printLines(lines...)
+	}
+	for _, value := range values {
+		if err := printJSON(value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func flagError(c *cobra.Command, err error) error {
 	hint := fmt.Sprintf("see `%s --help`", c.CommandPath())
 	if unknown := (*pflag.NotExistError)(nil); errors.As(err, &unknown) && unknown.GetSpecifiedShortnames() == "" {
-		best := 3 // any further off is another word
+		best := 3 // a name this many edits away is not a typo
 		c.Flags().VisitAll(func(f *pflag.Flag) {
 			if distance := levenshtein.ComputeDistance(unknown.GetSpecifiedName(), f.Name); distance < best && !f.Hidden {
 				best, hint = distance, "did you mean --"+f.Name+"?"

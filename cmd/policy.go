@@ -2,15 +2,12 @@ package cmd
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"box/policy"
 )
-
-var errNoPolicy = errors.New("there is no " + policy.FileName + " here or above; name a file, or write one with `box init`")
 
 func newPolicy() *cobra.Command {
 	c := &cobra.Command{
@@ -39,17 +36,14 @@ func newPolicyCheck() *cobra.Command {
 				return err
 			}
 			needsTrust := p.checkTrust() != nil
-			switch {
-			case asJSON:
-				return printJSON(map[string]any{"file": p.file, "valid": true, "asks": p.policy.Asks(), "needs_trust": needsTrust})
-			case p.file == "":
-				return printLines("no " + policy.FileName + " here or above; the defaults apply")
-			}
 			lines := append([]string{p.file + " is valid"}, askLines(p.policy)...)
+			if p.file == "" {
+				lines = []string{"no " + policy.FileName + " here or above; the defaults apply"}
+			}
 			if needsTrust {
 				lines = append(lines, "box will refuse it until you accept it with `box trust`")
 			}
-			return printLines(lines...)
+			return printResult(asJSON, map[string]any{"file": p.file, "valid": true, "asks": p.policy.Asks(), "needs_trust": needsTrust}, lines...)
 		},
 	}
 	c.Flags().BoolVar(&asJSON, "json", false, "print the result as JSON")
@@ -80,18 +74,14 @@ func newPolicyShow() *cobra.Command {
 			if err := p.checkTrust(); err != nil {
 				say(err.Error())
 			}
-			flags.top = p.workspace
-			if err := flags.applyTo(p.policy); err != nil {
+			if err := flags.applyTo(p); err != nil {
 				return err
-			}
-			if asJSON {
-				return printJSON(p.policy.Settings())
 			}
 			var lines []string
 			for _, s := range p.policy.Settings() {
 				lines = append(lines, fmt.Sprintf("%-36s # %s", s, s.Origin))
 			}
-			return printLines(lines...)
+			return printResult(asJSON, p.policy.Settings(), lines...)
 		},
 	}
 	flags.register(c.Flags())

@@ -1,8 +1,12 @@
 package cmd
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
+
+	"github.com/spf13/pflag"
 
 	"box/policy"
 	"box/sandbox"
@@ -44,7 +48,7 @@ func findProjectFrom(here, named string) (*project, error) {
 	return p, err
 }
 
-// checkTrust refuses a discovered policy that asks for more than it was given.
+// checkTrust refuses a discovered policy that asks for more than the defaults, until `box trust` has accepted it.
 func (p *project) checkTrust() error {
 	if !p.discovered || len(p.policy.Asks()) == 0 {
 		return nil
@@ -61,4 +65,45 @@ func firstOrEmpty(args []string) string {
 		return ""
 	}
 	return args[0]
+}
+
+// projectFlags choose the policy and the workspace of a jail.
+type projectFlags struct {
+	policyFlags
+	workspace string
+}
+
+func (f *projectFlags) register(flags *pflag.FlagSet) {
+	f.policyFlags.register(flags)
+	flags.StringVar(&f.workspace, "workspace", "", "`DIR` that it works on (default: the policy's folder, else the repository, else here)")
+}
+
+// projectOrBox is project if name is "". Otherwise it returns that named box, and its policy with the flags applied.
+func (f *projectFlags) projectOrBox(name string) (*project, *sandbox.Box, error) {
+	if name == "" {
+		p, err := f.project()
+		return p, nil, err
+	}
+	if f.file != "" || f.workspace != "" {
+		return nil, nil, errors.New("a box keeps the policy and the workspace that it was created with; leave --policy and --workspace out")
+	}
+	box, err := sandbox.OpenBox(name)
+	if err != nil {
+		return nil, nil, err
+	}
+	p := &project{policy: box.Policy()}
+	return p, box, f.applyTo(p)
+}
+
+// project returns the trusted policy, with the flags applied, and the workspace.
+func (f *projectFlags) project() (*project, error) {
+	p, err := findProject(f.file)
+	if err == nil {
+		err = p.checkTrust() // guard: trust
+	}
+	if err != nil {
+		return nil, err
+	}
+	p.workspace = cmp.Or(f.workspace, p.workspace)
+	return p, f.applyTo(p)
 }

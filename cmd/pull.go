@@ -18,7 +18,7 @@ it, so this is how a tag moves on, and how to get ready for work without a netwo
 		Example: "  box pull python:3.12-slim",
 		Args:    atMost(1),
 		RunE: func(c *cobra.Command, args []string) error {
-			flags := placeFlags{}
+			flags := projectFlags{}
 			if len(args) > 0 {
 				flags.file, flags.overrides = "/dev/null", []override{{"box pull", "image", args[0]}}
 			}
@@ -30,13 +30,10 @@ it, so this is how a tag moves on, and how to get ready for work without a netwo
 				return errors.New("the policy names no image; the form is `box pull REF`")
 			}
 			image, err := sandbox.Pull(c.Context(), p.policy, new(progressMeter).showPull)
-			switch {
-			case err != nil:
+			if err != nil {
 				return err
-			case asJSON:
-				return printJSON(image)
 			}
-			return printLines(image.Reference + " is " + image.Digest)
+			return printResult(asJSON, image, image.Reference+" is "+image.Digest)
 		},
 	}
 	c.Flags().BoolVar(&asJSON, "json", false, "print the reference and the digest as JSON")

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/term"
 )
 
-// exitDiffers is diff(1)'s code for the same answer.
+// exitDiffers is the code with which diff(1) reports a difference.
 const exitDiffers = 1
 
 func newReplay() *cobra.Command {
@@ -33,7 +33,7 @@ and 1 if not. Input is not stored, so give it again.`,
 		if !replayed.Match {
 			lines = append([]string{"run " + replayed.Original.ID + " differs from its replay"}, replayed.Differences...)
 		}
-		if err := h.result(replayed, lines...); err != nil || replayed.Match {
+		if err := printResult(h.json, replayed, lines...); err != nil || replayed.Match {
 			return err
 		}
 		return exitCode(exitDiffers)

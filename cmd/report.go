@@ -20,8 +20,8 @@ import (
 type reporter struct {
 	json, quiet bool
 	path        string
-	// The receipt's place is opened before the run, so that a mistake costs no
-	// work and the command cannot swap a link in. One of the two is set.
+	// The folder or stream for --receipt is opened before the run, so that a bad path fails early and
+	// the command cannot replace the folder with a link. Only one of the two is set.
 	folder *os.Root
 	stream *os.File
 }
@@ -55,7 +55,7 @@ func (r *reporter) open() error {
 func (r *reporter) report(rec *receipt.Receipt) error {
 	onStderr := !r.json && !r.quiet && r.path == ""
 	lines := rec.Cautions()
-	// Beside the receipt, only those and box's own failure are worth saying twice.
+	// The notice repeats the receipt, so it is left out when that goes to stderr too, unless box itself failed.
 	if notice := rec.Notice(); notice != "" && (!onStderr || rec.Status == receipt.Error || rec.Status == receipt.Refused) {
 		lines = append(lines, notice)
 	}
@@ -85,6 +85,7 @@ func endLine(rec *receipt.Receipt) {
 	}
 }
 
+// sayAfter prints messages below the command's output.
 func sayAfter(rec *receipt.Receipt, messages ...string) {
 	for i, message := range messages {
 		if i == 0 {
@@ -106,7 +107,7 @@ func printReceipt(to *os.File, rec *receipt.Receipt) error {
 	return err
 }
 
-// writeFile never leaves half a receipt under the name.
+// writeFile replaces the file atomically, so a reader never sees half a receipt.
 func (r *reporter) writeFile(rec *receipt.Receipt) error {
 	if r.stream != nil {
 		return printReceipt(r.stream, rec)

@@ -11,7 +11,7 @@ import (
 	"box/sandbox"
 )
 
-// exitCode ends box with a code, when all there is to say has been said.
+// exitCode is an error that sets the exit code and prints no message.
 type exitCode int
 
 func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }

@@ -16,19 +16,19 @@ import (
 
 // runFlags are the flags of `box run` and `box shell`.
 type runFlags struct {
-	placeFlags
+	projectFlags
 	reporter
 	in string
-	// inImage replaces the command if the policy has an image.
-	inImage []string
+	// adjust may be nil. It gets the final policy and the command, just before the run.
+	adjust func(*policy.Policy, *sandbox.Command) error
 }
 
 func (f *runFlags) register(c *cobra.Command) {
 	flags := c.Flags()
-	f.placeFlags.register(flags)
+	f.projectFlags.register(flags)
 	flags.StringVar(&f.in, "in", "", "run it in the box with this `NAME`; see box create")
 	f.reporter.register(flags)
-	// What follows the program's name is the program's.
+	// Flags after the program's name belong to the program.
 	flags.SetInterspersed(false)
 }
 
@@ -62,7 +62,7 @@ not be run or found. "none" lifts a limit.`,
 
 func (f *runFlags) run(ctx context.Context, args []string) error {
 	// A wrong flag gets no receipt, whatever the state of the policy.
-	if err := f.applyTo(policy.Default()); err != nil {
+	if err := f.applyTo(&project{policy: policy.Default()}); err != nil {
 		return err
 	}
 	if err := f.open(); err != nil {
@@ -80,34 +80,26 @@ func (f *runFlags) run(ctx context.Context, args []string) error {
 	return exitCode(r.ExitCode)
 }
 
-// receiptOf drops the errors, which the receipt tells of.
-func (f *runFlags) receiptOf(ctx context.Context, command sandbox.Command) (r *receipt.Receipt) {
-	if f.in != "" {
-		box, p, err := f.openBox(f.in)
-		if err != nil {
-			return sandbox.Reject(command, err)
-		}
-		r, _ = box.Run(ctx, p, f.fitted(command, p))
-		return r
+// receiptOf runs the command. It returns no error, because the receipt has it.
+func (f *runFlags) receiptOf(ctx context.Context, command sandbox.Command) *receipt.Receipt {
+	p, box, err := f.projectOrBox(f.in)
+	if err == nil && f.adjust != nil {
+		err = f.adjust(p.policy, &command)
 	}
-	p, err := f.project()
 	if err != nil {
 		return sandbox.Reject(command, err)
 	}
+	run := sandbox.Run
+	if box != nil {
+		run = box.Run
+	}
 	command.Workspace = p.workspace
-	r, _ = sandbox.Run(ctx, p.policy, f.fitted(command, p.policy))
+	r, _ := run(ctx, p.policy, command)
 	return r
 }
 
-func (f *runFlags) fitted(command sandbox.Command, p *policy.Policy) sandbox.Command {
-	if p.Image != "" && f.inImage != nil {
-		command.Args = f.inImage
-	}
-	return command
-}
-
-// catchSignals takes a thread switch for each signal, so it works beside the
-// start of the jail. A signal that comes first ends box, and the jail with it.
+// catchSignals registers in the background, while the jail starts, because each signal costs a thread switch.
+// A signal that arrives before then kills box, and the jail with it.
 func catchSignals() <-chan os.Signal {
 	signals := make(chan os.Signal, 8)
 	go func() {
@@ -116,7 +108,7 @@ func catchSignals() <-chan os.Signal {
 		if !signal.Ignored(syscall.SIGHUP) {
 			signal.Notify(signals, syscall.SIGHUP)
 		}
-		// Uncaught, a reader that leaves early would kill box before its receipt.
+		// Without this, a reader that leaves early, such as head, would kill box before it prints the receipt.
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	}()
 	return signals

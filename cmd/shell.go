@@ -8,11 +8,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"box/policy"
+	"box/sandbox"
 )
 
 func newShell() *cobra.Command {
-	flags := runFlags{placeFlags: placeFlags{adjust: func(p *policy.Policy) error { return liftDefaults(p, "limits.timeout", "limits.output") }}}
-	flags.inImage = []string{"/bin/sh", "-c", `exec "$(command -v bash || echo /bin/sh)"`}
+	flags := runFlags{adjust: func(p *policy.Policy, command *sandbox.Command) error {
+		if p.Image != "" {
+			command.Args = []string{"/bin/sh", "-c", `exec "$(command -v bash || echo /bin/sh)"`}
+		}
+		return liftDefaults(p, "limits.timeout", "limits.output")
+	}}
 	c := &cobra.Command{
 		Use:   "shell [flags]",
 		Short: "Start your shell in a fresh jail",
@@ -29,9 +34,9 @@ There is no time or output limit, unless a flag or the policy sets one.`,
 	return c
 }
 
-// liftDefaults lifts those of the limits that nobody has set.
+// liftDefaults sets some limits to none, unless a policy or a flag has set them.
 func liftDefaults(p *policy.Policy, limits ...string) error {
-	// A named box's policy no longer knows where its values came from.
+	// A named box's stored policy has no origins, so the values are compared too.
 	usual := policy.Default().Settings()
 	for i, s := range p.Settings() {
 		if s.Origin == policy.DefaultOrigin && s.String() == usual[i].String() && slices.Contains(limits, s.Key) {

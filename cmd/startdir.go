@@ -1,7 +1,7 @@
 package cmd
 
-// An agent's workspace and policy are found anew for each command, from the folder that
-// it began in. If that is a subfolder, its commands can write on the way of the search.
+// For each of an agent's commands, box searches for the policy upwards from the folder that the agent was started in.
+// If that is a subfolder of the workspace, a command could plant a link or a .git on the way up, and so escape the policy.
 
 import (
 	"fmt"
@@ -29,12 +29,12 @@ func checkStartDir(dir string) error {
 	return nil
 }
 
-// protectStartDir keeps a new repository from ending the search below the policy.
+// protectStartDir protects .git in each folder between dir and the policy, since the search stops at a repository's top.
 func (p *project) protectStartDir(dir string) {
 	dir, _ = filepath.EvalSymlinks(dir) // the search did this just now
 	at, err := filepath.Rel(p.workspace, dir)
 	for ; p.discovered && err == nil && at != "."; at = filepath.Dir(at) {
-		// As a glob, it gets no warning for naming nothing yet.
+		// Written as a glob, the rule gets no warning for matching nothing yet.
 		p.policy.Filesystem.Protect = append(p.policy.Filesystem.Protect, "/"+policy.EscapeGlob(at)+"/.gi[t]")
 	}
 }

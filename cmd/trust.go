@@ -1,6 +1,8 @@
 package cmd
 
 import (
+	"errors"
+
 	"github.com/spf13/cobra"
 
 	"box/policy"
@@ -22,7 +24,7 @@ with this command. Any change to the file takes the trust away again.`,
 				return err
 			}
 			if p.file == "" {
-				return errNoPolicy
+				return errors.New("there is no " + policy.FileName + " here or above; name a file, or write one with `box init`")
 			}
 			if err := trust(p.policy); err != nil {
 				return err

@@ -17,7 +17,7 @@ paths since, or has one open for writing, nothing is written.`,
 		Example: "  box undo\n  box undo k3v --force",
 		Args:    atMost(1),
 	}
-	registerWaysOn(c, &options)
+	registerConflictFlags(c, &options)
 	return withHistory(c, func(h *historyCommand, args []string) error {
 		return h.move("undid", h.Undo, options, args, len(args))
 	})

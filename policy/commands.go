@@ -5,7 +5,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"unicode"
 )
 
 // Commands are patterns, such as "git push *", for the programs that a command starts.
@@ -15,8 +14,8 @@ type Commands struct {
 	Ask  []string
 }
 
-// Judge returns the pattern that stops a program, or "", and whether the user may
-// still say yes. The program goes by any of names.
+// Judge returns the pattern that stops a program, or "", and whether that is in Ask. names holds
+// each name that the program has: its argv[0], its path and the target of that path.
 func (c Commands) Judge(names, args []string) (pattern string, asks bool) {
 	for i, pattern := range slices.Concat(c.Deny, c.Ask) {
 		words := strings.Fields(pattern)
@@ -27,7 +26,7 @@ func (c Commands) Judge(names, args []string) (pattern string, asks bool) {
 	return "", false
 }
 
-// argsMatch lets more arguments follow, and options stand between the words, so
+// argsMatch allows extra arguments at the end, and options between the words, so
 // that "git push" also stops `git -C dir push origin`.
 func argsMatch(words, args []string) bool {
 	// reached[i] says that the words so far can end before args[i].
@@ -49,7 +48,7 @@ func argsMatch(words, args []string) bool {
 	return slices.Contains(reached, true)
 }
 
-// wordMatches knows only *, which matches slashes too.
+// wordMatches has one wildcard, *, which also matches slashes.
 func wordMatches(pattern, word string) bool {
 	literal := strings.NewReplacer("/", "\x00", "\\", `\\`, "[", `\[`, "?", `\?`).Replace(pattern)
 	matches, _ := path.Match(literal, strings.ReplaceAll(word, "/", "\x00")) // nothing malformed is left
@@ -59,7 +58,7 @@ func wordMatches(pattern, word string) bool {
 func commandPattern(item, _ string) (string, error) {
 	item = strings.Join(strings.Fields(item), " ")
 	switch {
-	case item == "" || strings.ContainsFunc(item, unicode.IsControl):
+	case item == "" || hasControl(item):
 		return "", errors.New(`is not a command, such as "git push *"`)
 	case strings.ContainsAny(item, `|&;<>()"'`) || strings.HasSuffix(item, ":*") && !strings.Contains(item, "/"):
 		return "", errors.New(`must be one program and its arguments as plain words, such as "git push *"`)

@@ -15,13 +15,13 @@ type field struct {
 	set func(value any, dir string) error
 	// get returns the value as a file would spell it.
 	get func() any
-	// amount is set for a limit, and is infinite for none.
+	// amount is nil unless the key is a limit. It returns infinity for None.
 	amount func() float64
 	// adds is true when set extends the value instead of replacing it.
 	adds bool
 }
 
-// scalarText spells a TOML scalar as a flag would, so that one parser serves both.
+// scalarText turns a TOML scalar into the text that a flag would have, so that one parser serves both.
 func scalarText(value any) (string, bool) {
 	switch v := value.(type) {
 	case string:
@@ -36,7 +36,7 @@ func scalarText(value any) (string, bool) {
 	return "", false
 }
 
-// word is a scalar without the case and spaces that do not change its meaning.
+// word returns a scalar in lower case and without spaces.
 func word(value any) string {
 	text, _ := scalarText(value)
 	return strings.ToLower(strings.Join(strings.Fields(text), ""))
@@ -64,15 +64,7 @@ func boolField(place *bool) field {
 	}
 }
 
-func modeField(place *Mode) field {
-	return choiceField(place, []Mode{Hold, Apply, Discard, Direct})
-}
-
-func isolationField(place *string) field {
-	return choiceField(place, []string{Namespaces, GVisor})
-}
-
-func choiceField[T ~string](place *T, choices []T) field {
+func choiceField[T ~string](place *T, choices ...T) field {
 	return field{
 		set: func(value any, _ string) error {
 			choice := T(word(value))
@@ -83,6 +75,25 @@ func choiceField[T ~string](place *T, choices []T) field {
 			return nil
 		},
 		get: func() any { return string(*place) },
+	}
+}
+
+// textField takes one string. expected describes it, for an error.
+func textField(place *string, rule itemRule, expected string) field {
+	return field{
+		set: func(value any, dir string) error {
+			text, ok := value.(string)
+			if !ok {
+				return errors.New("must be " + expected)
+			}
+			clean, err := rule(text, dir)
+			if err != nil {
+				return fmt.Errorf("%s %w", describe(text), err)
+			}
+			*place = clean
+			return nil
+		},
+		get: func() any { return *place },
 	}
 }
 
@@ -116,7 +127,7 @@ func commandField(place *[]string) field {
 				return errors.New(`must be a command, such as ["scanner", "."] or "scanner ."`)
 			}
 			if line, isLine := value.(string); isLine {
-				// Plain words need no shell, and so a relative program is found.
+				// A line without shell syntax is split here, so that box can find a relative program in the workspace.
 				if args = strings.Fields(line); strings.ContainsAny(line, "!\"#$&'()*;<=>?[\\`{|~\n") {
 					args = []string{"/bin/sh", "-c", line}
 				}
@@ -196,8 +207,4 @@ func variableTable(value any) (map[string]string, error) {
 		return table, nil
 	}
 	return nil, errors.New(`must be a table, such as { NAME = "value" }`)
-}
-
-func (e Env) setNames() []string {
-	return slices.Sorted(maps.Keys(e.Set))
 }

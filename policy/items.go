@@ -45,7 +45,7 @@ func hostPath(item, dir string) (string, error) {
 	return filepath.Clean(item), nil
 }
 
-// fileGlob keeps a glob as it was typed, since what it means depends on the workspace. One that climbs starts at dir.
+// fileGlob keeps a glob as typed, since the workspace is not known yet. One that starts with ../ is joined to dir.
 func fileGlob(item, dir string) (string, error) {
 	if strings.HasPrefix(filepath.Clean(item), "../") && dir != "" {
 		item = filepath.Join(EscapeGlob(dir), item)
@@ -91,4 +91,28 @@ func deniableSyscall(item, dir string) (string, error) {
 		return "", errors.New("cannot be denied, because box needs it to start the command")
 	}
 	return name, err
+}
+
+const imageForms = `a reference or a path, such as "debian:12" or "./image.tar"`
+
+func imageField(place *string) field { return textField(place, imageReference, imageForms) }
+
+// imageReference tells a path from a registry's reference by the text alone. Otherwise a
+// folder named debian in a repository could replace the registry's image.
+func imageReference(text, dir string) (string, error) {
+	text = strings.TrimSpace(text)
+	isArchive := slices.ContainsFunc([]string{".tar", ".tar.gz", ".tgz"}, func(suffix string) bool { return strings.HasSuffix(text, suffix) })
+	reference, isRemote := strings.CutPrefix(text, "docker://")
+	switch {
+	case text == "":
+		return "", nil
+	case !isRemote && (strings.ContainsAny(text[:1], "/.~") || strings.HasSuffix(text, "/") || isArchive):
+		return hostPath(text, dir)
+	case reference == "" || reference[0] == '/' || strings.Contains(reference, "://") || strings.Contains(reference, " ") || hasControl(reference):
+		return "", errors.New("is not " + imageForms)
+	}
+	if _, err := os.Lstat(filepath.Join(dir, text)); err == nil && dir != "" && !strings.ContainsAny(text, ":@") {
+		return "", fmt.Errorf("is ambiguous; write ./%s for the one here, or %[1]s:latest for the registry's", text)
+	}
+	return reference, nil
 }

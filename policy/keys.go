@@ -2,7 +2,6 @@ package policy
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 
@@ -19,7 +18,7 @@ type key struct {
 }
 
 var keys = []key{
-	{"isolation", func(p *Policy) field { return isolationField(&p.Isolation) }, nil},
+	{"isolation", func(p *Policy) field { return choiceField(&p.Isolation, Namespaces, GVisor) }, nil},
 	{"image", func(p *Policy) field { return imageField(&p.Image) }, func(p *Policy) bool { return p.Image != "" }}, // guard: an image needs trust
 	{"audit", func(p *Policy) field { return boolField(&p.Audit) }, nil},
 
@@ -34,7 +33,7 @@ var keys = []key{
 
 	{
 		"filesystem.changes",
-		func(p *Policy) field { return modeField(&p.Filesystem.Changes) },
+		func(p *Policy) field { return choiceField(&p.Filesystem.Changes, Hold, Apply, Discard, Direct) },
 		func(p *Policy) bool { return p.Filesystem.Changes != Hold && p.Filesystem.Changes != Discard }, // guard: apply needs trust
 	},
 	grantKey("filesystem.read", func(p *Policy) *[]string { return &p.Filesystem.Read }, hostPath),
@@ -62,16 +61,7 @@ var keys = []key{
 }
 
 func limitKey[T int64 | float64](name string, limit func(*Limits) *T, u unit[T]) key {
-	bind := func(p *Policy) field {
-		f := limitField(limit(&p.Limits), u)
-		f.amount = func() float64 {
-			if *limit(&p.Limits) == None {
-				return math.Inf(1)
-			}
-			return float64(*limit(&p.Limits))
-		}
-		return f
-	}
+	bind := func(p *Policy) field { return limitField(limit(&p.Limits), u) }
 	return key{
 		name,
 		bind,
@@ -163,8 +153,7 @@ func unknownKey(name string) error {
 	return fmt.Errorf("unknown key; did you mean %s?", nearest)
 }
 
-// nearestKey also compares last parts alone, which finds a right key in the
-// wrong section.
+// nearestKey also compares the parts after the last dot, to find a key that was put in the wrong section.
 func nearestKey(name string) (string, int) {
 	const longestCompared = 64
 	name = strings.ToLower(name[:min(len(name), longestCompared)])

@@ -25,8 +25,8 @@ const (
 	maxStructure = 1000
 )
 
-// Load reads a policy file and lays it over the defaults. It does not ask
-// whether the file is trusted; see TrustStore.
+// Load reads a policy file, whose keys override the defaults. It does not check
+// that the file is trusted; see TrustStore.
 func Load(file string) (*Policy, error) {
 	absolute, err := filepath.Abs(file)
 	if err != nil {
@@ -130,7 +130,7 @@ func (d *decoder) entry(name string, entry toml.Primitive) error {
 	if err := d.meta.PrimitiveDecode(entry, &value); err != nil {
 		return fmt.Errorf("%s: %w", d.file, err)
 	}
-	// An unknown section is entered too, since its keys tell what was meant.
+	// An unknown section is entered too, so that the error can suggest the key that was meant.
 	table, isTable := value.(map[string]any)
 	if isTable && (isSection(name) || len(table) > 0 && !slices.Contains(keyNames(), name)) {
 		var entries map[string]toml.Primitive
@@ -149,7 +149,7 @@ func (d *decoder) entry(name string, entry toml.Primitive) error {
 	return nil
 }
 
-// line finds where an entry stands. The parser tells positions only in errors.
+// line returns an entry's line number. The parser gives positions only in errors, so this provokes one.
 func (d *decoder) line(entry toml.Primitive) int {
 	var located toml.ParseError
 	if errors.As(d.meta.PrimitiveDecode(entry, &failingValue{}), &located) && located.Position.Line > 0 {

@@ -16,7 +16,7 @@ type Network struct {
 	// Allow and Deny hold rules; see ParseRules.
 	Allow []string
 	Deny  []string
-	// Ask puts an unlisted destination to the user, if there is a terminal.
+	// Ask has box ask the user about a destination that no rule lists, if there is a terminal.
 	Ask bool
 	// Publish holds "PORT:INNER": a port on the host's loopback, and the jail's port that it leads to.
 	Publish []string
@@ -25,7 +25,7 @@ type Network struct {
 
 // HTTPRule permits some requests to a host. A host that has such rules gets no others.
 type HTTPRule struct {
-	// Host is a rule. Without a port, it covers them all.
+	// Host is a network rule. Without a port, it covers every port.
 	Host string
 	// Methods and Paths permit any when empty. Paths are globs.
 	Methods []string
@@ -66,7 +66,7 @@ func publishedPort(item, _ string) (string, error) {
 }
 
 func (r *HTTPRule) fields() map[string]field {
-	return map[string]field{"host": textField(&r.Host, networkRule), "methods": listField(&r.Methods, httpMethod), "paths": listField(&r.Paths, pathGlob)}
+	return map[string]field{"host": textField(&r.Host, networkRule, oneString), "methods": listField(&r.Methods, httpMethod), "paths": listField(&r.Paths, pathGlob)}
 }
 
 func httpField(place *[]HTTPRule) field {
@@ -120,8 +120,8 @@ func pathGlob(item, _ string) (string, error) {
 	return item, nil
 }
 
-// checkHosts refuses a secret or an HTTP rule that no connection could meet. A
-// misspelt host there would leave the real one without its rule.
+// checkHosts refuses a secret or an HTTP rule for a host that network.allow does not permit. That is
+// probably a typo, which would leave the host that was meant without its rule.
 func (p *Policy) checkHosts() error {
 	allowed, _ := ParseRules(p.Network.Allow...) // the keys were checked first
 	denied, _ := ParseRules(p.Network.Deny...)

@@ -6,7 +6,9 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
 	"time"
 )
 
@@ -115,8 +117,8 @@ func Default() *Policy {
 	}
 }
 
-// Validate holds a policy that was built in code to the rules of a file, and
-// checks that its keys agree. Call it once the flags are in.
+// Validate checks a policy that was built in code as Load checks a file, and
+// checks that its keys agree with each other. Call it after the last Set.
 func (p *Policy) Validate() error {
 	scratch := Default()
 	for _, k := range keys {
@@ -134,12 +136,42 @@ func (p *Policy) SHA256() string {
 	for _, k := range keys {
 		value := k.bind(p).get()
 		if k.name == "env.set" {
-			value = p.Env.setNames()
+			value = slices.Sorted(maps.Keys(p.Env.Set))
 		}
-		// Only what differs from the default, so that a new key leaves old hashes true.
+		// Default values are left out, so that adding a key to box does not change existing hashes.
 		if !reflect.DeepEqual(k.bind(p).get(), k.bind(Default()).get()) {
 			_, _ = fmt.Fprintf(hash, "%s=%#v\n", k.name, value)
 		}
 	}
 	return hex.EncodeToString(hash.Sum(nil))
+}
+
+// Clone returns a copy that Set can change without changing p.
+func (p *Policy) Clone() *Policy {
+	c := *p
+	for _, list := range []*[]string{
+		&c.Filesystem.Read, &c.Filesystem.Write, &c.Filesystem.Hide, &c.Filesystem.Protect, &c.Filesystem.Unprotect, &c.Env.Pass,
+		&c.Network.Allow, &c.Network.Deny, &c.Network.Publish, &c.Commands.Deny, &c.Commands.Ask, &c.Syscalls.Allow, &c.Syscalls.Deny,
+	} {
+		*list = slices.Clip(*list)
+	}
+	c.Network.HTTP, c.Env.Set, c.Secrets, c.origins = slices.Clip(c.Network.HTTP), maps.Clone(c.Env.Set), maps.Clone(c.Secrets), maps.Clone(c.origins)
+	for name, places := range c.origins {
+		c.origins[name] = slices.Clip(places)
+	}
+	return &c
+}
+
+// Narrows returns an error if p differs from base in a key that is not adjustable, or has raised a limit.
+func (p *Policy) Narrows(base *Policy, adjustable ...string) error {
+	for _, k := range keys {
+		switch {
+		case reflect.DeepEqual(k.bind(p).get(), k.bind(base).get()):
+		case !slices.Contains(adjustable, k.name):
+			return fmt.Errorf("%s is fixed", k.name) // guard: a box's policy is fixed
+		case k.bind(p).amount != nil && k.bind(p).amount() > k.bind(base).amount(): // guard: a job cannot raise a limit
+			return fmt.Errorf("%s can be lowered from %v, not raised", k.name, k.bind(base).get())
+		}
+	}
+	return nil
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 )
 
-// protectedNames make the host run code or widen the next jail, in whichever
-// folder of the workspace they stand.
+// protectedNames are files and folders that can make the host run code, or widen the next
+// jail. They are protected at any depth in the workspace.
 var protectedNames = []string{
 	FileName, ".mcp.json", ".envrc",
 	// Coding agents.

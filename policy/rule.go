@@ -82,8 +82,8 @@ func (r Rule) CoversName(name string) bool {
 	return r.Name != "" && name == r.Name
 }
 
-// overlaps reports whether some destination could match both rules, taking a
-// missing port for any in r, and for 80 and 443 in allowed.
+// overlaps reports whether some destination could match both rules. A missing
+// port means any port in r, and 80 and 443 in allowed.
 func (r Rule) overlaps(allowed Rule) bool {
 	samePort := r.Port == 0 || r.Port == allowed.Port || allowed.Port == 0 && (r.Port == 80 || r.Port == 443)
 	sameName := r.Name != "" && r.Name == allowed.Name && r.Wildcard == allowed.Wildcard ||
@@ -188,7 +188,7 @@ func isHostName(name string) bool {
 			return false
 		}
 	}
-	// C libraries take 127.1 and 0x7f000001 for addresses.
+	// C libraries read 127.1 and 0x7f000001 as addresses, so those are not names.
 	last := labels[len(labels)-1]
 	return len(name) <= longestName && strings.Trim(last, "0123456789") != "" && !strings.HasPrefix(last, "0x")
 }

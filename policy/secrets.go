@@ -14,13 +14,13 @@ type Secret struct {
 	// One of FromEnv and FromFile is set.
 	FromEnv  string
 	FromFile string
-	// Hosts holds rules. One without a port covers them all.
+	// Hosts holds network rules. One without a port covers every port.
 	Hosts []string
 }
 
 func (s *Secret) fields() map[string]field {
 	return map[string]field{
-		"from_env": textField(&s.FromEnv, variableName), "from_file": textField(&s.FromFile, hostPath), "hosts": listField(&s.Hosts, networkRule),
+		"from_env": textField(&s.FromEnv, variableName, oneString), "from_file": textField(&s.FromFile, hostPath, oneString), "hosts": listField(&s.Hosts, networkRule),
 	}
 }
 

@@ -1,12 +1,13 @@
 package policy
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 )
+
+const oneString = "one string, in quotes"
 
 // readTable sets the fields that a table names, and refuses any other key.
 func readTable(value any, dir string, fields map[string]field) error {
@@ -39,20 +40,4 @@ func writeTable(fields map[string]field) map[string]any {
 		}
 	}
 	return table
-}
-
-func textField(place *string, rule itemRule) field {
-	return field{
-		set: func(value any, dir string) (err error) {
-			text, ok := value.(string)
-			if !ok {
-				return errors.New("must be one string, in quotes")
-			}
-			if *place, err = rule(text, dir); err != nil {
-				return fmt.Errorf("%s %w", describe(text), err)
-			}
-			return nil
-		},
-		get: func() any { return *place },
-	}
 }

@@ -73,13 +73,13 @@ func (s TrustStore) Trust(p *Policy) error {
 	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
 		return err
 	}
-	// A torn record matches nothing, so a plain write fails closed.
+	// A half-written record matches no policy, so this write need not be atomic.
 	file, content := s.record(p)
 	return os.WriteFile(file, content, 0o600)
 }
 
-// record also holds where each granted path leads. Otherwise a later commit
-// could turn a granted folder into a link to ~/.ssh and leave the policy alone.
+// record returns the path and content of a policy's trust record. It includes the target of each granted
+// path. Otherwise a later commit could turn a granted folder into a link to ~/.ssh and leave the policy alone.
 func (s TrustStore) record(p *Policy) (file string, content []byte) {
 	path := filepath.Join(resolved(filepath.Dir(p.file)), filepath.Base(p.file))
 	content = fmt.Appendf(nil, "path %q\nsha256 %x\n", path, p.content) // guard: trust is for one content

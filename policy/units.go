@@ -72,6 +72,12 @@ func limitField[T int64 | float64](place *T, u unit[T]) field {
 			}
 			return u.format(*place)
 		},
+		amount: func() float64 {
+			if *place == None {
+				return math.Inf(1)
+			}
+			return float64(*place)
+		},
 	}
 }
 

@@ -43,18 +43,18 @@ func (r *Receipt) Lines() ([]byte, error) {
 	return fmt.Appendf(nil, "{\n%s\n}\n", bytes.Join(pairs, []byte(",\n"))), nil
 }
 
-// escapeControls covers what JSON leaves raw and a terminal would obey, since
-// file names in a receipt come from the command.
+// escapeControls escapes the control characters that JSON leaves raw and a terminal would act on,
+// since file names in a receipt come from the command.
 func escapeControls(encoded []byte) []byte {
-	obeyed := func(r rune) bool {
+	isControl := func(r rune) bool {
 		return r >= 0x7f && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r))
 	}
-	if !bytes.ContainsFunc(encoded, obeyed) {
+	if !bytes.ContainsFunc(encoded, isControl) {
 		return encoded
 	}
 	var escaped bytes.Buffer
 	for _, r := range string(encoded) {
-		if obeyed(r) {
+		if isControl(r) {
 			fmt.Fprintf(&escaped, `\u%04x`, r)
 		} else {
 			escaped.WriteRune(r)

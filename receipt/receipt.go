@@ -10,7 +10,7 @@ import (
 // Version is the format of the receipts that this package writes.
 const Version = 1
 
-// MaxListed caps each list in a receipt. The true total stands beside it.
+// MaxListed caps each list in a receipt. A field beside the list has the true total.
 const MaxListed = 1000
 
 //go:embed receipt.schema.json
@@ -50,7 +50,7 @@ type Receipt struct {
 	Box     string `json:"box,omitempty"`
 	Job     string `json:"job,omitempty"`
 	JobLine int    `json:"line,omitempty"`
-	// Session names the commands with which it shared /tmp and loopback, such as an agent's.
+	// Session names the group of commands, such as an agent's, with which this one shared /tmp and loopback.
 	Session   string   `json:"session,omitempty"`
 	Command   []string `json:"command"`
 	Workdir   string   `json:"workdir"`
@@ -70,12 +70,12 @@ type Receipt struct {
 	Limits  map[string]Limit `json:"limits"`
 	Output  Output           `json:"output"`
 	Changes Changes          `json:"changes"`
-	// Dropped lists the files that the command wrote beside the workspace, and that ended with its jail.
+	// Dropped lists the files that the command wrote outside the workspace, which were deleted with its jail.
 	Dropped      []Dropped `json:"dropped,omitempty"`
 	DroppedTotal int       `json:"dropped_total,omitempty"`
-	// Stale lists the paths of which the command had an older version than the host's.
+	// Stale lists the paths that the host changed while the command still saw the old version.
 	Stale []string `json:"stale,omitempty"`
-	// UnmatchedRules lists the paths to hide or protect that name nothing, as lines of a policy.
+	// UnmatchedRules lists the hide and protect rules that match no file, as lines of a policy.
 	UnmatchedRules []string `json:"unmatched_rules,omitempty"`
 	// ProcessesEnded counts the processes that outlived the command.
 	ProcessesEnded *int         `json:"processes_ended"`
@@ -99,7 +99,7 @@ type Usage struct {
 	DiskBytes       *int64 `json:"disk_bytes"`
 }
 
-// Enforcer says what holds a limit.
+// Enforcer says what enforces a limit.
 type Enforcer string
 
 // The values of Enforcer.

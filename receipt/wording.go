@@ -27,7 +27,7 @@ func (r *Receipt) Notice() string {
 	return strings.Join(parts, "; ")
 }
 
-// Cautions are lines on what happened without a sign that the command or its caller would see.
+// Cautions are lines on what went wrong silently, such as a write that was dropped.
 // Parts of them come from the command, so escape them for a terminal.
 func (r *Receipt) Cautions() (lines []string) {
 	if r.DroppedTotal > 0 {
@@ -54,10 +54,7 @@ func (r *Receipt) droppedNotice() string {
 			hints = append(hints, d.Hint)
 		}
 	}
-	line := "dropped what the command wrote outside the workspace: " + strings.Join(paths, ", ")
-	if more := r.DroppedTotal - len(paths); more > 0 {
-		line += fmt.Sprintf(" and %d more", more)
-	}
+	line := "dropped what the command wrote outside the workspace: " + andMore(paths, r.DroppedTotal)
 	if len(hints) > 0 {
 		line += "; keep it with " + strings.Join(hints, " ")
 	}
@@ -83,10 +80,14 @@ func (r *Receipt) deniedNotice() string {
 // Some names the first few of a list, and counts the rest.
 func Some(items []string) string {
 	const named = 5
-	if len(items) <= named {
-		return strings.Join(items, ", ")
+	return andMore(items[:min(named, len(items))], len(items))
+}
+
+func andMore(named []string, total int) string {
+	if total <= len(named) {
+		return strings.Join(named, ", ")
 	}
-	return fmt.Sprintf("%s and %d more", strings.Join(items[:named], ", "), len(items)-named)
+	return fmt.Sprintf("%s and %d more", strings.Join(named, ", "), total-len(named))
 }
 
 // Count spells a number with its noun.

@@ -1,5 +1,5 @@
-// Package advice turns a receipt's denials into words for those who have no
-// flags at hand: a policy's author, and a model.
+// Package advice turns a receipt's denials into policy lines for `box learn`, and into messages
+// for an agent's model, which cannot pass flags to box.
 package advice
 
 import (
@@ -27,15 +27,15 @@ func grantFor(d receipt.Denial) (grant, bool) {
 
 func (g grant) isPath() bool { return strings.HasPrefix(g.key, "filesystem.") }
 
-// spelled is the item as it suits other people's machines too.
-func (g grant) spelled() string {
+// portable writes a path in home with ~, so that the policy works for other users.
+func (g grant) portable() string {
 	if rest, inHome := strings.CutPrefix(g.item+"/", filepath.Clean(os.Getenv("HOME"))+"/"); inHome && g.isPath() {
 		return filepath.Join("~", rest)
 	}
 	return g.item
 }
 
-// credentialPaths errs towards too many, since a person reads the result.
+// credentialPaths matches too much rather than too little, since a person reviews the result.
 const credentialPaths = `(?i)` +
 	`/\.(ssh|aws|azure|gnupg|kube|docker|netrc|npmrc|yarnrc|pypirc|pgpass|my\.cnf|env|gitconfig|git-credentials|claude|codex|gemini|cursor|mozilla|pki|terraform)\b|` +
 	`/\.config/(gh|gcloud|git|hub|op|rclone|sops|pip|google-chrome|chromium)(/|$)|` +
@@ -43,7 +43,7 @@ const credentialPaths = `(?i)` +
 	`^/(etc/(shadow|environment|ssl/private|docker|kubernetes|npmrc|pip\.conf|gitconfig)|run|var/run)(/|$)|` +
 	`credential|secret|token|passw|keyring|history$|/id_[^/]*$|\.(pem|key|p12|pfx|jks|kdbx|keytab|sock)$`
 
-// exposesCredentials judges by the path's name, and by where it leads.
+// exposesCredentials tests both the path and its target, if it is a link.
 func (g grant) exposesCredentials() bool {
 	if !g.isPath() {
 		return false

@@ -20,7 +20,7 @@ func Draft(r *receipt.Receipt) (lines []string) {
 	items := map[string][]string{}
 	for _, d := range r.Denied {
 		switch g, found := grantFor(d); {
-		case strings.Contains(d.Target, "/__pycache__"): // Python does without
+		case strings.Contains(d.Target, "/__pycache__"): // Python runs without its cache
 		case found:
 			items[g.key] = append(items[g.key], g.item)
 		case d.Hint != "":
@@ -51,12 +51,12 @@ func Draft(r *receipt.Receipt) (lines []string) {
 
 func itemLines(key string, items []string) (lines []string) {
 	if key == "filesystem.read" {
-		items = gather(key, items)
+		items = foldSiblings(items)
 	}
 	slices.Sort(items)
 	for _, item := range slices.Compact(items) {
 		g := grant{key, item}
-		line := strings.TrimPrefix(policy.Setting{Value: g.spelled()}.String(), " = ") + ","
+		line := strings.TrimPrefix(policy.Setting{Value: g.portable()}.String(), " = ") + ","
 		if g.exposesCredentials() {
 			line = "# " + line + "  # exposes credentials"
 		}
@@ -65,18 +65,18 @@ func itemLines(key string, items []string) (lines []string) {
 	return lines
 }
 
-// gather puts a folder in place of many of its entries, unless that would hide a flag.
-func gather(key string, paths []string) []string {
-	siblings, risky := map[string]int{}, map[string]bool{}
+// foldSiblings replaces many paths in one folder with the folder, unless that would hide a warning about credentials.
+func foldSiblings(paths []string) (folded []string) {
+	siblings := map[string][]string{}
 	for _, path := range paths {
-		siblings[filepath.Dir(path)]++
-		risky[filepath.Dir(path)] = risky[filepath.Dir(path)] || grant{key, path}.exposesCredentials()
+		siblings[filepath.Dir(path)] = append(siblings[filepath.Dir(path)], path)
 	}
-	gathered := slices.Clone(paths)
-	for i, path := range paths {
-		if dir := filepath.Dir(path); siblings[dir] >= manySiblings && strings.Count(dir, "/") > 1 && !risky[dir] && !(grant{key, dir}).exposesCredentials() {
-			gathered[i] = dir
+	isRisky := func(path string) bool { return grant{"filesystem.read", path}.exposesCredentials() }
+	for dir, entries := range siblings {
+		if len(entries) >= manySiblings && strings.Count(dir, "/") > 1 && !isRisky(dir) && !slices.ContainsFunc(entries, isRisky) {
+			entries = []string{dir}
 		}
+		folded = append(folded, entries...)
 	}
-	return gathered
+	return folded
 }

@@ -12,7 +12,7 @@ import (
 	"box/receipt"
 )
 
-// NamedPaths guesses which paths outside its workspace a line of shell, started in dir, names.
+// NamedPaths guesses the paths outside the workspace that a shell line mentions. dir is where the line starts.
 func NamedPaths(text, dir, workspace string) (paths []string) {
 	const mostPaths = 100
 	for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return strings.ContainsRune(" \t\n'\"=;|&<>()`,", r) }) {
@@ -31,8 +31,8 @@ func NamedPaths(text, dir, workspace string) (paths []string) {
 	return paths
 }
 
-// ForModel says what box stopped or held, and what would allow it, in at most a few
-// lines. Of the paths it names only those that the text does: programs try many.
+// ForModel says in a few lines what box stopped or held, and what would allow it. It lists a refused
+// path only if the command's text mentions it, because programs probe many paths that they do not need.
 func ForModel(r *receipt.Receipt, text string) (lines []string) {
 	const mostNamed = 3
 	if r.Limit != nil || r.Status == receipt.Error || r.Status == receipt.Refused {
@@ -53,7 +53,7 @@ func ForModel(r *receipt.Receipt, text string) (lines []string) {
 		lines = append(lines, "the sandbox blocks "+strings.Join(blocked, ", ")+". Do without, or ask the user to change "+policy.FileName+" and run `box trust`")
 	}
 	c := r.Changes
-	// The rules are the user's to mend.
+	// Only the user can fix a rule that matches nothing, so the model is not told.
 	cautions := *r
 	cautions.UnmatchedRules = nil
 	lines = append(lines, cautions.Cautions()...)
@@ -78,7 +78,7 @@ func remedy(d receipt.Denial) string {
 	case found && g.exposesCredentials():
 		return "it may hold credentials, and should stay closed"
 	case found:
-		return "it needs " + policy.Setting{Key: g.key, Value: []string{g.spelled()}}.String()
+		return "it needs " + policy.Setting{Key: g.key, Value: []string{g.portable()}}.String()
 	case d.Hint != "":
 		return "it needs " + d.Hint
 	}

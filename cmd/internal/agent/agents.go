@@ -12,7 +12,7 @@ import (
 
 type object = map[string]any
 
-// Agent is all that differs between two agents.
+// Agent describes one coding agent: where its settings are, and how its hooks work.
 type Agent struct {
 	Name string
 	// Notes tell the user what is left to do, and what changes for them.
@@ -25,14 +25,15 @@ type Agent struct {
 	rulesFile string
 	// allowsComments is true if it reads JSON with comments.
 	allowsComments bool
-	// settings lists what it needs, to run a hook that is one line of shell.
+	// settings lists the entries that make the agent run hook, which is a line of shell.
 	settings func(hook string) []setting
 
+	// projectVariable is the environment variable that gives a hook the project's folder.
 	projectVariable string
-	// shellTool is "" for an agent that is wrapped by a shell prefix, not by a rewrite.
+	// shellTool names the tool whose command the hook rewrites. It is "" for an agent that has a shell prefix instead.
 	shellTool string
 	rewrite   func(input object) object
-	// passes is the answer that changes nothing, or nil for silence.
+	// passes is the hook's answer that lets a call through unchanged, or nil to print nothing.
 	passes object
 }
 
@@ -44,7 +45,7 @@ var agents = []*Agent{
 		Name: "claude", folder: ".claude", homeVariable: "CLAUDE_CONFIG_DIR", projectFile: "settings.local.json", userFile: "settings.json",
 		projectVariable: "CLAUDE_PROJECT_DIR",
 		settings: func(hook string) []setting {
-			// With args, a hook skips the shell prefix, and so blocks even if that is gone.
+			// A hook with args does not run through the shell prefix, so it still blocks if the prefix's script is gone.
 			hooks := []object{{"type": "command", "command": "/usr/bin/env", "args": []string{"sh", "-c", hook}}}
 			return []setting{
 				{path: "hooks.PreToolUse", item: object{"matcher": "Write|Edit|MultiEdit|NotebookEdit", "hooks": hooks}},
@@ -124,7 +125,7 @@ func (a *Agent) SettingsFile(project string) string {
 	return filepath.Join(project, a.folder, a.projectFile)
 }
 
-// quote spells words for any POSIX shell, byte for byte. Codex matches no rule to a line with a backslash outside quotes.
+// quote quotes words for any POSIX shell. It uses no backslash, because Codex's rules do not match a line that has one outside quotes.
 func quote(words ...string) string {
 	quoted := make([]string, len(words))
 	for i, word := range words {

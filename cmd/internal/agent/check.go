@@ -17,16 +17,16 @@ import (
 
 const (
 	maxPayload = 16 << 20
-	// maxLine leaves an agent's own wrapper room in the kernel's 128 KB for one argument.
+	// maxLine is below the kernel's 128 KB for one argument, since the agent wraps the line again.
 	maxLine = 120 << 10
 )
 
-// payload has the fields that the agents agree on.
+// payload is a hook's input: the fields that all the agents send.
 type payload struct {
 	Event   string `json:"hook_event_name"`
 	Session string `json:"session_id"`
 	Dir     string `json:"cwd"`
-	// Roots is Cursor's.
+	// Only Cursor sends Roots.
 	Roots []string                   `json:"workspace_roots"`
 	Tool  string                     `json:"tool_name"`
 	Input map[string]json.RawMessage `json:"tool_input"`
@@ -51,13 +51,13 @@ func readPayload(from io.Reader) (p payload, err error) {
 	return p, nil
 }
 
-// text returns "" for a field that is no string.
+// text returns a field of the tool's input, or "" if it is not a string.
 func (p payload) text(field string) (text string) {
 	_ = json.Unmarshal(p.Input[field], &text)
 	return text
 }
 
-// Check answers one call of the agent's hook: nil is silence, and an error blocks the tool.
+// Check answers one call of the agent's hook. A nil answer means to print nothing, and an error blocks the tool.
 func (a *Agent) Check(from io.Reader, mode string, locate func(project string) (Place, error)) (answer map[string]any, err error) {
 	p, err := readPayload(from)
 	if err != nil {
@@ -116,7 +116,7 @@ func (a *Agent) wrap(p payload, mode, project string) (object, error) {
 	if a.Name == "codex" && strings.HasPrefix(line, "apply_patch ") {
 		return nil, errors.New("blocked, because apply_patch is no program in the sandbox; call it as a tool")
 	}
-	// Only the very line that this hook would write is wrapped already.
+	// A line counts as wrapped only if it is exactly what this hook would write. The model could imitate a looser form.
 	if words, _ := shellquote.Split(line); len(words) == 0 || wrapped(words[len(words)-1]) != line { // guard: only the exact line is wrapped
 		line = wrapped(line)
 	}

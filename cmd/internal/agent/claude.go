@@ -21,16 +21,16 @@ import (
 //
 //	source SNAPSHOT 2>/dev/null || true && … && eval 'TEXT' < /dev/null && pwd -P >| FILE
 //
-// The model writes the middle, so the two host paths are taken only from the very ends.
+// The model controls TEXT, so SNAPSHOT and FILE, which are host paths, are read only from the line's start and end.
 type ShellLine struct {
 	line, snapshot string
-	// body is the line up to the place of dirFile.
+	// body is the line without its final "&& pwd -P >| FILE", and dirFile is that FILE.
 	body, dirFile string
 }
 
 const writesDir = " && pwd -P >| "
 
-// ParseShellLine takes any line. What it does not know it leaves as it is.
+// ParseShellLine accepts any line. One that does not have that form is kept whole.
 func ParseShellLine(line string) ShellLine {
 	l := ShellLine{line: line, body: line}
 	if at := strings.LastIndex(line, writesDir); at >= 0 {
@@ -56,16 +56,16 @@ func oneWord(text string) string {
 	return ""
 }
 
-// IsUsersOwn is true for the user's hooks, status line and MCP servers, which get
-// the prefix too. Any sign of the model's shell counts against it.
+// IsUsersOwn is true for the user's hooks, status line and MCP servers, which get the prefix too
+// and run outside the jail. It is false if anything suggests that the line is the model's.
 func (l ShellLine) IsUsersOwn() bool {
 	return os.Getenv("CLAUDE_PROJECT_DIR") != "" && !strings.HasSuffix(os.Getenv("AI_AGENT"), "_agent") &&
 		l.snapshot == "" && !strings.Contains(l.line, writesDir) // guard: the model's line is never the user's
 }
 
-// Text returns the command as the model wrote it, or else all that will run.
+// Text returns the command as the model wrote it, or the whole line if that cannot be found.
 func (l ShellLine) Text() string {
-	// The model's text comes last, so the first eval that reaches the end is the client's.
+	// The model's text may hold "eval" too. Claude Code's own is the first one whose argument runs to the end of the line.
 	const evaluates, mostTries = " && eval ", 8
 	rest := " && " + strings.TrimSuffix(strings.TrimSuffix(l.body, " < /dev/null"), ` \< /dev/null`)
 	for found, tries := l.dirFile != "", 0; found && tries < mostTries; tries++ {
@@ -76,7 +76,7 @@ func (l ShellLine) Text() string {
 	return l.body
 }
 
-// WithoutSnapshot leaves the user's shell, aliases and PATH out, as an image needs.
+// WithoutSnapshot drops the snapshot of the user's shell, whose aliases and PATH do not fit an image.
 func (l ShellLine) WithoutSnapshot() ShellLine {
 	l.snapshot = ""
 	return l
@@ -100,7 +100,7 @@ func (l ShellLine) Wrapper() (w *sandbox.Wrapper, lastDir func() string, err err
 	if l.dirFile == "" {
 		return w, func() string { return "" }, nil
 	}
-	// In home, since a mount point in /tmp would be left for the whole session.
+	// The file is mounted into the jail. It goes in home, because a mount point would stay in the session's shared /tmp.
 	file, err := os.CreateTemp(agents[0].userFolder(), "box-cwd-")
 	if errors.Is(err, os.ErrNotExist) {
 		file, err = os.CreateTemp("", "box-cwd-")
@@ -129,8 +129,8 @@ func (l ShellLine) TellDir(dir string) error {
 	return err
 }
 
-// sessionFile holds a session's project. The shell is not told that, and its own
-// folder is the model's choice: one with a .git would drop the project's policy.
+// sessionFile names the file that records a session's project, which the shell prefix is not told. The current
+// folder cannot stand in: the model chooses it, and one that has a .git would escape the project's policy.
 func sessionFile(id string) (string, error) {
 	state, _, err := sandbox.OwnFolders()
 	return fmt.Sprintf("%s/agents/sessions/%.12x", state, sha256.Sum256([]byte(id))), err

@@ -16,7 +16,7 @@ const byteOrderMark = "\ufeff"
 // document is a settings file. An edit leaves every other byte as it was.
 type document struct {
 	root hujson.Value
-	// mark, newline and indent are the file's own habits.
+	// mark, newline and indent follow the file's existing style.
 	mark, newline, indent string
 }
 
@@ -73,7 +73,7 @@ func indexOf(o *hujson.Object, name string) int {
 	return -1
 }
 
-// ensure returns the value at a path, which is fresh if there was none.
+// ensure returns the value at a path. If there is none, it first puts fresh there.
 func (d *document) ensure(path []string, fresh any) (*hujson.Value, error) {
 	value := &d.root
 	for depth, name := range path {
@@ -113,8 +113,8 @@ func (d *document) add(path []string, item any) error {
 	return nil
 }
 
-// remove takes the hooks that are ours out of the lists in a value. It reports
-// whether the value must go too: it is such a hook, or held nothing else.
+// remove deletes box's hooks from the lists in a value. It reports whether the caller must
+// delete the value too, because it is such a hook or held nothing else.
 func remove(value *hujson.Value, isOurs func(text string) bool) bool {
 	switch v := value.Value.(type) {
 	case hujson.Literal:
@@ -129,7 +129,7 @@ func remove(value *hujson.Value, isOurs func(text string) bool) bool {
 	return false
 }
 
-// drop is remove at a path. It also drops the objects on the way that it leaves empty.
+// drop calls remove at a path, and deletes the enclosing objects that become empty.
 func drop(value *hujson.Value, path []string, isOurs func(string) bool) bool {
 	o, isObject := value.Value.(*hujson.Object)
 	if len(path) == 0 {

@@ -18,7 +18,7 @@ import (
 	"box/sandbox"
 )
 
-// blocksOnFailure ends a hook's line. The agents go on after any other exit code.
+// blocksOnFailure ends a hook's line, so that a crash blocks the tool. The agents ignore any exit code but 2.
 const blocksOnFailure = " || exit 2"
 
 // A setting is an item for the list at a path, or a value for a path that has none.
@@ -36,7 +36,7 @@ func modeFlags(mode string) []string {
 	return []string{"--changes", mode}
 }
 
-// isOurs knows box's settings wherever box was when it wrote them.
+// isOurs recognises box's entries, whatever path box had when it wrote them.
 func (a *Agent) isOurs(text string) bool {
 	return strings.Contains(text, " hook check "+a.Name) && strings.HasSuffix(text, blocksOnFailure) || strings.Contains(text, "/box/agents/claude-shell")
 }
@@ -85,7 +85,7 @@ func ownPath() (string, error) {
 	return self, err
 }
 
-// setPrefix writes a launcher, because the prefix can have no arguments.
+// setPrefix points Claude Code's shell prefix at a script that starts box, because the prefix can have no arguments.
 func setPrefix(d *document, box, mode string) error {
 	state, _, err := sandbox.OwnFolders()
 	if err != nil {

@@ -14,8 +14,8 @@ import (
 	"box/sandbox"
 )
 
-// Shard is one of Count parts of a job file. It has the jobs whose number, from
-// 1, leaves the same remainder as Index, so counting from 0 or from 1 covers them all.
+// Shard is one of Count parts of a job file. Job n, counted from 1, belongs to it if n equals Index
+// modulo Count. So the shards may be numbered from 0 or from 1.
 type Shard struct{ Index, Count int }
 
 // ParseShard reads I/N.
@@ -33,7 +33,7 @@ func ParseShard(text string) (Shard, error) {
 type Tally struct {
 	// Passed jobs exited with 0, and Failed ones have another verdict.
 	Passed, Failed int
-	// Unjudged jobs have none. Skipped ones had theirs from an earlier call.
+	// Unjudged jobs were canceled, or box failed to run them. Skipped ones already had a verdict in Results.
 	Unjudged, Skipped int
 }
 
@@ -46,7 +46,7 @@ type Batch struct {
 	// Output gets a receipt as each job ends, unless there are Results.
 	Output  io.Writer
 	Results *Results
-	// Progress is told of each of those.
+	// Progress is called after each job.
 	Progress func(Tally)
 
 	mu    sync.Mutex
@@ -58,7 +58,7 @@ func (b *Batch) Run(ctx context.Context, jobs io.Reader) (Tally, error) {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	entries := make(chan entry)
-	// A read cannot be interrupted, so nothing waits for this.
+	// A read cannot be interrupted, so Run does not wait for this goroutine.
 	go func() {
 		defer close(entries)
 		if err := b.feed(ctx, newReader(jobs, b.Policy), entries); err != nil {
@@ -140,7 +140,7 @@ func (b *Batch) write(r *receipt.Receipt) error {
 	case err != nil:
 	case b.Results == nil:
 		_, err = b.Output.Write(line)
-	// A canceled job runs again at the next call, and an error is told once.
+	// A canceled job is not written, so that it runs again on resuming. An error that the file already has is not repeated.
 	case r.Status != receipt.Canceled && !b.Results.failed.contains(failureKey(r.JobLine, r.Message)):
 		_, err = b.Results.Write(line)
 	}

@@ -36,21 +36,18 @@ type entry struct {
 }
 
 // idSet holds hashes, so that it stays small beside a very long job file.
-type idSet struct {
-	seed maphash.Seed
-	has  map[uint64]struct{}
-}
+type idSet map[uint64]struct{}
 
-func newIDSet() idSet { return idSet{maphash.MakeSeed(), map[uint64]struct{}{}} }
+var idSeed = maphash.MakeSeed()
 
-func (s idSet) add(id string) { s.has[maphash.String(s.seed, id)] = struct{}{} }
+func (s idSet) add(id string) { s[maphash.String(idSeed, id)] = struct{}{} }
 
 func (s idSet) contains(id string) bool {
-	_, found := s.has[maphash.String(s.seed, id)]
+	_, found := s[maphash.String(idSeed, id)]
 	return found
 }
 
-// reader takes one job at a time, so that a harness can write the next when it likes.
+// reader reads one job at a time, so that a harness can wait for a receipt before it writes the next job.
 type reader struct {
 	from   *bufio.Reader
 	policy *policy.Policy
@@ -59,12 +56,12 @@ type reader struct {
 }
 
 func newReader(from io.Reader, p *policy.Policy) *reader {
-	return &reader{from: bufio.NewReader(transform.NewReader(from, unicode.BOMOverride(transform.Nop))), policy: p, ids: newIDSet()}
+	return &reader{from: bufio.NewReader(transform.NewReader(from, unicode.BOMOverride(transform.Nop))), policy: p, ids: idSet{}}
 }
 
 var errTooLong = errors.New("it is longer than 16 MB; put large inputs in the workspace, or in a box for --from")
 
-// readLine passes over the rest of a line that is too long.
+// readLine skips a line that is longer than limit, and returns errTooLong for it.
 func readLine(from *bufio.Reader, limit int) (line []byte, err error) {
 	for length := 0; ; {
 		part, err := from.ReadSlice('\n')
@@ -91,7 +88,7 @@ func (r *reader) next() (e entry, err error) {
 		if text, e.err = readLine(r.from, maxLine); e.err != nil && !errors.Is(e.err, errTooLong) {
 			return e, e.err
 		}
-		text = bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\ufeff"))) // files get joined with cat
+		text = bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\ufeff"))) // files that were joined with cat have byte order marks in the middle
 	}
 	if e.err == nil {
 		e.Job, e.err = parse(text, r.policy)
@@ -151,7 +148,7 @@ func parse(text []byte, base *policy.Policy) (job sandbox.Job, err error) {
 	return job, err
 }
 
-// scalar takes a number or a boolean as it was spelt.
+// scalar is a JSON string, or the text of a number or a boolean.
 type scalar string
 
 func (s *scalar) UnmarshalJSON(text []byte) error {

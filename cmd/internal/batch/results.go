@@ -31,7 +31,7 @@ func OpenResults(path string) (*Results, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--out: %w", err)
 	}
-	r := &Results{file, newIDSet(), newIDSet()}
+	r := &Results{file, idSet{}, idSet{}}
 	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
 		return r, err
 	}
@@ -84,7 +84,7 @@ func (r *Results) read() error {
 	}
 }
 
-// hasVerdict is true too for a command that was not found or is denied, which is the job's own doing.
+// hasVerdict reports whether a job ran to its end. A command that was not found or was denied counts, since box did not fail.
 func hasVerdict(status receipt.Status, code int) bool {
 	return status != receipt.Canceled && (status != receipt.Refused && status != receipt.Error || code != receipt.ExitBoxFailed)
 }

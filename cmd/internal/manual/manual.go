@@ -118,7 +118,7 @@ func parent(c *cobra.Command) string {
 var (
 	indent  = regexp.MustCompile(`(?m)^  `)
 	request = regexp.MustCompile(`(?m)^\.`)
-	// roff would set these as typography, which a shell does not take when pasted.
+	// roff would print these as dashes and curly quotes, which break a command that is pasted into a shell.
 	literal = strings.NewReplacer(`\`, `\e`, `-`, `\-`, `'`, `\(aq`, "`", `\(ga`, `~`, `\(ti`, `^`, `\(ha`)
 )
 

@@ -11,7 +11,7 @@ import (
 	"box/sandbox"
 )
 
-// Place is where an agent works.
+// Place is the workspace and the policy under which an agent works.
 type Place struct {
 	Workspace string
 	Policy    *policy.Policy
@@ -19,7 +19,7 @@ type Place struct {
 	PolicyFile string
 }
 
-// destination follows links, also one that leads to nothing yet.
+// destination resolves the links in a path, even one whose target does not exist yet.
 func destination(path string) string {
 	const maxLinks = 40
 	for range maxLinks {
@@ -42,14 +42,14 @@ func destination(path string) string {
 	return path
 }
 
-// below returns a path from a folder, if it is there or inside.
+// below returns a path relative to dir, and whether it is dir or inside it.
 func below(dir, path string) (string, bool) {
 	at, err := filepath.Rel(dir, path)
 	return at, err == nil && filepath.IsLocal(at)
 }
 
-// At moves into the worktree that Claude Code has made for a folder, if there is one.
-// Those lie in .claude, where every change would count as protected.
+// At makes the workspace the Claude Code worktree that dir is in, if there is one. Those are
+// below .claude, so from the project's top every change in them would count as protected.
 func (p Place) At(dir string) Place {
 	p.Workspace = destination(p.Workspace)
 	if at, inside := below(p.Workspace+"/.claude/worktrees", destination(dir)); inside && at != "." {
@@ -85,8 +85,8 @@ func isNote(path string) bool {
 	})
 }
 
-// keptFromTools lists what installs box, is box, or decides what box allows.
-func (p Place) keptFromTools() []string {
+// closedToTools lists the paths that install box, hold its binary or state, or decide what it allows.
+func (p Place) closedToTools() []string {
 	state, cache, _ := sandbox.OwnFolders()
 	self, _ := os.Executable()
 	kept := []string{state, cache, self, p.PolicyFile, os.Getenv("HOME") + "/.claude.json"}
@@ -101,7 +101,7 @@ func (p Place) keptFromTools() []string {
 	return slices.DeleteFunc(kept, func(path string) bool { return !filepath.IsAbs(path) })
 }
 
-// guard refuses a file tool, which runs outside the jail, the paths that no command may change either.
+// guard refuses a write to a protected path by one of the agent's file tools, which run outside the jail.
 func (p Place) guard(spelled, dir string) error {
 	path := spelled
 	if rest, inHome := strings.CutPrefix(path, "~/"); inHome {
@@ -109,7 +109,7 @@ func (p Place) guard(spelled, dir string) error {
 	} else if !filepath.IsAbs(path) {
 		path = dir + "/" + path
 	}
-	// A tool may clean ".." away before the kernel follows any link, or leave it.
+	// Some tools resolve ".." before any link is followed, and some leave it to the kernel. Check both results.
 	for _, target := range []string{destination(path), destination(filepath.Clean(path))} {
 		if !isNote(target) && p.At(filepath.Dir(target)).keeps(target) { // guard: file tools
 			return fmt.Errorf("%.200s is protected, because it can run code outside the sandbox or widen it; ask the user to make this change", spelled)
@@ -118,6 +118,7 @@ func (p Place) guard(spelled, dir string) error {
 	return nil
 }
 
+// keeps reports whether a resolved path is closed to the file tools.
 func (p Place) keeps(target string) bool {
 	_, inside := below(p.Workspace, target)
 	if sandbox.IsProtected(p.Policy, p.Workspace, target) || !inside && (policy.Filesystem{}).Protects(target) {
@@ -128,7 +129,7 @@ func (p Place) keeps(target string) bool {
 		return true
 	}
 	info, _ := os.Stat(target)
-	return slices.ContainsFunc(p.keptFromTools(), func(kept string) bool {
+	return slices.ContainsFunc(p.closedToTools(), func(kept string) bool {
 		_, isBelow := below(destination(kept), target)
 		other, _ := os.Stat(kept)
 		return isBelow || os.SameFile(info, other) // guard: file tools, by a hard link

@@ -1,6 +1,6 @@
 package cmd
 
-// The hidden commands that an agent's settings call. Those settings outlast a release, so their forms must stay.
+// The hidden commands that an agent's settings call. Those settings outlive an upgrade of box, so the arguments must not change.
 
 import (
 	"cmp"
@@ -18,7 +18,7 @@ import (
 	"box/sandbox"
 )
 
-// exitBlocks is the one code of a hook at which every agent stops the tool.
+// exitBlocks is the only exit code of a hook that makes every agent refuse the tool call.
 const exitBlocks = 2 // guard: a hook that fails blocks
 
 func (f *hookFlags) newCheck() *cobra.Command {
@@ -68,7 +68,7 @@ func (f *hookFlags) newShell() *cobra.Command {
 				return syscall.Exec("/bin/sh", []string{"sh", "-c", args[0]}, os.Environ())
 			}
 			place, err := f.enter(agent.SessionsProject())
-			if errors.Is(err, errAstray) {
+			if errors.Is(err, errOutsideWorkspace) {
 				return errors.Join(err, line.TellDir(place.Workspace))
 			} else if err != nil {
 				return err
@@ -106,9 +106,10 @@ func locateAgent(dir string) (agent.Place, error) {
 	return agent.Place{Workspace: p.workspace, Policy: p.policy, PolicyFile: p.file}, nil
 }
 
-var errAstray = errors.New("the command was not run, because its folder is outside the sandbox's workspace")
+var errOutsideWorkspace = errors.New("the command was not run, because its folder is outside the sandbox's workspace")
 
-// enter refuses a command from another folder, which must not run in the workspace instead.
+// enter loads the policy for an agent's command. It refuses one that was started outside the workspace,
+// because the jail would run it at the workspace's top, on the wrong files.
 func (f *hookFlags) enter(project string) (agent.Place, error) {
 	here, err := os.Getwd()
 	if err != nil {
@@ -119,7 +120,7 @@ func (f *hookFlags) enter(project string) (agent.Place, error) {
 		return place, err
 	}
 	if place = place.At(here); !place.Has(here) { // guard: a command outside the workspace
-		return place, fmt.Errorf("%w, %s", errAstray, place.Workspace)
+		return place, fmt.Errorf("%w, %s", errOutsideWorkspace, place.Workspace)
 	}
 	place.ProtectBox() // guard: an agent's box
 	p := place.Policy
@@ -127,15 +128,15 @@ func (f *hookFlags) enter(project string) (agent.Place, error) {
 		p.Filesystem.Changes = cmp.Or(policy.Mode(f.mode), policy.Apply)
 	}
 	p.Env.Pass = append(p.Env.Pass, "GIT_EDITOR", "GIT_PAGER", "PAGER")
-	// The agent has a timeout of its own, and none for a server.
+	// The agent times its commands itself, and a server that it starts must not be killed after ten minutes.
 	return place, liftDefaults(p, "limits.timeout") // guard: an agent keeps the policy's timeout
 }
 
 func runForAgent(ctx context.Context, place agent.Place, command sandbox.Command) error {
 	text := command.Args[2]
 	command.Workspace, command.Stdin, command.Stdout, command.Stderr, command.Signals = place.Workspace, os.Stdin, os.Stdout, os.Stderr, catchSignals()
-	r, _ := sandbox.Run(ctx, place.Policy, command) // the receipt tells of it
-	// An audit would know better, but it can make the command's calls fail.
+	r, _ := sandbox.Run(ctx, place.Policy, command) // the receipt has the error
+	// Guess the refused paths from the command's text. An audit would be exact, but can make the command's calls fail.
 	if !place.Policy.Audit && r.Usage.WallMS != nil {
 		closed, _ := sandbox.ClosedPaths(ctx, place.Policy, command, advice.NamedPaths(text, r.Workdir, r.Workspace)...) // it is only advice
 		r.Denied = append(r.Denied, closed...)
