@@ -12,23 +12,23 @@ import (
 const (
 	// quietTime is how long the keyboard must be quiet before a question is shown.
 	quietTime = 300 * time.Millisecond
-	// plainScreen ends a sequence that the command left open, and undoes hidden
-	// text and other character sets.
+	// plainScreen ends an escape sequence that the command left open, and turns off hidden
+	// text and other character sets, so that the command cannot disguise the question.
 	plainScreen = "\x18\x1b\\\x0f\x1b(B\x1b[0m\x1b[?25h"
 	interrupt   = 0x03
 )
 
-// questions puts box's questions to the user. The command has a pty of its own,
-// so it could answer only by making the terminal reply to a query. Its output
-// therefore waits during a question, what came before is dropped, and the one
-// answer that counts is a line that holds nothing but a yes.
+// questions asks the user for box. The command has a pty of its own, so it could forge an answer
+// only by making the real terminal reply to a query. So its output is held during a question, input
+// from before the question is dropped, and only a line that is exactly y or yes counts.
 type questions struct {
-	// floor is held by a question, and shared by the command's outputs.
+	// floor is the right to write to the screen. A question locks it, and the command's outputs take the read lock.
 	floor sync.RWMutex
 
 	keysMu sync.Mutex
 	// keys is nil unless a question has the keyboard.
-	keys     chan byte
+	keys chan byte
+	// previous closes when the last question so far is answered, and ended when box stops asking.
 	previous chan struct{}
 	ended    chan struct{}
 	end      func()
@@ -55,8 +55,8 @@ func (t *Terminal) Ask(question string, answer func(yes bool)) {
 	})
 }
 
-// passInterrupt holds the refusal back for a moment. A pty raises the signal in its
-// own time, and the command would otherwise go on from the refusal until then.
+// passInterrupt sends Ctrl-C to the command, and delays the answer for a moment. The pty raises SIGINT
+// asynchronously, so the command could otherwise see the refusal and carry on before the signal arrives.
 func (t *Terminal) passInterrupt() {
 	t.send([]byte{interrupt})
 	select {
@@ -72,7 +72,7 @@ func (t *Terminal) StopAsking() {
 	}
 }
 
-// divert gives keys to a question, and reports whether there is one.
+// divert gives keys to the open question, and reports false if there is none.
 func (q *questions) divert(keys []byte) bool {
 	q.keysMu.Lock()
 	defer q.keysMu.Unlock()
@@ -123,7 +123,7 @@ func (t *Terminal) dropTypeahead(keys <-chan byte) error {
 		case <-t.ended:
 			return errUnanswered
 		case <-time.After(quietTime):
-			// In a pipeline the terminal holds half a line back.
+			// In a pipeline the terminal is not raw, and may still hold part of a line.
 			return unix.IoctlSetInt(int(t.Keyboard.Fd()), unix.TCFLSH, unix.TCIFLUSH)
 		}
 	}

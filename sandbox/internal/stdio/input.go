@@ -9,12 +9,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// exactBytes is how much of a pipe is handed over page by page. A command that
-// has read that much is reading it all, and wants speed.
+// exactBytes is how much of a pipe is passed on page by page, consuming only what the command reads.
+// A command that has read this much will probably read it all, so the rest is copied in bulk.
 const exactBytes = 256 << 10
 
-// input feeds the command's stdin. It takes from the caller's file or pipe only
-// what the command read, so that box can stand in a `while read` loop.
+// input feeds the command's stdin. It consumes only as much of the caller's file or pipe as
+// the command read, so that box can run inside a `while read` loop.
 type input struct {
 	from            io.Reader
 	jailEnd, ourEnd *os.File
@@ -45,15 +45,15 @@ func (in *input) start() {
 	in.feeding.Go(func() {
 		defer in.ourEnd.Close()
 		from, to := int(file.Fd()), int(in.ourEnd.Fd())
-		if unix.SetNonblock(to, true) == nil && in.lend(from, to) {
+		if unix.SetNonblock(to, true) == nil && in.tee(from, to) {
 			in.copy(from, to)
 		}
 	})
 }
 
-// lend shows the command a pipe's pages without taking them, and takes each
-// once it was read. It reports whether there is more to copy.
-func (in *input) lend(from, to int) bool {
+// tee copies a pipe's pages to the command with tee(2), which leaves them in the caller's pipe,
+// and then consumes as much as the command read. It reports whether there is more to copy.
+func (in *input) tee(from, to int) bool {
 	if _, err := unix.FcntlInt(uintptr(from), unix.F_GETPIPE_SZ, 0); err != nil {
 		return true
 	}
@@ -67,21 +67,21 @@ func (in *input) lend(from, to int) bool {
 		if !in.stop.await(from, unix.POLLIN) {
 			return false
 		}
-		lent, err := unix.Tee(from, to, page, unix.SPLICE_F_NONBLOCK)
+		copied, err := unix.Tee(from, to, page, unix.SPLICE_F_NONBLOCK)
 		if errors.Is(err, unix.EAGAIN) {
 			continue
 		}
-		if lent <= 0 {
+		if copied <= 0 {
 			return false
 		}
 		going := in.stop.await(to, unix.POLLOUT)
-		if read := int(lent) - in.unread(); read > 0 && pending(from) >= read {
+		if read := int(copied) - in.unread(); read > 0 && pending(from) >= read {
 			_, _ = unix.Read(from, taken[:read])
 		}
 		if !going {
 			return false
 		}
-		total += int(lent)
+		total += int(copied)
 	}
 	_, _ = unix.FcntlInt(uintptr(to), unix.F_SETPIPE_SZ, bufferSize)
 	return true
@@ -105,7 +105,7 @@ func (in *input) copy(from, to int) {
 		unsent = unsent[max(n, 0):]
 	}
 	_ = in.ourEnd.Close()
-	// A file goes back to where the command stopped reading; anything else fails.
+	// Rewind a file to where the command stopped reading. On anything else the seek fails harmlessly.
 	in.stop.wait()
 	_, _ = unix.Seek(from, -int64(len(unsent)+in.unread()), io.SeekCurrent)
 }

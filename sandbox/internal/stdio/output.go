@@ -19,7 +19,8 @@ import (
 
 const (
 	bufferSize = 64 << 10
-	// largestBacklog is more than a pipe can hold when its command ends.
+	// largestBacklog bounds what is read after the command has ended, from a pipe that its
+	// leftover processes still write to. It is more than a pipe can hold.
 	largestBacklog = 2 << 20
 )
 
@@ -58,10 +59,10 @@ type output struct {
 	to           io.Writer
 	budget       *budget
 	commandEnded *stopper
-	// floor is nil unless box may have a question for the user.
+	// floor holds output back during a question. It is nil without a terminal.
 	floor *sync.RWMutex
 
-	// mu lets a caller who gave up on a stalled reader take the figures.
+	// mu lets the figures be read while pump is still blocked on a stalled reader.
 	mu     sync.Mutex
 	stream receipt.Stream
 	hash   hash.Hash
@@ -78,7 +79,7 @@ func (s *Streams) newOutput(to io.Writer) *output {
 }
 
 func (o *output) pump() {
-	// Most commands print little, and a batch runs very many.
+	// The buffer starts small, since most commands print little and a batch runs very many.
 	buffer := make([]byte, 4<<10)
 	for left := largestBacklog; left > 0; {
 		if o.commandEnded != nil && !o.commandEnded.await(int(o.from.Fd()), unix.POLLIN) {
@@ -141,7 +142,7 @@ func (o *output) describe(captured bool) receipt.Stream {
 	return stream
 }
 
-// warning is silent on a reader that left, as `| head` does.
+// warning describes a failed write, unless the reader just left early, as `| head` does.
 func (o *output) warning() string {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -24,7 +24,7 @@ type Options struct {
 	Capture bool
 	// Limit bounds the output, unless it is negative.
 	Limit int64
-	// Outlived is true if processes may hold the command's outputs after it has ended.
+	// Outlived is true in a named box, where background processes may keep the command's outputs open after it ends.
 	Outlived bool
 }
 
@@ -47,7 +47,7 @@ type Streams struct {
 	merged         bool
 	input          *input
 	pumping        sync.WaitGroup
-	// commandEnded is nil unless the command may be outlived.
+	// commandEnded is nil unless Options.Outlived is set. It tells the pumps not to wait for the end of the pipe.
 	commandEnded *stopper
 }
 
@@ -79,7 +79,7 @@ func terminalOf(stream any) *os.File {
 	return nil
 }
 
-// sameDestination reports whether a reader would see both streams, in their order.
+// sameDestination reports whether two streams lead to one place, where their order matters.
 func sameDestination(a, b any) bool {
 	first, second := statOf(a), statOf(b)
 	if first == nil || second == nil {
@@ -88,7 +88,7 @@ func sameDestination(a, b any) bool {
 	return first.Dev == second.Dev && first.Ino == second.Ino && !isNull(first)
 }
 
-// comparesEqual is == for writers that may be of a type that has none.
+// comparesEqual is ==, but returns false where that would panic on a type that is not comparable.
 func comparesEqual(a, b any) (equal bool) {
 	defer func() { _ = recover() }()
 	return a == b
@@ -186,8 +186,8 @@ func (s *Streams) closeOutputEnds() {
 	}
 }
 
-// ForSupervisor lists the command's ends, the keyboard if there is one, and the
-// ends that somebody must go on reading if the command is outlived.
+// ForSupervisor lists the command's ends, the keyboard if there is one, and with Outlived the
+// read ends, which the supervisor drains so that background processes do not get SIGPIPE.
 func (s *Streams) ForSupervisor() []*os.File {
 	files := s.Jail[:]
 	if s.Terminal.CanAsk() {
@@ -214,7 +214,7 @@ func (s *Streams) Drained() <-chan struct{} {
 	return drained
 }
 
-// Close gives the terminal back, and the input that the command did not read.
+// Close restores the terminal, and leaves the input that the command did not read to the caller.
 func (s *Streams) Close() {
 	s.closeOutputEnds()
 	if s.input != nil {

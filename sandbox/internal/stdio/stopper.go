@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// stopper ends waits on the caller's descriptors. Go's own deadlines would need
-// those to be non-blocking, which every process that shares them would notice.
+// stopper interrupts waits on the caller's descriptors. Go's own deadlines would need those
+// to be non-blocking, which would affect every process that shares them.
 type stopper struct{ fd int }
 
 func newStopper() (*stopper, error) {

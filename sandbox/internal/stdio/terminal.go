@@ -15,11 +15,11 @@ import (
 )
 
 const (
-	// foregroundPause spaces the looks at a terminal that is not box's to read.
+	// foregroundPause is how often box checks whether it has come to the foreground.
 	foregroundPause = 100 * time.Millisecond
-	// Insisting is pressing Ctrl-C this often, each within keyMemory of the last.
-	insistentPresses = 3
-	keyMemory        = time.Second
+	// This many presses of Ctrl-C, each within keyMemory of the last, cancel the run.
+	pressesToCancel = 3
+	keyMemory       = time.Second
 )
 
 // Terminal is the command's pty, joined to the caller's terminal.
@@ -102,7 +102,7 @@ func (t *Terminal) inForeground() bool {
 	return err != nil || int(group) == unix.Getpgrp()
 }
 
-// claim reports whether the keys are box's to read now.
+// claim reports whether box may read the keyboard now, and makes it raw if box is interactive.
 func (t *Terminal) claim() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -127,7 +127,7 @@ func (t *Terminal) claim() bool {
 	return true
 }
 
-// release needs t.mu.
+// release restores the keyboard's modes. The caller holds t.mu.
 func (t *Terminal) release() {
 	if t.original != nil && t.inForeground() {
 		_ = unix.IoctlSetTermios(int(t.Keyboard.Fd()), unix.TCSETS, t.original)
@@ -197,7 +197,7 @@ func (t *Terminal) noteKeys(keys []byte, modes *unix.Termios) {
 		t.interrupts = 0
 	}
 	t.interrupts, t.lastInterrupt = t.interrupts+presses, time.Now()
-	if t.interrupts >= insistentPresses {
+	if t.interrupts >= pressesToCancel {
 		select {
 		case t.Insisted <- struct{}{}:
 		default:
@@ -231,7 +231,7 @@ func (t *Terminal) Suspend() bool {
 }
 
 // ResetScreen undoes what a full-screen program leaves when it is killed: the
-// hidden cursor, colours, mouse reports, bracketed paste and the other screen.
+// hidden cursor, colours, mouse reports, bracketed paste and the alternate screen.
 func (t *Terminal) ResetScreen() {
 	if t == nil || !t.interactive {
 		return

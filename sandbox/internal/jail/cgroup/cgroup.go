@@ -13,6 +13,7 @@ import (
 	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/cgroups/fs"
 	"github.com/opencontainers/cgroups/fs2"
+	"golang.org/x/sys/unix"
 
 	"box/policy"
 )
@@ -34,7 +35,7 @@ type Request struct {
 	Limits policy.Limits
 	// RuntimeDir is the caller's XDG_RUNTIME_DIR, where their systemd listens.
 	RuntimeDir string
-	// Note is told the folders before they are made.
+	// Note records the folders before they are made, so that a later run can remove them if this one is killed.
 	Note func(dirs []string) error
 }
 
@@ -46,13 +47,13 @@ type Group struct {
 
 	unified bool
 	limits  policy.Limits
-	// taskRoom is what the caller's own limit on tasks leaves, or 0 without one.
+	// taskRoom is how many tasks the caller's own pids limit leaves for the command, or 0 without such a limit.
 	taskRoom int64
 	// dirs maps each controller in force to its folder.
 	dirs map[string]string
 	// mounts holds the mount points of those folders.
 	mounts []string
-	// pin is an empty cgroup that keeps the controllers in force, or "".
+	// pin is an empty cgroup that keeps systemd from disabling the controllers, or "". See placeBelow.
 	pin string
 	// moveBack undoes box's move out of its own cgroup, if there was one.
 	moveBack func()
@@ -100,25 +101,24 @@ func (g *Group) setLimits() error {
 	if g.Has(CPU) && g.limits.CPUs != policy.None {
 		resources.CpuPeriod, resources.CpuQuota = cpuPeriodMicroseconds, int64(g.limits.CPUs*cpuPeriodMicroseconds)
 	}
-	manager, err := g.manager(&cgroups.Cgroup{Resources: resources})
+	var manager cgroups.Manager
+	var err error
+	if config := (&cgroups.Cgroup{Resources: resources}); g.unified {
+		manager, err = fs2.NewManager(config, g.dirs[CPUTime])
+	} else {
+		manager, err = fs.NewManager(config, maps.Clone(g.dirs))
+	}
 	if err != nil {
 		return err
 	}
 	return manager.Set(resources)
 }
 
-func (g *Group) manager(config *cgroups.Cgroup) (cgroups.Manager, error) {
-	if g.unified {
-		return fs2.NewManager(config, g.dirs[CPUTime])
-	}
-	return fs.NewManager(config, maps.Clone(g.dirs))
-}
-
 // limitSwap allows no swap, or the command could outgrow its limit there.
 func (g *Group) limitSwap(resources *cgroups.Resources) {
 	if _, err := os.Stat(filepath.Join(g.dirs[Memory], g.pick("memory.memsw.limit_in_bytes", "memory.swap.max"))); err == nil {
 		resources.MemorySwap = resources.Memory // the sum of both
-	} else if hasSwap() {
+	} else if info := new(unix.Sysinfo_t); unix.Sysinfo(info) != nil || info.Totalswap > 0 {
 		g.Warnings = append(g.Warnings, "the memory limit does not cover swap, which this kernel does not count; boot it with swapaccount=1")
 	}
 }
@@ -160,8 +160,8 @@ func (g *Group) Remove() error {
 	return errors.Join(errs...)
 }
 
-// Sibling makes another group in the place that this one found, with those of
-// its controllers that the limits need.
+// Sibling makes another group next to this one, which saves a job the search for a place.
+// It has those of this one's controllers that its limits need.
 func (g *Group) Sibling(request Request) (*Group, error) {
 	sibling := &Group{Missing: g.Missing, unified: g.unified, limits: request.Limits, taskRoom: g.taskRoom, dirs: map[string]string{}}
 	dirs := map[string]string{}

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/opencontainers/cgroups/fscommon"
-	"golang.org/x/sys/unix"
 
 	"box/policy"
 )
@@ -40,8 +39,8 @@ func (g *Group) PeakMemory() (int64, bool) {
 // PeakPids returns the group's highest count, if the kernel keeps it.
 func (g *Group) PeakPids() (int64, bool) { return g.read(Pids, "pids.peak", "") }
 
-// MemoryHit reports whether this group's limit had a process killed. The count
-// of kills alone also covers the caller's limit and the host's own memory.
+// MemoryHit reports whether this group's own limit killed a process. The count of kills
+// is not enough, since it includes those at the caller's limit and when the host ran out.
 func (g *Group) MemoryHit() bool {
 	if kills := g.MemoryKills(); kills == 0 || g.limits.Memory == policy.None {
 		return false
@@ -56,25 +55,20 @@ func (g *Group) MemoryHit() bool {
 	return max(peak, withSwap) >= g.limits.Memory-largestCharge
 }
 
-// PidsHit reports whether this group's limit refused a process or thread. The
-// count of refusals alone can also cover the caller's limit.
+// PidsHit reports whether this group's own limit refused a process or thread. The count
+// of refusals is not enough, since it can include those at the caller's limit.
 func (g *Group) PidsHit() bool {
 	peak, known := g.PeakPids()
 	return g.RefusedForks() > 0 && g.limits.Pids != policy.None && !g.crowded() && (!known || peak >= g.limits.Pids)
 }
 
-func hasSwap() bool {
-	var info unix.Sysinfo_t
-	return unix.Sysinfo(&info) != nil || info.Totalswap > 0
-}
-
-// MemoryKills counts the processes that were killed for memory, at anyone's limit.
+// MemoryKills counts the group's processes that were killed for memory, at its own limit or an outer one.
 func (g *Group) MemoryKills() int64 {
 	kills, _ := g.read(Memory, g.pick("memory.oom_control", "memory.events"), "oom_kill")
 	return kills
 }
 
-// RefusedForks counts the processes and threads that were refused, at anyone's limit.
+// RefusedForks counts the processes and threads that were refused, at its own limit or an outer one.
 func (g *Group) RefusedForks() int64 {
 	refusals, _ := g.read(Pids, "pids.events", "max")
 	return refusals

@@ -11,12 +11,9 @@ import (
 
 	systemdbus "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
-	"github.com/opencontainers/cgroups/systemd"
 )
 
 const scopeTimeout = 10 * time.Second
-
-func hasSystemd() bool { return systemd.IsRunningSystemd() }
 
 // enterScope has systemd move this process into a delegated scope, and returns
 // the scope's folder. The scope, and its counters, last as long as the process.
@@ -50,7 +47,7 @@ func enterScope(request Request) (string, error) {
 	}
 }
 
-// dialBus is box's own, because in a user namespace the cgroups library starts
+// dialBus connects by hand. In a user namespace the cgroups library would run
 // busctl to learn the uid, and godbus would start a bus where there is none.
 func dialBus(ctx context.Context, runtimeDir string) (*dbus.Conn, error) {
 	uid := strconv.Itoa(os.Geteuid())

@@ -10,8 +10,8 @@ import (
 	"box/policy"
 )
 
-// spareTasks is how many of the caller's tasks box keeps from the command, or else half of those
-// left. A Go program aborts if it cannot start a thread.
+// spareTasks is how many of the caller's free tasks box reserves for itself, but at most half of them.
+// A Go program aborts if it cannot start a thread.
 const spareTasks = 32
 
 // taskRoom returns how many tasks the limits above a cgroup leave for the command, or 0 without any.

@@ -36,7 +36,7 @@ func (g *Group) placeV1(request Request) error {
 			if !slices.Contains(usedOnV1, controller) || err != nil || !filepath.IsLocal(below) || unix.Access(parent, unix.W_OK) != nil { // guard: a sweep reaches each hierarchy
 				continue
 			}
-			// Wanted or not: a sweep may have to remove another run's cgroup there.
+			// Even a hierarchy that this run does not use must stay writable, to remove what a killed run left there.
 			g.mounts = append(g.mounts, mount.Mountpoint)
 			if slices.Contains(wanted, controller) {
 				dirs[controller] = filepath.Join(parent, request.Name)
@@ -52,7 +52,7 @@ func (g *Group) placeV1(request Request) error {
 	return nil
 }
 
-// make creates the folders of some controllers. It also notes those in others.
+// make creates the folder of each controller in dirs. It first passes them, and others, to request.Note.
 func (g *Group) make(request Request, dirs map[string]string, others ...string) error {
 	if len(dirs) == 0 {
 		return nil

@@ -10,6 +10,7 @@ import (
 
 	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/cgroups/fs2"
+	"github.com/opencontainers/cgroups/systemd"
 	"golang.org/x/sys/unix"
 
 	"box/policy"
@@ -21,10 +22,11 @@ func (g *Group) placeV2(request Request) error {
 	if err != nil {
 		return err
 	}
-	if g.placeBelow(own, request, hasSystemd()) == nil {
+	hasSystemd := systemd.IsRunningSystemd()
+	if g.placeBelow(own, request, hasSystemd) == nil {
 		return g.missingControllers()
 	}
-	if hasSystemd() {
+	if hasSystemd {
 		if own, err = enterScope(request); err != nil {
 			return err
 		}
@@ -64,20 +66,20 @@ func (g *Group) missingControllers() error {
 	return nil
 }
 
-// placeBelow uses the caller's own cgroup. The kernel lets a cgroup hand
-// controllers down only while it holds no processes, so this works in the root
-// cgroup, or when box is alone and can step aside. With shared, systemd may write to it too.
+// placeBelow makes the group inside the caller's own cgroup. The kernel enables controllers for a cgroup's children
+// only while it holds no processes. So this works in the root cgroup, or if box is alone there and can
+// move to a leaf. shared is true if systemd also manages that cgroup.
 func (g *Group) placeBelow(own string, request Request, shared bool) error {
 	offered := words(own, "cgroup.controllers")
 	wanted := slices.DeleteFunc(g.wantedV2(), func(c string) bool { return !slices.Contains(offered, c) })
 	if len(wanted) == 0 || unix.Access(own, unix.W_OK) != nil {
 		return errors.New("the caller's cgroup is not delegated")
 	}
-	var aside []string
+	var helpers []string
 	// Only the root cgroup has no type.
 	if len(words(own, "cgroup.type")) > 0 {
-		aside = []string{filepath.Join(own, request.Name+"-supervisor")}
-		if err := errors.Join(request.Note(aside), g.stepAside(own, aside[0], wanted)); err != nil {
+		helpers = []string{filepath.Join(own, request.Name+"-supervisor")}
+		if err := errors.Join(request.Note(helpers), g.moveToLeaf(own, helpers[0], wanted)); err != nil {
 			return err
 		}
 	}
@@ -86,19 +88,19 @@ func (g *Group) placeBelow(own string, request Request, shared bool) error {
 		return err
 	}
 	if shared {
-		// On a reload, systemd takes the controllers back from a unit that is not delegated, and
-		// the limits with them. The kernel refuses that while a child hands them down.
+		// On a reload, systemd disables the controllers of a unit that is not delegated, which would lift
+		// the limits. The kernel refuses that while a child cgroup has them enabled for its own children.
 		g.pin = filepath.Join(own, request.Name+"-pin")
-		aside = append(aside, g.pin)
-		if err := errors.Join(request.Note(aside), os.Mkdir(g.pin, 0o755), cgroups.WriteFile(g.pin, "cgroup.subtree_control", enable)); err != nil {
+		helpers = append(helpers, g.pin)
+		if err := errors.Join(request.Note(helpers), os.Mkdir(g.pin, 0o755), cgroups.WriteFile(g.pin, "cgroup.subtree_control", enable)); err != nil {
 			return err
 		}
 	}
-	return g.makeV2(own, request, aside...)
+	return g.makeV2(own, request, helpers...)
 }
 
-// stepAside moves box's two processes into a leaf, if they are the only ones.
-func (g *Group) stepAside(own, leaf string, controllers []string) error {
+// moveToLeaf moves box's two processes into a leaf, if they are the only ones.
+func (g *Group) moveToLeaf(own, leaf string, controllers []string) error {
 	isOthers := func(pid int) bool { return pid != os.Getpid() && pid != os.Getppid() }
 	pids, err := cgroups.GetPids(own)
 	if err != nil || slices.ContainsFunc(pids, isOthers) {
@@ -114,7 +116,7 @@ func (g *Group) stepAside(own, leaf string, controllers []string) error {
 		}
 		_ = cgroups.WriteFile(own, "cgroup.subtree_control", "-"+strings.Join(controllers, " -"))
 		for _, pid := range pids {
-			_ = cgroups.WriteCgroupProc(own, pid) // on failure the leaf waits for a sweep
+			_ = cgroups.WriteCgroupProc(own, pid) // on failure, a later run removes the leaf
 		}
 	}
 	for _, pid := range pids {
@@ -125,8 +127,8 @@ func (g *Group) stepAside(own, leaf string, controllers []string) error {
 	return nil
 }
 
-// placeBeside serves a delegated tree that keeps its processes in a leaf. It
-// refuses to leave a leaf that has limits of its own.
+// placeBeside makes the group next to the caller's, in a delegated tree that keeps its processes in a leaf.
+// It refuses if that leaf has limits, which the command would escape.
 func (g *Group) placeBeside(own string, request Request) error {
 	parent := filepath.Dir(own)
 	if own == fs2.UnifiedMountpoint || unix.Access(filepath.Join(parent, "cgroup.procs"), unix.W_OK) != nil {

@@ -21,7 +21,7 @@ type Facts struct {
 	ProcCovered bool
 }
 
-// Gather reads the facts. It is for after a failure, so start-up does not pay.
+// Gather reads the facts. It is called only after a failure, so it costs a normal start nothing.
 func Gather() Facts {
 	facts := Facts{Root: CanMount(), AppArmorRestricted: sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1"}
 	if sysctl("user.max_user_namespaces") == "0" {
@@ -48,15 +48,14 @@ type Diagnosis struct{ Cause, Fix string }
 
 const containerOptions = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined"
 
-// Diagnose explains a failure to build the jail. It reports false if the
-// failure was not the host's refusal. libcontainer's errors cross processes as
-// text, so text is what it goes by.
+// Diagnose explains a failure to build the jail, and reports false if the host's settings
+// are not the cause. It matches text, because libcontainer's errors cross processes as text.
 func (f Facts) Diagnose(failure string) (Diagnosis, bool) {
 	says := func(errno unix.Errno) bool { return strings.Contains(strings.ToLower(failure), errno.Error()) }
 	denied := says(unix.EPERM) || says(unix.EACCES)
 	switch {
 	case !strings.Contains(failure, "namespace") && !strings.Contains(failure, "start the jail"):
-		return Diagnosis{}, false // a file of the user's, not a wall
+		return Diagnosis{}, false // such as a file that the user may not read
 	case f.NamespacesOff != "" && (denied || says(unix.ENOSPC)):
 		return Diagnosis{"this host has user namespaces turned off", "turn them on with `sudo sysctl -w " + f.NamespacesOff + "`"}, true
 	case !denied:

@@ -200,7 +200,7 @@ func TestTablesCoverArm64(t *testing.T) {
 			t.Errorf("only arm64 has %s", name)
 		}
 	}
-	for _, g := range slices.Concat(allowed, refused, assisted, []group{pretended}) {
+	for _, g := range slices.Concat(allowed, refused, assisted, []group{faked}) {
 		if !slices.ContainsFunc(g.names(), func(name string) bool { _, exists := onArm64[name]; return exists }) {
 			t.Errorf("arm64 has none of: %s", g.calls)
 		}

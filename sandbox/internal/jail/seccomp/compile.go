@@ -15,36 +15,27 @@ import (
 // Compile returns the BPF program for the built-in profile with the policy's
 // changes. Whatever it does not allow goes to the listener, other ABIs included.
 //
-// A host that has no listener to give needs the program without assistance.
+// assist is false where box cannot have a listener (see CanListen). The assisted calls are then simply allowed.
 func Compile(p *policy.Policy, assist bool) ([]byte, error) {
 	return compile(seccomp.ActNotify, seccomp.ActNotify, rules(p, assist)) // guard: the filter; no other ABI
 }
 
-// CompileForGuest returns the same profile for a kernel that has no listener, and so answers by itself.
+// CompileForGuest returns the same profile for a guest kernel. That has no listener, so the filter returns the errors itself.
 func CompileForGuest(p *policy.Policy) ([]byte, error) {
-	// Its sockets are its own, and programs need the true error for a family that it lacks.
+	// The guest kernel implements sockets itself, and programs need its own error for a family that it lacks.
 	p = p.Clone()
 	p.Syscalls.Allow = append(p.Syscalls.Allow, "socket", "socketpair")
-	all, denied := rules(p, false), slices.Clone(p.Syscalls.Deny)
-	for _, g := range refused {
-		denied = append(denied, slices.DeleteFunc(g.names(), func(name string) bool { return slices.Contains(p.Syscalls.Allow, name) })...)
-	}
-	for _, name := range denied {
-		all = append(all, rule{name: name, action: failWith(unix.EPERM)})
-	}
+	denied := slices.DeleteFunc(namesIn(refused), func(name string) bool { return slices.Contains(p.Syscalls.Allow, name) })
+	all := slices.Concat(rules(p, false), rulesFor(failWith(unix.EPERM), slices.Concat(p.Syscalls.Deny, denied)))
 	return compile(failWith(unix.ENOSYS), failWith(unix.ENOSYS), all) // guard: the filter under gVisor
 }
 
-// CompileForKernel returns a program that only shows the listener the assisted calls.
-// It is for a guest kernel's own processes, which bring their own filters.
+// CompileForKernel returns a program that sends the assisted calls to the listener, and allows the rest.
+// It is for the host processes of a guest kernel, such as runsc, which load filters of their own.
 func CompileForKernel(assist bool) ([]byte, error) {
 	var all []rule
-	for _, g := range assisted {
-		for _, name := range g.names() {
-			if assist {
-				all = append(all, rule{name: name, action: seccomp.ActNotify})
-			}
-		}
+	if assist {
+		all = rulesFor(seccomp.ActNotify, namesIn(assisted))
 	}
 	return compile(seccomp.ActAllow, failWith(unix.ENOSYS), all)
 }
@@ -86,17 +77,19 @@ type rule struct {
 	matches []match
 }
 
+func rulesFor(action seccomp.ScmpAction, names []string) (all []rule) {
+	for _, name := range names {
+		all = append(all, rule{name: name, action: action})
+	}
+	return all
+}
+
+// rules lists the calls that do not go to the listener.
 func rules(p *policy.Policy, assist bool) []rule {
 	changes := p.Syscalls
-	var all []rule
-	passing := allowed
+	all := rulesFor(seccomp.ActAllow, namesIn(allowed))
 	if !assist {
-		passing = slices.Concat(allowed, assisted)
-	}
-	for _, g := range passing {
-		for _, name := range g.names() {
-			all = append(all, rule{name: name, action: seccomp.ActAllow})
-		}
+		all = append(all, rulesFor(seccomp.ActAllow, namesIn(assisted))...)
 	}
 	for _, g := range guarded {
 		for _, name := range g.names() {
@@ -106,21 +99,18 @@ func rules(p *policy.Policy, assist bool) []rule {
 		}
 	}
 	all = append(all, rule{name: opaqueClone, action: failWith(unix.ENOSYS)}) // guard: no clone3
-
-	all = slices.DeleteFunc(all, func(r rule) bool { return slices.Contains(changes.Allow, r.name) })
-	for _, name := range changes.Allow {
-		if !assist || !inAny(assisted, name) {
-			all = append(all, rule{name: name, action: seccomp.ActAllow})
-		}
-	}
 	for i := range all {
-		if p.Image != "" && slices.Contains(pretended.names(), all[i].name) && !slices.Contains(changes.Allow, all[i].name) {
+		if p.Image != "" && slices.Contains(faked.names(), all[i].name) {
 			all[i].action = failWith(0)
 		}
 	}
+	// syscalls.allow replaces the profile's rules for a call, but the listener must still see an assisted one.
+	all = slices.DeleteFunc(all, func(r rule) bool { return slices.Contains(changes.Allow, r.name) })
+	opened := slices.DeleteFunc(slices.Clone(changes.Allow), func(name string) bool { return assist && inAny(assisted, name) })
+	all = append(all, rulesFor(seccomp.ActAllow, opened)...)
 	if watched := Watched(p); assist {
 		for i := range all {
-			if only, found := ofDescriptors[all[i].name]; found && p.Audit {
+			if only, found := fstatForms[all[i].name]; found && p.Audit {
 				all[i].matches = []match{only}
 			}
 		}
@@ -167,7 +157,7 @@ func Allows(changes policy.Syscalls, names ...string) bool {
 	})
 }
 
-// Warnings announces each wall that the policy takes out of the profile.
+// Warnings has a line for each restricted call that the policy opens.
 func Warnings(changes policy.Syscalls) []string {
 	var warnings []string
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(changes.Allow))) {
@@ -178,9 +168,14 @@ func Warnings(changes policy.Syscalls) []string {
 	return warnings
 }
 
-func inAny(groups []group, name string) bool {
-	return slices.ContainsFunc(groups, func(g group) bool { return slices.Contains(g.names(), name) })
+func namesIn(groups []group) (names []string) {
+	for _, g := range groups {
+		names = append(names, g.names()...)
+	}
+	return names
 }
+
+func inAny(groups []group, name string) bool { return slices.Contains(namesIn(groups), name) }
 
 // Refusal returns the error for a call that the profile refuses, or whose arguments it restricts. Else it returns 0.
 func Refusal(name string) unix.Errno {

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// CanListen reports whether a filter here could have a listener. The kernel
-// allows one in a chain, and a sandbox around box may have it.
+// CanListen reports whether a new filter could have a listener. The kernel allows only one
+// among a process's filters, and a sandbox around box may already have it.
 func CanListen() bool {
 	if mode, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0); mode == unix.SECCOMP_MODE_DISABLED {
 		return true

@@ -1,5 +1,5 @@
-// Package seccomp is the seccomp profile: its table and its compiler.
-// The calls that it does not allow go to a listener, which package notify has.
+// Package seccomp is the command's seccomp profile: its tables and their compiler.
+// A call that it does not allow goes to the supervisor's listener; see package notify.
 package seccomp
 
 import (
@@ -170,12 +170,12 @@ var guarded = []guard{
 		[][]match{{is(0, personaQuery)}, {{0, int32Bits &^ (personaLinux32 | personaUname26 | personaNoRandom), 0}}}, unix.EPERM,
 	},
 	{
-		group{"more filters only take rights away, but a listener could answer in box's place", "seccomp"},
+		group{"more filters only take rights away, but the command's own listener could answer calls before box's", "seccomp"},
 		[][]match{{{1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, 0}}}, unix.EBUSY, // guard: no listener of its own
 	},
 }
 
-// assisted calls go on once the listener has seen them.
+// assisted calls are allowed, but go to the listener first, so that box can prepare for them.
 var assisted = []group{
 	{"fallocate fills a disk in one step, so the disk limit is asked first", ReserveSpace},
 	{"an overlay cannot rename the host's folders until box has rebuilt them", "rename renameat renameat2"},
@@ -183,9 +183,9 @@ var assisted = []group{
 	{"the gateway listens where the command is about to connect, and records what it refuses", "connect"},
 }
 
-// pretended calls succeed and do nothing in an image. Its root owns every file, and
-// there is no other user to give one to, which would stop dpkg and tar.
-var pretended = group{"package managers and tar set owners when they run as root", "chown fchown lchown fchownat"}
+// faked calls succeed and do nothing in an image. The jail has only one user, so a real
+// chown to another would fail, and dpkg and tar would stop.
+var faked = group{"package managers and tar set owners when they run as root", "chown fchown lchown fchownat"}
 
 const (
 	// clone3 keeps its flags in memory, where a filter cannot see them. ENOSYS

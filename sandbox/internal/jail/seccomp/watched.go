@@ -9,7 +9,7 @@ import (
 	"box/policy"
 )
 
-// A PathCall names a path.
+// A PathCall describes the arguments of a system call that takes a path.
 type PathCall struct {
 	// At is true if a folder's descriptor comes before the path, and Opens if open's flags follow it.
 	At, Opens       bool
@@ -25,8 +25,8 @@ var PathCalls = map[string]PathCall{
 	"unlink": {Writes: true}, "rmdir": {Writes: true}, "unlinkat": {At: true, Writes: true},
 }
 
-// ofDescriptors are the forms that stand for fstat, and so name no path.
-var ofDescriptors = map[string]match{
+// fstatForms match the uses of these calls that stat a descriptor. They name no path, so an audit skips them.
+var fstatForms = map[string]match{
 	"newfstatat": {3, unix.AT_EMPTY_PATH, unix.AT_EMPTY_PATH},
 	"statx":      {2, unix.AT_EMPTY_PATH, unix.AT_EMPTY_PATH},
 }

@@ -1,5 +1,5 @@
-// Package audit judges and records the programs that a command starts, and finds
-// the paths that it was refused. It reports and guides; the mounts are the wall.
+// Package audit checks and records the programs that a command starts, and finds the paths
+// that it was refused. The mounts keep the command from those paths; this package only reports them.
 package audit
 
 import (
@@ -17,7 +17,7 @@ import (
 	"box/sandbox/internal/plan"
 )
 
-// maxCounted bounds the denials that are told apart.
+// maxCounted bounds the number of distinct denials that are counted.
 const maxCounted = 100_000
 
 // Auditor serves one command.
@@ -28,13 +28,13 @@ type Auditor struct {
 	Ask func(question string) bool
 
 	root *os.File
-	// refusals also counts the questions that are open.
+	// refusals counts the questions that were answered no, or are still open.
 	refusals atomic.Int64
 
 	mu     sync.Mutex
 	report Report
 	seed   maphash.Seed
-	// places maps a denial's hash to its place in the report's list, which it may be past.
+	// places maps a denial's hash to its index in report.Denied. An index past the end is counted and not listed.
 	places map[uint64]int
 }
 
@@ -45,14 +45,14 @@ type Report struct {
 	ProcessesTotal, DeniedTotal int
 }
 
-// Open starts on the jail whose PID 1 has this pid.
+// Open attaches to the jail whose PID 1 has this pid.
 func (a *Auditor) Open(pid1 int) (err error) {
 	a.seed, a.places = maphash.MakeSeed(), map[uint64]int{}
 	a.root, err = os.OpenFile("/proc/"+strconv.Itoa(pid1)+"/root", unix.O_PATH, 0)
 	return err
 }
 
-// Close lets go of the jail. Call it when no process can call any more.
+// Close closes the jail's root. Call it when the jail has no process left.
 func (a *Auditor) Close() { _ = a.root.Close() }
 
 // Report returns what was seen so far.

@@ -13,15 +13,15 @@ import (
 // Use is what a call does with a path.
 type Use int
 
-// The values of Use. Create needs the path to be absent, and Write takes it either way.
+// The values of Use. Create is for a path that must not exist yet; Write is for one that may.
 const (
 	Look Use = iota
 	Write
 	Create
 )
 
-// Touching records a path that the jail refuses and the host would not.
-func (a *Auditor) Touching(pid int, operand peek.Operand, use Use) { a.touch(operand.Path(pid), use) }
+// NotePath records a path that the jail refuses and the host would not.
+func (a *Auditor) NotePath(pid int, operand peek.Operand, use Use) { a.touch(operand.Path(pid), use) }
 
 func (a *Auditor) touch(path string, use Use) {
 	if !a.Policy.Audit || !filepath.IsAbs(path) || plan.IsKernelPath(filepath.Clean(path)) {
@@ -32,16 +32,15 @@ func (a *Auditor) touch(path string, use Use) {
 		return
 	}
 	exists, readOnly := a.inJail(path)
-	switch path = filepath.Clean(path); {
-	case exists:
+	if path = filepath.Clean(path); exists {
 		if use == Write && readOnly && unix.Access(path, unix.W_OK) == nil {
 			a.denyPath(path, "--write", path)
 		}
-	default:
-		parent := filepath.Dir(path)
-		if exists, readOnly = a.inJail(parent); unix.Access(parent, unix.W_OK) == nil && (readOnly || !exists && a.Plan.Lacks(parent)) {
-			a.denyPath(path, "--write", parent)
-		}
+		return
+	}
+	parent := filepath.Dir(path)
+	if exists, readOnly = a.inJail(parent); unix.Access(parent, unix.W_OK) == nil && (readOnly || !exists && a.Plan.Lacks(parent)) {
+		a.denyPath(path, "--write", parent)
 	}
 }
 

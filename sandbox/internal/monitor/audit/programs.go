@@ -14,11 +14,11 @@ import (
 	"box/sandbox/internal/plan"
 )
 
-// keptBytes is how much of a program's arguments a receipt holds, and shownBytes a question or a denial.
+// keptBytes is how much of a program's arguments a receipt holds. shownBytes is how much a question or a denial shows.
 const keptBytes, shownBytes = 4 << 10, 400
 
-// Starting returns the error for an exec, or 0. It may wait for the user.
-func (a *Auditor) Starting(pid int, program peek.Operand, argv uint64) unix.Errno {
+// CheckExec returns the error for an exec, or 0. It may wait for the user.
+func (a *Auditor) CheckExec(pid int, program peek.Operand, argv uint64) unix.Errno {
 	path := program.Path(pid)
 	file, runs := a.findProgram(path)
 	if !runs {
@@ -45,7 +45,7 @@ func (a *Auditor) Starting(pid int, program peek.Operand, argv uint64) unix.Errn
 	return unix.EPERM
 }
 
-// mayRun asks the user, but not so often that a command could wear them down.
+// mayRun asks the user. After many refusals it stops asking, so that a command cannot pester them into a yes.
 func (a *Auditor) mayRun(line string) bool {
 	const maxRefusals = 50
 	if a.refusals.Add(1) > maxRefusals || !a.Ask("let the command run `"+line+"`") {
@@ -55,11 +55,11 @@ func (a *Auditor) mayRun(line string) bool {
 	return true
 }
 
-// findProgram follows links, and passes over the misses of a search through PATH.
+// findProgram resolves a program's links. runs is false if the exec will fail anyway, as most do in a search of PATH.
 func (a *Auditor) findProgram(path string) (file string, runs bool) {
 	fd, err := a.open(path)
 	if err != nil {
-		// Through /proc/self, a path leads elsewhere for box than for the caller.
+		// A path through /proc/self may exist for the command and not for box, so it is assumed to run.
 		isAbsent := errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EACCES)
 		return path, !isAbsent || path == "" || plan.IsKernelPath(path) || strings.HasSuffix(path, " (deleted)")
 	}
@@ -69,7 +69,7 @@ func (a *Auditor) findProgram(path string) (file string, runs bool) {
 	return file, unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT == unix.S_IFREG && stat.Mode&0o111 != 0
 }
 
-// oneLine is safe for a terminal, and says so where it is not the whole.
+// oneLine quotes arguments for a terminal, and marks where it cut them short.
 func oneLine(args []string) string {
 	var line strings.Builder
 	for i, arg := range args {

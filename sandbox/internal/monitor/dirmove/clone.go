@@ -8,14 +8,13 @@ import (
 	"box/sandbox/internal/monitor/peek"
 )
 
-// SpoilsClone reports whether a link is one by which `git clone` shares an object
-// of the host's. The overlay would copy the file under a new inode number, which
-// git takes for an attack. Refused, git makes a copy itself.
-func (m *Mover) SpoilsClone(pid int, from, to peek.Operand) bool {
+// BreaksClone reports whether a link is one by which `git clone` shares an object of the host's. The overlay would
+// copy the file up under a new inode number, and git would abort, suspecting an attack. If the link fails, git copies.
+func (m *Mover) BreaksClone(pid int, from, to peek.Operand) bool {
 	m.busy.Lock()
 	defer m.busy.Unlock()
 	program, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/comm")
-	// A guest kernel makes every program's calls, so there the place has to tell.
+	// Under a guest kernel the caller's name is always the kernel's, so git is recognised by the target's path.
 	isGit := string(program) == "git\n" || m.inner != "" && strings.Contains(to.Path(pid), "/objects/")
 	if !isGit || m.stopping.Load() {
 		return false

@@ -2,7 +2,7 @@
 // that an ordinary user mounted answers that with EXDEV, so box first rebuilds
 // the folder in the upper layer, and then lets the call go on.
 //
-// This is a convenience and no wall: it changes nothing that the command can see.
+// Isolation does not depend on this, and the command sees the same files before and after.
 package dirmove
 
 import (
@@ -27,15 +27,15 @@ type Mover struct {
 	root *os.File
 	// overlays holds the mounts in which folders may be rebuilt.
 	overlays []tree.Volume
-	// frozen maps an overlay's place to the folders between its upper layer and the host.
+	// frozen maps an overlay's mount point to the layers between its upper one and the host's folder.
 	frozen map[string][]string
-	// inner is the command's root, within the one that the watched processes have.
+	// inner is the command's root, as a path in the root of the processes that make the calls.
 	inner    string
 	stopping atomic.Bool
 	busy     sync.Mutex
 }
 
-// New serves the jail whose PID 1 has this pid. overlays maps each one's place to its frozen layers.
+// New serves the jail whose PID 1 has this pid. overlays maps each mount point to its frozen layers.
 // inner is "" unless a guest kernel makes the calls, from outside the command's root.
 func New(pid1 int, inner string, overlays map[string][]string) (*Mover, error) {
 	root, err := os.Open("/proc/" + strconv.Itoa(pid1) + "/root" + inner)
@@ -52,7 +52,7 @@ func New(pid1 int, inner string, overlays map[string][]string) (*Mover, error) {
 	return m, nil
 }
 
-// Stop waits until no folder is half moved, and lets go of the jail.
+// Stop waits until no folder is half moved, and closes the jail's root.
 func (m *Mover) Stop() {
 	m.stopping.Store(true)
 	m.busy.Lock()
@@ -96,7 +96,7 @@ func (m *Mover) Prepare(pid int, from, to peek.Operand) {
 	parent, name := m.locate(pid, from)
 	defer parent.Close()
 	folder, _ := parent.Lookup(name)
-	// The command's own folders are spared a trial rename, which other processes could see.
+	// A folder that the command made needs no rebuilding. Trying would rename it, which other processes could see.
 	if !folder.IsDir() || !m.fromHost(folder) {
 		return
 	}
@@ -131,9 +131,9 @@ func (m *Mover) rebuild(folder *tree.Entry, overlay tree.Volume) error {
 	if err := m.copyUp(folder, overlay); err != nil {
 		return err
 	}
-	// The rename may yet fail, and must then have changed no time.
+	// The command's rename may still fail, and the parent's time must then be unchanged.
 	if parent, _ := folder.Parent.Lookup("."); parent != nil {
-		defer parent.SetMtime(parent.Mtim.Nano()) //nolint:errcheck // the files are right without
+		defer parent.SetMtime(parent.Mtim.Nano()) //nolint:errcheck // a wrong time loses no data
 	}
 	temporary := ".box-" + rand.Text()
 	moveErr := move(folder, folder.Parent, temporary)
@@ -169,7 +169,7 @@ func move(e *tree.Entry, to *tree.Dir, name string) error {
 	return fill(e, to, name, move)
 }
 
-// merge moves entries back into what is left of their folder.
+// merge undoes a move that failed halfway: it moves entries back into what is left of their folder.
 func merge(e *tree.Entry, to *tree.Dir, name string) error {
 	if err := e.Move(to, name); !errors.Is(err, unix.EEXIST) || !e.IsDir() {
 		return err

@@ -14,33 +14,32 @@ import (
 const (
 	// leastEntryBytes makes empty files count, since a disk can run out of inodes.
 	leastEntryBytes = 512
-	// A walk that nothing called for comes after walkEvery, or after
-	// walkSpacing times the cost of the last one.
+	// Far from the limit, the next walk comes after walkEvery, or after
+	// walkSpacing times the duration of the last one if that is longer.
 	walkEvery   = 250 * time.Millisecond
 	walkSpacing = 200
 )
 
-// diskMeter measures what a run has written. Only a walk tells that, and a walk
-// is slow, so it watches the filesystems and walks when they have grown by
-// enough to matter.
+// diskMeter measures what a run has written. That takes a walk of its files, which is slow. So the meter
+// polls the filesystems' free space, and walks when they have grown enough for the limit to be passed.
 type diskMeter struct {
 	watch *Watch
 	Jail
 	started unix.Timespec
-	// own is what box itself put in the run's folder.
+	// own is what box itself put in the run's folder. In a named box it is minus FrozenBytes, so that those count.
 	own int64
 
 	mu sync.Mutex
 	// filled holds each filesystem's use at the last sample, by one of its paths.
 	filled map[string]int64
-	// growth sums the filesystems' rises: since the last walk, and since the start.
+	// growth is how much the filesystems have grown since the last walk, and allGrowth since the start.
 	growth, allGrowth int64
 	used, peak        int64
 	nextWalk          time.Time
 	walkTook          time.Duration
 	failed            bool
-	// tolerated is how much a named box that is over its limit holds. A command
-	// may run there, to make room, as long as it adds nothing.
+	// tolerated is the use of a named box that is already over its limit. A command
+	// may still run there, to delete files, as long as it adds nothing.
 	tolerated int64
 }
 
@@ -64,11 +63,11 @@ func newDiskMeter(w *Watch) (*diskMeter, error) {
 		d.tolerated = d.used
 		return d, err
 	}
-	d.own, err = treeBytes(d.Folder, isCommands)
+	d.own, err = treeBytes(d.Folder, isNotBaseline)
 	return d, err
 }
 
-// filledBytes is a filesystem's use, in the measure of the walk.
+// filledBytes is a filesystem's use, with a charge for each inode as in a walk.
 func filledBytes(path string) int64 {
 	var fs unix.Statfs_t
 	if unix.Statfs(path, &fs) != nil {
@@ -90,7 +89,7 @@ func (d *diskMeter) sample() time.Duration {
 	return timeToFill(float64(d.Limits.Disk-d.used-d.growth), fastestFill)
 }
 
-// noteGrowth ignores falls, so that another program's deleting hides nothing.
+// noteGrowth ignores falls, so that another program's deletions cannot hide the command's writes.
 func (d *diskMeter) noteGrowth() {
 	for path, before := range d.filled {
 		d.filled[path] = filledBytes(path)
@@ -127,7 +126,7 @@ func (d *diskMeter) walk() {
 		d.failed = true
 		d.watch.warn("the disk use could not be measured: " + err.Error())
 	}
-	// What cannot be measured cannot be held to the limit.
+	// If the walk fails, the limit cannot be enforced, so the run is stopped.
 	if d.Limits.Disk != policy.None && (used > max(d.Limits.Disk, d.tolerated) || err != nil) { // guard: disk
 		d.watch.exceed(Disk)
 	}
@@ -136,8 +135,8 @@ func (d *diskMeter) walk() {
 	}
 }
 
-// glance returns what a named box holds, or nil if counting that would be slow and is not needed.
-func (d *diskMeter) glance() *int64 {
+// measureIfCheap returns a named box's use, or nil if a walk would be slow and the limit is not near.
+func (d *diskMeter) measureIfCheap() *int64 {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.noteGrowth(); !d.mayExceed(0) && d.walkTook > shortestPause {
@@ -149,7 +148,7 @@ func (d *diskMeter) glance() *int64 {
 }
 
 func (d *diskMeter) measure() (int64, error) {
-	inFolder, err := treeBytes(d.Folder, isCommands)
+	inFolder, err := treeBytes(d.Folder, isNotBaseline)
 	if err != nil {
 		return 0, err
 	}
@@ -186,8 +185,8 @@ func (d *diskMeter) written(stat *unix.Stat_t) bool {
 	return stat.Ctim.Nano() >= d.started.Nano()
 }
 
-// isCommands leaves out the files at the top of Folder, in which box keeps the baselines.
-func isCommands(e *tree.Entry) bool { return e.IsDir() || e.Path != e.Name }
+// isNotBaseline leaves out the files at the top of Folder, where box keeps the baselines.
+func isNotBaseline(e *tree.Entry) bool { return e.IsDir() || e.Path != e.Name }
 
 func treeBytes(path string, counts func(*tree.Entry) bool) (int64, error) {
 	var sum int64

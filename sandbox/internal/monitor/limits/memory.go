@@ -10,8 +10,8 @@ import (
 	"box/sandbox/internal/jail/cgroup"
 )
 
-// memoryMeter stands in for the memory cgroup. Like it, it kills the largest
-// process when the whole tree is over the limit.
+// memoryMeter enforces the memory limit where there is no cgroup. As the kernel would,
+// it kills the largest process when all of them together are over the limit.
 type memoryMeter struct {
 	watch *Watch
 	Jail
@@ -23,22 +23,18 @@ type memoryMeter struct {
 	victims    map[int]bool
 }
 
-func newMemoryMeter(w *Watch) *memoryMeter {
-	return &memoryMeter{watch: w, Jail: w.jail, hostShared: hostSharedMemory(), victims: map[int]bool{}}
-}
-
 func hostSharedMemory() int64 {
 	var info unix.Sysinfo_t
 	_ = unix.Sysinfo(&info) // it fails only on a bad pointer
 	return int64(info.Sharedram) * int64(info.Unit)
 }
 
-// check returns how long the memory left is sure to last.
+// check enforces the limit, and returns the soonest that the command could reach it.
 func (m *memoryMeter) check(procs []process, previous map[int]process) time.Duration {
 	if m.Group.Has(cgroup.Memory) {
 		return longestPause
 	}
-	// A pid comes round again in a box that lasts.
+	// Forget the victims that are gone, since a named box lives long enough to reuse their pids.
 	maps.DeleteFunc(m.victims, func(pid int, _ bool) bool { return previous[pid].pid == 0 })
 	var counted []process
 	for _, p := range procs {
@@ -55,7 +51,7 @@ func (m *memoryMeter) check(procs []process, previous map[int]process) time.Dura
 		used, largest = m.measure(counted)
 		m.peak = max(m.peak, used)
 		if overLimit() && m.Guest {
-			m.watch.exceed(Memory) // its kernel would not survive the loss of one process
+			m.watch.exceed(Memory) // these are the guest kernel's own processes, and it cannot lose one
 		} else if overLimit() && largest != 0 { // guard: memory, by sampling
 			m.watch.hit(Memory)
 			m.victims[largest] = true

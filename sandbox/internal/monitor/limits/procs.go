@@ -33,7 +33,7 @@ func OpenProcs(hostPid int) (*Procs, error) {
 	return &Procs{dir: dir}, err
 }
 
-// Close lets go of the jail.
+// Close closes the jail's /proc, which would keep its mounts alive.
 func (p *Procs) Close() { _ = p.dir.Close() }
 
 // NoteReaper keeps one of box's own processes out of every count, until forget is called.
@@ -91,8 +91,8 @@ func (p *Procs) open(path string, flags int) (*os.File, error) {
 	return os.NewFile(uintptr(fd), path), nil
 }
 
-// numbers lists the numeric names in a folder, in order. Processes end at any
-// time, so here and below what cannot be read counts as gone.
+// numbers lists the numeric names in a folder, in order. A process can end at any
+// time, so throughout this file what cannot be read counts as gone.
 func (p *Procs) numbers(path string) []int {
 	dir, err := p.open(path, unix.O_DIRECTORY)
 	if err != nil {
@@ -161,8 +161,8 @@ func parseStat(pid int, stat []byte) (process, error) {
 
 func (p process) alive() bool { return !p.zombie || p.threads > 1 }
 
-// liveTask returns a thread through which the process's memory and files show.
-// They do not show through a first thread that has exited.
+// liveTask returns a thread whose /proc entry has the process's memory and files.
+// The main thread's entry is empty once that thread has exited.
 func (p *Procs) liveTask(proc process) int {
 	if proc.zombie && proc.alive() {
 		for _, tid := range p.numbers(strconv.Itoa(proc.pid) + "/task") {
@@ -190,8 +190,8 @@ func kilobytes(text []byte, names ...string) int64 {
 // inode identifies a file.
 type inode struct{ device, number uint64 }
 
-// unnamedBytes sums the open files that have no name and that counts accepts.
-// No walk finds those.
+// unnamedBytes sums the open files that are deleted or never had a name, since no walk
+// finds those. counts chooses among them.
 func (p *Procs) unnamedBytes(counts func(link string, stat *unix.Stat_t) bool) int64 {
 	var sum int64
 	seen := map[inode]bool{}

@@ -15,7 +15,7 @@ import (
 const (
 	// fastestFork is more tasks a second than a command can start.
 	fastestFork = 100_000
-	// throttlePause and throttleBurst shape the CPU rate where no cgroup does.
+	// throttlePause and throttleBurst are the period and the largest burst of throttle.
 	throttlePause = 10 * time.Millisecond
 	throttleBurst = 50 * time.Millisecond
 )
@@ -38,12 +38,7 @@ type sampler struct {
 	peakTasks int64
 }
 
-func newSampler(w *Watch) *sampler {
-	now := time.Now()
-	return &sampler{watch: w, Jail: w.jail, memory: newMemoryMeter(w), started: now, last: now, peakTasks: 1}
-}
-
-func (s *sampler) discountBoot() {
+func (s *sampler) excludeBoot() {
 	var counted bool
 	if s.boot, counted = s.Group.CPUUsed(); !counted {
 		s.boot = s.sum(s.Procs.list())
@@ -53,7 +48,7 @@ func (s *sampler) discountBoot() {
 // sample returns the pause until the next one.
 func (s *sampler) sample() time.Duration {
 	now := time.Now()
-	// Short runs are sampled early, so that their peaks mean something.
+	// Samples are frequent at first, so that a short run's peaks are seen.
 	pause := min(longestPause, shortestPause+now.Sub(s.started)/4)
 	cpu, counted := s.Group.CPUUsed()
 	if !counted || !s.Group.Has(cgroup.Memory) || !s.Group.Has(cgroup.Pids) {
@@ -82,7 +77,7 @@ func countTasks(procs []process) int64 {
 // cpuCounter sums the CPU time of a tree of processes, from sample to sample.
 type cpuCounter struct {
 	previous map[int]process
-	// dropped is the part that no process will account for.
+	// dropped is the time of dead processes whose parents ignore SIGCHLD, which the kernel adds to no parent.
 	dropped time.Duration
 }
 
@@ -129,7 +124,7 @@ func (s *sampler) checkTasks(tasks int64) time.Duration {
 	return timeToFill(float64(s.Limits.Pids-tasks), fastestFork)
 }
 
-// throttle holds the CPU rate by pausing every process while they are in debt.
+// throttle enforces limits.cpus without a cgroup: it stops every process while they have used more than the rate allows.
 func (s *sampler) throttle(spent, elapsed time.Duration) time.Duration {
 	if s.Limits.CPUs == policy.None || s.Group.Has(cgroup.CPU) {
 		return longestPause

@@ -10,8 +10,8 @@ import (
 	"box/sandbox/internal/jail/pid1"
 )
 
-// Term is one command's time in a named box. A hit of one of the box's limits
-// meanwhile is the command's too, whichever process caused it.
+// Term watches one command in a named box. If the box hits a limit while the command
+// runs, that is reported for the command, whichever process caused it.
 type Term struct {
 	// Exceeded delivers the first limit for which the command must be stopped.
 	Exceeded chan string
@@ -24,14 +24,14 @@ type Term struct {
 	ended   chan struct{}
 }
 
-// Begin opens the term of the command below a reaper.
+// Begin starts to watch the command that runs below a reaper.
 func (w *Watch) Begin(reaper int, cpuTime time.Duration) *Term {
 	t := &Term{Exceeded: make(chan string, 1), watch: w, reaper: reaper, cpuTime: cpuTime, before: w.cgroupEvents(), ended: make(chan struct{})}
 	w.mu.Lock()
 	w.terms = append(slices.Clip(w.terms), t)
 	w.mu.Unlock()
 	if cpuTime != policy.None {
-		go t.holdCPUTime()
+		go t.enforceCPUTime()
 	}
 	return t
 }
@@ -42,12 +42,12 @@ func (w *Watch) openTerms() []*Term {
 	return w.terms
 }
 
-func (t *Term) holdCPUTime() {
+func (t *Term) enforceCPUTime() {
 	var counter cpuCounter
 	for {
 		used := counter.sum(t.watch.jail.Procs.below(t.reaper))
 		if used > t.cpuTime {
-			offer(t.Exceeded, CPUTime)
+			trySend(t.Exceeded, CPUTime)
 		}
 		select {
 		case <-t.ended:
@@ -57,16 +57,16 @@ func (t *Term) holdCPUTime() {
 	}
 }
 
-// End takes the last measure. The box's peaks are not the command's, so it gives only what the reaper saw.
+// End takes the last measurements. The box's peaks include other commands, so CPU and memory are the reaper's figures.
 func (t *Term) End(reaped *pid1.Finished) Verdict {
 	close(t.ended)
-	w, usage := t.watch, receipt.Usage{DiskBytes: t.watch.disk.glance()}
+	w, usage := t.watch, receipt.Usage{DiskBytes: t.watch.disk.measureIfCheap()}
 	var warnings []string
 	w.judgeCgroup(t.before, &t.hits, &warnings)
 	if reaped != nil {
 		usage.CPUMS, usage.PeakMemoryBytes = new(reaped.CPU.Milliseconds()), &reaped.LargestProcess
 		if t.cpuTime != policy.None && reaped.CPU > t.cpuTime {
-			offer(t.Exceeded, CPUTime)
+			trySend(t.Exceeded, CPUTime)
 		}
 	}
 	w.mu.Lock()

@@ -1,5 +1,5 @@
-// Package limits holds a running command to the limits that no cgroup holds,
-// and measures what it used.
+// Package limits enforces the limits that no cgroup enforces, by sampling, and
+// measures what a command used.
 package limits
 
 import (
@@ -39,14 +39,14 @@ type Jail struct {
 	Limits policy.Limits
 	Group  *cgroup.Group
 	Procs  *Procs
-	// Folder takes all that the run writes, but for the tmpfs at SharedMemory
-	// and the host paths in Direct.
+	// Folder holds all that the run writes, except what goes to the tmpfs at SharedMemory
+	// and to the host paths in Direct.
 	Folder, SharedMemory string
 	Direct               []string
-	// Lasting is true for a named box, whose Folder is not new. FrozenBytes is what it holds elsewhere.
+	// Lasting is true for a named box, whose Folder already has files. FrozenBytes is the size of its lower layers.
 	Lasting     bool
 	FrozenBytes int64
-	// Guest is true if the command has a kernel of its own, whose processes these then are.
+	// Guest is true if the command runs on a kernel of its own. Procs then lists that kernel's host processes.
 	Guest bool
 	// ExemptFromRlimit is true for a jail that runs as root.
 	ExemptFromRlimit bool
@@ -70,10 +70,11 @@ type Watch struct {
 	terms    []*Term
 }
 
-// NewWatch takes the jail's measure before the command starts.
+// NewWatch takes the first measurements. Call it before the command starts.
 func NewWatch(jail Jail) (*Watch, error) {
 	w := &Watch{Exceeded: make(chan string, 1), jail: jail}
-	w.sampler = newSampler(w)
+	memory, now := &memoryMeter{watch: w, Jail: jail, hostShared: hostSharedMemory(), victims: map[int]bool{}}, time.Now()
+	w.sampler = &sampler{watch: w, Jail: jail, memory: memory, started: now, last: now, peakTasks: 1}
 	var err error
 	w.disk, err = newDiskMeter(w)
 	return w, err
@@ -112,9 +113,8 @@ func (j Jail) InForce() map[string]receipt.Limit {
 
 func (j Jail) countsInCgroup() bool { return j.Group.Has(cgroup.Pids) && !j.Guest }
 
-// MaxTasks returns the command's RLIMIT_NPROC, or 0 for none. The kernel keeps
-// no record of a fork that this rlimit refused, so it leaves one task to spare:
-// seeing that one proves a hit, while a count at the limit would not.
+// MaxTasks returns the command's RLIMIT_NPROC, or 0 for none. The kernel keeps no record of a fork that
+// this rlimit refused, so it is one above limits.pids: seeing that extra task proves that the command passed the limit.
 func (j Jail) MaxTasks() int64 {
 	if j.countsInCgroup() || j.Limits.Pids == policy.None {
 		return 0
@@ -125,7 +125,7 @@ func (j Jail) MaxTasks() int64 {
 // Start begins sampling. The disk has a loop of its own, since a walk can be slow.
 func (w *Watch) Start() {
 	if w.jail.Guest {
-		w.sampler.discountBoot()
+		w.sampler.excludeBoot()
 	}
 	var ctx context.Context
 	ctx, w.stop = context.WithCancel(context.Background())
@@ -153,8 +153,8 @@ func (w *Watch) Stop() {
 // Reserve reports whether the command may take this much more disk at once.
 func (w *Watch) Reserve(bytes int64) bool { return w.disk.reserve(bytes) }
 
-// CountOrphans catches a fork loop that gave up between two samples. Call it when the command
-// has ended, before its other processes are killed. The adopter is PID 1, or the command's reaper.
+// CountOrphans detects a fork loop that hit the pids limit and exited between two samples, from the children that it left.
+// Call it when the command has ended, before those are killed. The adopter is PID 1, or the command's reaper.
 func (w *Watch) CountOrphans(adopter int) {
 	if w.jail.MaxTasks() == 0 {
 		return
@@ -165,9 +165,9 @@ func (w *Watch) CountOrphans(adopter int) {
 	}
 }
 
-// JudgeOrphans does the same with a guest's own count.
+// JudgeOrphans is CountOrphans with a guest's own count. allAdopted is true if each orphan is a direct child of the adopter.
 func (w *Watch) JudgeOrphans(tasks int64, allAdopted bool) {
-	// The command's own children stood beside it; later generations may not have.
+	// The command's own children were alive while it was, so it counts too. Grandchildren may have started after it ended.
 	if allAdopted { // guard: orphans prove a pids hit
 		tasks++
 	}
@@ -194,9 +194,8 @@ type Verdict struct {
 	Warnings []string
 }
 
-// Finish takes the last measure, with PID 1's figures if it lived to give them.
-// A command that was over a limit by then still sets Exceeded, so the verdict
-// does not depend on when the samples fell.
+// Finish takes the last measurements. reaped has PID 1's figures, or is nil if PID 1 was killed. A command
+// that is over a limit by then still sets Exceeded, so the result does not depend on the timing of the samples.
 func (w *Watch) Finish(reaped *pid1.Finished) Verdict {
 	w.Stop()
 	w.judgeCgroup(cgroupEvents{}, &w.hits, &w.warnings)
@@ -207,7 +206,7 @@ func (w *Watch) Finish(reaped *pid1.Finished) Verdict {
 	return Verdict{Usage: usage, Hits: w.hits, Warnings: w.warnings}
 }
 
-// cgroupEvents counts what a cgroup has done to its processes, at anyone's limit.
+// cgroupEvents counts a cgroup's out-of-memory kills and refused forks.
 type cgroupEvents struct{ kills, refusals int64 }
 
 func (w *Watch) cgroupEvents() cgroupEvents {
@@ -251,23 +250,23 @@ func (w *Watch) addOnce(list *[]string, item string) {
 // exceed records a limit that ends the run.
 func (w *Watch) exceed(limit string) {
 	w.hit(limit)
-	offer(w.Exceeded, limit)
+	trySend(w.Exceeded, limit)
 	if w.jail.Lasting {
 		for _, term := range w.openTerms() {
-			offer(term.Exceeded, limit)
+			trySend(term.Exceeded, limit)
 		}
-		_ = w.jail.SignalAll(syscall.SIGKILL) // what is lost is sent again at the next sample
+		_ = w.jail.SignalAll(syscall.SIGKILL) // after a failure, the next sample sends it again
 	}
 }
 
-func offer(exceeded chan<- string, limit string) {
+func trySend(exceeded chan<- string, limit string) {
 	select {
 	case exceeded <- limit:
 	default:
 	}
 }
 
-// timeToFill returns how long a headroom is sure to last, within the pauses.
+// timeToFill returns how long headroom lasts at a rate, clamped between shortestPause and longestPause.
 func timeToFill(headroom, perSecond float64) time.Duration {
 	return max(shortestPause, time.Duration(min(headroom/perSecond, longestPause.Seconds())*float64(time.Second)))
 }

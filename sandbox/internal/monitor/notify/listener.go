@@ -17,14 +17,13 @@ import (
 	"box/sandbox/internal/jail/seccomp"
 	"box/sandbox/internal/monitor/audit"
 	"box/sandbox/internal/monitor/dirmove"
-	"box/sandbox/internal/monitor/peek"
 )
 
 // x32Bit marks the calls of x86-64's 32-bit-pointer ABI.
 const x32Bit = 0x40000000
 
-// Listener answers the calls that the filter does not allow. It is not the
-// wall: without it, they all fail with ENOSYS.
+// Listener answers the calls that the filter does not allow. Isolation does not depend
+// on it: without a listener, they all fail with ENOSYS.
 type Listener struct {
 	Changes policy.Syscalls
 	// Reserve reports whether the command may take this much disk at once.
@@ -48,7 +47,7 @@ func (l *Listener) Serve(notifications *os.File) {
 	var waiting sync.WaitGroup
 	defer waiting.Wait()
 	fd := libseccomp.ScmpFd(notifications.Fd())
-	// The caller and the listener then hand one CPU back and forth (Linux 6.6).
+	// This makes the calling process and the listener take turns on one CPU, which is faster (Linux 6.6).
 	_ = unix.IoctlSetInt(int(fd), unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	for {
 		ready := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
@@ -70,7 +69,7 @@ func (l *Listener) Serve(notifications *os.File) {
 			}
 			_ = libseccomp.NotifRespond(fd, response)
 		}
-		// The other processes go on while one waits for the user.
+		// An exec may wait for the user's answer, and must not block the other processes' calls.
 		if call := request.Data.Syscall; call == unix.SYS_EXECVE || call == unix.SYS_EXECVEAT {
 			waiting.Go(respond)
 		} else {
@@ -90,7 +89,6 @@ func (l *Listener) answer(pid int, call libseccomp.ScmpNotifData) unix.Errno {
 		return unix.ENOSYS
 	}
 	name, err := call.Syscall.GetName()
-	allowIt := fmt.Sprintf("syscalls.allow = [%q]", name)
 	switch _, namesPath := seccomp.PathCalls[name]; {
 	case err != nil:
 		return unix.ENOSYS
@@ -101,7 +99,8 @@ func (l *Listener) answer(pid int, call libseccomp.ScmpNotifData) unix.Errno {
 		l.notePath(pid, name, call.Args)
 		return 0
 	case strings.HasPrefix(name, "execve") && l.Auditor != nil:
-		return l.answerExec(pid, name, call.Args)
+		program, rest := operand(name == "execveat", call.Args)
+		return l.Auditor.CheckExec(pid, program, rest[0])
 	case name == seccomp.ReserveSpace:
 		return l.answerReservation(call.Args[1], int64(call.Args[3]))
 	case name == "connect":
@@ -110,35 +109,16 @@ func (l *Listener) answer(pid int, call libseccomp.ScmpNotifData) unix.Errno {
 		l.prepareRename(pid, name, call.Args)
 		return 0
 	case name == "link" || name == "linkat":
-		if from, to := operands(name, call.Args); l.Mover.SpoilsClone(pid, from, to) {
+		if from, to := operands(name, call.Args); l.Mover.BreaksClone(pid, from, to) {
 			return unix.EXDEV
 		}
 		return 0
 	}
 	if errno := seccomp.Refusal(name); errno != 0 {
-		l.record(name, allowIt)
+		l.record(name, fmt.Sprintf("syscalls.allow = [%q]", name))
 		return errno
 	}
 	return unix.ENOSYS
-}
-
-// operands returns the two paths of a rename or a link.
-func operands(name string, args []uint64) (from, to peek.Operand) {
-	at := name != "rename" && name != "link"
-	from, args = operand(at, args)
-	to, _ = operand(at, args)
-	return from, to
-}
-
-func (l *Listener) prepareRename(pid int, name string, args []uint64) {
-	from, to := operands(name, args)
-	if l.Auditor != nil {
-		l.Auditor.Touching(pid, to, audit.Write)
-	}
-	l.Mover.Prepare(pid, from, to)
-	if name == "renameat2" && args[4]&unix.RENAME_EXCHANGE != 0 {
-		l.Mover.Prepare(pid, to, from)
-	}
 }
 
 func (l *Listener) answerReservation(mode uint64, length int64) unix.Errno {

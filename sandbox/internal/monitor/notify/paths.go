@@ -18,17 +18,12 @@ func operand(at bool, args []uint64) (peek.Operand, []uint64) {
 	return peek.Operand{Dir: unix.AT_FDCWD, Address: args[0]}, args[1:]
 }
 
-func (l *Listener) answerExec(pid int, name string, args []uint64) unix.Errno {
-	program, rest := operand(name == "execveat", args)
-	return l.Auditor.Starting(pid, program, rest[0])
-}
-
 func (l *Listener) notePath(pid int, name string, args []uint64) {
 	call := seccomp.PathCalls[name]
 	path, rest := operand(call.At, args)
 	flags := rest[0]
 	if name == "openat2" {
-		flags = binary.NativeEndian.Uint64(append(peek.Chunk(pid, flags), make([]byte, 8)...))
+		flags = binary.NativeEndian.Uint64(append(peek.Read(pid, flags, 8), make([]byte, 8)...))
 	}
 	use := audit.Look
 	if call.Creates {
@@ -36,5 +31,24 @@ func (l *Listener) notePath(pid int, name string, args []uint64) {
 	} else if call.Writes || call.Opens && flags&(unix.O_WRONLY|unix.O_RDWR|unix.O_CREAT) != 0 {
 		use = audit.Write
 	}
-	l.Auditor.Touching(pid, path, use)
+	l.Auditor.NotePath(pid, path, use)
+}
+
+// operands returns the two paths of a rename or a link.
+func operands(name string, args []uint64) (from, to peek.Operand) {
+	at := name != "rename" && name != "link"
+	from, args = operand(at, args)
+	to, _ = operand(at, args)
+	return from, to
+}
+
+func (l *Listener) prepareRename(pid int, name string, args []uint64) {
+	from, to := operands(name, args)
+	if l.Auditor != nil {
+		l.Auditor.NotePath(pid, to, audit.Write)
+	}
+	l.Mover.Prepare(pid, from, to)
+	if name == "renameat2" && args[4]&unix.RENAME_EXCHANGE != 0 {
+		l.Mover.Prepare(pid, to, from)
+	}
 }

@@ -8,30 +8,33 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// longestArgument is the kernel's MAX_ARG_STRLEN, and mostBytes more than it lets an exec have.
+// longestArgument is the kernel's MAX_ARG_STRLEN. mostBytes is above the kernel's limit for a whole argv.
 const longestArgument, mostBytes = 128 << 10, 8 << 20
 
-// Operand is one path of a call, in the caller's memory.
+// Operand is a path argument: a folder's descriptor, and the path's address in the calling process.
 type Operand struct {
 	Dir     int32
 	Address uint64
 }
 
-// Chunk reads a few bytes. It stays within one page, since the next may not be mapped.
-func Chunk(pid int, address uint64) []byte {
-	const size = 512
-	data := make([]byte, size-address%size)
-	n, _ := unix.ProcessVMReadv(pid, []unix.Iovec{{Base: &data[0], Len: uint64(len(data))}}, []unix.RemoteIovec{{Base: uintptr(address), Len: len(data)}}, 0)
+// Read returns up to size bytes of a process's memory.
+func Read(pid int, address uint64, size int) []byte {
+	data := make([]byte, size)
+	n, _ := unix.ProcessVMReadv(pid, []unix.Iovec{{Base: unsafe.SliceData(data), Len: uint64(size)}}, []unix.RemoteIovec{{Base: uintptr(address), Len: size}}, 0)
 	return data[:max(n, 0)]
 }
 
+// chunk reads a few bytes. It stays within one page, since the next may not be mapped.
+func chunk(pid int, address uint64) []byte { return Read(pid, address, int(512-address%512)) }
+
 func text(pid int, address uint64, limit int) (string, bool) {
 	for read := []byte(nil); len(read) <= limit; {
-		data := Chunk(pid, address+uint64(len(read)))
+		data := chunk(pid, address+uint64(len(read)))
 		part, _, ended := bytes.Cut(data, []byte{0})
 		if read = append(read, part...); ended || len(data) == 0 {
 			return string(read), ended
@@ -63,7 +66,7 @@ func Arguments(pid int, address uint64) (args []string, whole bool) {
 	var pointers []byte
 	for size := 0; address != 0 && size < mostBytes; pointers = pointers[pointerBytes:] {
 		for len(pointers) < pointerBytes {
-			more := Chunk(pid, address)
+			more := chunk(pid, address)
 			if len(more) == 0 {
 				return args, false
 			}
