@@ -16,11 +16,11 @@ import (
 
 // MoveOptions adjust an apply or an undo.
 type MoveOptions struct {
-	// Paths keeps to the changes at or below these, which are absolute or start
+	// Paths limits it to the changes at or below these, which are absolute or start
 	// at the current folder.
 	Paths []string
-	// Force goes on despite conflicts. What the host had is kept, so the
-	// opposite command brings it back.
+	// Force overrides conflicts. The host's versions are kept, so an undo of
+	// the apply, or an apply after the undo, brings them back.
 	Force bool
 	// Merge also takes the text files that both sides changed, where their lines do not overlap. It needs git.
 	Merge bool
@@ -87,10 +87,11 @@ func (h *History) Undo(ctx context.Context, id string, options MoveOptions) (*Mo
 	return h.move(ctx, record, apply.Choice{Undo: true}, options)
 }
 
-// prepareMove also runs filesystem.check.
+// prepareMove returns the run's request and the worker's task. Before an apply it runs filesystem.check.
 func (h *History) prepareMove(ctx context.Context, record *store.Record, choice apply.Choice, options MoveOptions) (*store.Request, worker.Task, error) {
 	choice.Protected = options.Protected
-	// An agent's next command must see the rest, and its tests may well write to a server's log.
+	// A run that applies its own changes (Fresh) skips the logs that the host has open and applies the rest.
+	// Otherwise a test that wrote to a server's log would keep all its changes from the agent's next command.
 	task := worker.Task{Op: worker.Move, ID: record.ID, Choice: choice, Resolution: apply.Resolution{Force: options.Force, Partial: options.Partial, SpareLogs: choice.Fresh}}
 	request, err := h.store.Request(record)
 	if err != nil && choice.Undo {
@@ -141,7 +142,7 @@ func (h *History) move(ctx context.Context, record *store.Record, choice apply.C
 
 var errInterrupted = errors.New("the workspace may be between two states; nothing is lost, and the next box command tries again")
 
-// countMoved finds out how many changes a move made that broke off. It may have come to any step, so only the store knows.
+// countMoved recovers a move whose worker died, at whatever step, and reads from the store how many changes were made.
 func (h *History) countMoved(ctx context.Context, before *store.Record, undo bool, failure error) (moved int, err error) {
 	h.notify(Recover(ctx)...)
 	if h.store.IsPending(before.ID) {
@@ -161,7 +162,7 @@ func (h *History) countMoved(ctx context.Context, before *store.Record, undo boo
 	return moved, nil
 }
 
-// applyAtOnce serves `--changes apply`. A run that box stopped stays held.
+// applyAtOnce implements `--changes apply`. A run that box stopped stays held.
 func (r *run) applyAtOnce(ctx context.Context) error {
 	rec := r.receipt
 	if rec.Changes.State != receipt.Held || rec.Status != receipt.Exited && rec.Status != receipt.Signaled { // guard: a stopped run is held

@@ -21,7 +21,7 @@ import (
 // branchFile, in a run's folder, has the id of the run that last made a branch of it.
 const branchFile = "branch"
 
-// branchScript has an index and a work tree of its own, so that it changes only objects and the one ref.
+// branchScript uses an index and a work tree of its own, so that it changes only git's objects and the new ref.
 const branchScript = `from=$1 name=$2 began=$3 commit=${4:-$3} message=$5
 case $name in -* | HEAD) false ;; *) git check-ref-format "refs/heads/$name" ;; esac || { echo "git takes no such name for a branch" >&2; exit 1; }
 ! git show-ref -q --verify "refs/heads/$name" || { echo "it already exists; choose another name" >&2; exit 1; }
@@ -39,7 +39,7 @@ tree=$(git write-tree)
 git rev-list --objects --quiet --missing=allow-promisor "$commit" --not --all
 git update-ref -m "$message" "refs/heads/$name" "$commit" ""`
 
-// branch makes the branch in a jail, as a run of its own, and applies that run.
+// branch makes the branch in a jail, as a new run, and applies that run. So `box undo` can remove the branch.
 func (h *History) branch(ctx context.Context, record *store.Record, options MoveOptions) (*Moved, error) {
 	request, task, err := h.prepareMove(ctx, record, apply.Choice{}, options)
 	if err != nil {
@@ -52,18 +52,18 @@ func (h *History) branch(ctx context.Context, record *store.Record, options Move
 	}
 	if err != nil {
 		if made != nil {
-			_, _ = h.perform(context.WithoutCancel(ctx), worker.Task{Op: worker.Forget, ID: made.ID}, nil, nil) // else it is pruned in time
+			h.forget(ctx, made.ID)
 		}
 		return nil, fmt.Errorf("cannot make the branch %s: %w", options.Branch, err)
 	}
-	_ = os.WriteFile(filepath.Join(h.store.Run(record.ID), branchFile), []byte(made.ID), 0o600) // it can be undone by its own id too
+	_ = os.WriteFile(filepath.Join(h.store.Run(record.ID), branchFile), []byte(made.ID), 0o600) // on failure, it can still be undone by its own id
 	moved.Branch, moved.Count, moved.Protected = options.Branch, record.Changes.Held, append([]string{}, held...)
 	return moved, nil
 }
 
 // makeBranch also returns the protected paths that it left out.
 func (h *History) makeBranch(ctx context.Context, record *store.Record, request *store.Request, task worker.Task, name string) (*receipt.Receipt, []string, error) {
-	project, _ := policy.Discover(request.Workspace) // a bad policy file is no matter here
+	project, _ := policy.Discover(request.Workspace) // only the repository is needed
 	if task.Repository, task.Workspace = git.Open(project.Repository), request.Workspace; task.Repository == nil {
 		return nil, nil, errors.New("the workspace is in no git repository")
 	}
@@ -81,14 +81,14 @@ func (h *History) makeBranch(ctx context.Context, record *store.Record, request 
 		return nil, nil, err
 	}
 	message := fmt.Sprintf("What run %s left uncommitted\n\n%.500s", record.ID, strings.ToValidUTF8(strings.Join(record.Command, " "), "?"))
-	_, made, err := h.runGit(ctx, request, gitJob{
+	_, made, err := runGit(ctx, request.Policy.Isolation, gitJob{
 		script: branchScript, args: []string{task.Dir, name, *cmp.Or(record.GitCommit, new("")), result.Commit, message},
 		purpose: []string{"apply", record.ID, "--branch", name}, workspace: request.Workspace, changes: policy.Hold, write: task.Dir,
 	})
 	return made, result.Protected, err
 }
 
-// branchOf returns the id of the run to undo for an id: that of its branch, if the run itself is not applied.
+// branchOf returns the id to undo. For a run that was made into a branch and not applied, it is that of the run that made the branch.
 func (h *History) branchOf(prefix string) string {
 	id, err := h.store.Resolve(prefix)
 	if prefix == "" || err != nil {

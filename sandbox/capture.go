@@ -18,14 +18,14 @@ import (
 
 func (h *History) isBox(name string) bool { return boxes.Exists(h.store, name) }
 
-// planBox returns a run that stands for a named box, with its plan.
+// planBox returns a run that has a named box's plan. It is never executed.
 func (h *History) planBox(stored *boxes.Box) (*run, error) {
 	if err := stored.Check(); err != nil {
 		return nil, err
 	}
 	r := newRun(&stored.Policy, Command{Args: []string{"box", "apply", stored.Name}, Dir: stored.Workspace})
 	r.store, r.image, r.receipt.Sandbox.Image = h.store, stored.Image, describeImage(stored.Image)
-	_ = r.sealSecrets() // only their files matter here
+	_ = r.sealSecrets() // the plan needs only the paths of their files
 	setup, err := r.makeSetup("true")
 	if err == nil {
 		r.place(&setup.Plan)
@@ -33,8 +33,8 @@ func (h *History) planBox(stored *boxes.Box) (*run, error) {
 	return r, err
 }
 
-// reviewBox has a task read a named box's files where they lie.
-func (h *History) reviewBox(ctx context.Context, name string, task worker.Task, options ReviewOptions, perform func(worker.Task) error) error {
+// planReview points a task at a named box's layers, or with since at their difference from a snapshot.
+func (h *History) planReview(ctx context.Context, name, since string, task *worker.Task) error {
 	h.notify(Recover(ctx)...)
 	stored, err := boxes.Load(h.store, name)
 	if err != nil {
@@ -44,11 +44,8 @@ func (h *History) reviewBox(ctx context.Context, name string, task worker.Task, 
 	if err != nil {
 		return err
 	}
-	if task.Choice.Paths, err = relativePaths(r.plan.Workspace, options.Paths); err != nil {
-		return err
-	}
-	if options.Since != "" {
-		at, err := findSnapshot(stored, options.Since)
+	if since != "" {
+		at, err := findSnapshot(stored, since)
 		if err != nil {
 			return err
 		}
@@ -57,18 +54,11 @@ func (h *History) reviewBox(ctx context.Context, name string, task worker.Task, 
 	if torn := stored.Torn(); torn != "" && task.Op != worker.Paths {
 		h.notify(torn)
 	}
-	// A patch may wait in a pager, and the box must not wait with it.
-	how := supervisor.Pause
-	if task.Op == worker.Diff {
-		how = supervisor.Record
-	}
-	_, letGo := control(stored, how, "")
-	defer letGo()
 	task.ID, task.Box, task.Plan = r.receipt.ID, stored, r.plan
-	return perform(task)
+	return nil
 }
 
-// capture holds a copy of a named box's changes at some paths as a run, unless there are none.
+// capture copies a named box's changes, or those at some paths, into a new held run. It fails if there are none.
 func (h *History) capture(ctx context.Context, stored *boxes.Box, paths []string) (*store.Record, error) {
 	r, err := h.planBox(stored)
 	if err != nil {
@@ -115,7 +105,7 @@ func (h *History) applyBox(ctx context.Context, name string, options MoveOptions
 	}
 	moved, err := h.apply(ctx, record, options)
 	if err != nil || options.Branch != "" {
-		_, _ = h.perform(context.WithoutCancel(ctx), worker.Task{Op: worker.Forget, ID: record.ID}, nil, nil) // else it is pruned in time
+		h.forget(ctx, record.ID)
 	}
 	if conflict, ok := errors.AsType[*ConflictError](err); ok {
 		conflict.Box = name
@@ -123,7 +113,7 @@ func (h *History) applyBox(ctx context.Context, name string, options MoveOptions
 	return moved, err
 }
 
-// relativePaths follows the links on the way to a path, but not the path itself.
+// relativePaths makes the user's paths relative to the workspace. It follows the links on the way to a path, but not the path itself.
 func relativePaths(workspace string, paths []string) ([]string, error) {
 	var relative []string
 	for _, spelled := range paths {

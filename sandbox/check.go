@@ -16,8 +16,11 @@ import (
 	"box/sandbox/internal/workspace/worker"
 )
 
-// checkOutputShown is how much of a failed check's last output its error quotes.
-const checkOutputShown = 1000
+// tail returns the end of a failed command's output, for its error.
+func tail(output *bytes.Buffer) string {
+	const shown = 1000
+	return string(bytes.TrimSpace(output.Bytes()[max(0, output.Len()-shown):]))
+}
 
 // check runs filesystem.check in a jail whose workspace is a copy of the files
 // that are about to be applied. The real workspace is there too, read-only and
@@ -42,13 +45,12 @@ func (h *History) check(ctx context.Context, request *store.Request, apply worke
 	var output bytes.Buffer
 	r := newRun(checkPolicy(request), Command{Args: args, Dir: files, Stdout: &output, Stderr: &output})
 	r.unrecorded = true
-	// The check has no use for them, and must not see them either.
+	// The check gets no secrets. The run needs their values only to keep them out of its variables.
 	r.secrets, _ = secrets.Read(request.Policy.Secrets) // guard: a secret in a check
 	if err := r.execute(ctx); err == nil && r.receipt.ExitCode == 0 {
 		return nil
 	}
-	said := bytes.TrimSpace(output.Bytes()[max(0, output.Len()-checkOutputShown):])
-	return fmt.Errorf("filesystem.check failed (%s), so nothing was written: %s", r.receipt.Message, said)
+	return fmt.Errorf("filesystem.check failed (%s), so nothing was written: %s", r.receipt.Message, tail(&output))
 }
 
 // checkPolicy lets a check read what the run could, and write nothing. The

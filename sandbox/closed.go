@@ -12,8 +12,8 @@ import (
 	"box/sandbox/internal/plan"
 )
 
-// ClosedPaths returns those of some absolute paths that the caller can use and a command
-// cannot, each with a hint. It runs nothing, so unlike an audit it cannot tell what was tried.
+// ClosedPaths takes absolute paths, and returns those that the caller can use and a command could not,
+// each with a hint. It runs nothing, so unlike an audit it cannot tell which ones the command tried.
 func ClosedPaths(ctx context.Context, p *policy.Policy, command Command, paths ...string) ([]receipt.Denial, error) {
 	if len(paths) == 0 {
 		return nil, nil

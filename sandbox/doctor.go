@@ -19,7 +19,7 @@ import (
 type Health string
 
 // The values of Health. With any Failed check, box will not run commands.
-// Absent is for a rung that this host lacks, and that only some policies ask for.
+// Absent is for an optional feature, such as gVisor, that this host lacks.
 const (
 	Good     Health = "ok"
 	Degraded Health = "degraded"
@@ -47,15 +47,17 @@ func Doctor(ctx context.Context) []Check {
 	}
 	defer os.RemoveAll(workspace)
 	p := policy.Default()
-	p.Limits.CPUs, p.Filesystem.Changes, p.Syscalls.Deny = 1, policy.Discard, []string{"sync"}
-	probe := newRun(p, Command{
-		Args: []string{"/bin/sh", "-c", ": >probe; sync; cat /proc/self/status /proc/net/dev"}, Dir: workspace, Capture: true,
-	})
-	probe.unrecorded = true
-	if err := probe.execute(ctx); err != nil || probe.receipt.ExitCode != 0 {
+	p.Limits.CPUs, p.Syscalls.Deny = 1, []string{"sync"}
+	probe, err := runProbe(ctx, p, workspace, ": >probe; sync; cat /proc/self/status /proc/net/dev")
+	if err != nil || probe.receipt.ExitCode != 0 {
 		return []Check{failedJail(probe.receipt, err)}
 	}
-	return slices.Concat(probe.checkWalls(workspace), probe.checkLimits(), checkRungs(ctx, workspace))
+	return slices.Concat(probe.checkIsolation(workspace), probe.checkLimits(), checkOptional(ctx, workspace))
+}
+
+func runProbe(ctx context.Context, p *policy.Policy, workspace, script string) (*run, error) {
+	p.Filesystem.Changes = policy.Discard
+	return runInternal(ctx, p, Command{Args: []string{"/bin/sh", "-c", script}, Dir: workspace, Capture: true})
 }
 
 func failedJail(r *receipt.Receipt, err error) Check {
@@ -67,23 +69,23 @@ func failedJail(r *receipt.Receipt, err error) Check {
 	return Check{"jail", Failed, cause, fix}
 }
 
-func wall(name string, holds bool, detail string) Check {
+func require(name string, holds bool, detail string) Check {
 	if !holds {
 		return Check{name, Failed, "not seen in a test jail: " + detail, "do not rely on box here, and report this as a bug"}
 	}
 	return Check{Name: name, Status: Good, Detail: detail}
 }
 
-func (r *run) checkWalls(workspace string) []Check {
+func (r *run) checkIsolation(workspace string) []Check {
 	seen := *r.receipt.Output.Stdout.Text
 	_, interfaces, _ := strings.Cut(seen, "Inter-|")
 	_, onHost := os.Lstat(filepath.Join(workspace, "probe"))
 	checks := []Check{
-		wall("jail", strings.Contains(seen, "CapBnd:\t0000000000000000\n") && strings.Contains(seen, "NoNewPrivs:\t1\n"),
+		require("jail", strings.Contains(seen, "CapBnd:\t0000000000000000\n") && strings.Contains(seen, "NoNewPrivs:\t1\n"),
 			"new namespaces and no capabilities, on Linux "+host.Kernel()),
-		wall("seccomp", strings.Contains(seen, "Seccomp:\t2\n"), "the system call filter is in force"),
-		wall("network", strings.Contains(interfaces, "lo:") && !strings.Contains(interfaces, "eth"), "loopback only"),
-		wall("overlay", r.receipt.Changes.Total == 1 && onHost != nil, "a write is listed and does not reach the host"),
+		require("seccomp", strings.Contains(seen, "Seccomp:\t2\n"), "the system call filter is in force"),
+		require("network", strings.Contains(interfaces, "lo:") && !strings.Contains(interfaces, "eth"), "loopback only"),
+		require("overlay", r.receipt.Changes.Total == 1 && onHost != nil, "a write is listed and does not reach the host"),
 	}
 	if r.receipt.DeniedTotal == 0 {
 		checks = append(checks, Check{"denials", Degraded, "refused system calls are not listed in receipts", "run box outside the sandbox that holds the seccomp listener"})
@@ -109,13 +111,10 @@ func (r *run) checkLimits() []Check {
 	return checks
 }
 
-// checkRungs tries the other ways to run. An empty image is enough to show that one can be unpacked and entered.
-func checkRungs(ctx context.Context, workspace string) []Check {
-	try := func(name, detail string, p *policy.Policy, holds func(*receipt.Receipt) bool) Check {
-		p.Filesystem.Changes = policy.Discard
-		probe := newRun(p, Command{Args: []string{"/bin/sh", "-c", "test -e /proc/sentry-meminfo"}, Dir: workspace, Capture: true})
-		probe.unrecorded = true
-		if err := probe.execute(ctx); err != nil || !holds(probe.receipt) {
+// checkOptional tries an image and gVisor. The image is empty, so "command not found" proves that it became the root.
+func checkOptional(ctx context.Context, workspace string) []Check {
+	try := func(name, detail string, p *policy.Policy, wantCode int) Check {
+		if probe, err := runProbe(ctx, p, workspace, "test -e /proc/sentry-meminfo"); err != nil || probe.receipt.ExitCode != wantCode {
 			check := failedJail(probe.receipt, err)
 			check.Name, check.Status = name, Absent
 			return check
@@ -124,14 +123,14 @@ func checkRungs(ctx context.Context, workspace string) []Check {
 	}
 	inImage, onGVisor := policy.Default(), policy.Default()
 	inImage.Image, onGVisor.Isolation = workspace, policy.GVisor
-	// In a lasting place, it is one image however often it is tried. A failure shows in the try.
+	// At a fixed path, repeated checks share one cached image. If the folder cannot be made, the probe reports that.
 	if cache, err := store.OpenCache(); err == nil {
 		inImage.Image = cache + "/empty"
 		_ = os.MkdirAll(inImage.Image+"/bin", 0o755)
 	}
 	return []Check{
-		try("image", "an image is unpacked and becomes the root", inImage, func(r *receipt.Receipt) bool { return r.ExitCode == receipt.ExitNotFound }),
-		try("gvisor", "a command runs on gVisor's kernel", onGVisor, func(r *receipt.Receipt) bool { return r.ExitCode == 0 }),
+		try("image", "an image is unpacked and becomes the root", inImage, receipt.ExitNotFound),
+		try("gvisor", "a command runs on gVisor's kernel", onGVisor, 0),
 	}
 }
 

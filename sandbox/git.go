@@ -4,25 +4,24 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
+	"strings"
 
 	"box/policy"
 	"box/receipt"
-	"box/sandbox/internal/state/store"
 )
 
-// gitPrelude keeps a script's git from running the repository's programs, and from writing what no branch needs.
+// gitPrelude keeps a script's git from running the repository's hooks and other programs, and from writing a split or sparse index.
 const gitPrelude = `command -v git >/dev/null || { echo "it needs git, which is not on PATH" >&2; exit 1; }
 git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor=false -c core.splitIndex=false -c core.sparseCheckout=false \
 	-c index.sparse=false -c commit.gpgSign=false -c advice.addIgnoredFile=false "$@"; }
 `
 
-// gitJob is a shell script that runs the host's git. That reads what a command
-// made, and obeys the workspace's settings, so it gets a jail like any command.
+// gitJob is a shell script that runs the host's git. Git parses what a command wrote, and obeys
+// the workspace's settings, so it runs in a jail like any command.
 type gitJob struct {
 	script string
 	args   []string
-	// purpose is what the receipt calls it, if it is to be stored.
+	// purpose is the command that the receipt shows. If it is nil, the run is not stored.
 	purpose   []string
 	workspace string
 	changes   policy.Mode
@@ -31,10 +30,10 @@ type gitJob struct {
 	input []byte
 }
 
-// runGit returns the script's output even beside an error.
-func (h *History) runGit(ctx context.Context, like *store.Request, job gitJob) ([]byte, *receipt.Receipt, error) {
+// runGit runs a job with the given isolation. It returns the script's output even with an error.
+func runGit(ctx context.Context, isolation string, job gitJob) ([]byte, *receipt.Receipt, error) {
 	p := policy.Default()
-	p.Isolation, p.Filesystem.Changes = like.Policy.Isolation, job.changes
+	p.Isolation, p.Filesystem.Changes = isolation, job.changes
 	p.Limits.Timeout, p.Limits.Output, p.Limits.Disk = policy.None, policy.None, policy.None
 	p.Env.Pass = []string{"GIT_AUTHOR_*", "GIT_COMMITTER_*", "EMAIL"}
 	wrapper := &Wrapper{Args: append([]string{"sh", "-ec", gitPrelude + job.script, "sh"}, job.args...)}
@@ -45,10 +44,10 @@ func (h *History) runGit(ctx context.Context, like *store.Request, job gitJob) (
 	r := newRun(p, Command{Args: append([]string{"box"}, job.purpose...), Wrapper: wrapper, Dir: job.workspace, Stdin: bytes.NewReader(job.input), Stdout: &output, Stderr: &said})
 	r.unrecorded = job.purpose == nil
 	err := r.execute(ctx)
-	switch words := bytes.TrimSpace(said.Bytes()[max(0, said.Len()-checkOutputShown):]); {
+	switch words := tail(&said); {
 	case err != nil || r.receipt.ExitCode == 0:
-	case len(words) > 0:
-		err = fmt.Errorf("%s", bytes.ReplaceAll(words, []byte("\n"), []byte("; ")))
+	case words != "":
+		err = errors.New(strings.ReplaceAll(words, "\n", "; "))
 	default:
 		err = errors.New("git " + pastTense(r.receipt))
 	}

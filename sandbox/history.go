@@ -27,7 +27,7 @@ const MaxAge = store.MaxAge
 // workspace's latest run that they can act on. Diff, Stat, Export and Apply also
 // take the name of a box.
 type History struct {
-	// Notify is told what the user should know beside a result. It may be nil.
+	// Notify is called with warnings for the user. It may be nil.
 	Notify func(note string)
 
 	store          store.Store
@@ -66,8 +66,8 @@ type Logged struct {
 	ExpiresAt time.Time `json:"expires_at"`
 }
 
-// Log lists the workspace's runs, or with all everyone's, newest first. A run
-// that cannot be read goes to Notify.
+// Log lists the workspace's runs, or with all those of every workspace, newest first. A run
+// that cannot be read is reported to Notify.
 func (h *History) Log(ctx context.Context, all bool) []Logged {
 	h.notify(Recover(ctx)...)
 	var records []*store.Record
@@ -230,4 +230,9 @@ func (h *History) perform(ctx context.Context, task worker.Task, output io.Write
 	result, err := perform(ctx, task, output, progress)
 	h.notify(result.Notes...)
 	return result, err
+}
+
+// forget deletes a run that box made for its own use. If that fails, the run is pruned when it expires.
+func (h *History) forget(ctx context.Context, id string) {
+	_, _ = h.perform(context.WithoutCancel(ctx), worker.Task{Op: worker.Forget, ID: id}, nil, nil)
 }

@@ -9,12 +9,11 @@ import (
 
 	"box/policy"
 	"box/receipt"
-	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/workspace/tree"
 	"box/sandbox/internal/workspace/worker"
 )
 
-// IgnoredTree counts the changes in a folder that git ignores, but for those to protected paths.
+// IgnoredTree counts the changes in a folder that git ignores, except those to protected paths.
 type IgnoredTree struct {
 	Path                     string
 	Added, Modified, Deleted int
@@ -27,7 +26,7 @@ func (h *History) IgnoredTrees(ctx context.Context, id string, options ReviewOpt
 	if err != nil {
 		return nil, err
 	}
-	ignored := h.ignoredFolders(ctx, result)
+	ignored := ignoredFolders(ctx, result)
 	trees := map[string]IgnoredTree{}
 	for _, file := range result.Files {
 		top := ""
@@ -47,11 +46,11 @@ func (h *History) IgnoredTrees(ctx context.Context, id string, options ReviewOpt
 	return slices.SortedFunc(maps.Values(trees), func(a, b IgnoredTree) int { return strings.Compare(a.Path, b.Path) }), nil
 }
 
-// ignoredFolders asks git, for which a folder with a tracked file is not ignored.
-func (h *History) ignoredFolders(ctx context.Context, changes reviewed) map[string]bool {
+// ignoredFolders asks git which of the changed folders it ignores. One that has a tracked file does not count.
+func ignoredFolders(ctx context.Context, changes reviewed) map[string]bool {
 	asked := map[string]bool{}
 	for _, file := range changes.Files {
-		// Git searches its index for each, so it is spared the thousands in one tree.
+		// Git searches its index for each folder, so the thousands inside node_modules are not asked about.
 		dir := path.Dir(file.Path)
 		if before, _, found := strings.Cut(dir, "node_modules/"); found {
 			dir = before + "node_modules"
@@ -60,12 +59,12 @@ func (h *History) ignoredFolders(ctx context.Context, changes reviewed) map[stri
 			asked["./"+dir+"/\x00"] = true
 		}
 	}
-	project, _ := policy.Discover(changes.workspace) // a bad policy file is no matter here
+	project, _ := policy.Discover(changes.workspace) // only the repository is needed
 	if len(asked) == 0 || project.Repository == "" {
 		return nil
 	}
-	// What it has not answered when it fails is shown in full.
-	answers, _, _ := h.runGit(ctx, &store.Request{Policy: *policy.Default()}, gitJob{
+	// If git fails, the folders that it has not answered for are shown in full.
+	answers, _, _ := runGit(ctx, policy.Namespaces, gitJob{
 		script: "git check-ignore -z --stdin", workspace: changes.workspace, changes: policy.Discard,
 		input: []byte(strings.Join(slices.Sorted(maps.Keys(asked)), "")),
 	})

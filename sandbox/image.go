@@ -15,8 +15,8 @@ import (
 	"box/sandbox/internal/workspace/worker"
 )
 
-// Pull fetches a policy's image anew, so that its tag means what the registry has now.
-// progress is told how many bytes have come, and may be nil.
+// Pull fetches a policy's image again, so that the cached tag is the registry's current one.
+// progress is called with the bytes received so far, and may be nil.
 func Pull(ctx context.Context, p *policy.Policy, progress func(done, total int64)) (*receipt.Image, error) {
 	if p.Image == "" {
 		return nil, errors.New("the policy names no image")
@@ -58,7 +58,7 @@ func unpack(ctx context.Context, u cache.Unpacking, tar io.Reader, claim *os.Fil
 			err = nil // the supervisor says why it stopped reading
 		}
 		if err != nil {
-			// A fault may show only after the last byte, and must still spoil the layer.
+			// An error, such as a wrong digest, may come after the last byte. Extra bytes make the layer's own digest fail too.
 			_, _ = ours.WriteString("spoilt")
 		}
 		return errors.Join(err, ours.Close())
@@ -74,7 +74,8 @@ type interrupted syscall.Signal
 
 func (i interrupted) Error() string { return "canceled by " + signalName(syscall.Signal(i)) }
 
-// holdImage makes sure of the policy's image until r.heldImage is released. If r.image is set, it is that very one.
+// holdImage fetches the policy's image if need be, and keeps it in the cache until r.heldImage is released.
+// If r.image is set, it gets exactly that image, whatever the tag means now.
 func (r *run) holdImage(ctx context.Context) (err error) {
 	if r.policy.Image == "" || r.heldImage != nil {
 		return nil
@@ -96,7 +97,8 @@ func (r *run) holdImage(ctx context.Context) (err error) {
 	return nil
 }
 
-// cancelOnSignal takes the command's signals until stop, which returns why the context ended, if it did.
+// cancelOnSignal returns a context that a signal for the command cancels. stop ends the watch, and returns
+// an error if a signal came or the parent ended.
 func (r *run) cancelOnSignal(parent context.Context) (ctx context.Context, stop func() error) {
 	ctx, cancel := context.WithCancel(parent)
 	cause := make(chan error)

@@ -11,7 +11,7 @@ import (
 
 const mergeFile = "git merge-file -q -p " // guard: lines that overlap
 
-// mergeScript leaves a result in each folder whose two sides' lines do not overlap.
+// mergeScript merges the three versions of a file in each subfolder. It leaves no result where lines overlap.
 const mergeScript = `for folder in *; do
 	[ -e "$folder/` + worker.MergeResult + `" ] || (
 		cd "$folder"
@@ -19,12 +19,12 @@ const mergeScript = `for folder in *; do
 	)
 done`
 
-// merge has git merge, in an empty folder, the files of a move that both sides have changed.
+// merge has git merge the files that both the host and the run have changed. dir is an empty folder to work in.
 func (h *History) merge(ctx context.Context, request *store.Request, move worker.Task, dir string) ([]worker.Merge, error) {
 	move.Op, move.Dir = worker.PrepareMerges, dir
 	result, err := h.perform(ctx, move, nil, nil)
 	if err == nil && len(result.Prepared) > 0 {
-		_, _, err = h.runGit(ctx, request, gitJob{script: mergeScript, workspace: dir, changes: policy.Direct})
+		_, _, err = runGit(ctx, request.Policy.Isolation, gitJob{script: mergeScript, workspace: dir, changes: policy.Direct})
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot merge: %w; nothing was written", err)

@@ -14,7 +14,7 @@ import (
 // IsProtected reports whether a command in a workspace could change a path only by `box apply --protected`,
 // or not at all because filesystem.protect names it in a grant. Both paths are absolute, with no links.
 func IsProtected(p *policy.Policy, workspace, path string) bool {
-	project, _ := policy.Discover(workspace) // a bad policy file is no matter here
+	project, _ := policy.Discover(workspace) // only the repository is needed
 	home := os.Getenv("HOME")
 	pl := &plan.Plan{
 		Workspace: workspace, Rules: plan.ResolveRules(p.Filesystem, workspace, home),
@@ -25,7 +25,7 @@ func IsProtected(p *policy.Policy, workspace, path string) bool {
 		protection.Learn(at)
 		return protection.Covers(at)
 	}
-	// Outside the workspace, git's own triggers still run code on the host.
+	// Git's hooks and settings can be outside the workspace, and still run code on the host.
 	triggers := pl.Git.Triggers(workspace)
 	places := slices.Concat(triggers.Hooks, triggers.Settings)
 	for _, rule := range p.Filesystem.Protect {

@@ -19,7 +19,7 @@ import (
 	"box/sandbox/internal/state/store"
 )
 
-// newRun starts the receipt as that of a run in which nothing has happened.
+// newRun returns a run whose receipt says that nothing has happened yet.
 func newRun(p *policy.Policy, command Command) *run {
 	command.Dir, _ = filepath.Abs(command.Dir) // check reports a folder that is gone
 	command.Workspace, _ = filepath.Abs(cmp.Or(command.Workspace, command.Dir))
@@ -40,6 +40,13 @@ func newRun(p *policy.Policy, command Command) *run {
 		r.Changes.Mode, r.Sandbox.Isolation, r.Sandbox.PolicySHA256 = string(p.Filesystem.Changes), p.Isolation, new(p.SHA256())
 	}
 	return &run{policy: p, command: command, receipt: r, began: time.Now()}
+}
+
+// runInternal runs a command of box's own, such as a probe, and does not store it.
+func runInternal(ctx context.Context, p *policy.Policy, command Command) (*run, error) {
+	r := newRun(p, command)
+	r.unrecorded = true
+	return r, r.execute(ctx)
 }
 
 // record copies the supervisor's facts into the receipt.
@@ -71,7 +78,7 @@ func (r *run) record() {
 	}
 }
 
-// keep stores a run that got as far as a plan, and applies it if the policy says so.
+// keep stores a run, unless it failed before it had a plan, and applies its changes if the policy says so.
 func (r *run) keep(ctx context.Context) error {
 	if r.unrecorded || !r.planned || r.receipt.Job != "" && r.receipt.Changes.State != receipt.Held {
 		return nil
@@ -83,9 +90,9 @@ func (r *run) keep(ctx context.Context) error {
 		if err = r.applyAtOnce(ctx); err != nil {
 			r.fail(err)
 		}
-		// Whoever settles an interrupted apply writes its receipt.
+		// After an interrupted apply, the recovery writes the receipt, and this one would overwrite it with a stale state.
 		if (err != nil || len(r.receipt.Warnings) > warnings || r.receipt.Changes.Open != nil) && !errors.Is(err, errInterrupted) { // guard: an unsettled apply keeps its receipt
-			_ = r.save(nil) // the stored receipt is right but for these words
+			_ = r.save(nil) // on failure, the stored receipt lacks only these messages
 		}
 	case err != nil && r.receipt.Changes.Held > 0:
 		err = fmt.Errorf("the changes are in %s, but cannot be applied without their receipt: %w", r.store.Run(r.receipt.ID), err)
@@ -109,7 +116,7 @@ func (r *run) save(request *store.Request) error {
 	return r.store.Save(store.Record{Receipt: *r.receipt, StartedNS: r.began.UnixNano()}, request)
 }
 
-// request returns nil if the receipt says it all.
+// request returns what a replay or an apply needs beyond the receipt, or nil if the receipt has it all.
 func (r *run) request() *store.Request {
 	if r.receipt.Box != "" || r.policy.SHA256() == policy.Default().SHA256() && utf8.ValidString(strings.Join(r.command.Args, " ")+r.command.Dir+r.command.Workspace) {
 		return nil
@@ -117,12 +124,12 @@ func (r *run) request() *store.Request {
 	return &store.Request{Args: r.command.Args, Dir: r.command.Dir, Workspace: r.command.Workspace, Policy: *r.policy}
 }
 
-// refusal is an error for which box would not run, as against could not.
+// refusal marks an error as box's refusal to run, not a failure.
 type refusal struct{ error }
 
 func (r refusal) Unwrap() error { return r.error }
 
-// hostRefusal is a host that cannot isolate.
+// hostRefusal says that the host's settings do not allow a jail.
 type hostRefusal struct {
 	host.Diagnosis
 	failure error
@@ -132,7 +139,7 @@ func (h hostRefusal) Error() string {
 	return fmt.Sprintf("cannot build a jail: %s; %s (%v)", h.Cause, h.Fix, h.failure)
 }
 
-// diagnose adds the cause and the fix to a failure that was the host's doing.
+// diagnose adds the cause and the fix to a failure, if the host's settings explain it.
 func diagnose(failure error) error {
 	if diagnosis, found := host.Gather().Diagnose(failure.Error()); found {
 		return refusal{hostRefusal{diagnosis, failure}}

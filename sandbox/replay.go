@@ -47,13 +47,13 @@ func (h *History) Replay(ctx context.Context, id string, stdin io.Reader, signal
 	request.Policy.Filesystem.Changes = policy.Discard
 	command := Command{Args: request.Args, Dir: request.Dir, Workspace: request.Workspace, Stdin: stdin, Signals: signals}
 	if record.Output.Merged {
+		// One writer for both streams makes the replay merge them too.
 		shared := &struct{ io.Writer }{io.Discard}
 		command.Stdout, command.Stderr = shared, shared
 	}
-	r := newRun(&request.Policy, command)
-	// Stored, it would be the latest run, and the next replay would replay the replay.
-	r.unrecorded = true
-	if err := r.execute(ctx); err != nil {
+	// It is not stored, or it would be the latest run, and the next replay would replay it.
+	r, err := runInternal(ctx, &request.Policy, command)
+	if err != nil {
 		return nil, err
 	}
 	if was, is := record.GitCommit, r.receipt.GitCommit; was != nil && is != nil && *was != *is {

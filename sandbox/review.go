@@ -7,16 +7,17 @@ import (
 	"path/filepath"
 
 	"box/receipt"
+	"box/sandbox/internal/supervisor"
 	"box/sandbox/internal/workspace/worker"
 )
 
 // ReviewOptions choose what a diff shows.
 type ReviewOptions struct {
-	// Paths keeps to the changes at or below these, which are absolute or start at the current folder.
+	// Paths limits it to the changes at or below these, which are absolute or start at the current folder.
 	Paths []string
 	// Since is the tag of a named box's snapshot, to compare with in place of the host.
 	Since string
-	// Folded is left out, but for protected paths. It comes from IgnoredTrees.
+	// Folded lists folders to leave out, except for their protected paths. It comes from IgnoredTrees.
 	Folded []IgnoredTree
 }
 
@@ -76,32 +77,40 @@ type reviewed struct {
 	paths     []string
 }
 
+// review runs a task that reads a run's or a named box's changes. The result is never nil.
 func (h *History) review(ctx context.Context, id string, task worker.Task, options ReviewOptions, output io.Writer) (result reviewed, err error) {
 	result.Result = &worker.Result{}
+	switch {
+	case h.isBox(id):
+		if err := h.planReview(ctx, id, options.Since, &task); err != nil {
+			return result, err
+		}
+		result.workspace = task.Plan.Workspace
+	case options.Since != "":
+		return result, errors.New("only a named box has snapshots; the form is `box diff NAME --since TAG`")
+	default:
+		record, err := h.find(ctx, id, withChanges)
+		if err != nil {
+			return result, err
+		}
+		task.ID, result.workspace = record.ID, record.Workspace
+	}
+	if result.paths, err = relativePaths(result.workspace, options.Paths); err != nil {
+		return result, err
+	}
+	task.Choice.Paths = result.paths
 	for _, folded := range options.Folded {
 		task.Choice.Except = append(task.Choice.Except, folded.Path)
 	}
-	perform := func(task worker.Task) (err error) {
-		if result.paths = task.Choice.Paths; task.Plan != nil {
-			result.workspace = task.Plan.Workspace
+	if task.Box != nil {
+		// A diff does not pause the box, because its reader may be a pager that waits for the user.
+		how := supervisor.Pause
+		if task.Op == worker.Diff {
+			how = supervisor.Record
 		}
-		result.Result, err = h.perform(ctx, task, output, nil)
-		return err
+		_, letGo := control(task.Box, how, "")
+		defer letGo()
 	}
-	if h.isBox(id) {
-		err = h.reviewBox(ctx, id, task, options, perform)
-		return result, err
-	}
-	if options.Since != "" {
-		return result, errors.New("only a named box has snapshots; the form is `box diff NAME --since TAG`")
-	}
-	record, err := h.find(ctx, id, withChanges)
-	if err != nil {
-		return result, err
-	}
-	task.ID, result.workspace = record.ID, record.Workspace
-	if task.Choice.Paths, err = relativePaths(record.Workspace, options.Paths); err == nil {
-		err = perform(task)
-	}
+	result.Result, err = h.perform(ctx, task, output, nil)
 	return result, err
 }

@@ -9,8 +9,8 @@ import (
 	"box/sandbox/internal/plan"
 )
 
-// sealSecrets reads the values, and takes them out of the arguments and the
-// variables that are stored, where the user's shell may have put them.
+// sealSecrets reads the secrets' values, and replaces them with placeholders in the arguments and
+// in env.set. The user's shell may have expanded one there, and both are stored.
 func (r *run) sealSecrets() (err error) {
 	if r.policy == nil || len(r.policy.Secrets) == 0 {
 		return nil
@@ -44,7 +44,7 @@ func (r *run) withoutSecrets(c plan.Caller) plan.Caller {
 	return c
 }
 
-// describeNetwork gathers what a gateway needs, if the policy opens any way out.
+// describeNetwork gathers what a gateway needs, if the policy allows any network.
 func (r *run) describeNetwork() (gateway.Host, error) {
 	if len(r.policy.Network.Allow) == 0 && !r.policy.Network.Ask {
 		return gateway.Host{}, nil

@@ -12,9 +12,8 @@ import (
 	"box/sandbox/internal/supervisor"
 )
 
-// withState gives work the box's files as they are now, frozen. With no process
-// in the box, its live layer is frozen where it lies. Else the processes go on
-// in that, and the state gets a copy.
+// withState calls work with a read-only state of the box's files as they are now. If the box has no process,
+// its writable layer is simply frozen. Otherwise the processes keep that layer, and the state gets a copy of it.
 func (b *Box) withState(work func(stored *boxes.Box, now boxes.State) error) error {
 	return b.locked(func(stored *boxes.Box) error {
 		if stored.Live == "" {
@@ -27,7 +26,7 @@ func (b *Box) withState(work func(stored *boxes.Box, now boxes.State) error) err
 		status, letGo := control(stored, supervisor.Checkpoint, stored.Paths(layer)[0])
 		defer letGo()
 		if status == nil || status.Stopped {
-			_ = os.Remove(stored.Paths(layer)[0]) // it is empty, and else is collected
+			_ = os.Remove(stored.Paths(layer)[0]) // on failure, the next collection removes it
 			stored.Freeze()
 			return inOrder(stored.Save, func() error { return work(stored, stored.State) })
 		}
@@ -82,7 +81,7 @@ func (b *Box) Rollback(ctx context.Context, tag string) (ended int, err error) {
 		if status != nil {
 			ended = status.Processes
 		}
-		// The host still has what was applied since.
+		// Only the layers go back. The record of applies stays, since the host still has those files.
 		stored.Frozen, stored.Live = stored.Snapshots[at].Frozen, ""
 		return stored.Save()
 	})

@@ -24,7 +24,7 @@ func (r *run) judge() error {
 	o := r.outcome
 	select {
 	case <-r.streams.Exceeded:
-		// The flood may have been seen only after the command ended.
+		// The output may have passed its limit only after the command ended.
 		if o.Exceeded == "" {
 			o.Exceeded = limits.Output
 		}
@@ -90,7 +90,7 @@ func pastTense(r *receipt.Receipt) string {
 	return r.Message
 }
 
-// limitWords name each limit, and say what a hit that was not a stop did.
+// limitWords has each limit's name for a message, and the words for a hit that did not stop the run.
 var limitWords = map[string]struct{ noun, effect string }{
 	limits.Timeout: {noun: "time"},
 	limits.CPUTime: {noun: "CPU time"},
