@@ -45,7 +45,7 @@ linters:
         net:
           files: ["**/sandbox/internal/net/**"]
           list-mode: lax
-          allow: [box/sandbox/internal/net, box/sandbox/internal/wire]
+          allow: [box/sandbox/internal/net, box/sandbox/internal/jail/helper, box/sandbox/internal/wire]
           deny: *upwards
         plan:
           files: ["**/sandbox/internal/plan/**"]

@@ -23,14 +23,14 @@ type Client struct {
 
 	// pid is 0 unless the supervisor is this process's child.
 	pid    int
-	link   *link
+	link   *wire.Link
 	mu     sync.Mutex
 	orders *gob.Encoder
 	unsent bytes.Buffer
 }
 
-func newClient(l *link, pid int) *Client {
-	c := &Client{link: l, pid: pid, Reports: receive[Report](json.NewDecoder(l))}
+func newClient(socket *os.File, pid int) *Client {
+	c := &Client{link: &wire.Link{Socket: socket}, pid: pid, Reports: receive[Report](json.NewDecoder(socket))}
 	c.orders = gob.NewEncoder(&c.unsent)
 	return c
 }
@@ -40,12 +40,12 @@ func newClient(l *link, pid int) *Client {
 func Start(outlasts bool) (*Client, error) {
 	if !outlasts {
 		if pid, socket := pid1.TakeEarlySupervisor(); socket != nil {
-			return newClient(&link{socket: socket}, pid), nil
+			return newClient(socket, pid), nil
 		}
 	}
-	ours, theirs, err := newPair()
+	ours, theirs, err := wire.Pair()
 	if err != nil {
-		return nil, fmt.Errorf("create the supervisor's socket: %w", err)
+		return nil, err
 	}
 	defer theirs.Close()
 	const closed = ^uintptr(0)
@@ -59,7 +59,7 @@ func Start(outlasts bool) (*Client, error) {
 		Sys: &syscall.SysProcAttr{Setsid: true},
 	})
 	if err != nil {
-		_ = ours.socket.Close()
+		_ = ours.Close()
 		return nil, fmt.Errorf("start box's supervisor process: %w", err)
 	}
 	return newClient(ours, pid), nil
@@ -75,7 +75,7 @@ func Dial(home string) *Client {
 		_ = unix.Close(fd)
 		return nil
 	}
-	return newClient(&link{socket: os.NewFile(uintptr(fd), "supervisor")}, 0)
+	return newClient(os.NewFile(uintptr(fd), "supervisor"), 0)
 }
 
 // atSocket gives the socket in a folder a path that is short enough for an address.
@@ -93,7 +93,7 @@ func (c *Client) Send(message any, attached ...*os.File) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.orders.Encode(message) == nil {
-		_ = wire.Send(c.link.socket, c.unsent.Bytes(), attached...)
+		_ = wire.Send(c.link.Socket, c.unsent.Bytes(), attached...)
 	}
 	c.unsent = bytes.Buffer{}
 }
@@ -106,16 +106,16 @@ func (c *Client) Control(control Control, layer string) *BoxStatus {
 
 // Close ends a command that is still going, and waits until the supervisor has done with this connection.
 func (c *Client) Close() {
-	c.link.closeWrite()
+	c.link.CloseWrite()
 	for range c.Reports {
 	}
 	c.reap()
-	_ = c.link.socket.Close()
+	_ = c.link.Socket.Close()
 }
 
 // Leave hangs up on a supervisor that goes on.
 func (c *Client) Leave() {
-	_ = c.link.socket.Close()
+	_ = c.link.Socket.Close()
 	go func() {
 		for range c.Reports {
 		}

@@ -19,6 +19,9 @@ import (
 // so that no work is lost or hidden.
 func (p *process) collect(failure error) {
 	j, o := p.jail, &p.outcome
+	if lost := j.lost.Load(); lost != nil {
+		failure = *lost
+	}
 	defer func() { o.fail(failure) }()
 	defer j.whileListing(p.session, o, p.Limits.Timeout)()
 	if j.lasts() {

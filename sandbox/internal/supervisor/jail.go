@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"box/policy"
@@ -20,7 +21,7 @@ import (
 	"box/sandbox/internal/jail/seccomp"
 	"box/sandbox/internal/monitor/dirmove"
 	"box/sandbox/internal/monitor/limits"
-	"box/sandbox/internal/net/gateway"
+	"box/sandbox/internal/net/netns"
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/boxes"
 	"box/sandbox/internal/state/store"
@@ -57,7 +58,9 @@ type jail struct {
 	procs   *limits.Procs
 	watch   *limits.Watch
 	mover   *dirmove.Mover
-	gateway *gateway.Gateway
+	gateway *netns.Network
+	// lost is the failure of the gateway or the worker, which ended the jail.
+	lost atomic.Pointer[error]
 }
 
 func (sup *supervisor) newJail(id string, limits policy.Limits) *jail {
@@ -189,6 +192,12 @@ func (j *jail) equip() (err error) {
 		_ = j.look(&receipt.Changes{}) // the first command's look reports it
 	}
 	return err
+}
+
+// helperFailed ends the jail, since what its commands did from now on could not be served or recorded.
+func (j *jail) helperFailed(cause error) {
+	j.lost.CompareAndSwap(nil, new(fmt.Errorf("%w, and the jail was ended with it", cause)))
+	j.init.Kill() // guard: a helper's death ends the command
 }
 
 // describe puts what holds for every command of the jail into an outcome.

@@ -6,6 +6,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"box/sandbox/internal/wire"
 )
 
 // homePause spaces the looks at whether a supervisor is idle, or its folder gone.
@@ -52,7 +54,7 @@ func (a *admission) accept(serve func(*session)) {
 			time.Sleep(lingerPause)
 			continue
 		}
-		caller := &link{socket: conn}
+		caller := &wire.Link{Socket: conn}
 		go serve(newSession(caller, gob.NewDecoder(caller)))
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"box/sandbox/internal/net/gateway"
+	"box/sandbox/internal/net/netns"
 	"box/sandbox/internal/net/secrets"
 )
 
@@ -29,8 +30,9 @@ func (sup *supervisor) prepareTrust() (err error) {
 }
 
 func (j *jail) openGateway() (err error) {
-	j.gateway, err = gateway.Open(j.init.Pid, gateway.Config{
-		Network: j.Policy.Network, Host: j.Host, Authority: j.authority, Session: j.sessionDir,
+	j.gateway, err = netns.Open(j.init.Pid, netns.Config{
+		Config: gateway.Config{Network: j.Policy.Network, Host: j.Host, Authority: j.authority},
+		Root:   &j.gatewayRoot, Session: j.sessionDir, Failed: j.helperFailed,
 		CanAsk: func() bool { return j.askers.latest() != nil },
 		Ask: func(ctx context.Context, target string) bool {
 			return j.askers.latest().ask(ctx, "let the command connect to "+target)

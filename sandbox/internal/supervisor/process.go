@@ -17,7 +17,7 @@ import (
 	"box/sandbox/internal/monitor/audit"
 	"box/sandbox/internal/monitor/limits"
 	"box/sandbox/internal/monitor/notify"
-	"box/sandbox/internal/net/gateway"
+	"box/sandbox/internal/net/netns"
 )
 
 const (
@@ -43,7 +43,7 @@ type process struct {
 	attached           []*os.File
 	terminal           *TerminalModes
 	listener           *notify.Listener
-	traffic            *gateway.Record
+	traffic            *netns.Record
 	accepted, launched time.Time
 	// pid is the command's in the jail, and so its process group.
 	pid     int

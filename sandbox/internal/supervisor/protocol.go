@@ -19,6 +19,7 @@ import (
 	"box/receipt"
 	"box/sandbox/internal/monitor/audit"
 	"box/sandbox/internal/net/gateway"
+	"box/sandbox/internal/net/netns"
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/workspace/baseline"
@@ -202,7 +203,7 @@ type Outcome struct {
 	// Commit is the workspace's, where the caller made no plan.
 	Commit   string
 	Denied   []receipt.Denial
-	Network  gateway.Summary
+	Network  netns.Summary
 	Audit    *audit.Report
 	Warnings []string
 	// These are as in the receipt.

@@ -68,7 +68,7 @@ func (sup *supervisor) serveSession(caller *session) {
 
 // runCommand reports whether the supervisor may take another.
 func (sup *supervisor) runCommand(caller *session, command *Command) bool {
-	p := &process{jail: sup.template, session: caller, Command: command, accepted: time.Now(), attached: caller.link.take(command.Attached)}
+	p := &process{jail: sup.template, session: caller, Command: command, accepted: time.Now(), attached: caller.link.Take(command.Attached)}
 	leave, admitted := sup.admit()
 	if !admitted {
 		closeAll(p.attached)

@@ -12,9 +12,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/jail/helper"
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/jail/rootfs"
 	"box/sandbox/internal/jail/template"
+	"box/sandbox/internal/net/gateway"
+	"box/sandbox/internal/net/netns"
 	"box/sandbox/internal/net/secrets"
 	"box/sandbox/internal/wire"
 )
@@ -22,11 +25,15 @@ import (
 // Enter plays this process's part if box re-executed itself, and reports whether it did.
 func Enter() bool {
 	template.Enter()
+	if helper.Gateway.Is() {
+		helper.Run(gateway.Main)
+		return true
+	}
 	if !pid1.IsSupervisor() {
 		return false
 	}
 	unix.CloseOnExec(controlFD)
-	control := &link{socket: os.NewFile(controlFD, "caller")}
+	control := &wire.Link{Socket: os.NewFile(controlFD, "caller")}
 	decoder := gob.NewDecoder(control)
 	var opening Opening
 	if decoder.Decode(&opening) != nil {
@@ -40,6 +47,7 @@ func Enter() bool {
 		return true
 	}
 	sup := &supervisor{Setup: opening.Setup, umask: unix.Umask(0), terminated: make(chan struct{}), halted: make(chan struct{})}
+	sup.gatewayRoot.Dir = rootfs.StagePath + "/gateway"
 	sup.serve(caller)
 	sup.sweeping.Wait()
 	return true
@@ -60,9 +68,10 @@ type supervisor struct {
 	controls
 
 	// umask is the caller's, for the commands.
-	umask     int
-	stage     *rootfs.Stage
-	authority *secrets.Authority
+	umask       int
+	stage       *rootfs.Stage
+	authority   *secrets.Authority
+	gatewayRoot netns.Root
 	// filter is nil until the caller has sent it. With unassisted, it can have no listener.
 	filter, kernelFilter []byte
 	unassisted           bool
@@ -75,7 +84,7 @@ type supervisor struct {
 
 // session is one caller's connection to the supervisor.
 type session struct {
-	link    *link
+	link    *wire.Link
 	orders  <-chan Order
 	reports *json.Encoder
 	// abandoned is true once the caller is gone.
@@ -86,18 +95,18 @@ type session struct {
 	clearing sync.Mutex
 }
 
-func newSession(l *link, decoder *gob.Decoder) *session {
-	return &session{link: l, orders: receive[Order](decoder), reports: json.NewEncoder(l.socket)}
+func newSession(l *wire.Link, decoder *gob.Decoder) *session {
+	return &session{link: l, orders: receive[Order](decoder), reports: json.NewEncoder(l.Socket)}
 }
 
 // report ignores a caller who is gone, which shows in the orders.
 func (s *session) report(r Report) { _ = s.reports.Encode(r) }
 
 func (s *session) close() {
-	_ = s.link.socket.Close()
+	_ = s.link.Socket.Close()
 	for range s.orders {
 	}
-	closeAll(s.link.take(wire.MostFiles))
+	closeAll(s.link.Take(wire.MostFiles))
 	// What those processes print from now on must not block them.
 	for _, output := range s.outputs {
 		go func() {
@@ -149,4 +158,22 @@ func (o *Outcome) fail(err error) {
 	if err != nil {
 		o.Failure, o.Refused = strings.ReplaceAll(err.Error(), "\n", "; "), errors.As(err, &refusal{})
 	}
+}
+
+var closeAll = wire.CloseAll
+
+// receive delivers a stream of messages, and closes the channel at its end.
+func receive[T any](decoder interface{ Decode(any) error }) <-chan T {
+	messages := make(chan T)
+	go func() {
+		defer close(messages)
+		for {
+			var message T
+			if decoder.Decode(&message) != nil {
+				return
+			}
+			messages <- message
+		}
+	}()
+	return messages
 }

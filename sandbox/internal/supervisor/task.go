@@ -29,7 +29,7 @@ func (s *session) work(task worker.Task) {
 		}
 		canceled.Store(true)
 	}()
-	attached := append(s.link.take(wire.MostFiles), nil)
+	attached := append(s.link.Take(wire.MostFiles), nil)
 	defer runtime.KeepAlive(attached)
 	reported := time.Now()
 	result := worker.Do(task, worker.Desk{

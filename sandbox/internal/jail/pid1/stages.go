@@ -19,6 +19,8 @@ var (
 	GuestEnv = []string{C.BOX_STAGE_VARIABLE + "=" + C.BOX_STAGE_GUEST}
 	// SupervisorEnv gives the process a user and a mount namespace of its own.
 	SupervisorEnv = []string{C.BOX_SUPERVISOR_THREADS, C.BOX_STAGE_VARIABLE + "=" + C.BOX_STAGE_SUPERVISOR}
+	// HelperEnv is for a supervisor's helpers. Go's own resolver loads no library of the host's.
+	HelperEnv = []string{C.BOX_SUPERVISOR_THREADS, C.BOX_STAGE_VARIABLE + "=helper", "GODEBUG=netdns=go"}
 	// ExitEnv is for a process that is wanted only for its namespaces.
 	ExitEnv = []string{C.BOX_STAGE_VARIABLE + "=" + C.BOX_STAGE_EXIT}
 )
@@ -33,6 +35,9 @@ func TakeEarlySupervisor() (pid int, socket *os.File) {
 	}
 	return pid, os.NewFile(uintptr(C.box_early_socket), "supervisor")
 }
+
+// IsStage reports whether box itself started this process.
+func IsStage() bool { return os.Getenv(C.BOX_STAGE_VARIABLE) != "" }
 
 // IsSupervisor reports whether this process was started with SupervisorEnv.
 func IsSupervisor() bool { return os.Getenv(C.BOX_STAGE_VARIABLE) == C.BOX_STAGE_SUPERVISOR }

@@ -21,7 +21,11 @@ func (g *Gateway) mayAsk(target rules.Target, refusal *rules.Refusal) bool {
 	g.answers.mu.Lock()
 	defer g.answers.mu.Unlock()
 	_, asked := g.answers.given[target]
-	return g.Network.Ask && g.CanAsk() && refusal.Unlisted && !asked && len(g.answers.given) < maxQuestions
+	if !g.Network.Ask || !refusal.Unlisted || asked || len(g.answers.given) >= maxQuestions {
+		return false
+	}
+	hasUser, _ := CanAsk.Call(g.records.supervisor, false)
+	return hasUser
 }
 
 // permit judges a target, and asks the user if the policy says so.
@@ -42,7 +46,7 @@ func (g *Gateway) permit(target rules.Target) error {
 }
 
 func (g *Gateway) ask(target rules.Target) {
-	yes := g.Ask(g.ctx, target.HostPort())
+	yes, _ := Ask.Call(g.records.supervisor, target.HostPort())
 	if yes {
 		g.rules.Store(g.rules.Load().With(target))
 		g.records.warn("the user allowed " + target.HostPort() + " when asked")

@@ -87,11 +87,11 @@ func (g *Gateway) dial(ctx context.Context, target rules.Target, tunnel bool) (*
 	if err != nil {
 		return nil, fmt.Errorf("could not reach %s: %w", target.HostPort(), err)
 	}
-	tally, err := g.records.reached(target)
+	meter, err := g.records.reached(target)
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	return &upstream{conn, tally}, nil
+	return &upstream{conn, meter}, nil
 }
 
 // dialDirectly checks each address on the socket that is about to connect to
@@ -112,7 +112,7 @@ func (g *Gateway) dialDirectly(ctx context.Context, target rules.Target) (conn n
 		return err
 	}}
 	if target.Name == rules.Localhost {
-		conn, err = dialLoopback(ctx, &dialer, target.Port)
+		conn, err = DialLoopback(ctx, &dialer, target.Port)
 	} else {
 		conn, err = dialer.DialContext(ctx, "tcp", rules.Target{Name: rooted(target.Name), Address: target.Address, Port: target.Port}.HostPort())
 	}
@@ -121,10 +121,11 @@ func (g *Gateway) dialDirectly(ctx context.Context, target rules.Target) (conn n
 	if err != nil && refused.first != nil {
 		return nil, refused.first
 	}
-	return conn, brief(err)
+	return conn, Brief(err)
 }
 
-func dialLoopback(ctx context.Context, dialer *net.Dialer, port uint16) (net.Conn, error) {
+// DialLoopback tries both families.
+func DialLoopback(ctx context.Context, dialer *net.Dialer, port uint16) (net.Conn, error) {
 	conn, err := dialer.DialContext(ctx, "tcp", fmt.Sprint("127.0.0.1:", port))
 	if err == nil {
 		return conn, nil
@@ -135,8 +136,8 @@ func dialLoopback(ctx context.Context, dialer *net.Dialer, port uint16) (net.Con
 	return nil, err
 }
 
-// brief drops the addresses and ports that would make each warning a new one.
-func brief(err error) error {
+// Brief drops the addresses and ports that would make each warning a new one.
+func Brief(err error) error {
 	var errno syscall.Errno
 	if lookup := (*net.DNSError)(nil); errors.As(err, &lookup) && lookup.IsNotFound {
 		return errors.New("no such host")

@@ -1,9 +1,9 @@
-// Package gateway is a jail's only way out. The jail has no route: the gateway
-// answers its DNS with stand-in addresses, listens on those from inside the
-// jail's network namespace, and dials the real ones from the host's.
+// Package gateway is the process that is a jail's only way out. The jail has no route: the gateway
+// answers its DNS with stand-in addresses, takes the connections that the supervisor accepts
+// on those, and dials the real ones. It has the host's network, and no files or capabilities.
 //
 // The wall is that each accepted connection is judged here. Seeing the command's
-// connect calls only tells the gateway where to listen and what to record.
+// connect calls only tells box where to listen and what to record.
 package gateway
 
 import (
@@ -12,163 +12,93 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"box/policy"
 	"box/sandbox/internal/net/rules"
-	"box/sandbox/internal/net/secrets"
+	"box/sandbox/internal/wire"
 )
 
 const (
-	maxConnections = 2048
-	// When the command has ended, a connection has flushTime to be made, and uploadTime to send the rest.
-	flushTime, uploadTime = time.Second, 30 * time.Second
+	// MaxConnections is how many a jail may have at once.
+	MaxConnections = 2048
+	// FlushTime is how long a connection has to be made once the command has ended.
+	FlushTime = time.Second
+	// UploadTime is how long it then has to send the rest.
+	UploadTime = 30 * time.Second
 )
 
-// Host is what a gateway needs from the caller's environment.
-type Host struct {
-	Secrets secrets.Secrets
-	Proxies Proxies
-	// Authorities holds the caller's own, in PEM.
-	Authorities []byte
-}
-
-// Config describes a gateway.
-type Config struct {
-	Network policy.Network
-	Host    Host
-	// Authority is needed if the policy has secrets or HTTP rules.
-	Authority *secrets.Authority
-	// Session is the folder of the jail's peers, or nil.
-	Session *os.File
-	// Ask puts a destination to the user, and waits. CanAsk reports whether there is one now.
-	CanAsk func() bool
-	Ask    func(ctx context.Context, target string) bool
-}
-
-// Gateway serves one network namespace.
+// Gateway serves one jail.
 type Gateway struct {
 	Config
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	inside    *namespace
-	rules     atomic.Pointer[rules.Rules]
-	names     nameTable
-	listeners listeners
-	loopback  loopbackServers
-	answers   answers
-	records   records
-	web       func() *web
-
-	// peerSocket is where the same agent's other jails connect, and ownSocket its name.
-	peerSocket *net.UnixListener
-	ownSocket  string
+	rules   atomic.Pointer[rules.Rules]
+	names   nameTable
+	answers answers
+	records records
+	web     func() *web
 
 	connections atomic.Int64
 	// sending counts the connections that may still hold bytes from the command.
 	// relaying counts those of them that are passing bytes on.
 	sending, relaying atomic.Int64
 	halfClosed        halfClosed
-	// lowestPort is the lowest that the command can bind.
-	lowestPort uint16
 }
 
-// Open starts a gateway in the network namespace of a process.
-func Open(pid int, config Config) (*Gateway, error) {
-	g := &Gateway{Config: config, loopback: loopbackServers{pid: pid}, lowestPort: 1024}
+func newGateway(config *Config, supervisor *wire.Peer) (*Gateway, error) {
+	if config == nil {
+		return nil, errors.New("the supervisor did not start the gateway")
+	}
+	g := &Gateway{Config: *config, records: records{supervisor: supervisor}}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	g.web = sync.OnceValue(g.newWeb)
 	allowed, err := rules.New(config.Network)
-	if err != nil {
-		return nil, err
-	}
 	g.rules.Store(allowed)
-	if g.inside, err = openNamespace(pid); err != nil {
-		return nil, fmt.Errorf("open the jail's network: %w", err)
-	}
-	if err = g.inside.do(g.startResolver); err != nil { // guard: the network namespace (3)
-		err = fmt.Errorf("start the jail's resolver: %w", err)
-	} else {
-		err = errors.Join(g.publish(), g.listenForPeers())
-	}
-	if err != nil {
-		g.Close(true)
-		return nil, err
-	}
-	return g, nil
+	return g, err
 }
 
-// Flush waits until the bytes that are being spliced have been counted.
-func (g *Gateway) Flush() { await(2*burstTime, func() bool { return len(splicing) == 0 }) }
-
-// Close ends every connection, once what the command sent has left. Call it
-// when the jail's processes are gone. In a hurry, it waits only a moment.
-func (g *Gateway) Close(hurry bool) {
-	if g.peerSocket != nil {
-		_ = g.peerSocket.Close()
-	}
-	await(flushTime, func() bool { return g.sending.Load() == 0 && !g.listeners.haveWaiting() })
+func (g *Gateway) close(hurry bool) {
+	Await(FlushTime, func() bool { return g.sending.Load() == 0 })
 	if !hurry {
-		await(uploadTime, func() bool { return g.relaying.Load() == 0 })
+		Await(UploadTime, func() bool { return g.relaying.Load() == 0 })
 	}
 	if g.relaying.Load() > 0 {
 		g.records.warn("a server had not taken all that the command sent, and its connection was reset")
 	}
 	g.cancel()
-	await(flushTime, func() bool { return g.connections.Load() == 0 })
-	g.inside.close()
+	Await(FlushTime, func() bool { return g.connections.Load() == 0 })
+	g.records.flush()
 }
 
-func await(patience time.Duration, done func() bool) {
+// Await returns when a test holds, or after a time.
+func Await(patience time.Duration, done func() bool) {
 	for began := time.Now(); !done() && time.Since(began) < patience; {
 		time.Sleep(200*time.Microsecond + time.Since(began)/16)
 	}
 }
 
-// closeAtEnd closes something with the gateway, unless the result is called first.
-func (g *Gateway) closeAtEnd(c interface{ Close() error }) (closeNow func()) {
-	return closeWith(g.ctx, c)
-}
-
-func closeWith(ctx context.Context, c interface{ Close() error }) (closeNow func()) {
-	stop := context.AfterFunc(ctx, func() { _ = c.Close() })
-	return func() {
-		stop()
-		_ = c.Close()
-	}
-}
-
-// accept serves a listener until it is closed.
-func (g *Gateway) accept(listener *net.TCPListener, serve func(*visit), accepted func()) {
-	for {
-		conn, err := listener.AcceptTCP()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			time.Sleep(10 * time.Millisecond) // out of descriptors, until some connection ends
-			continue
+// visit serves a connection in the background. Any other end is closed with it.
+func (g *Gateway) visit(conn *net.TCPConn, serve func(*visit), others ...*net.TCPConn) {
+	g.sending.Add(1)
+	v := &visit{TCPConn: conn, sent: sync.OnceFunc(func() { g.sending.Add(-1) })}
+	v.ctx, v.end = context.WithCancel(g.ctx)
+	go func() {
+		defer g.connections.Add(-1)
+		defer g.halfClosed.remove(v)
+		defer v.sent()
+		defer v.end()
+		for _, end := range append(others, conn) {
+			defer wire.CloseWith(v.ctx, end)()
 		}
-		g.sending.Add(1)
-		v := &visit{TCPConn: conn, sent: sync.OnceFunc(func() { g.sending.Add(-1) })}
-		v.ctx, v.end = context.WithCancel(g.ctx)
-		accepted()
-		go func() {
-			defer g.connections.Add(-1)
-			defer g.halfClosed.remove(v)
-			defer v.sent()
-			defer v.end()
-			defer closeWith(v.ctx, conn)()
-			if g.connections.Add(1) > maxConnections && !g.halfClosed.evict() {
-				g.refuse(v, &rules.Refusal{Target: fmt.Sprintf("a connection beyond %d at once", maxConnections)})
-				return
-			}
-			serve(v)
-		}()
-	}
+		if g.connections.Add(1) > MaxConnections && !g.halfClosed.evict() {
+			g.refuse(v, &rules.Refusal{Target: fmt.Sprintf("a connection beyond %d at once", MaxConnections)})
+			return
+		}
+		serve(v)
+	}()
 }
 
 // visit is one accepted connection.

@@ -72,7 +72,7 @@ func (g *Gateway) dialByProxy(ctx context.Context, via *url.URL, target rules.Ta
 	}
 	conn, err := g.openProxy(ctx, via, target, tunnel)
 	if err != nil {
-		return nil, fmt.Errorf("the proxy at %s: %w", via.Host, brief(err))
+		return nil, fmt.Errorf("the proxy at %s: %w", via.Host, Brief(err))
 	}
 	return conn, nil
 }

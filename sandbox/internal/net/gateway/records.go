@@ -1,81 +1,81 @@
 package gateway
 
 import (
-	"errors"
-	"slices"
 	"sync"
+	"time"
 
 	"box/sandbox/internal/net/rules"
+	"box/sandbox/internal/wire"
 )
 
-// records gives each event to every command that is running in the jail. What
-// happens between commands goes to the next one.
+// countPause spaces the counts of bytes, and so is how far behind they are if the gateway dies.
+const countPause = 250 * time.Millisecond
+
+// records tells the supervisor what the receipt is to say. Once that is gone, this process ends too.
 type records struct {
-	mu   sync.Mutex
-	open []*Record
-	// claimed is false while the one open record waits for a command.
-	claimed bool
+	supervisor *wire.Peer
+
+	flushing sync.Mutex
+	mu       sync.Mutex
+	unsent   Traffics
 }
 
-// Begin opens a command's record.
-func (g *Gateway) Begin() *Record {
-	all := &g.records
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if all.claimed || len(all.open) == 0 {
-		all.open = append(slices.Clip(all.open), newRecord())
-	}
-	all.claimed = true
-	return all.open[len(all.open)-1]
+func (r *records) deny(refusal *rules.Refusal) { r.denyCounting(refusal, true) }
+
+func (r *records) denyCounting(refusal *rules.Refusal, counts bool) {
+	_, _ = Deny.Call(r.supervisor, Denial{*refusal, counts})
 }
 
-// End closes a command's record.
-func (g *Gateway) End(record *Record) Summary {
-	all := &g.records
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	all.open = slices.DeleteFunc(slices.Clone(all.open), func(r *Record) bool { return r == record })
-	all.claimed = len(all.open) > 0
-	return record.summary()
-}
+func (r *records) warn(warning string) { _, _ = Warn.Call(r.supervisor, warning) }
 
-func (all *records) current() []*Record {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if len(all.open) == 0 {
-		all.open = []*Record{newRecord()}
-	}
-	return all.open
-}
-
-func (all *records) deny(refusal *rules.Refusal) { all.denyCounting(refusal, true) }
-
-func (all *records) denyCounting(refusal *rules.Refusal, counts bool) {
-	for _, r := range all.current() {
-		r.deny(refusal, counts)
-	}
-}
-
-func (all *records) warn(warning string) {
-	for _, r := range all.current() {
-		r.warn(warning)
-	}
-}
-
-func (all *records) hasRoomFor(target rules.Target) (err error) {
-	for _, r := range all.current() {
-		err = errors.Join(err, r.hasRoomFor(target))
+func (r *records) hasRoomFor(target rules.Target) error {
+	refusal, err := HasRoom.Call(r.supervisor, target)
+	if refusal != nil {
+		return refusal
 	}
 	return err
 }
 
-func (all *records) reached(target rules.Target) (counts tallies, err error) {
-	for _, r := range all.current() {
-		count, err := r.reached(target)
-		if err != nil {
-			return nil, err
-		}
-		counts = append(counts, count)
+func (r *records) reached(target rules.Target) (meter, error) {
+	reached, err := Reach.Call(r.supervisor, target)
+	if reached.Refusal != nil {
+		err = reached.Refusal
 	}
-	return counts, nil
+	return meter{r, reached.Account}, err
+}
+
+func (r *records) flush() {
+	r.flushing.Lock()
+	defer r.flushing.Unlock()
+	r.mu.Lock()
+	unsent := r.unsent
+	r.unsent = nil
+	r.mu.Unlock()
+	if unsent != nil {
+		_, _ = Count.Call(r.supervisor, unsent)
+	}
+}
+
+// meter counts the bytes of one connection. The zero meter counts nothing.
+type meter struct {
+	records *records
+	account Account
+}
+
+func (m meter) addSent(n int64)     { m.add(n, 0) }
+func (m meter) addReceived(n int64) { m.add(0, n) }
+
+func (m meter) add(sent, received int64) {
+	r := m.records
+	if r == nil {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.unsent == nil {
+		r.unsent = Traffics{}
+		time.AfterFunc(countPause, r.flush)
+	}
+	old := r.unsent[m.account]
+	r.unsent[m.account] = Traffic{old.Sent + sent, old.Received + received}
 }

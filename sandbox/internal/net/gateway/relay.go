@@ -7,7 +7,6 @@ import (
 	"net"
 	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -20,28 +19,10 @@ const (
 // count towards a quota of the user's, past which all their new pipes are tiny.
 var splicing = make(chan struct{}, 8)
 
-// tally counts the traffic to one destination.
-type tally struct{ connections, sent, received atomic.Int64 }
-
-// tallies holds one tally for each command that was running when a connection was made.
-type tallies []*tally
-
-func (all tallies) addSent(n int64) {
-	for _, t := range all {
-		t.sent.Add(n)
-	}
-}
-
-func (all tallies) addReceived(n int64) {
-	for _, t := range all {
-		t.received.Add(n)
-	}
-}
-
 // upstream is a connection to a server, which counts what passes.
 type upstream struct {
 	net.Conn
-	tallies
+	meter
 }
 
 func (u *upstream) Read(into []byte) (int, error) {

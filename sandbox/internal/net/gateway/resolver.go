@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"fmt"
-	"net"
 	"net/netip"
 	"strconv"
 	"strings"
@@ -13,13 +12,12 @@ import (
 	"box/sandbox/internal/net/rules"
 )
 
-// standIns is set aside for benchmarks, so no real server is there.
-var standIns = netip.MustParsePrefix("198.18.0.0/15")
+// StandIns is set aside for benchmarks, so no real server is there.
+var StandIns = netip.MustParsePrefix("198.18.0.0/15")
 
 const (
-	maxNames     = 10_000
-	answerTTL    = 60
-	largestQuery = 1232
+	maxNames  = 10_000
+	answerTTL = 60
 )
 
 // nameTable gives each name that the command looked up an address of its own.
@@ -34,7 +32,7 @@ func (t *nameTable) assign(name string) (netip.Addr, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.addresses == nil {
-		t.addresses, t.names, t.last = map[string]netip.Addr{}, map[netip.Addr]string{}, standIns.Addr().Next()
+		t.addresses, t.names, t.last = map[string]netip.Addr{}, map[netip.Addr]string{}, StandIns.Addr().Next()
 	}
 	if _, known := t.addresses[name]; !known && len(t.names) < maxNames {
 		t.last = t.last.Next()
@@ -52,32 +50,6 @@ func (t *nameTable) target(destination netip.AddrPort) rules.Target {
 		return rules.Target{Name: name, Port: destination.Port()}
 	}
 	return rules.Target{Address: destination.Addr(), Port: destination.Port()}
-}
-
-// startResolver runs inside. The command cannot bind port 53 itself, so this is never in its way.
-func (g *Gateway) startResolver() error {
-	if len(g.Network.Allow) > 0 || g.Network.Ask {
-		if err := addStandIns(); err != nil {
-			return err
-		}
-	}
-	socket, err := net.ListenUDP("udp4", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 53})
-	if err != nil {
-		return err
-	}
-	g.closeAtEnd(socket)
-	go func() {
-		for query := make([]byte, largestQuery); ; {
-			n, from, err := socket.ReadFromUDPAddrPort(query)
-			if err != nil {
-				return
-			}
-			if reply := g.Reply(query[:n]); reply != nil {
-				_, _ = socket.WriteToUDPAddrPort(reply, from) // the client asks again
-			}
-		}
-	}()
-	return nil
 }
 
 // Reply answers a DNS query from the rules alone, so no query ever leaves the jail.

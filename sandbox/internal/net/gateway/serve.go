@@ -26,9 +26,6 @@ var errLeft = errors.New("the client left")
 
 // serve takes one connection from the command to its end.
 func (g *Gateway) serve(v *visit) {
-	if endRepair(v.TCPConn); g.relayToPeer(v) {
-		return
-	}
 	c := &client{visit: v, target: g.targetOf(v.destination())}
 	c.named = c.target
 	err := g.permit(c.target) // guard: each connection is judged

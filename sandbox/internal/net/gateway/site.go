@@ -14,6 +14,7 @@ import (
 
 	"box/sandbox/internal/net/rules"
 	"box/sandbox/internal/net/secrets"
+	"box/sandbox/internal/wire"
 )
 
 const (
@@ -61,7 +62,7 @@ func (s *site) dialServer(ctx context.Context, _, _ string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &closingWithGateway{server, s.closeAtEnd(server)}, nil
+	return &closingWithGateway{server, wire.CloseWith(s.ctx, server)}, nil
 }
 
 type closingWithGateway struct {

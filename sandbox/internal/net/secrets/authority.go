@@ -8,14 +8,15 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"net"
 	"time"
 )
 
-// Authority vouches for box to one jail. Its keys are never written anywhere.
+// Authority vouches for box to one jail. Its keys go to the gateway, and never to a file.
 type Authority struct {
-	certificate  *x509.Certificate
-	key, leafKey *ecdsa.PrivateKey
+	// Certificate is in DER, and the keys are raw P-256.
+	Certificate, Key, LeafKey []byte
 }
 
 // lifetime is long, because a jail may be. The key ends with the jail anyway.
@@ -27,30 +28,33 @@ func template(name string) *x509.Certificate {
 }
 
 // NewAuthority makes new keys.
-func NewAuthority() (a *Authority, err error) {
-	a = &Authority{}
-	for _, key := range []**ecdsa.PrivateKey{&a.key, &a.leafKey} {
-		if *key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err != nil {
-			return nil, err
-		}
-	}
-	own := template("box authority " + rand.Text()[:8])
-	own.IsCA, own.MaxPathLenZero, own.KeyUsage = true, true, x509.KeyUsageCertSign
-	der, err := x509.CreateCertificate(rand.Reader, own, own, a.key.Public(), a.key)
-	if err != nil {
+func NewAuthority() (*Authority, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	leafKey, leafErr := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err := errors.Join(err, leafErr); err != nil {
 		return nil, err
 	}
-	a.certificate, err = x509.ParseCertificate(der)
+	a, own := &Authority{}, template("box authority "+rand.Text()[:8])
+	own.IsCA, own.MaxPathLenZero, own.KeyUsage = true, true, x509.KeyUsageCertSign
+	a.Key, _ = key.Bytes() // only another curve fails
+	a.LeafKey, _ = leafKey.Bytes()
+	a.Certificate, err = x509.CreateCertificate(rand.Reader, own, own, key.Public(), key)
 	return a, err
 }
 
 // PEM returns the authority's certificate.
 func (a *Authority) PEM() []byte {
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.certificate.Raw})
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.Certificate})
 }
 
 // Issue makes a certificate for a name or an address.
 func (a *Authority) Issue(host string) (tls.Certificate, error) {
+	issuer, err := x509.ParseCertificate(a.Certificate)
+	key, keyErr := ecdsa.ParseRawPrivateKey(elliptic.P256(), a.Key)
+	leafKey, leafErr := ecdsa.ParseRawPrivateKey(elliptic.P256(), a.LeafKey)
+	if err := errors.Join(err, keyErr, leafErr); err != nil {
+		return tls.Certificate{}, err
+	}
 	leaf := template("box")
 	leaf.KeyUsage, leaf.ExtKeyUsage = x509.KeyUsageDigitalSignature, []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
 	if address := net.ParseIP(host); address != nil {
@@ -58,6 +62,6 @@ func (a *Authority) Issue(host string) (tls.Certificate, error) {
 	} else {
 		leaf.DNSNames = []string{host}
 	}
-	der, err := x509.CreateCertificate(rand.Reader, leaf, a.certificate, a.leafKey.Public(), a.key)
-	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: a.leafKey}, err
+	der, err := x509.CreateCertificate(rand.Reader, leaf, issuer, leafKey.Public(), key)
+	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: leafKey}, err
 }

@@ -1,4 +1,4 @@
-package gateway
+package netns
 
 import (
 	"bufio"

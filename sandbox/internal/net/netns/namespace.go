@@ -1,14 +1,17 @@
-package gateway
+package netns
 
 import (
 	"net"
 	"net/netip"
 	"os"
-	"runtime"
 	"strconv"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/jail/helper"
+	"box/sandbox/internal/net/gateway"
+	"box/sandbox/internal/wire"
 )
 
 // namespace is the jail's network namespace.
@@ -24,27 +27,14 @@ func (n *namespace) close() { _ = n.file.Close() }
 // do runs work on a thread in the namespace, where its sockets then stay. An
 // ordinary user's thread cannot come back, so it ends with the work.
 func (n *namespace) do(work func() error) error {
-	done := make(chan error, 1)
-	go func() {
-		runtime.LockOSThread()
-		// The first thread cannot end, and /proc/self/net follows it.
-		if unix.Gettid() == os.Getpid() {
-			defer runtime.UnlockOSThread()
-			done <- n.do(work)
-			return
+	return helper.OnOwnThread(func() error {
+		err := os.ErrClosed
+		wire.Control(n.file, func(fd int) { err = unix.Setns(fd, unix.CLONE_NEWNET) })
+		if err != nil {
+			return err
 		}
-		raw, err := n.file.SyscallConn()
-		if err == nil {
-			if closed := raw.Control(func(fd uintptr) { err = unix.Setns(int(fd), unix.CLONE_NEWNET) }); closed != nil {
-				err = closed
-			}
-		}
-		if err == nil {
-			err = work()
-		}
-		done <- err
-	}()
-	return <-done
+		return work()
+	})
 }
 
 const loopbackIndex = 1
@@ -61,6 +51,6 @@ func makeLocal(addresses netip.Prefix) error {
 // also tells getaddrinfo's AI_ADDRCONFIG that there is IPv4.
 func addStandIns() error {
 	return netlink.AddrReplace(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex}}, &netlink.Addr{
-		IPNet: &net.IPNet{IP: standIns.Addr().Next().AsSlice(), Mask: net.CIDRMask(standIns.Bits(), 32)},
+		IPNet: &net.IPNet{IP: gateway.StandIns.Addr().Next().AsSlice(), Mask: net.CIDRMask(gateway.StandIns.Bits(), 32)},
 	})
 }

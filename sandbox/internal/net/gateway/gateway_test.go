@@ -13,15 +13,18 @@ import (
 
 	"box/policy"
 	"box/sandbox/internal/net/rules"
+	"box/sandbox/internal/wire"
 )
 
 func FuzzReply(f *testing.F) {
 	for _, name := range []string{"\x01a\x04test", "\x01b\x04test", "\x06a.test", "\xc0\x0c", ""} {
 		f.Add([]byte("id\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00" + name + "\x00\x00\x01\x00\x01"))
 	}
-	g := &Gateway{}
-	allowed, _ := rules.New(policy.Network{Allow: []string{"a.test"}})
-	g.rules.Store(allowed)
+	ours, theirs, _ := wire.Pair()
+	_ = theirs.Close()
+	nobody := wire.NewPeer(ours)
+	nobody.Serve()
+	g, _ := newGateway(&Config{Network: policy.Network{Allow: []string{"a.test"}}}, nobody)
 	f.Fuzz(func(t *testing.T, query []byte) {
 		var reply dnsmessage.Message
 		if reply.Unpack(g.Reply(query)) == nil && len(reply.Answers) > 0 {

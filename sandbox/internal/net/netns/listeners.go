@@ -1,4 +1,4 @@
-package gateway
+package netns
 
 import (
 	"errors"
@@ -7,12 +7,17 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/net/gateway"
+	"box/sandbox/internal/net/rules"
+	"box/sandbox/internal/wire"
 )
 
 const (
@@ -22,7 +27,7 @@ const (
 	maxRoutes = 10_000
 )
 
-// listeners are the gateway's listeners in the jail. A listener keeps the command
+// listeners take the command's connections, inside the jail. A listener keeps the command
 // from a wildcard bind of its port, so each is open only while a connection is due.
 type listeners struct {
 	mu     sync.Mutex
@@ -37,8 +42,8 @@ type listener struct {
 }
 
 // expect makes sure that something listens at an address that the command is about to dial.
-func (g *Gateway) expect(address netip.AddrPort) error {
-	all := &g.listeners
+func (n *Network) expect(address netip.AddrPort) error {
+	all := &n.listeners
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if d := all.open[address]; d != nil {
@@ -49,38 +54,38 @@ func (g *Gateway) expect(address netip.AddrPort) error {
 	if all.open == nil {
 		all.open, all.routed = map[netip.AddrPort]*listener{}, map[netip.Addr]bool{}
 	}
-	if len(all.open) >= maxConnections {
-		return fmt.Errorf("more than %d connections are being made at once", maxConnections)
+	if len(all.open) >= gateway.MaxConnections {
+		return fmt.Errorf("more than %d connections are being made at once", gateway.MaxConnections)
 	}
 	d := &listener{due: 1}
-	err := g.inside.do(func() (err error) {
+	err := n.inside.do(func() (err error) {
 		if err = all.route(address.Addr()); err == nil {
-			d.TCPListener, err = g.listen(address)
+			d.TCPListener, err = n.listen(address)
 		}
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	closeNow := g.closeAtEnd(d)
+	closeNow := n.closeAtEnd(d)
 	arrived := func(count int) {
 		all.mu.Lock()
 		defer all.mu.Unlock()
 		// A listener that is in nobody's way stays for the next connection.
-		if d.due -= min(count, d.due); all.open[address] == d && d.due == 0 && (count > 1 || address.Port() >= g.lowestPort) {
+		if d.due -= min(count, d.due); all.open[address] == d && d.due == 0 && (count > 1 || address.Port() >= n.lowestPort) {
 			delete(all.open, address)
 			d.timer.Stop()
 			closeNow()
 		}
 	}
 	all.open[address], d.timer = d, time.AfterFunc(listenerTimeout, func() { arrived(math.MaxInt) })
-	go g.accept(d.TCPListener, g.serve, func() { arrived(1) })
+	go n.accept(d.TCPListener, n.outbound, func() { arrived(1) })
 	return nil
 }
 
 // route runs inside.
 func (all *listeners) route(address netip.Addr) error {
-	if address.IsLoopback() || standIns.Contains(address) || all.routed[address] {
+	if address.IsLoopback() || gateway.StandIns.Contains(address) || all.routed[address] {
 		return nil
 	}
 	if len(all.routed) >= maxRoutes {
@@ -107,9 +112,9 @@ func (all *listeners) haveWaiting() (waiting bool) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for _, d := range all.open {
-		control(d, func(fd int) {
-			n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-			waiting = waiting || n > 0
+		wire.Control(d, func(fd int) {
+			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			waiting = waiting || ready > 0
 		})
 	}
 	return waiting
@@ -117,7 +122,7 @@ func (all *listeners) haveWaiting() (waiting bool) {
 
 // listen runs inside. Where the command's own server has the port, the listener goes
 // beside it: a socket under repair may share any port. On loopback, its server wins.
-func (g *Gateway) listen(address netip.AddrPort) (*net.TCPListener, error) {
+func (n *Network) listen(address netip.AddrPort) (*net.TCPListener, error) {
 	var listener net.Listener
 	var err error
 	for _, repair := range []int{unix.TCP_REPAIR_OFF, unix.TCP_REPAIR_ON} {
@@ -132,7 +137,7 @@ func (g *Gateway) listen(address netip.AddrPort) (*net.TCPListener, error) {
 			})
 		}}
 		config.SetMultipathTCP(false)
-		if listener, err = config.Listen(g.ctx, "tcp", address.String()); err == nil {
+		if listener, err = config.Listen(n.ctx, "tcp", address.String()); err == nil {
 			return listener.(*net.TCPListener), nil
 		}
 		if !errors.Is(err, unix.EADDRINUSE) || address.Addr().IsLoopback() {
@@ -144,7 +149,7 @@ func (g *Gateway) listen(address netip.AddrPort) (*net.TCPListener, error) {
 
 // endRepair makes an ordinary connection of one that came through a shared port.
 func endRepair(conn *net.TCPConn) {
-	control(conn, func(fd int) {
+	wire.Control(conn, func(fd int) {
 		if on, _ := unix.GetsockoptInt(fd, unix.SOL_TCP, unix.TCP_REPAIR); on != 0 {
 			_ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_OFF_NO_WP)
 			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
@@ -152,19 +157,27 @@ func endRepair(conn *net.TCPConn) {
 	})
 }
 
-// control does nothing with a socket that is closed.
-func control(socket syscall.Conn, use func(fd int)) {
-	if raw, err := socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { use(int(fd)) })
+// outbound routes a connection from the command.
+func (n *Network) outbound(conn *net.TCPConn) (gateway.Route, *os.File) {
+	endRepair(conn)
+	if to := conn.LocalAddr().(*net.TCPAddr); to.IP.IsLoopback() {
+		if server, found := n.askPeers(peerQuery{Port: uint16(to.Port), Connect: true}); found {
+			return gateway.ToPeer, server
+		}
 	}
+	return gateway.Outbound, nil
 }
 
 // ListenThroughout serves a jail whose connect calls box cannot see. It takes
 // every allowed port, on all addresses, for as long as the jail lasts.
-func (g *Gateway) ListenThroughout() error {
-	return g.inside.do(func() error {
+func (n *Network) ListenThroughout() error {
+	allowed, err := rules.New(n.Network)
+	if err != nil {
+		return err
+	}
+	return n.inside.do(func() error {
 		taken := map[uint16]bool{}
-		for _, rule := range g.rules.Load().Allowed() {
+		for _, rule := range allowed.Allowed() {
 			if rule.Addresses.IsValid() && !rule.Addresses.Addr().IsLoopback() {
 				if err := makeLocal(rule.Addresses); err != nil {
 					return fmt.Errorf("route %s: %w", rule.Addresses, err)
@@ -173,13 +186,13 @@ func (g *Gateway) ListenThroughout() error {
 			if taken[rule.Port] {
 				continue
 			}
-			listener, err := g.listen(netip.AddrPortFrom(netip.IPv4Unspecified(), rule.Port))
+			listener, err := n.listen(netip.AddrPortFrom(netip.IPv4Unspecified(), rule.Port))
 			if err != nil {
 				return err
 			}
 			taken[rule.Port] = true
-			g.closeAtEnd(listener)
-			go g.accept(listener, g.serve, func() {})
+			n.closeAtEnd(listener)
+			go n.accept(listener, n.outbound, func() {})
 		}
 		return nil
 	})

@@ -1,0 +1,120 @@
+package netns
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"box/sandbox/internal/jail/helper"
+	"box/sandbox/internal/net/gateway"
+	"box/sandbox/internal/net/rules"
+	"box/sandbox/internal/net/secrets"
+	"box/sandbox/internal/wire"
+)
+
+// largestMessage is far more than a refusal, or the traffic to as many destinations as receipts list.
+const largestMessage = 16 << 20
+
+// needGateway returns nil if the gateway cannot start.
+func (n *Network) needGateway() *helper.Process {
+	n.starting.Lock()
+	defer n.starting.Unlock()
+	if !n.settled {
+		var err error
+		if n.gateway, err = helper.Gateway.Start(largestMessage, n.serveGateway, n.Failed); err != nil {
+			n.Failed(err)
+		}
+		n.settled = true
+	}
+	return n.gateway
+}
+
+// startedGateway returns nil if none was needed. With last, none starts later.
+func (n *Network) startedGateway(last bool) *helper.Process {
+	n.starting.Lock()
+	defer n.starting.Unlock()
+	n.settled = n.settled || last
+	return n.gateway
+}
+
+// call returns zero if the gateway is gone, and Failed has then been called.
+func call[Q, A any](to *helper.Process, method wire.Method[Q, A], request Q, files ...*os.File) (answer A) {
+	if to == nil {
+		return answer
+	}
+	answer, err := method.Call(to.Peer, request, slices.DeleteFunc(files, func(f *os.File) bool { return f == nil })...)
+	if err != nil {
+		to.Stop()
+	}
+	return answer
+}
+
+// callWithin gives up on a gateway that hangs, so that the command still gets its receipt.
+func callWithin[Q, A any](to *helper.Process, method wire.Method[Q, A], request Q) {
+	if to != nil {
+		defer time.AfterFunc(gateway.UploadTime+10*gateway.FlushTime, to.HangUp).Stop()
+		call(to, method, request)
+	}
+}
+
+func (n *Network) serveGateway(peer *wire.Peer) {
+	gateway.Configure.Handle(peer, func(wire.None, []*os.File) *gateway.Config {
+		n.Root.refresh()
+		if err := n.startedGateway(false).Chroot(n.Root.Dir); err != nil {
+			n.Failed(err)
+			return nil
+		}
+		return &n.Config.Config
+	})
+	gateway.Deny.Handle(peer, func(d gateway.Denial, _ []*os.File) wire.None {
+		n.records.deny(&d.Refusal, d.Counts)
+		return true
+	})
+	gateway.Warn.Handle(peer, func(warning string, _ []*os.File) wire.None {
+		n.records.warn(warning)
+		return true
+	})
+	gateway.Count.Handle(peer, func(all gateway.Traffics, _ []*os.File) wire.None {
+		n.records.count(all)
+		return true
+	})
+	gateway.HasRoom.Handle(peer, func(to rules.Target, _ []*os.File) *rules.Refusal { return n.records.reach(to, 0).Refusal })
+	gateway.Reach.Handle(peer, func(to rules.Target, _ []*os.File) gateway.Reached { return n.records.reach(to, 1) })
+	gateway.OnlyHostServes.Handle(peer, func(port uint16, _ []*os.File) bool { return n.loopback.onlyHostHas(port) })
+	gateway.CanAsk.Handle(peer, func(wire.None, []*os.File) bool { return n.CanAsk() })
+	gateway.Ask.Handle(peer, func(target string, _ []*os.File) bool { return n.Network.Ask && n.Ask(n.ctx, cut(target)) })
+}
+
+// Root is all that gateways see of any filesystem: copies of the resolver's files and of the
+// system's authorities. Mounts would not do, since a host replaces resolv.conf when it changes network.
+type Root struct {
+	Dir string
+
+	mu      sync.Mutex
+	checked time.Time
+	copied  map[string]time.Time
+}
+
+// refresh leaves out what it cannot copy, as if the host lacked it.
+func (r *Root) refresh() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if time.Since(r.checked) < time.Second {
+		return
+	}
+	if r.checked = time.Now(); r.copied == nil {
+		r.copied = map[string]time.Time{}
+		_ = os.Mkdir(r.Dir, 0o755) // else the chroot fails
+	}
+	for _, path := range []string{"/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", secrets.SystemBundle()} {
+		if info, err := os.Stat(path); err == nil && !info.ModTime().Equal(r.copied[path]) {
+			content, _ := os.ReadFile(path)
+			_, r.copied[path] = os.MkdirAll(filepath.Dir(r.Dir+path), 0o755), info.ModTime()
+			_ = renameio.WriteFile(r.Dir+path, content, 0o444, renameio.WithTempDir(r.Dir))
+		}
+	}
+}
