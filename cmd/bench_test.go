@@ -136,7 +136,7 @@ func BenchmarkStreamingMemory(b *testing.B) {
 // residentMB sums the peaks of box's own processes.
 func residentMB(b *testing.B, box int) (peak float64) {
 	supervisor := childOf(b, box)
-	for _, pid := range []int{box, supervisor, childOf(b, supervisor)} {
+	for _, pid := range append(childrenOf(supervisor), box, supervisor) {
 		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 		must(b, err)
 		kilobytes, _ := strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64)

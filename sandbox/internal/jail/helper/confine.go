@@ -36,9 +36,9 @@ func (k Kind) capabilities() []uintptr {
 	return slices.DeleteFunc(wanted, func(c uintptr) bool { return have[0].Permitted&(1<<c) == 0 })
 }
 
-// Confine takes from every thread of this process the capabilities and the system calls that a helper
-// does not need, and sets no-new-privileges. It must come before the first byte of a command's is read.
-func (k Kind) Confine() error {
+// Confine takes from every thread of this process the capabilities, files and system calls that a helper does not
+// need, and sets no-new-privileges. It must come before any of a command's bytes is read. The gateway has no grants, but a Chroot.
+func (k Kind) Confine(files Grants) error {
 	header, data := &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &[2]unix.CapUserData{}
 	for _, c := range k.capabilities() {
 		data[0].Permitted |= 1 << c
@@ -48,12 +48,15 @@ func (k Kind) Confine() error {
 	defer pinner.Unpin()
 	pinner.Pin(header)
 	pinner.Pin(data)
-	if _, _, errno := psx.Syscall3(unix.SYS_CAPSET, uintptr(unsafe.Pointer(header)), uintptr(unsafe.Pointer(data)), 0); errno != 0 { // guard: a helper's capabilities
+	if _, _, errno := psx.Syscall3(unix.SYS_CAPSET, uintptr(unsafe.Pointer(header)), uintptr(unsafe.Pointer(data)), 0); errno != 0 {
 		return fmt.Errorf("drop the capabilities of %s: %w", k, errno)
 	}
-	profile := seccomp.ForWorker
-	if k == Gateway {
-		profile = seccomp.ForGateway
+	profile := seccomp.ForGateway
+	if k == Worker {
+		profile = seccomp.ForWorker
+		if err := files.enforce(); err != nil {
+			return err
+		}
 	}
 	if err := profile.Load(); err != nil { // guard: a helper's filter
 		return fmt.Errorf("load the seccomp filter of %s: %w", k, err)
@@ -74,8 +77,7 @@ func CanLimitFiles() bool {
 	return version >= 2
 }
 
-// Enforce closes all other files to this process, if CanLimitFiles. It must come before Confine.
-func (g Grants) Enforce() error {
+func (g Grants) enforce() error {
 	if !CanLimitFiles() {
 		return nil
 	}

@@ -19,7 +19,7 @@ func Main() error {
 	// At the end of a login session, the command still has its time to clean up.
 	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
 	supervisor := helper.Gateway.Connect()
-	if err := helper.Gateway.Confine(); err != nil { // guard: the gateway is confined
+	if err := helper.Gateway.Confine(helper.Grants{}); err != nil { // guard: the gateway is confined
 		return err
 	}
 	configured := sync.OnceValue(func() *Gateway {
