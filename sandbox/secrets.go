@@ -6,6 +6,7 @@ import (
 
 	"box/sandbox/internal/net/gateway"
 	"box/sandbox/internal/net/secrets"
+	"box/sandbox/internal/net/tcp"
 	"box/sandbox/internal/plan"
 )
 
@@ -49,6 +50,6 @@ func (r *run) describeNetwork() (gateway.Host, error) {
 	if len(r.policy.Network.Allow) == 0 && !r.policy.Network.Ask {
 		return gateway.Host{}, nil
 	}
-	proxies, err := gateway.CallersProxies()
+	proxies, err := tcp.CallersProxies()
 	return gateway.Host{Secrets: r.secrets, Proxies: proxies, Authorities: secrets.CallersAuthorities()}, err
 }

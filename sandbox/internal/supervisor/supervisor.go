@@ -26,7 +26,7 @@ import (
 func Enter() bool {
 	template.Enter()
 	if helper.Gateway.Is() {
-		helper.Run(gateway.Main)
+		gateway.Main()
 		return true
 	}
 	if !pid1.IsSupervisor() {

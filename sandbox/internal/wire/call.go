@@ -120,6 +120,25 @@ func (m Method[Q, A]) Handle(p *Peer, answer func(Q, []*os.File) A) {
 	}
 }
 
+// Answer is Handle for a method that comes with no files.
+func (m Method[Q, A]) Answer(p *Peer, answer func(Q) A) {
+	m.Handle(p, func(request Q, _ []*os.File) A { return answer(request) })
+}
+
+// Do is Answer for a method that returns nothing.
+func (m Method[Q, A]) Do(p *Peer, do func(Q)) {
+	m.Answer(p, func(request Q) (none A) {
+		do(request)
+		return none
+	})
+}
+
+// Try is Call where the zero answer will do if the other side is gone.
+func (m Method[Q, A]) Try(p *Peer, request Q) A {
+	answer, _ := m.Call(p, request)
+	return answer
+}
+
 // Call waits for the answer, which is zero beside an error. An error means that Done is closed.
 func (m Method[Q, A]) Call(p *Peer, request Q, files ...*os.File) (none A, err error) {
 	answers := make(chan A, 1)

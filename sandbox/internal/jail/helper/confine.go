@@ -102,9 +102,10 @@ func (g Grants) enforce() error {
 	return nil
 }
 
-// Run is for a helper's main function. Its parent reads the failure from stderr.
-func Run(main func() error) {
-	if err := main(); err != nil {
+// Must ends a helper that cannot go on. Its parent reads the reason from stderr.
+func Must(err error) {
+	if err != nil {
 		_, _ = fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
 	}
 }

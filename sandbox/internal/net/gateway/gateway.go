@@ -1,131 +1,93 @@
 // Package gateway is the process that is a jail's only way out. The jail has no route: the gateway
 // answers its DNS with stand-in addresses, takes the connections that the supervisor accepts
 // on those, and dials the real ones. It has the host's network, and no files or capabilities.
-//
-// The wall is that each accepted connection is judged here. Seeing the command's
-// connect calls only tells box where to listen and what to record.
 package gateway
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"crypto/x509"
 	"net"
 	"net/netip"
+	"os"
+	"os/signal"
 	"sync"
-	"sync/atomic"
-	"time"
 
+	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/jail/helper"
+	"box/sandbox/internal/net/dns"
+	"box/sandbox/internal/net/http"
 	"box/sandbox/internal/net/rules"
+	"box/sandbox/internal/net/secrets"
+	"box/sandbox/internal/net/tcp"
 	"box/sandbox/internal/wire"
 )
 
-const (
-	// MaxConnections is how many a jail may have at once.
-	MaxConnections = 2048
-	// FlushTime is how long a connection has to be made once the command has ended.
-	FlushTime = time.Second
-	// UploadTime is how long it then has to send the rest.
-	UploadTime = 30 * time.Second
-)
-
-// Gateway serves one jail.
-type Gateway struct {
-	Config
-	ctx    context.Context
-	cancel context.CancelFunc
-
-	rules   atomic.Pointer[rules.Rules]
-	names   nameTable
-	answers answers
-	records records
-	web     func() *web
-
-	connections atomic.Int64
-	// sending counts the connections that may still hold bytes from the command.
-	// relaying counts those of them that are passing bytes on.
-	sending, relaying atomic.Int64
-	halfClosed        halfClosed
+type gateway struct {
+	tcp.Server
+	resolver   dns.Resolver
+	supervisor supervisor
+	cancel     context.CancelFunc
 }
 
-func newGateway(config *Config, supervisor *wire.Peer) (*Gateway, error) {
+// Main is the life of a gateway process. It returns when the supervisor hangs up.
+func Main() {
+	// At the end of a login session, the command still has its time to clean up.
+	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
+	peer := helper.Gateway.Connect()
+	helper.Must(helper.Gateway.Confine(helper.Grants{})) // guard: the gateway is confined
+	g := sync.OnceValue(func() *gateway { return configure(peer) })
+	Resolve.Answer(peer, func(query []byte) []byte { return g().resolver.Reply(query) })
+	Judge.Answer(peer, func(to netip.AddrPort) tcp.Verdict { return g().Judge(to) })
+	Take.Handle(peer, func(route Route, files []*os.File) bool { return g().take(route, files) })
+	Flush.Do(peer, func(wire.None) {
+		tcp.AwaitSplices()
+		g().supervisor.flush()
+	})
+	Close.Do(peer, func(hurry bool) {
+		g().Drain(hurry, g().cancel)
+		g().supervisor.flush()
+	})
+	peer.Serve()
+}
+
+func configure(peer *wire.Peer) *gateway {
+	config := Configure.Try(peer, false)
 	if config == nil {
-		return nil, errors.New("the supervisor did not start the gateway")
+		helper.Must(wire.ErrGone)
 	}
-	g := &Gateway{Config: *config, records: records{supervisor: supervisor}}
-	g.ctx, g.cancel = context.WithCancel(context.Background())
-	g.web = sync.OnceValue(g.newWeb)
 	allowed, err := rules.New(config.Network)
-	g.rules.Store(allowed)
-	return g, err
+	helper.Must(err)
+	g := &gateway{supervisor: supervisor{peer: peer, asks: config.Network.Ask}}
+	g.Rules.Store(allowed)
+	g.Context, g.cancel = context.WithCancel(context.Background())
+	g.Supervisor, g.Proxies, g.TargetAt = &g.supervisor, config.Host.Proxies, g.resolver.TargetAt
+	g.Roots = sync.OnceValue(func() *x509.CertPool { return secrets.Roots(config.Host.Authorities) })
+	g.Inspector = http.NewServer(&g.Server, config.Authority, config.Host.Secrets)
+	g.resolver.Check, g.resolver.Deny = g.CheckName, g.Deny
+	return g
 }
 
-func (g *Gateway) close(hurry bool) {
-	Await(FlushTime, func() bool { return g.sending.Load() == 0 })
-	if !hurry {
-		Await(UploadTime, func() bool { return g.relaying.Load() == 0 })
-	}
-	if g.relaying.Load() > 0 {
-		g.records.warn("a server had not taken all that the command sent, and its connection was reset")
-	}
-	g.cancel()
-	Await(FlushTime, func() bool { return g.connections.Load() == 0 })
-	g.records.flush()
-}
-
-// Await returns when a test holds, or after a time.
-func Await(patience time.Duration, done func() bool) {
-	for began := time.Now(); !done() && time.Since(began) < patience; {
-		time.Sleep(200*time.Microsecond + time.Since(began)/16)
-	}
-}
-
-// visit serves a connection in the background. Any other end is closed with it.
-func (g *Gateway) visit(conn *net.TCPConn, serve func(*visit), others ...*net.TCPConn) {
-	g.sending.Add(1)
-	v := &visit{TCPConn: conn, sent: sync.OnceFunc(func() { g.sending.Add(-1) })}
-	v.ctx, v.end = context.WithCancel(g.ctx)
-	go func() {
-		defer g.connections.Add(-1)
-		defer g.halfClosed.remove(v)
-		defer v.sent()
-		defer v.end()
-		for _, end := range append(others, conn) {
-			defer wire.CloseWith(v.ctx, end)()
+// take reports false if the supervisor is to reset the connection.
+func (g *gateway) take(route Route, files []*os.File) bool {
+	defer wire.CloseAll(files)
+	var ends []*net.TCPConn
+	for _, file := range files {
+		if conn, err := net.FileConn(file); err == nil {
+			ends = append(ends, conn.(*net.TCPConn))
 		}
-		if g.connections.Add(1) > MaxConnections && !g.halfClosed.evict() {
-			g.refuse(v, &rules.Refusal{Target: fmt.Sprintf("a connection beyond %d at once", MaxConnections)})
-			return
-		}
-		serve(v)
-	}()
-}
-
-// visit is one accepted connection.
-type visit struct {
-	*net.TCPConn
-	// sent says that it holds nothing more from the command.
-	sent func()
-	ctx  context.Context
-	end  context.CancelFunc
-}
-
-func (v *visit) destination() netip.AddrPort {
-	address := v.LocalAddr().(*net.TCPAddr).AddrPort()
-	return netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
-}
-
-// refuse records why a connection ends, and resets it.
-func (g *Gateway) refuse(v *visit, cause error) {
-	g.note(cause)
-	_ = v.SetLinger(0)
-}
-
-// note records a refusal as a denial, and any other failure as a warning.
-func (g *Gateway) note(cause error) {
-	if refusal := (*rules.Refusal)(nil); errors.As(cause, &refusal) {
-		g.records.deny(refusal)
-	} else if g.ctx.Err() == nil && !errors.Is(cause, errLeft) {
-		g.records.warn(cause.Error())
 	}
+	switch {
+	case route == Outbound && len(ends) == 1:
+		g.Serve(ends[0])
+	case route != Outbound && len(ends) == 2:
+		g.Join(ends[0], ends[1], route == Published)
+	default:
+		g.Warn("a connection was reset, because the gateway has too many open files")
+		for _, end := range ends {
+			_ = end.Close()
+		}
+		return false
+	}
+	return true
 }

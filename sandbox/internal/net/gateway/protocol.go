@@ -6,6 +6,7 @@ import (
 	"box/policy"
 	"box/sandbox/internal/net/rules"
 	"box/sandbox/internal/net/secrets"
+	"box/sandbox/internal/net/tcp"
 	"box/sandbox/internal/wire"
 )
 
@@ -14,9 +15,9 @@ const (
 	// Resolve answers a DNS query, or returns nil.
 	Resolve wire.Method[[]byte, []byte] = "resolve"
 	// Judge is told of a TCP connect call that is about to be made.
-	Judge wire.Method[netip.AddrPort, Verdict] = "judge"
-	// Take comes with an accepted connection, and then with the other end that its Route has.
-	Take wire.Method[Route, wire.None] = "take"
+	Judge wire.Method[netip.AddrPort, tcp.Verdict] = "judge"
+	// Take comes with an accepted connection, and then with the other end that its Route has. False resets it.
+	Take wire.Method[Route, bool] = "take"
 	// Flush returns once the bytes so far have been counted.
 	Flush wire.Method[wire.None, wire.None] = "flush"
 	// Close ends every connection, once what the command sent has left. With true, it waits only a moment.
@@ -26,24 +27,23 @@ const (
 // The gateway's calls to the supervisor, which keeps the records so that they outlast a gateway that dies.
 const (
 	// Configure is the first. The supervisor takes the gateway's files away before it answers.
-	Configure wire.Method[wire.None, *Config]  = "configure"
-	Deny      wire.Method[Denial, wire.None]   = "deny"
-	Warn      wire.Method[string, wire.None]   = "warn"
-	Count     wire.Method[Traffics, wire.None] = "count"
-	// HasRoom refuses a destination that a receipt could not list. Reach does the same, and else records a connection.
-	HasRoom wire.Method[rules.Target, *rules.Refusal] = "has room"
-	Reach   wire.Method[rules.Target, Reached]        = "reach"
-	// OnlyHostServes reports whether the host has a server on a port, and the jail has none.
-	OnlyHostServes wire.Method[uint16, bool] = "only host serves"
-	// Ask puts a destination to the user. CanAsk reports whether there is one now.
-	Ask    wire.Method[string, bool]    = "ask"
-	CanAsk wire.Method[wire.None, bool] = "can ask"
+	Configure wire.Method[wire.None, *Config] = "configure"
+
+	// These carry the methods of tcp.Supervisor.
+	Deny           wire.Method[Denial, wire.None]            = "deny"
+	Warn           wire.Method[string, wire.None]            = "warn"
+	HasRoom        wire.Method[rules.Target, *rules.Refusal] = "has room"
+	Reach          wire.Method[rules.Target, Reached]        = "reach"
+	Count          wire.Method[Traffics, wire.None]          = "count"
+	OnlyHostServes wire.Method[uint16, bool]                 = "only host serves"
+	Ask            wire.Method[string, bool]                 = "ask"
+	CanAsk         wire.Method[wire.None, bool]              = "can ask"
 )
 
 // Host is what a gateway needs from the caller's environment.
 type Host struct {
 	Secrets secrets.Secrets
-	Proxies Proxies
+	Proxies tcp.Proxies
 	// Authorities holds the caller's own, in PEM.
 	Authorities []byte
 }
@@ -54,13 +54,6 @@ type Config struct {
 	Host    Host
 	// Authority is needed if the policy has secrets or HTTP rules.
 	Authority *secrets.Authority
-}
-
-// Verdict says what to do about a connect call: fail it, listen for it, or leave it to the jail's own servers.
-type Verdict struct {
-	Refused bool
-	// ListenFor names the destination, for a warning.
-	ListenFor string
 }
 
 // Route says where an accepted connection leads.
@@ -76,7 +69,7 @@ const (
 	Published
 )
 
-// Denial is a refusal to list. Without Counts, it is half of an attempt whose other half counts.
+// Denial is a refusal to list.
 type Denial struct {
 	Refusal rules.Refusal
 	Counts  bool

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/net/dns"
 	"box/sandbox/internal/net/gateway"
 	"box/sandbox/internal/net/rules"
 )
@@ -22,7 +23,7 @@ func (n *Network) Connecting(destination netip.AddrPort, isTCP func() bool) unix
 	destination = netip.AddrPortFrom(address, port)
 	if port == 0 || !isTCP() {
 		// Resolvers sort addresses by connecting to them, which sends nothing.
-		if !address.IsLoopback() && !gateway.StandIns.Contains(address) && port != 0 && !n.listeners.isRouted(address) {
+		if !address.IsLoopback() && !dns.StandIns.Contains(address) && port != 0 && !n.listeners.isRouted(address) {
 			n.records.deny(&rules.Refusal{Target: "UDP to " + destination.String()}, true)
 		}
 		return 0

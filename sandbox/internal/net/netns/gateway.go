@@ -13,6 +13,7 @@ import (
 	"box/sandbox/internal/net/gateway"
 	"box/sandbox/internal/net/rules"
 	"box/sandbox/internal/net/secrets"
+	"box/sandbox/internal/net/tcp"
 	"box/sandbox/internal/wire"
 )
 
@@ -56,13 +57,13 @@ func call[Q, A any](to *helper.Process, method wire.Method[Q, A], request Q, fil
 // callWithin gives up on a gateway that hangs, so that the command still gets its receipt.
 func callWithin[Q, A any](to *helper.Process, method wire.Method[Q, A], request Q) {
 	if to != nil {
-		defer time.AfterFunc(gateway.UploadTime+10*gateway.FlushTime, to.HangUp).Stop()
+		defer time.AfterFunc(tcp.UploadTime+10*tcp.FlushTime, to.HangUp).Stop()
 		call(to, method, request)
 	}
 }
 
 func (n *Network) serveGateway(peer *wire.Peer) {
-	gateway.Configure.Handle(peer, func(wire.None, []*os.File) *gateway.Config {
+	gateway.Configure.Answer(peer, func(wire.None) *gateway.Config {
 		n.Root.refresh()
 		if err := n.startedGateway(false).Chroot(n.Root.Dir); err != nil {
 			n.Failed(err)
@@ -70,23 +71,14 @@ func (n *Network) serveGateway(peer *wire.Peer) {
 		}
 		return &n.Config.Config
 	})
-	gateway.Deny.Handle(peer, func(d gateway.Denial, _ []*os.File) wire.None {
-		n.records.deny(&d.Refusal, d.Counts)
-		return true
-	})
-	gateway.Warn.Handle(peer, func(warning string, _ []*os.File) wire.None {
-		n.records.warn(warning)
-		return true
-	})
-	gateway.Count.Handle(peer, func(all gateway.Traffics, _ []*os.File) wire.None {
-		n.records.count(all)
-		return true
-	})
-	gateway.HasRoom.Handle(peer, func(to rules.Target, _ []*os.File) *rules.Refusal { return n.records.reach(to, 0).Refusal })
-	gateway.Reach.Handle(peer, func(to rules.Target, _ []*os.File) gateway.Reached { return n.records.reach(to, 1) })
-	gateway.OnlyHostServes.Handle(peer, func(port uint16, _ []*os.File) bool { return n.loopback.onlyHostHas(port) })
-	gateway.CanAsk.Handle(peer, func(wire.None, []*os.File) bool { return n.CanAsk() })
-	gateway.Ask.Handle(peer, func(target string, _ []*os.File) bool { return n.Network.Ask && n.Ask(n.ctx, cut(target)) })
+	gateway.Deny.Do(peer, func(d gateway.Denial) { n.records.deny(&d.Refusal, d.Counts) })
+	gateway.Warn.Do(peer, n.records.warn)
+	gateway.Count.Do(peer, n.records.count)
+	gateway.HasRoom.Answer(peer, func(to rules.Target) *rules.Refusal { return n.records.reach(to, 0).Refusal })
+	gateway.Reach.Answer(peer, func(to rules.Target) gateway.Reached { return n.records.reach(to, 1) })
+	gateway.OnlyHostServes.Answer(peer, n.loopback.onlyHostHas)
+	gateway.CanAsk.Answer(peer, func(wire.None) bool { return n.CanAsk() })
+	gateway.Ask.Answer(peer, func(target string) bool { return n.Network.Ask && n.Ask(n.ctx, cut(target)) })
 }
 
 // Root is all that gateways see of any filesystem: copies of the resolver's files and of the

@@ -15,8 +15,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/net/dns"
 	"box/sandbox/internal/net/gateway"
 	"box/sandbox/internal/net/rules"
+	"box/sandbox/internal/net/tcp"
 	"box/sandbox/internal/wire"
 )
 
@@ -54,8 +56,8 @@ func (n *Network) expect(address netip.AddrPort) error {
 	if all.open == nil {
 		all.open, all.routed = map[netip.AddrPort]*listener{}, map[netip.Addr]bool{}
 	}
-	if len(all.open) >= gateway.MaxConnections {
-		return fmt.Errorf("more than %d connections are being made at once", gateway.MaxConnections)
+	if len(all.open) >= tcp.MaxConnections {
+		return fmt.Errorf("more than %d connections are being made at once", tcp.MaxConnections)
 	}
 	d := &listener{due: 1}
 	err := n.inside.do(func() (err error) {
@@ -85,7 +87,7 @@ func (n *Network) expect(address netip.AddrPort) error {
 
 // route runs inside.
 func (all *listeners) route(address netip.Addr) error {
-	if address.IsLoopback() || gateway.StandIns.Contains(address) || all.routed[address] {
+	if address.IsLoopback() || dns.StandIns.Contains(address) || all.routed[address] {
 		return nil
 	}
 	if len(all.routed) >= maxRoutes {

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/sandbox/internal/jail/helper"
-	"box/sandbox/internal/net/gateway"
+	"box/sandbox/internal/net/dns"
 	"box/sandbox/internal/wire"
 )
 
@@ -51,6 +51,6 @@ func makeLocal(addresses netip.Prefix) error {
 // also tells getaddrinfo's AI_ADDRCONFIG that there is IPv4.
 func addStandIns() error {
 	return netlink.AddrReplace(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex}}, &netlink.Addr{
-		IPNet: &net.IPNet{IP: gateway.StandIns.Addr().Next().AsSlice(), Mask: net.CIDRMask(gateway.StandIns.Bits(), 32)},
+		IPNet: &net.IPNet{IP: dns.StandIns.Addr().Next().AsSlice(), Mask: net.CIDRMask(dns.StandIns.Bits(), 32)},
 	})
 }

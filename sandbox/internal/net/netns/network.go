@@ -15,6 +15,7 @@ import (
 
 	"box/sandbox/internal/jail/helper"
 	"box/sandbox/internal/net/gateway"
+	"box/sandbox/internal/net/tcp"
 	"box/sandbox/internal/wire"
 )
 
@@ -149,7 +150,7 @@ func (n *Network) Close(hurry bool) {
 	if n.peerSocket != nil {
 		_ = n.peerSocket.Close()
 	}
-	gateway.Await(gateway.FlushTime, func() bool { return len(n.handovers) == 0 && !n.listeners.haveWaiting() })
+	tcp.Await(tcp.FlushTime, func() bool { return len(n.handovers) == 0 && !n.listeners.haveWaiting() })
 	process := n.startedGateway(true)
 	callWithin(process, gateway.Close, hurry)
 	n.cancel()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"box/sandbox/internal/net/gateway"
+	"box/sandbox/internal/net/tcp"
 )
 
 const dialTime = 10 * time.Second
@@ -25,7 +26,7 @@ func (n *Network) publish() error {
 		for i, address := range []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback} { // guard: publishing on loopback only
 			listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: address, Port: int(outer)})
 			if err != nil && i == 0 {
-				return fmt.Errorf("cannot publish port %d: %w; choose another, as in --publish PORT:%d", outer, gateway.Brief(err), inner)
+				return fmt.Errorf("cannot publish port %d: %w; choose another, as in --publish PORT:%d", outer, tcp.Brief(err), inner)
 			} else if err == nil { // a host may have no IPv6
 				n.closeAtEnd(listener)
 				go n.accept(listener, func(*net.TCPConn) (gateway.Route, *os.File) { return gateway.Published, n.dialInside(inner) }, func() {})
@@ -38,7 +39,7 @@ func (n *Network) publish() error {
 // dialInside returns nil if the command has no server on that port.
 func (n *Network) dialInside(port uint16) (server *os.File) {
 	_ = n.inside.do(func() error {
-		conn, err := gateway.DialLoopback(n.ctx, &net.Dialer{Timeout: dialTime}, port)
+		conn, err := tcp.DialLoopback(n.ctx, &net.Dialer{Timeout: dialTime}, port)
 		if err != nil {
 			return err
 		}

@@ -170,3 +170,8 @@ func (r *Rules) CheckAddress(t Target, address netip.Addr, own []netip.Addr) *Re
 	}
 	return &Refusal{Target: t.String() + " at " + at.Host() + " (" + className + ")", Hint: "--allow-net " + needed.String()}
 }
+
+// Malformed refuses a name that ParseHost did not take.
+func Malformed(name string) *Refusal {
+	return &Refusal{Target: "the malformed name " + strconv.QuoteToASCII(name)}
+}

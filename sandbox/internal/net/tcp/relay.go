@@ -1,4 +1,4 @@
-package gateway
+package tcp
 
 import (
 	"context"
@@ -19,19 +19,25 @@ const (
 // count towards a quota of the user's, past which all their new pipes are tiny.
 var splicing = make(chan struct{}, 8)
 
-// upstream is a connection to a server, which counts what passes.
-type upstream struct {
+// Meter counts the bytes of one connection.
+type Meter func(sent, received int64)
+
+// Upstream is a connection to a server, which counts what passes.
+type Upstream struct {
 	net.Conn
-	meter
+	Count Meter
 }
 
-func (u *upstream) Read(into []byte) (int, error) {
+func (u *Upstream) addSent(n int64)     { u.Count(n, 0) }
+func (u *Upstream) addReceived(n int64) { u.Count(0, n) }
+
+func (u *Upstream) Read(into []byte) (int, error) {
 	n, err := u.Conn.Read(into)
 	u.addReceived(int64(n))
 	return n, err
 }
 
-func (u *upstream) Write(data []byte) (int, error) {
+func (u *Upstream) Write(data []byte) (int, error) {
 	n, err := u.Conn.Write(data)
 	u.addSent(int64(n))
 	return n, err
@@ -39,26 +45,26 @@ func (u *upstream) Write(data []byte) (int, error) {
 
 // relay carries both directions until each has ended. One that fails resets
 // both ends, so that a stream that was cut never looks whole.
-func (g *Gateway) relay(v *visit, command *net.TCPConn, server *upstream) {
+func (s *Server) relay(c *Conn, command *net.TCPConn, server *Upstream) {
 	reset := func() {
 		for _, end := range []net.Conn{command, server.Conn} {
 			lingerIfTCP(end, 0)
 			_ = end.Close()
 		}
 	}
-	defer context.AfterFunc(v.ctx, func() { _, _ = command.Close(), server.Close() })()
+	defer context.AfterFunc(c.Context, func() { _, _ = command.Close(), server.Close() })()
 	var both sync.WaitGroup
-	g.relaying.Add(1)
+	s.relaying.Add(1)
 	both.Go(func() {
-		defer v.sent()
-		defer g.relaying.Add(-1)
+		defer c.sent()
+		defer s.relaying.Add(-1)
 		// Until the command's last byte has left, a close must not look like its end.
 		lingerIfTCP(server.Conn, 0)
 		switch err := pump(server.Conn, command, server.addSent); {
 		case err == nil:
 			lingerIfTCP(server.Conn, -1)
-			_ = closeWrite(server.Conn)
-			g.halfClosed.add(v)
+			_ = CloseWrite(server.Conn)
+			s.halfClosed.add(c)
 		// What a server said before it hung up is still on its way to the command.
 		case !errors.Is(err, errUnwritable):
 			reset()
@@ -78,7 +84,8 @@ func lingerIfTCP(conn net.Conn, seconds int) {
 	}
 }
 
-func closeWrite(stream any) error {
+// CloseWrite ends one direction of a stream, if that can be done.
+func CloseWrite(stream any) error {
 	if half, ok := stream.(interface{ CloseWrite() error }); ok {
 		return half.CloseWrite()
 	}
@@ -109,18 +116,29 @@ func pump(to, from net.Conn, count func(int64)) error {
 }
 
 // burst lets the net package splice for a while, if a pipe is free.
-func burst(to, from net.Conn, count func(int64)) error {
+func burst(to, from net.Conn, count func(int64)) (err error) {
+	Splice(func() {
+		_ = from.SetReadDeadline(time.Now().Add(burstTime))
+		var n int64
+		n, err = io.Copy(to, from)
+		if count(n); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+			err = from.SetReadDeadline(time.Time{})
+		}
+	})
+	return err
+}
+
+// Splice runs a transfer that takes a pipe, unless none is free.
+func Splice(transfer func()) (ran bool) {
 	select {
 	case splicing <- struct{}{}:
 		defer func() { <-splicing }()
+		transfer()
+		return true
 	default:
-		return nil
+		return false
 	}
-	_ = from.SetReadDeadline(time.Now().Add(burstTime))
-	n, err := io.Copy(to, from)
-	count(n)
-	if err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
-		return from.SetReadDeadline(time.Time{})
-	}
-	return err
 }
+
+// AwaitSplices waits a moment for those that are under way, since their bytes are counted at their end.
+func AwaitSplices() { Await(2*burstTime, func() bool { return len(splicing) == 0 }) }

@@ -1,4 +1,4 @@
-package gateway
+package tcp
 
 import (
 	"bufio"
@@ -43,8 +43,8 @@ func CallersProxies() (Proxies, error) {
 	return Proxies(*config), nil
 }
 
-// serving returns the proxy for a target, or nil. Every port but 80 goes as HTTPS does.
-func (p Proxies) serving(target rules.Target) (*url.URL, error) {
+// Serving returns the proxy for a target, or nil. Every port but 80 goes as HTTPS does.
+func (p Proxies) Serving(target rules.Target) (*url.URL, error) {
 	if p.HTTPProxy == "" && p.HTTPSProxy == "" {
 		return nil, nil
 	}
@@ -55,40 +55,41 @@ func (p Proxies) serving(target rules.Target) (*url.URL, error) {
 	return (*httpproxy.Config)(&p).ProxyFunc()(address)
 }
 
-func isSOCKS(via *url.URL) bool { return via.Scheme == "socks5" || via.Scheme == "socks5h" }
+// IsSOCKS reports whether a proxy speaks SOCKS5.
+func IsSOCKS(via *url.URL) bool { return via.Scheme == "socks5" || via.Scheme == "socks5h" }
 
 // dialByProxy leaves the look-up to the proxy, which filters by name. It still
 // refuses a name that this host can resolve to any address that is not allowed.
-func (g *Gateway) dialByProxy(ctx context.Context, via *url.URL, target rules.Target, tunnel bool) (net.Conn, error) {
+func (s *Server) dialByProxy(ctx context.Context, via *url.URL, target rules.Target, tunnel bool) (net.Conn, error) {
 	if target.Name != "" {
 		lookup, cancel := context.WithTimeout(ctx, proxiedLookupTime)
 		defer cancel()
 		addresses, _ := resolver.LookupNetIP(lookup, "ip", rooted(target.Name))
 		for _, address := range addresses { // guard: that address, behind a proxy
-			if err := g.checkAddress(target, address); err != nil {
+			if err := s.checkAddress(target, address); err != nil {
 				return nil, err
 			}
 		}
 	}
-	conn, err := g.openProxy(ctx, via, target, tunnel)
+	conn, err := s.openProxy(ctx, via, target, tunnel)
 	if err != nil {
 		return nil, fmt.Errorf("the proxy at %s: %w", via.Host, Brief(err))
 	}
 	return conn, nil
 }
 
-func (g *Gateway) openProxy(ctx context.Context, via *url.URL, target rules.Target, tunnel bool) (net.Conn, error) {
+func (s *Server) openProxy(ctx context.Context, via *url.URL, target rules.Target, tunnel bool) (net.Conn, error) {
 	var dialer proxy.ContextDialer = &net.Dialer{}
 	port := "80"
 	switch {
-	case isSOCKS(via):
+	case IsSOCKS(via):
 		socks, err := proxy.FromURL(via, proxy.Direct)
 		if err != nil {
 			return nil, err
 		}
 		return socks.(proxy.ContextDialer).DialContext(ctx, "tcp", target.HostPort())
 	case via.Scheme == "https":
-		dialer, port = &tls.Dialer{Config: &tls.Config{RootCAs: g.web().roots()}}, "443"
+		dialer, port = &tls.Dialer{Config: &tls.Config{RootCAs: s.Roots()}}, "443"
 	case via.Scheme != "http":
 		return nil, errors.New("box speaks to http, https and socks5 proxies only")
 	}
@@ -113,7 +114,7 @@ func connectThrough(conn net.Conn, via *url.URL, target rules.Target) error {
 		return err
 	}
 	// A byte at a time, since a server that speaks first is right behind the answer.
-	response, err := http.ReadResponse(bufio.NewReader(iotest.OneByteReader(io.LimitReader(conn, maxGreeting))), request)
+	response, err := http.ReadResponse(bufio.NewReader(iotest.OneByteReader(io.LimitReader(conn, MaxGreeting))), request)
 	if err == nil && response.StatusCode != http.StatusOK {
 		err = fmt.Errorf("it answered %d %s", response.StatusCode, http.StatusText(response.StatusCode))
 	}

@@ -1,8 +1,9 @@
-package gateway
+// Package http serves the connections in which box must see each request: plain HTTP, and
+// TLS to a host that has a secret or an HTTP rule.
+package http
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +20,7 @@ import (
 	"box/policy"
 	"box/sandbox/internal/net/rules"
 	"box/sandbox/internal/net/secrets"
+	"box/sandbox/internal/net/tcp"
 )
 
 const (
@@ -26,77 +28,78 @@ const (
 	maxStreams  = 100
 )
 
-var errWebFull = &rules.Refusal{Target: fmt.Sprintf("an HTTP request beyond %d or %d MB at once", maxRequests, maxWebMemory>>20)}
+var errFull = &rules.Refusal{Target: fmt.Sprintf("an HTTP request beyond %d or %d MB at once", maxRequests, maxMemory>>20)}
 
 var silent = log.New(io.Discard, "", 0)
 
-// web serves the connections whose every request box must see: plain HTTP, and
-// TLS to a host that has a secret or an HTTP rule.
-type web struct {
-	*Gateway
-	roots       func() *x509.CertPool
+// Server is a tcp.Inspector.
+type Server struct {
+	*tcp.Server
+	authority   *secrets.Authority
+	secrets     secrets.Secrets
 	secretHosts []rules.Hosts
 	requests    atomic.Int64
-	memory      webMemory
+	memory      memory
+	tuning      sync.Once
 }
 
-func (g *Gateway) newWeb() *web {
-	// Requests leave much garbage, and a thousand connections must stay small.
-	debug.SetGCPercent(50)
-	w := &web{Gateway: g}
-	w.roots = sync.OnceValue(func() *x509.CertPool { return secrets.Roots(g.Host.Authorities) })
-	for _, secret := range g.Host.Secrets {
+// NewServer needs an authority if there are secrets or HTTP rules.
+func NewServer(core *tcp.Server, authority *secrets.Authority, sealed secrets.Secrets) *Server {
+	w := &Server{Server: core, authority: authority, secrets: sealed}
+	for _, secret := range sealed {
 		hosts, _ := policy.ParseRules(secret.Hosts...) // without hosts, it goes nowhere
 		w.secretHosts = append(w.secretHosts, hosts)
 	}
 	return w
 }
 
-func (w *web) secretsFor(target rules.Target) (secrets secrets.Secrets) {
+// HasSecrets reports whether any secret may be sent to a target.
+func (w *Server) HasSecrets(target rules.Target) bool { return len(w.secretsFor(target)) > 0 }
+
+func (w *Server) secretsFor(target rules.Target) (secrets secrets.Secrets) {
 	for i, hosts := range w.secretHosts {
 		if hosts.Covers(target) { // guard: a secret's hosts
-			secrets = append(secrets, w.Host.Secrets[i])
+			secrets = append(secrets, w.secrets[i])
 		}
 	}
 	return secrets
 }
 
-// conversation is the requests on one connection.
-type conversation struct {
-	*web
-	client *client
+// session is the requests on one connection.
+type session struct {
+	*Server
+	client *tcp.Client
 	mu     sync.Mutex
 	site   *site
 	// handled counts the client's requests, and active those in progress.
 	handled, active atomic.Int64
 }
 
-// webConn lets the HTTP server say when it has done with a connection.
-type webConn struct {
+// clientConn lets the HTTP server say when it has done with a connection.
+type clientConn struct {
 	net.Conn
-	*conversation
+	*session
 	read   atomic.Int64
 	full   atomic.Bool
 	closed chan struct{}
 	once   sync.Once
 }
 
-func (c *webConn) Read(into []byte) (int, error) {
+func (c *clientConn) Read(into []byte) (int, error) {
 	n, err := c.client.Read(into)
 	if c.read.Add(int64(n)); n > 0 && c.active.Load() == 0 && c.memory.isFull() {
 		c.full.Store(true)
 		return 0, net.ErrClosed
 	}
 	if errors.Is(err, io.EOF) {
-		c.halfClosed.add(c.client.visit)
-		time.AfterFunc(burstTime, c.client.sent)
+		c.HalfClosed(c.client)
 	}
 	return n, err
 }
 
-func (c *webConn) CloseWrite() error { return c.client.CloseWrite() }
+func (c *clientConn) CloseWrite() error { return c.client.CloseWrite() }
 
-func (c *webConn) Close() error {
+func (c *clientConn) Close() error {
 	c.once.Do(func() { close(c.closed) })
 	return c.Conn.Close()
 }
@@ -118,58 +121,61 @@ func (l *oneConnection) Accept() (conn net.Conn, err error) {
 func (*oneConnection) Close() error   { return nil }
 func (*oneConnection) Addr() net.Addr { return &net.TCPAddr{} }
 
-func (w *web) serve(c *client) error {
+// Serve takes a connection to its end.
+func (w *Server) Serve(c *tcp.Client) error {
+	// Requests leave much garbage, and a thousand connections must stay small.
+	w.tuning.Do(func() { debug.SetGCPercent(50) })
 	defer w.memory.enter()()
-	talk := &conversation{web: w, client: c}
-	conn := &webConn{Conn: c.TCPConn, conversation: talk, closed: make(chan struct{})}
+	t := &session{Server: w, client: c}
+	conn := &clientConn{Conn: c.TCPConn, session: t, closed: make(chan struct{})}
 	server := &http.Server{
-		Handler: talk, ErrorLog: silent, ReadHeaderTimeout: greetingTime, MaxHeaderBytes: maxGreeting, DisableGeneralOptionsHandler: true,
+		Handler: t, ErrorLog: silent, ReadHeaderTimeout: tcp.GreetingTime, MaxHeaderBytes: tcp.MaxGreeting, DisableGeneralOptionsHandler: true,
 		Protocols: new(http.Protocols), HTTP2: &http.HTTP2Config{MaxConcurrentStreams: maxStreams, MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: 128 << 10},
 	}
 	server.Protocols.SetHTTP1(true)
-	server.Protocols.SetHTTP2(c.isTLS)
-	server.Protocols.SetUnencryptedHTTP2(!c.isTLS)
+	server.Protocols.SetHTTP2(c.IsTLS)
+	server.Protocols.SetUnencryptedHTTP2(!c.IsTLS)
 	listener := &oneConnection{next: conn, closed: conn.closed}
-	if c.isTLS {
-		secured, err := w.terminate(conn, c.named)
+	if c.IsTLS {
+		secured, err := w.terminate(conn, c.Named)
 		if err != nil {
 			return err
 		}
 		listener.next = secured
 	}
 	_ = server.Serve(listener) // it always ends in an error
-	talk.mu.Lock()
-	defer talk.mu.Unlock()
-	talk.leaveSite()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.leaveSite()
 	if conn.full.Load() {
-		return errWebFull
+		return errFull
 	}
-	if read := conn.read.Load(); talk.handled.Load() == 0 && (read > maxGreeting || read > 0 && !c.isTLS) {
-		return &rules.Refusal{Target: c.target.HostPort() + " without a valid HTTP request of at most 64 KB"}
+	if read := conn.read.Load(); t.handled.Load() == 0 && (read > tcp.MaxGreeting || read > 0 && !c.IsTLS) {
+		return &rules.Refusal{Target: c.Target.HostPort() + " without a valid HTTP request of at most 64 KB"}
 	}
 	return nil
 }
 
-func (w *web) terminate(conn net.Conn, named rules.Target) (*tls.Conn, error) {
-	certificate, err := w.Authority.Issue(named.Host())
+func (w *Server) terminate(conn net.Conn, named rules.Target) (*tls.Conn, error) {
+	certificate, err := w.authority.Issue(named.Host())
 	if err != nil {
 		return nil, err
 	}
 	secured := tls.Server(conn, &tls.Config{Certificates: []tls.Certificate{certificate}, NextProtos: []string{"h2", "http/1.1"}, SessionTicketsDisabled: true})
-	_ = conn.SetDeadline(time.Now().Add(greetingTime))
+	_ = conn.SetDeadline(time.Now().Add(tcp.GreetingTime))
 	if err := secured.Handshake(); err != nil {
 		return nil, fmt.Errorf("a client broke off TLS to %s, where box stands in for the server; it must speak HTTP and trust $SSL_CERT_FILE", named.HostPort())
 	}
 	return secured, conn.SetDeadline(time.Time{})
 }
 
-func (t *conversation) ServeHTTP(reply http.ResponseWriter, request *http.Request) {
+func (t *session) ServeHTTP(reply http.ResponseWriter, request *http.Request) {
 	t.handled.Add(1)
 	t.active.Add(1)
 	defer t.active.Add(-1)
 	defer t.requests.Add(-1)
-	if t.requests.Add(1) > maxRequests && !t.halfClosed.evict() || t.memory.isFull() && !t.halfClosed.evict() {
-		t.fail(reply, errWebFull)
+	if t.requests.Add(1) > maxRequests && !t.Evict() || t.memory.isFull() && !t.Evict() {
+		t.fail(reply, errFull)
 		return
 	}
 	target, named, err := t.destinationOf(request)
@@ -179,7 +185,7 @@ func (t *conversation) ServeHTTP(reply http.ResponseWriter, request *http.Reques
 	if err != nil {
 		// Some clients miss an answer that comes while they are still sending.
 		if request.ContentLength > 0 && request.Header.Get("Expect") == "" {
-			_, _ = io.CopyN(io.Discard, request.Body, maxGreeting)
+			_, _ = io.CopyN(io.Discard, request.Body, tcp.MaxGreeting)
 		}
 		t.fail(reply, err)
 		return
@@ -187,14 +193,14 @@ func (t *conversation) ServeHTTP(reply http.ResponseWriter, request *http.Reques
 	t.siteFor(target, named, request).forward(reply, request)
 }
 
-func (t *conversation) destinationOf(request *http.Request) (target, named rules.Target, err error) {
+func (t *session) destinationOf(request *http.Request) (target, named rules.Target, err error) {
 	c := t.client
 	if request.Host == "" { // HTTP/1.0 // guard: the Host of each request
-		return c.target, c.named, nil
+		return c.Target, c.Named, nil
 	}
-	target, named, err = t.follow(c.target, (&url.URL{Host: request.Host}).Hostname())
-	if err == nil && c.isTLS && named != c.named { // guard: no other site inside TLS
-		err = &rules.Refusal{Target: named.String() + " inside TLS to " + c.named.String()}
+	target, named, err = t.Follow(c.Target, (&url.URL{Host: request.Host}).Hostname())
+	if err == nil && c.IsTLS && named != c.Named { // guard: no other site inside TLS
+		err = &rules.Refusal{Target: named.String() + " inside TLS to " + c.Named.String()}
 	}
 	return target, named, err
 }
@@ -202,7 +208,7 @@ func (t *conversation) destinationOf(request *http.Request) (target, named rules
 // overrides ask a server to read another method or path than the request's own.
 var overrides = []string{"X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override", "X-Original-URL", "X-Rewrite-URL"}
 
-func (t *conversation) checkRequest(request *http.Request, targets ...rules.Target) error {
+func (t *session) checkRequest(request *http.Request, targets ...rules.Target) error {
 	method := request.Method
 	if method == http.MethodConnect { // guard: no CONNECT
 		return &rules.Refusal{Target: "CONNECT through " + targets[0].String()}
@@ -214,10 +220,10 @@ func (t *conversation) checkRequest(request *http.Request, targets ...rules.Targ
 		request.Header.Del("Upgrade") // guard: no other upgrade
 	}
 	for _, target := range targets {
-		if !t.rules.Load().Restricts(target) {
+		if !t.Rules.Load().Restricts(target) {
 			continue
 		}
-		if refusal := t.rules.Load().CheckRequest(target, method, request.URL); refusal != nil {
+		if refusal := t.Rules.Load().CheckRequest(target, method, request.URL); refusal != nil {
 			return refusal
 		}
 		for _, name := range overrides { // guard: no method override
@@ -229,8 +235,8 @@ func (t *conversation) checkRequest(request *http.Request, targets ...rules.Targ
 }
 
 // fail tells the client what the receipt will say.
-func (t *conversation) fail(reply http.ResponseWriter, cause error) {
-	t.note(cause)
+func (t *session) fail(reply http.ResponseWriter, cause error) {
+	t.Note(cause)
 	status, text := http.StatusBadGateway, cause.Error()
 	if refusal := (*rules.Refusal)(nil); errors.As(cause, &refusal) {
 		status, text = http.StatusForbidden, refusal.Error()
@@ -238,7 +244,7 @@ func (t *conversation) fail(reply http.ResponseWriter, cause error) {
 	http.Error(reply, "box: "+text, status)
 }
 
-func (t *conversation) siteFor(target, named rules.Target, request *http.Request) *site {
+func (t *session) siteFor(target, named rules.Target, request *http.Request) *site {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.site == nil || t.site.target != target || t.site.named != named {
@@ -249,7 +255,7 @@ func (t *conversation) siteFor(target, named rules.Target, request *http.Request
 }
 
 // leaveSite needs t.mu.
-func (t *conversation) leaveSite() {
+func (t *session) leaveSite() {
 	if t.site != nil {
 		t.site.transport.CloseIdleConnections()
 	}

@@ -1,4 +1,4 @@
-package gateway
+package tcp
 
 import (
 	"cmp"
@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	dialTime = 30 * time.Second
+	// DialTime bounds the making of a connection.
+	DialTime = 30 * time.Second
 	// ownAddressesAge is how long a list of this host's addresses is good for.
 	ownAddressesAge = time.Second
 )
@@ -58,45 +59,45 @@ func ownAddresses() ([]netip.Addr, error) {
 	return own.addresses, nil
 }
 
-func (g *Gateway) checkAddress(target rules.Target, address netip.Addr) error {
+func (s *Server) checkAddress(target rules.Target, address netip.Addr) error {
 	own, err := ownAddresses()
 	if err != nil {
 		return err
 	}
-	if refusal := g.rules.Load().CheckAddress(target, address, own); refusal != nil {
+	if refusal := s.Rules.Load().CheckAddress(target, address, own); refusal != nil {
 		return refusal
 	}
 	return nil
 }
 
-// dial connects to a target that was permitted. Without tunnel, a connection
+// Dial connects to a target that was permitted. Without tunnel, a connection
 // through the caller's proxy ends at the proxy, for plain HTTP.
-func (g *Gateway) dial(ctx context.Context, target rules.Target, tunnel bool) (*upstream, error) {
-	if err := g.records.hasRoomFor(target); err != nil {
+func (s *Server) Dial(ctx context.Context, target rules.Target, tunnel bool) (*Upstream, error) {
+	if err := s.HasRoomFor(target); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, dialTime)
+	ctx, cancel := context.WithTimeout(ctx, DialTime)
 	defer cancel()
 	var conn net.Conn
-	proxy, err := g.Host.Proxies.serving(target)
+	proxy, err := s.Proxies.Serving(target)
 	if err == nil && proxy != nil {
-		conn, err = g.dialByProxy(ctx, proxy, target, tunnel)
+		conn, err = s.dialByProxy(ctx, proxy, target, tunnel)
 	} else if err == nil {
-		conn, err = g.dialDirectly(ctx, target)
+		conn, err = s.dialDirectly(ctx, target)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("could not reach %s: %w", target.HostPort(), err)
 	}
-	meter, err := g.records.reached(target)
+	meter, err := s.Reached(target)
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	return &upstream{conn, meter}, nil
+	return &Upstream{conn, meter}, nil
 }
 
 // dialDirectly checks each address on the socket that is about to connect to
 // it, so no second look-up can come between the two.
-func (g *Gateway) dialDirectly(ctx context.Context, target rules.Target) (conn net.Conn, err error) {
+func (s *Server) dialDirectly(ctx context.Context, target rules.Target) (conn net.Conn, err error) {
 	var refused struct {
 		sync.Mutex
 		first error
@@ -104,7 +105,7 @@ func (g *Gateway) dialDirectly(ctx context.Context, target rules.Target) (conn n
 	dialer := net.Dialer{Resolver: resolver, Control: func(_, address string, _ syscall.RawConn) error {
 		at, err := netip.ParseAddrPort(address)
 		if err == nil {
-			err = g.checkAddress(target, at.Addr()) // guard: the address that a name leads to
+			err = s.checkAddress(target, at.Addr()) // guard: the address that a name leads to
 		}
 		refused.Lock()
 		defer refused.Unlock()

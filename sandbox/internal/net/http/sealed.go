@@ -1,4 +1,4 @@
-package gateway
+package http
 
 import (
 	"crypto/tls"
@@ -11,6 +11,7 @@ import (
 
 	"box/sandbox/internal/net/rules"
 	"box/sandbox/internal/net/secrets"
+	"box/sandbox/internal/net/tcp"
 )
 
 // fetchSealed puts the secrets into a request, and takes them out of the response.
@@ -59,7 +60,7 @@ func (m *maskedBody) Write(data []byte) (int, error) {
 	return 0, io.ErrClosedPipe
 }
 
-func (m *maskedBody) CloseWrite() error { return closeWrite(m.body) }
+func (m *maskedBody) CloseWrite() error { return tcp.CloseWrite(m.body) }
 
 // Close is when the trailers are there.
 func (m *maskedBody) Close() error {

@@ -1,4 +1,4 @@
-package gateway
+package http
 
 import (
 	"context"
@@ -14,6 +14,7 @@ import (
 
 	"box/sandbox/internal/net/rules"
 	"box/sandbox/internal/net/secrets"
+	"box/sandbox/internal/net/tcp"
 	"box/sandbox/internal/wire"
 )
 
@@ -24,7 +25,7 @@ const (
 
 // site forwards one connection's requests to one server.
 type site struct {
-	*conversation
+	*session
 	target, named rules.Target
 	transport     *http.Transport
 	// secrets is empty unless the transport verifies that the server is named.
@@ -32,22 +33,22 @@ type site struct {
 	mask    secrets.Mask
 }
 
-func (t *conversation) newSite(target, named rules.Target, isHTTP2 bool) *site {
-	s := &site{conversation: t, target: target, named: named}
+func (t *session) newSite(target, named rules.Target, isHTTP2 bool) *site {
+	s := &site{session: t, target: target, named: named}
 	s.transport = &http.Transport{
-		DialContext: s.dialServer, Protocols: new(http.Protocols), DisableCompression: true, MaxResponseHeaderBytes: 4 * maxGreeting,
-		TLSHandshakeTimeout: dialTime, ExpectContinueTimeout: time.Second, IdleConnTimeout: idleTime, MaxIdleConnsPerHost: maxStreams,
+		DialContext: s.dialServer, Protocols: new(http.Protocols), DisableCompression: true, MaxResponseHeaderBytes: 4 * tcp.MaxGreeting,
+		TLSHandshakeTimeout: tcp.DialTime, ExpectContinueTimeout: time.Second, IdleConnTimeout: idleTime, MaxIdleConnsPerHost: maxStreams,
 		ReadBufferSize: transportBuffer, WriteBufferSize: transportBuffer,
 	}
 	s.transport.Protocols.SetHTTP1(true)
-	if t.client.isTLS {
+	if t.client.IsTLS {
 		s.transport.Protocols.SetHTTP2(true)
-		s.transport.TLSClientConfig = &tls.Config{ServerName: named.Host(), RootCAs: t.roots()} // guard: verified TLS
+		s.transport.TLSClientConfig = &tls.Config{ServerName: named.Host(), RootCAs: t.Roots()} // guard: verified TLS
 		s.secrets = t.secretsFor(named)
 		s.mask = s.secrets.Mask()
 		// The transport then unpacks what it gets, so that it can be masked.
 		s.transport.DisableCompression = len(s.secrets) == 0
-	} else if via, _ := t.Host.Proxies.serving(target); via != nil && target.Port == 80 && !isSOCKS(via) {
+	} else if via, _ := t.Proxies.Serving(target); via != nil && target.Port == 80 && !tcp.IsSOCKS(via) {
 		s.transport.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: via.Host, User: via.User})
 	} else if isHTTP2 {
 		s.transport.Protocols.SetHTTP1(false)
@@ -58,24 +59,24 @@ func (t *conversation) newSite(target, named rules.Target, isHTTP2 bool) *site {
 
 // dialServer takes no address from the request.
 func (s *site) dialServer(ctx context.Context, _, _ string) (net.Conn, error) {
-	server, err := s.dial(ctx, s.target, s.transport.Proxy == nil)
+	server, err := s.Dial(ctx, s.target, s.transport.Proxy == nil)
 	if err != nil {
 		return nil, err
 	}
-	return &closingWithGateway{server, wire.CloseWith(s.ctx, server)}, nil
+	return &serverConn{server, wire.CloseWith(s.Context, server)}, nil
 }
 
-type closingWithGateway struct {
-	*upstream
+type serverConn struct {
+	*tcp.Upstream
 	closeNow func()
 }
 
-func (c *closingWithGateway) Close() error {
+func (c *serverConn) Close() error {
 	c.closeNow()
 	return nil
 }
 
-func (c *closingWithGateway) CloseWrite() error { return closeWrite(c.Conn) }
+func (c *serverConn) CloseWrite() error { return tcp.CloseWrite(c.Conn) }
 
 type buffers struct{ sync.Pool }
 
@@ -87,12 +88,12 @@ func (b *buffers) Put(used []byte) { b.Pool.Put((*[32 << 10]byte)(used)) }
 func (s *site) forward(reply http.ResponseWriter, request *http.Request) {
 	if request.ProtoMajor == 1 {
 		// A client that has closed its sending half still wants the answer.
-		request = request.WithContext(s.client.ctx)
+		request = request.WithContext(s.client.Context)
 		_ = http.NewResponseController(reply).EnableFullDuplex()
 	}
 	send := func(out *http.Request) (*http.Response, error) {
 		switch {
-		case !s.client.isTLS:
+		case !s.client.IsTLS:
 			return s.fetchPlain(reply, out)
 		case len(s.secrets) > 0:
 			return s.fetchSealed(out)
@@ -137,10 +138,10 @@ func (u untouched) WriteHeader(status int) {
 
 func (s *site) rewrite(r *httputil.ProxyRequest) {
 	r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery, r.Out.URL.User = "http", s.target.HostPort(), r.In.URL.RawQuery, nil
-	if s.client.isTLS {
+	if s.client.IsTLS {
 		r.Out.URL.Scheme = "https"
 	}
-	restricted := s.rules.Load().Restricts(s.named) || s.rules.Load().Restricts(s.target)
+	restricted := s.Rules.Load().Restricts(s.named) || s.Rules.Load().Restricts(s.target)
 	// An HTTP proxy dials what the Host field says, port included.
 	if s.transport.Proxy != nil {
 		r.Out.Host = strings.TrimSuffix(s.target.HostPort(), ":80")

@@ -1,9 +1,9 @@
-package gateway
+// Package dns answers a jail's queries from the rules alone, so no query ever leaves it.
+package dns
 
 import (
 	"fmt"
 	"net/netip"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -20,40 +20,44 @@ const (
 	answerTTL = 60
 )
 
-// nameTable gives each name that the command looked up an address of its own.
-type nameTable struct {
+// Resolver gives each allowed name that the command looks up a stand-in address of its own.
+type Resolver struct {
+	Check func(rules.Target) *rules.Refusal
+	// Deny is as in tcp.Supervisor.
+	Deny func(refusal *rules.Refusal, counts bool)
+
 	mu        sync.Mutex
 	addresses map[string]netip.Addr
 	names     map[netip.Addr]string
 	last      netip.Addr
 }
 
-func (t *nameTable) assign(name string) (netip.Addr, bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.addresses == nil {
-		t.addresses, t.names, t.last = map[string]netip.Addr{}, map[netip.Addr]string{}, StandIns.Addr().Next()
+func (r *Resolver) assign(name string) (netip.Addr, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.addresses == nil {
+		r.addresses, r.names, r.last = map[string]netip.Addr{}, map[netip.Addr]string{}, StandIns.Addr().Next()
 	}
-	if _, known := t.addresses[name]; !known && len(t.names) < maxNames {
-		t.last = t.last.Next()
-		t.addresses[name], t.names[t.last] = t.last, name
+	if _, known := r.addresses[name]; !known && len(r.names) < maxNames {
+		r.last = r.last.Next()
+		r.addresses[name], r.names[r.last] = r.last, name
 	}
-	address, known := t.addresses[name]
+	address, known := r.addresses[name]
 	return address, known
 }
 
-// target returns what the command means by an address in its jail.
-func (t *nameTable) target(destination netip.AddrPort) rules.Target {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if name, ok := t.names[destination.Addr()]; ok {
+// TargetAt returns what the command means by an address in its jail.
+func (r *Resolver) TargetAt(destination netip.AddrPort) rules.Target {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if name, ok := r.names[destination.Addr()]; ok {
 		return rules.Target{Name: name, Port: destination.Port()}
 	}
 	return rules.Target{Address: destination.Addr(), Port: destination.Port()}
 }
 
-// Reply answers a DNS query from the rules alone, so no query ever leaves the jail.
-func (g *Gateway) Reply(untrusted []byte) []byte {
+// Reply answers a query, or returns nil.
+func (r *Resolver) Reply(untrusted []byte) []byte {
 	var parser dnsmessage.Parser
 	header, err := parser.Start(untrusted)
 	if err != nil || header.Response {
@@ -64,26 +68,26 @@ func (g *Gateway) Reply(untrusted []byte) []byte {
 	}}
 	if question, err := parser.Question(); err != nil || header.OpCode != 0 {
 		reply.RCode = dnsmessage.RCodeFormatError
-		g.records.deny(&rules.Refusal{Target: "a malformed DNS query"})
+		r.Deny(&rules.Refusal{Target: "a malformed DNS query"}, true)
 	} else {
 		reply.Questions = []dnsmessage.Question{question}
-		reply.Answers, reply.RCode = g.answer(question)
+		reply.Answers, reply.RCode = r.answer(question)
 	}
 	packed, _ := reply.Pack() // nil sends nothing
 	return packed
 }
 
-func (g *Gateway) answer(question dnsmessage.Question) ([]dnsmessage.Resource, dnsmessage.RCode) {
+func (r *Resolver) answer(question dnsmessage.Question) ([]dnsmessage.Resource, dnsmessage.RCode) {
 	asked := question.Name.String()
 	// Programs look up their own addresses all the time, and it reaches for nothing.
 	if question.Type == dnsmessage.TypePTR && strings.HasSuffix(asked, ".arpa.") {
 		return nil, dnsmessage.RCodeNameError
 	}
-	address, refusal := g.standInFor(asked)
+	address, refusal := r.standInFor(asked)
 	switch {
 	case refusal != nil:
 		// One look-up asks for both families, and counts once.
-		g.records.denyCounting(refusal, question.Type != dnsmessage.TypeAAAA)
+		r.Deny(refusal, question.Type != dnsmessage.TypeAAAA)
 		return nil, dnsmessage.RCodeNameError
 	case question.Type != dnsmessage.TypeA || question.Class != dnsmessage.ClassINET:
 		return nil, dnsmessage.RCodeSuccess
@@ -94,25 +98,20 @@ func (g *Gateway) answer(question dnsmessage.Question) ([]dnsmessage.Resource, d
 	}}, dnsmessage.RCodeSuccess
 }
 
-func (g *Gateway) standInFor(untrusted string) (netip.Addr, *rules.Refusal) {
+func (r *Resolver) standInFor(untrusted string) (netip.Addr, *rules.Refusal) {
 	target, ok := rules.ParseHost(untrusted, 0)
 	if !ok || target.Name == "" {
-		return netip.Addr{}, malformed(strings.TrimSuffix(untrusted, "."))
+		return netip.Addr{}, rules.Malformed(strings.TrimSuffix(untrusted, "."))
 	}
 	if target.Name == rules.Localhost {
 		return netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil
 	}
-	// The user is asked at the connection, which has a port and no short timeout.
-	if refusal := g.rules.Load().Check(target, nil); refusal != nil && !g.mayAsk(target, refusal) {
+	if refusal := r.Check(target); refusal != nil {
 		return netip.Addr{}, refusal
 	}
-	address, ok := g.names.assign(target.Name)
+	address, ok := r.assign(target.Name)
 	if !ok {
 		return address, &rules.Refusal{Target: fmt.Sprintf("a name beyond %d in one jail", maxNames)}
 	}
 	return address, nil
-}
-
-func malformed(name string) *rules.Refusal {
-	return &rules.Refusal{Target: "the malformed name " + strconv.QuoteToASCII(name)}
 }

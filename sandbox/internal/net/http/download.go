@@ -1,9 +1,12 @@
-package gateway
+package http
 
 import (
+	"cmp"
 	"io"
 	"net/http"
 	"net/http/httptrace"
+
+	"box/sandbox/internal/net/tcp"
 )
 
 // largeDownload is the size from which a body is worth a new connection afterwards.
@@ -11,9 +14,9 @@ const largeDownload = 4 << 20
 
 // fetchPlain sends a request without TLS, and lets a large body skip box's memory.
 func (s *site) fetchPlain(reply http.ResponseWriter, request *http.Request) (*http.Response, error) {
-	var server *upstream
+	var server *tcp.Upstream
 	response, err := s.transport.RoundTrip(request.WithContext(httptrace.WithClientTrace(request.Context(), &httptrace.ClientTrace{
-		GotConn: func(got httptrace.GotConnInfo) { server = got.Conn.(*closingWithGateway).upstream },
+		GotConn: func(got httptrace.GotConnInfo) { server = got.Conn.(*serverConn).Upstream },
 	})))
 	if err == nil && response.ContentLength >= largeDownload && response.Body != http.NoBody && response.ProtoMajor == 1 && request.ProtoMajor == 1 &&
 		response.StatusCode != http.StatusSwitchingProtocols {
@@ -26,30 +29,25 @@ func (s *site) fetchPlain(reply http.ResponseWriter, request *http.Request) (*ht
 type download struct {
 	io.ReadCloser
 	left   int64
-	server *upstream
+	server *tcp.Upstream
 	reply  http.ResponseWriter
 	// unbuffered is true once a large read has emptied the transport's small buffer.
 	unbuffered bool
 }
 
-func (d *download) Read(into []byte) (int, error) {
-	if d.unbuffered {
-		select {
-		case splicing <- struct{}{}:
-			defer func() { <-splicing }()
-			n, err := io.CopyN(d.reply, d.server.Conn, d.left)
-			d.server.addReceived(n)
-			if err != nil {
-				return 0, io.ErrUnexpectedEOF
-			}
-			return 0, io.EOF
-		default:
+func (d *download) Read(into []byte) (n int, err error) {
+	if d.unbuffered && tcp.Splice(func() {
+		copied, failure := io.CopyN(d.reply, d.server.Conn, d.left)
+		if d.server.Count(0, copied); failure != nil {
+			err = io.ErrUnexpectedEOF
 		}
+	}) {
+		return 0, cmp.Or(err, io.EOF)
 	}
-	n, err := d.ReadCloser.Read(into)
+	n, err = d.ReadCloser.Read(into)
 	d.left, d.unbuffered = d.left-int64(n), len(into) >= transportBuffer
 	return n, err
 }
 
 // ReadFrom lets the HTTP server splice.
-func (c *webConn) ReadFrom(from io.Reader) (int64, error) { return c.client.ReadFrom(from) }
+func (c *clientConn) ReadFrom(from io.Reader) (int64, error) { return c.client.ReadFrom(from) }

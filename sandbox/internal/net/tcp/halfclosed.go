@@ -1,0 +1,48 @@
+package tcp
+
+import (
+	"slices"
+	"sync"
+	"time"
+)
+
+// halfClosed lists the connections whose client has sent its last, the oldest
+// first. It may be waiting for an answer or long gone, and nothing tells which,
+// so they stay until their room is needed.
+type halfClosed struct {
+	mu    sync.Mutex
+	conns []*Conn
+}
+
+func (h *halfClosed) add(c *Conn) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if c.Context.Err() == nil && !slices.Contains(h.conns, c) {
+		h.conns = append(h.conns, c)
+	}
+}
+
+func (h *halfClosed) remove(c *Conn) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.conns = slices.DeleteFunc(h.conns, func(other *Conn) bool { return other == c })
+}
+
+// Evict ends the oldest half-closed connection, and reports whether there was any.
+func (h *halfClosed) Evict() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.conns) == 0 {
+		return false
+	}
+	_ = h.conns[0].SetLinger(0)
+	h.conns[0].end()
+	h.conns = slices.Delete(h.conns, 0, 1)
+	return true
+}
+
+// HalfClosed notes that a client has sent its last.
+func (s *Server) HalfClosed(c *Client) {
+	s.add(c.Conn)
+	time.AfterFunc(burstTime, c.sent)
+}
