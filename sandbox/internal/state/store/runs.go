@@ -65,6 +65,20 @@ func WriteFile(path string, durable bool, content func(io.Writer) error) error {
 	return err
 }
 
+// Gob returns content for WriteFile.
+func Gob(value any) func(io.Writer) error {
+	return func(to io.Writer) error { return gob.NewEncoder(to).Encode(value) }
+}
+
+// ReadGob reads a file that was written with Gob.
+func ReadGob(path string, value any) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	return gob.NewDecoder(bytes.NewReader(data)).Decode(value)
+}
+
 // Encode leaves out captured output, which may be large and is the caller's.
 func (r Record) Encode(to io.Writer) error {
 	r.Output.Stdout.Text, r.Output.Stdout.Base64, r.Output.Stderr.Text, r.Output.Stderr.Base64 = nil, nil, nil, nil

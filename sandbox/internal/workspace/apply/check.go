@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"box/sandbox/internal/workspace/baseline"
 	"box/sandbox/internal/workspace/changes"
+	"box/sandbox/internal/workspace/git"
 	"box/sandbox/internal/workspace/sqlite"
 	"box/sandbox/internal/workspace/stamp"
 	"box/sandbox/internal/workspace/tree"
@@ -23,51 +23,52 @@ var ErrDamaged = errors.New("is missing or altered in the store")
 type Conflict struct {
 	// Path is relative to the workspace.
 	Path string
-	// Reason is "" if the host has changed the path too.
+	// Reason is "" for the usual one, that the host has changed the path too.
 	Reason string
-	// Open is true if a host program has it open for writing, and Log if it is text then.
+	// Open is true if a host program has it open for writing. Log is then true if it is a text file.
 	Open, Log bool
-	// Final is true if force does not override it.
+	// Final is true if --force does not override it.
 	Final bool
-	// Mergeable is true if both sides and the baseline are text files, and Git for a ref or an index.
+	// Mergeable is true if both sides and the baseline are text files. Git is true for a ref or an index.
 	Mergeable, Git bool
 	// Raced is true if the baseline is unknown.
 	Raced bool
 
-	// whole is the Path, or the repository around it if the run made or deleted that. It may be "".
+	// whole is the Path, or the repository around it if the run made or deleted that. "" means the Path too.
 	whole string
 }
 
 // leftOut is the path that a partial move must skip because of this conflict.
 func (c Conflict) leftOut() string { return cmp.Or(c.whole, c.Path) } // guard: a whole repository
 
-// checker holds the chosen changes of one layer against the host and the store.
+// checker compares the chosen changes of one layer with the host and with the store, before anything moves.
 type checker struct {
 	*Transaction
 	layer *changes.Layer
-	// moved is true if box has moved these files before.
+	// moved is true if box has moved these files before, which changed their ctimes.
 	moved bool
+	// store is the run's volume. A file on any other has to be copied.
 	store tree.Volume
-	// inherits is true if only the host's own folder can give a new file its group and ACL.
+	// inherits is true if a new file must be made on the host, to get its folder's group and ACL.
 	inherits  bool
 	conflicts []Conflict
 }
 
-// place is a folder on the host and in the store; either may be nil.
-type place struct {
+// checkedFolder is one folder, open on the host and in the store; either may be nil.
+type checkedFolder struct {
 	at           string
 	host, stored *tree.Dir
 	volume       tree.Volume
 	anchor       string
-	// gone is true if the host has removed a folder that was to stay, and leaving if this one is to go.
+	// gone is true if the host has removed a folder that was to stay, and leaving if the move removes this one.
 	gone, leaving bool
-	// databases has those that the host has here, each with whether it holds what the run began with.
+	// databases has the host's SQLite databases here, each with whether its data is still the baseline's.
 	databases map[string]bool
 }
 
-func (c *checker) stop() bool { return c.Pause() != nil }
+func (c *checker) stop() bool { return c.Checkpoint() != nil }
 
-func (c *checker) check(at string, it *item, in *place) error {
+func (c *checker) check(at string, it *item, in *checkedFolder) error {
 	if it.Git {
 		it.walk(at, func(_ string, it *item) { it.skips, it.whole = true, false })
 		return nil
@@ -106,30 +107,30 @@ func (c *checker) check(at string, it *item, in *place) error {
 	return nil
 }
 
-// checkStored holds what is to reach the host against its hash.
+// checkStored compares what is to reach the host with its stamp, so that a damaged store is never applied.
 func (c *checker) checkStored(at string, it *item, stored *tree.Entry) error {
 	switch {
 	case it.skips || it.merged != "" || it.wanted == nil:
 	case it.wanted.IsDir():
-		// A folder in the store may only have been made to hold files.
+		// The folder in the store may have been made only to hold files, with none of its own attributes.
 		if it.moves && !it.found.IsDir() && stored.IsDir() {
-			return dressLike(stored, it.wanted)
+			return setAttributes(stored, it.wanted)
 		}
 	case stored == nil || stored.Type() != it.wanted.Type() || stored.Size != it.wanted.Size,
 		it.wanted.Hash != nil && !c.Fresh && !it.wanted.SameContent(stored, c.stop): // guard: a stored hash
-		if err := c.Pause(); err != nil {
+		if err := c.Checkpoint(); err != nil {
 			return err
 		}
 		return fmt.Errorf("%s %w", c.layer.Shown(at), ErrDamaged)
 	case it.wanted.Hash == nil && (it.found != nil || !c.Fresh):
-		// An undo needs it, and a recovery tells the two sides of a swap apart by it.
+		// An undo needs the hash, and so does a recovery, to tell whether a swap was done.
 		it.wanted.Hash = stamp.Sum(stored, c.stop)
 	}
 	return nil
 }
 
 // judge decides whether an item moves as it is, needs no move, or conflicts.
-func (c *checker) judge(at string, it *item, now *tree.Entry, in *place) {
+func (c *checker) judge(at string, it *item, now *tree.Entry, in *checkedFolder) {
 	conflict := Conflict{Path: c.layer.Shown(at)}
 	isCache := changes.IsCache("/" + conflict.Path)
 	conflicts := c.conflicting(it, now, in)
@@ -141,7 +142,7 @@ func (c *checker) judge(at string, it *item, now *tree.Entry, in *place) {
 		return
 	case isCache:
 		conflicts = false
-	case conflicts && c.takeMerged(at, it, now, in):
+	case conflicts && c.useMerged(at, it, now, in):
 		conflicts = false
 	}
 	conflict.Raced, conflict.Git = it.Raced && !c.Undo, strings.Contains("/"+conflict.Path, "/.git/")
@@ -158,7 +159,7 @@ func (c *checker) judge(at string, it *item, now *tree.Entry, in *place) {
 	case conflicts:
 		c.conflicts = append(c.conflicts, conflict)
 	}
-	// File times come from a coarse clock.
+	// File times are coarse, so a file that has just changed could change again with the same ctime.
 	it.racy = it.found.HasContent() && (now.Ctim.Nsec == 0 || time.Since(time.Unix(now.Ctim.Unix())) < 20*time.Millisecond)
 	if it.racy && it.found.Hash == nil {
 		it.found.Hash = stamp.Sum(now, c.stop)
@@ -173,16 +174,12 @@ func inUse(shown string, e *tree.Entry, cause error) Conflict {
 }
 
 func isText(e *tree.Entry) bool {
-	if !e.IsFile() {
-		return false
-	}
-	start := *e
-	start.Size = min(e.Size, 8000)
-	data, _ := start.Read(start.Size) // what cannot be read is no text
-	return data != nil && baseline.IsText(data)
+	start := e.Head(git.TextProbe)
+	return start != nil && git.IsText(start)
 }
 
-func (c *checker) conflicting(it *item, now *tree.Entry, in *place) bool {
+// conflicting reports whether the host has changed an item too. It sets skips where no file has to move.
+func (c *checker) conflicting(it *item, now *tree.Entry, in *checkedFolder) bool {
 	isDatabase, sameData := c.database(it, in)
 	unknown := it.Raced && !c.Undo // guard: an unknown baseline
 	switch {
@@ -209,12 +206,13 @@ func (c *checker) conflicting(it *item, now *tree.Entry, in *place) bool {
 	return false
 }
 
+// isOnlyTouched reports that the two sides of a change differ only in their times.
 func isOnlyTouched(it *item) bool {
 	return it.expected.HasContent() && it.wanted != nil && it.expected.Mode == it.wanted.Mode && it.expected.Hash != nil && bytes.Equal(it.expected.Hash, it.wanted.Hash)
 }
 
-// database reports whether an item is part of an SQLite database on the host, and whether that holds what the run began with.
-func (c *checker) database(it *item, in *place) (is, sameData bool) {
+// database reports whether an item is part of an SQLite database on the host, and whether that still has the baseline's data.
+func (c *checker) database(it *item, in *checkedFolder) (is, sameData bool) {
 	main := sqlite.Main(it.Name)
 	if sameData, is = in.databases[main]; is || main == it.Name && !it.found.IsFile() {
 		return is, sameData
@@ -224,8 +222,7 @@ func (c *checker) database(it *item, in *place) (is, sameData bool) {
 		return false, false
 	}
 	if it.State != nil && !c.Undo {
-		log, _ := in.host.Lookup(main + sqlite.Log)
-		states := sqlite.States(host, log, c.stop)
+		states := sqlite.States(host, in.host.Get(main+sqlite.Log), c.stop)
 		sameData = len(states) > 0 && bytes.Equal(states[len(states)-1][:], it.State)
 	}
 	if in.databases == nil {
@@ -235,8 +232,8 @@ func (c *checker) database(it *item, in *place) (is, sameData bool) {
 	return true, sameData
 }
 
-// checkDatabases looks at the files of a database that are no items. A log that belongs to another version would corrupt it.
-func (c *checker) checkDatabases(parent *item, in *place) {
+// checkDatabases checks the files of a database that do not move with the rest. A log of another version would corrupt it.
+func (c *checker) checkDatabases(parent *item, in *checkedFolder) {
 	for _, child := range parent.children {
 		main := sqlite.Main(child.Name)
 		if _, is := in.databases[main]; !is || child.skips {
@@ -258,7 +255,8 @@ func (c *checker) checkDatabases(parent *item, in *place) {
 	}
 }
 
-func (c *checker) takeMerged(at string, it *item, now *tree.Entry, in *place) bool {
+// useMerged gives an item its merged file, if there is one and the host has not changed the path since the merge.
+func (c *checker) useMerged(at string, it *item, now *tree.Entry, in *checkedFolder) bool {
 	merged, found := c.Merged[c.layer.Shown(at)]
 	if !found || !merged.Host.Matches(now, true, c.stop) {
 		return false
@@ -270,11 +268,11 @@ func (c *checker) takeMerged(at string, it *item, now *tree.Entry, in *place) bo
 	return true
 }
 
-func (c *checker) checkBelow(at string, it *item, in *place, now, stored *tree.Entry) (err error) {
+func (c *checker) checkBelow(at string, it *item, in *checkedFolder, now, stored *tree.Entry) (err error) {
 	if len(it.children) == 0 && (!now.IsDir() || it.wanted.IsDir()) {
 		return nil
 	}
-	below := &place{at: at, volume: in.volume, anchor: in.anchor, leaving: !it.wanted.IsDir()}
+	below := &checkedFolder{at: at, volume: in.volume, anchor: in.anchor, leaving: !it.wanted.IsDir()}
 	below.gone = in.gone || !now.IsDir() && (it.skips || it.expected.IsDir() && it.wanted.IsDir())
 	if below.host, err = now.Enter(); err != nil {
 		return err
@@ -291,7 +289,7 @@ func (c *checker) checkBelow(at string, it *item, in *place, now, stored *tree.E
 			below.anchor = at
 		}
 		if !it.wanted.IsDir() && !it.skips {
-			if err := it.adoptStrangers(below.host, c.Undo); err != nil {
+			if err := it.addHostsEntries(below.host, c.Undo); err != nil {
 				return err
 			}
 		}
@@ -306,9 +304,9 @@ func (c *checker) checkBelow(at string, it *item, in *place, now, stored *tree.E
 	return nil
 }
 
-// adoptStrangers adds what the host has put in a folder that is to go. Each is a
-// conflict, and with force it is kept like any other side.
-func (it *item) adoptStrangers(host *tree.Dir, undo bool) error {
+// addHostsEntries adds items for what the host has put in a folder that is to be removed. Each is a
+// conflict, and with force it moves into the store like any other old side.
+func (it *item) addHostsEntries(host *tree.Dir, undo bool) error {
 	known := make(map[string]bool, len(it.children))
 	for _, child := range it.children {
 		known[child.Name] = true
@@ -319,12 +317,12 @@ func (it *item) adoptStrangers(host *tree.Dir, undo bool) error {
 		if known[name] {
 			continue
 		}
-		stranger := it.Child(name)
-		if stranger == nil {
-			stranger = &changes.Node{Name: name, Applied: undo}
-			added = append(added, stranger)
+		node := it.Child(name)
+		if node == nil {
+			node = &changes.Node{Name: name, Applied: undo}
+			added = append(added, node)
 		}
-		it.children = append(it.children, &item{Node: stranger, moves: true, whole: true})
+		it.children = append(it.children, &item{Node: node, moves: true, whole: true})
 	}
 	it.Children = append(it.Children, added...)
 	it.Sort()

@@ -2,6 +2,7 @@ package apply
 
 import (
 	"slices"
+	"strings"
 
 	"box/sandbox/internal/workspace/changes"
 	"box/sandbox/internal/workspace/git"
@@ -17,7 +18,7 @@ type Choice struct {
 	Paths, Except []string
 	// Protected also applies the changes to protected paths.
 	Protected bool
-	// Fresh says that the run has only just been stored, so its files need no second look.
+	// Fresh says that the run has only just been stored, so its files are not hashed again.
 	Fresh bool
 }
 
@@ -26,20 +27,20 @@ type item struct {
 	*changes.Node
 	// moves is false for a folder that stays as it is.
 	moves bool
-	// skips is true if it counts as moved, and no file does.
+	// skips is true if it counts as moved, though no file has to move.
 	skips bool
-	// whole is true if all below it moves too.
+	// whole is true if all below it moves too, so that one rename can bring a folder.
 	whole bool
 	// expected should be on the host now, and wanted will be.
 	expected, wanted *stamp.Stamp
-	// found is what is on the host. With forced, that is the host's own work.
+	// found is what is on the host. With forced, that is a change of the host's, which the move overrides.
 	found  *stamp.Stamp
 	forced bool
 	// racy is true if the host could change it and leave the times as they are.
 	racy bool
 	// merged is the file that takes the stored one's place, or "".
 	merged string
-	// anchor is the folder by way of which it is copied, or "" if it is renamed. With inherits, the copy takes that one's group and ACL.
+	// anchor is step.Anchor, and inherits is step.Inherit.
 	anchor   string
 	inherits bool
 	children []*item
@@ -53,8 +54,8 @@ func sides(n *changes.Node, undo bool) (leaving, coming **stamp.Stamp) {
 	return &n.Old, &n.New
 }
 
-// names reports whether a list has a node, or another part of the database or the repository that it is in.
-func names(paths []string, layer *changes.Layer, at string, n *changes.Node) bool {
+// isNamed reports whether some paths cover a node, or another part of the database or git state that it moves with.
+func isNamed(paths []string, layer *changes.Layer, at string, n *changes.Node) bool {
 	shown := layer.Shown(at)
 	return slices.ContainsFunc(paths, func(path string) bool {
 		if tree.Below(shown, path) || sqlite.Main(shown) == sqlite.Main(path) && layer.Top.Find(sqlite.Main(at)) != nil {
@@ -68,23 +69,17 @@ func names(paths []string, layer *changes.Layer, at string, n *changes.Node) boo
 	})
 }
 
-// within returns a path from a folder that it is below.
+// within returns a path relative to a folder, and whether it lies below that.
 func within(at, dir string) (string, bool) {
-	switch {
-	case at == dir || !tree.Below(at, dir):
-		return "", false
-	case dir == ".":
-		return at, true
-	}
-	return at[len(dir)+1:], true
+	return strings.TrimPrefix(at, dir+"/"), at != dir && tree.Below(at, dir)
 }
 
 func (c Choice) covers(layer *changes.Layer, at string, n *changes.Node) bool {
-	return (len(c.Paths) == 0 || names(c.Paths, layer, at, n)) && (len(c.Except) == 0 || !names(c.Except, layer, at, n))
+	return (len(c.Paths) == 0 || isNamed(c.Paths, layer, at, n)) && (len(c.Except) == 0 || !isNamed(c.Except, layer, at, n))
 }
 
-// choose returns nil if nothing at or below the node moves. left is true if
-// something there could have, and does not.
+// choose returns the items to move at and below a node, or nil if there are none. left is true if
+// something there is still to move, and was not chosen.
 func (c Choice) choose(layer *changes.Layer, at string, n *changes.Node) (it *item, left bool) {
 	it = &item{Node: n, whole: true}
 	for _, child := range n.Children {
@@ -108,7 +103,7 @@ func (c Choice) choose(layer *changes.Layer, at string, n *changes.Node) (it *it
 	case from.IsDir() && !to.IsDir() && (left || slices.ContainsFunc(c.Except, func(path string) bool { return tree.Below(path, layer.Shown(at)) })):
 		it.moves = false // it is not empty
 	case pending && len(it.children) > 0 && to.IsDir() && (!from.IsDir() || from.Mode == to.Mode):
-		it.moves = true // its children need it, or it has only a time to lose
+		it.moves = true // its children need it, or only its time has changed
 	}
 	it.whole, left = it.whole && it.moves, left || pending && !it.moves
 	switch {

@@ -86,13 +86,13 @@ func (f *fixture) hold() {
 	}
 }
 
-func (f *fixture) move(undo bool, pause func() error) (Result, error) {
-	return f.moveWith(Resolution{}, undo, pause)
+func (f *fixture) move(undo bool, checkpoint func() error) (Result, error) {
+	return f.moveWith(Resolution{}, undo, checkpoint)
 }
 
-func (f *fixture) moveWith(resolution Resolution, undo bool, pause func() error) (Result, error) {
+func (f *fixture) moveWith(resolution Resolution, undo bool, checkpoint func() error) (Result, error) {
 	return Transaction{
-		Run: f.run, Resolution: resolution, Choice: Choice{Undo: undo}, Progress: func(int, int) {}, Pause: pause,
+		Run: f.run, Resolution: resolution, Choice: Choice{Undo: undo}, Progress: func(int, int) {}, Checkpoint: checkpoint,
 		Receipt: func(_ *changes.Manifest, to io.Writer) error { _, err := fmt.Fprintln(to, !undo); return err },
 	}.Do()
 }
@@ -118,7 +118,7 @@ func (f *fixture) settled() (applied bool) {
 type killed struct{}
 
 // killAt runs do, and unwinds it at its nth pause with no chance to tidy.
-func killAt(n int, do func(pause func() error)) (wasKilled bool) {
+func killAt(n int, do func(checkpoint func() error)) (wasKilled bool) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			_ = cause.(killed)
@@ -160,10 +160,10 @@ func atEveryStep(t *testing.T, interrupt func(f *fixture, undo bool, step int) b
 
 func TestKillAtEveryStepLosesNothing(t *testing.T) {
 	atEveryStep(t, func(f *fixture, undo bool, step int) bool {
-		wasKilled := killAt(step, func(pause func() error) { _, _ = f.move(undo, pause) })
+		wasKilled := killAt(step, func(checkpoint func() error) { _, _ = f.move(undo, checkpoint) })
 		// Recovery is killed too, a little later each time.
-		recovery := func(pause func() error) {
-			if _, err := recoverWith(f.run, pause); err != nil {
+		recovery := func(checkpoint func() error) {
+			if _, err := recoverWith(f.run, checkpoint); err != nil {
 				f.t.Fatalf("step %d: %v", step, err)
 			}
 		}

@@ -23,7 +23,7 @@ func (j *journal) onlyRenamesInside() bool {
 
 // Whatever a journal has become, taking a move back does not crash and keeps the user's file.
 func FuzzJournal(f *testing.F) {
-	for _, steps := range [][]step{{{Op: take, Path: "f"}, {Op: put, Path: "f"}}, {{Op: makeFolder, Path: "d"}, {Op: removeFolder, Path: "e"}}, {{Op: put, Path: "f", Layer: 1}}} {
+	for _, steps := range [][]step{{{Op: toStore, Path: "f"}, {Op: toHost, Path: "f"}}, {{Op: makeFolder, Path: "d"}, {Op: removeFolder, Path: "e"}}, {{Op: toHost, Path: "f", Layer: 1}}} {
 		var file bytes.Buffer
 		if err := gob.NewEncoder(&file).Encode(journal{Hosts: []string{"host"}, Steps: steps}); err != nil {
 			f.Fatal(err)

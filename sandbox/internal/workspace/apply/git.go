@@ -21,17 +21,17 @@ type repository struct {
 	*changes.Repository
 	layer int
 	shown func(file string) string
-	// edits is true if the Edits move. objects and locked list files of the git folder.
+	// edits is true if the Edits are to be made. objects lists the files to add, and locked those to move under git's lock.
 	edits           bool
 	objects, locked []string
 	// tables and operation are as in git.Merger.
 	tables, operation bool
-	// wholeIndex is an index that moves as a plain file, or "". wholeRefs is true if refs do too.
+	// wholeIndex is an index that moves as a plain file, since box could not read it, or "". wholeRefs is true if refs do too.
 	wholeIndex string
 	wholeRefs  bool
 }
 
-// repositories returns those in which checked items move something.
+// repositories returns the layer's repositories in which the items move something.
 func (c *checker) repositories(layer int, top *item) (all []*repository) {
 	if len(c.layer.Repositories) == 0 {
 		return nil
@@ -44,7 +44,7 @@ func (c *checker) repositories(layer int, top *item) (all []*repository) {
 	top.walk(".", func(at string, it *item) {
 		for _, r := range all {
 			if file, inside := within(at, r.Dir); inside && it.moves {
-				r.note(file, it, c.Undo)
+				r.add(file, it, c.Undo)
 				return
 			}
 		}
@@ -52,7 +52,7 @@ func (c *checker) repositories(layer int, top *item) (all []*repository) {
 	return slices.DeleteFunc(all, func(r *repository) bool { return !r.edits && len(r.locked) == 0 })
 }
 
-func (r *repository) note(file string, it *item, undo bool) {
+func (r *repository) add(file string, it *item, undo bool) {
 	if r.edits = r.edits || it.Git; it.Git && !undo && it.wanted.IsFile() && git.KindOf(file) == git.Object {
 		r.objects = append(r.objects, file)
 	}
@@ -70,7 +70,7 @@ func (r *repository) note(file string, it *item, undo bool) {
 	}
 }
 
-// locks lists the files of the layer that git would lock.
+// locks lists the lock files that git would take for the same writes.
 func (r *repository) locks() (locks []lock) {
 	files := r.locked
 	if r.edits {
@@ -83,21 +83,21 @@ func (r *repository) locks() (locks []lock) {
 	return locks
 }
 
-// plan returns the steps that give the repository its objects, and those that then refer to them.
+// plan returns the steps that add the repository's objects, to run first, and those that write refs and indexes, to run last.
 func (r *repository) plan(t *Transaction, j *journal, layer *changes.Layer) (first, last []step, conflicts []Conflict, err error) {
 	cursor, err := tree.NewCursor(layer.Host)
 	if err != nil {
 		return nil, nil, nil, err
 	}
 	defer cursor.Close()
-	host, stored := git.Folder{Tree: cursor, Path: r.Dir}, git.Folder{Tree: j.sites[r.layer].incoming, Path: r.Dir}
+	host, stored := git.Folder{Tree: cursor, Path: r.Dir}, git.Folder{Tree: j.trees[r.layer].incoming, Path: r.Dir}
 	if conflicts = r.checkWholeIndex(host, t.Commit); !r.edits {
 		return nil, nil, conflicts, nil
 	}
 	if dir, _ := cursor.Dir(r.Dir); !git.IsFolder(dir) {
 		return nil, nil, []Conflict{{Path: layer.Shown(r.Dir), Reason: "it is no git folder any more", Final: true}}, nil
 	}
-	// Git finds a pack by its index.
+	// Git finds a pack by its .idx file, so that comes last.
 	slices.SortStableFunc(r.objects, func(a, b string) int { return strings.Count(a, ".idx") - strings.Count(b, ".idx") })
 	for _, file := range r.objects {
 		at := tree.Join(r.Dir, file)
@@ -128,7 +128,7 @@ func (r *repository) plan(t *Transaction, j *journal, layer *changes.Layer) (fir
 	return first, last, conflicts, nil
 }
 
-// checkWholeIndex keeps the workspace's index from passing a commit of the host's, where box has no entries to compare.
+// checkWholeIndex refuses to move the workspace's index as a plain file if the host has committed since. The next commit would revert that one.
 func (r *repository) checkWholeIndex(host git.Folder, began string) []Conflict {
 	shown := r.shown(r.wholeIndex)
 	isWorkspaces := shown == ".git/index" || strings.HasPrefix(shown, "../")
@@ -158,8 +158,8 @@ func wholeRepository(layer *changes.Layer, shown string) string {
 	return whole
 }
 
-// addObject leaves the store its own link, for an apply after git has pruned the object.
-func (j *journal) addObject(at spots) error {
+// addObject links or copies an object, and leaves it in the store too, for an apply after git has pruned it.
+func (j *journal) addObject(at locations) error {
 	dir, err := at.host.tree.MakeDir(path.Dir(at.host.path), 0o777)
 	stored, _ := at.incoming.lookup()
 	if dir == nil || stored == nil {
@@ -169,16 +169,15 @@ func (j *journal) addObject(at spots) error {
 		return nil
 	}
 	// Git prunes a file with this kind of name, should box be killed here.
-	part := "tmp_obj" + j.ownName()
-	left, _ := dir.Lookup(part)
-	err = errors.Join(left.Remove(), new(tree.Copier).Copy(stored, dir, part))
+	part := "tmp_obj" + j.tempName()
+	err = errors.Join(dir.Get(part).Remove(), new(tree.Copier).Copy(stored, dir, part))
 	if made, _ := dir.Lookup(part); made != nil && (err != nil || made.Move(dir, stored.Name) != nil) {
 		return errors.Join(err, made.Unlink())
 	}
 	return err
 }
 
-// rewrite needs the file's lock.
+// rewrite replaces one of git's files, or deletes it if content is empty. The caller holds its lock.
 func (j *journal) rewrite(s step, content []byte) error {
 	host, err := tree.NewCursor(j.Hosts[s.Layer])
 	if err != nil {
@@ -208,7 +207,7 @@ func (j *journal) rewrite(s step, content []byte) error {
 	if old.IsFile() {
 		made.Chown(old.Uid, old.Gid)
 		err = errors.Join(made.Chmod(old.Mode), syncFile(made))
-		// Git distrusts the entries that are no older than the index, so it keeps its time.
+		// Git rereads the files whose entries are no older than the index. A new time would end that check.
 		if old.Name == "index" {
 			err = errors.Join(err, made.SetMtime(old.Mtim.Nano()+1))
 		}
@@ -224,13 +223,12 @@ func (j *journal) rewrite(s step, content []byte) error {
 	return nil
 }
 
-// createTemporary ends the name as a lock's, so that git takes the file for no ref.
+// createTemporary ends the file's name in .lock, so that git does not read it as a ref.
 func (j *journal) createTemporary(dir *tree.Dir, content []byte) (*tree.Entry, error) {
-	left, _ := dir.Lookup(j.ownName() + ".lock")
-	if err := left.Remove(); err != nil {
+	if err := dir.Get(j.tempName() + ".lock").Remove(); err != nil {
 		return nil, err
 	}
-	return dir.Create(j.ownName()+".lock", 0o666, content)
+	return dir.Create(j.tempName()+".lock", 0o666, content)
 }
 
 // pruneRefFolders removes the empty folders of a ref's name, as git does. It keeps refs/heads and its like.

@@ -92,7 +92,7 @@ func TestKillAtEveryStepLeavesGitWhole(t *testing.T) {
 			if applied := f.settled(); applied != undo {
 				f.mustMove(applied)
 			}
-			killed = killAt(step, func(pause func() error) { _, _ = f.move(undo, pause) })
+			killed = killAt(step, func(checkpoint func() error) { _, _ = f.move(undo, checkpoint) })
 			if _, err := Recover(f.run); err != nil {
 				t.Fatalf("step %d: %v", step, err)
 			}

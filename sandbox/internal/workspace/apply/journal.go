@@ -1,7 +1,7 @@
 package apply
 
 import (
-	"encoding/gob"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -26,13 +26,13 @@ import (
 //  6. the next manifest replaces the present one: this is the commit
 //  7. locks and spare copies go, the receipt is replaced, and the journal is removed
 //
-// Before 6, recovery takes back all that the host has not built on. After it, recovery finishes 7.
+// Before 6, a recovery takes back every step but those whose result the host has changed since. After 6, it finishes 7.
 const (
 	journalFile = "journal"
 	movingFile  = "moving"
 	locksFile   = "locks"
 	next        = ".next"
-	// movedFile stays for good, and says that ctimes no longer tell anything.
+	// movedFile is never removed. It says that box has moved the run's files, so their ctimes no longer match the stamps.
 	movedFile = "moved"
 )
 
@@ -47,16 +47,14 @@ type journal struct {
 	Steps   []step
 
 	run    string
-	sites  []site
+	trees  []layerTrees
 	copier tree.Copier
-	// pause is called before everything that changes a file.
-	pause func() error
-	// plannedManifest and keptPaths serve a revert.
+	// checkpoint is Transaction.Checkpoint.
+	checkpoint func() error
+	// plannedManifest caches planned, and keptPaths lists the steps that a revert had to leave.
 	plannedManifest *changes.Manifest
 	keptPaths       []string
 }
-
-func (j *journal) encode(to io.Writer) error { return gob.NewEncoder(to).Encode(j) }
 
 func (j *journal) file(name string) string { return filepath.Join(j.run, name) }
 
@@ -65,45 +63,39 @@ func (j *journal) has(name string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-func (j *journal) open() error {
-	j.copier.Visit = func(*tree.Entry) (bool, error) { return true, j.pause() }
+// open also drops the folders that are open, which the host may have moved.
+func (j *journal) open() (err error) {
+	j.close()
+	j.copier.Visit = func(*tree.Entry) (bool, error) { return true, j.checkpoint() }
+	open := func(top string) *tree.Cursor {
+		cursor, openErr := tree.NewCursor(top)
+		err = cmp.Or(err, openErr)
+		return cursor
+	}
 	for layer, host := range j.Hosts {
 		incoming, outgoing := j.file(changes.NewSide(layer)), j.file(changes.OldSide(layer))
-		if err := ignoring(os.Mkdir(outgoing, 0o700), fs.ErrExist); err != nil {
-			return err
-		}
-		if j.Undo {
+		if err = cmp.Or(err, ignoring(os.Mkdir(outgoing, 0o700), fs.ErrExist)); j.Undo {
 			incoming, outgoing = outgoing, incoming
 		}
-		var s site
-		var errs [4]error
-		s.host, errs[0] = tree.NewCursor(host)
-		s.stage, errs[1] = tree.NewCursor(host)
-		s.incoming, errs[2] = tree.NewCursor(incoming)
-		s.outgoing, errs[3] = tree.NewCursor(outgoing)
-		j.sites = append(j.sites, s)
-		for _, err := range errs {
-			if err != nil {
-				return err
-			}
-		}
+		j.trees = append(j.trees, layerTrees{open(host), open(host), open(incoming), open(outgoing)})
 	}
-	return nil
+	return err
 }
 
 func (j *journal) close() {
 	j.copier.Close()
-	for _, s := range j.sites {
+	for _, s := range j.trees {
 		for _, cursor := range []*tree.Cursor{s.host, s.stage, s.incoming, s.outgoing} {
 			cursor.Close()
 		}
 	}
+	j.trees = nil
 }
 
-// inOrder runs the parts of a transaction, with a pause before each.
+// inOrder runs the parts of a transaction, with a checkpoint before each.
 func (j *journal) inOrder(parts ...func() error) error {
 	for _, part := range parts {
-		if err := j.pause(); err != nil {
+		if err := j.checkpoint(); err != nil {
 			return err
 		}
 		if err := part(); err != nil {
@@ -140,42 +132,35 @@ func (j *journal) promote(name string) func() error {
 	return func() error { return os.Rename(j.file(name+next), j.file(name)) }
 }
 
-// reopen drops the open folders, which the host may have moved.
-func (j *journal) reopen() error {
-	j.close()
-	j.sites = nil
-	return j.open()
-}
-
 // commit runs the transaction up to its commit.
 func (j *journal) commit(manifest *changes.Manifest, record func(io.Writer) error, progress func(done, total int)) error {
-	// onHost tells the host's changes from failures. start is how many steps' worth is done before it.
+	// onHost runs do for each step, and turns an error that the host caused into a raceError. Progress counts from start, unless that is -1.
 	onHost := func(do func(i int) error, start int) func() error {
 		return j.eachStep(func(i int) error {
 			if start >= 0 {
 				progress(start+i, 2*len(j.Steps))
 			}
-			if err := do(i); !isHostsDoing(err) {
+			if err := do(i); !isHostRace(err) {
 				return err
 			}
 			return &raceError{manifest.Layers[j.Steps[i].Layer].Shown(j.Steps[i].Path)}
 		})
 	}
 	return j.inOrder(
-		j.eachStep(j.clearWay),
+		j.eachStep(j.checkRoom),
 		j.write(changes.ManifestFile+next, manifest.Encode),
 		j.write(store.ReceiptFile+next, record),
-		j.write(journalFile, j.encode),
+		j.write(journalFile, store.Gob(j)),
 		onHost(j.prepare, 0),
 		j.syncReplacements,
-		j.mark(movedFile), j.reopen, onHost(j.recheck, -1), j.mark(movingFile),
+		j.mark(movedFile), j.open, onHost(j.recheck, -1), j.mark(movingFile),
 		onHost(j.perform, len(j.Steps)), onHost(j.verify, -1),
 		j.promote(changes.ManifestFile),
 	)
 }
 
-// resolve brings the host wholly to the old or the new state, from any point.
-func (j *journal) resolve() (committed bool, err error) {
+// finishOrRevert brings the host wholly to the new state if the transaction was committed, and else to the old one.
+func (j *journal) finishOrRevert() (committed bool, err error) {
 	j.copier.Close()
 	leftovers := []func() error{j.remove(changes.ManifestFile + next), j.remove(store.ReceiptFile + next)}
 	if !j.has(journalFile) {
@@ -188,28 +173,23 @@ func (j *journal) resolve() (committed bool, err error) {
 	} else if !committed && j.has(movingFile) {
 		parts = append(parts, j.eachStep(func(i int) error { return j.revert(len(j.Steps) - 1 - i) }), j.recordKept)
 	}
-	parts = append(parts, j.remove(movingFile), j.unlockAll, j.eachStep(func(i int) error { return j.tidy(i, committed) }), j.remove(journalFile))
+	parts = append(parts, j.remove(movingFile), j.unlockAll, j.eachStep(func(i int) error { return j.cleanUp(i, committed) }), j.remove(journalFile))
 	return committed, j.inOrder(append(parts, leftovers...)...)
 }
 
-// Recover settles a run's interrupted transaction, and says how; or "" if there was none.
+// Recover finishes or takes back a run's interrupted transaction, and returns a note that says which, or "" if there was none.
 func Recover(run string) (string, error) { return recoverWith(run, func() error { return nil }) }
 
-func recoverWith(run string, pause func() error) (string, error) {
-	j := &journal{run: run, pause: pause}
+func recoverWith(run string, checkpoint func() error) (string, error) {
+	j := &journal{run: run, checkpoint: checkpoint}
 	defer j.close()
-	file, err := os.Open(j.file(journalFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		_, err := j.resolve()
+	switch err := store.ReadGob(j.file(journalFile), j); {
+	case errors.Is(err, fs.ErrNotExist):
+		_, err := j.finishOrRevert()
 		return "", err
-	}
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	if err := gob.NewDecoder(file).Decode(j); j.Version > journalVersion {
+	case j.Version > journalVersion:
 		return "", &store.NewerError{What: "its journal", Version: j.Version}
-	} else if err != nil {
+	case err != nil:
 		return "", fmt.Errorf("read the journal: %w", err)
 	}
 	if slices.ContainsFunc(j.Steps, func(s step) bool { return s.Layer < 0 || s.Layer >= len(j.Hosts) }) { // guard: a journal's step has a folder
@@ -218,7 +198,7 @@ func recoverWith(run string, pause func() error) (string, error) {
 	if err := j.open(); err != nil {
 		return "", err
 	}
-	committed, err := j.resolve()
+	committed, err := j.finishOrRevert()
 	verb := map[bool]string{true: "finished", false: "took back"}[committed]
 	noun := map[bool]string{true: "undo", false: "apply"}[j.Undo]
 	done := fmt.Sprintf("%s the interrupted %s of run %s", verb, noun, filepath.Base(run))

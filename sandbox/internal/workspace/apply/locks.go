@@ -1,11 +1,8 @@
 package apply
 
 import (
-	"encoding/gob"
 	"errors"
-	"io"
 	"io/fs"
-	"os"
 	"path"
 	"time"
 
@@ -16,20 +13,20 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// lockPatience is how long the host's git has to finish. An editor's `git status` takes far less.
-const lockPatience = 3 * time.Second
+// lockTimeout is how long box waits for the host's git. An editor's `git status` takes far less.
+const lockTimeout = 3 * time.Second
 
-// lock is one of git's lock files. Box's own holds the transaction's name, by which a recovery knows it.
+// lock is one of git's lock files. Box writes its tempName in those that it takes, so that a recovery removes no other.
 type lock struct {
 	Layer      int
 	Host, Path string
-	// Makes is true for a ref's, whose folder may be missing.
+	// Makes is true for a ref's lock, whose folder box may have to make.
 	Makes bool
 
 	shown string
 }
 
-// lock returns a conflict if git does not let go of one.
+// lock takes all the locks or none. It returns a conflict if git holds one for longer than lockTimeout.
 func (j *journal) lock(locks []lock) (*Conflict, error) {
 	if len(locks) == 0 { // guard: git's locks
 		return nil, nil
@@ -37,10 +34,10 @@ func (j *journal) lock(locks []lock) (*Conflict, error) {
 	for i := range locks {
 		locks[i].Host = j.Hosts[locks[i].Layer]
 	}
-	if err := store.WriteFile(j.file(locksFile), false, func(to io.Writer) error { return gob.NewEncoder(to).Encode(locks) }); err != nil {
+	if err := store.WriteFile(j.file(locksFile), false, store.Gob(locks)); err != nil {
 		return nil, err
 	}
-	for deadline := time.Now().Add(lockPatience); ; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(lockTimeout); ; time.Sleep(10 * time.Millisecond) {
 		var err error
 		var last lock
 		for _, last = range locks {
@@ -48,10 +45,10 @@ func (j *journal) lock(locks []lock) (*Conflict, error) {
 				break
 			}
 		}
-		if !isHostsDoing(err) {
+		if !isHostRace(err) {
 			return nil, err
 		}
-		// Git may be waiting for one of those that box has.
+		// Git may be waiting for one of those that box has taken.
 		if err := j.unlock(func(lock) bool { return true }); err != nil {
 			return nil, err
 		}
@@ -73,7 +70,7 @@ func (j *journal) takeLock(l lock) error {
 	defer host.Close()
 	dir, err := host.Dir(path.Dir(l.Path))
 	if dir == nil && l.Makes {
-		// A ref that has the folder's name is locked itself, or is a conflict.
+		// If a ref's file is where the folder should be, that ref is locked itself, or is a conflict.
 		if dir, err = host.MakeDir(path.Dir(l.Path), 0o777); errors.Is(err, unix.ENOTDIR) {
 			return nil
 		}
@@ -81,7 +78,7 @@ func (j *journal) takeLock(l lock) error {
 	if dir == nil {
 		return errors.Join(err, fs.ErrNotExist)
 	}
-	made, err := j.createTemporary(dir, []byte(j.ownName()))
+	made, err := j.createTemporary(dir, []byte(j.tempName()))
 	if err != nil {
 		return err
 	}
@@ -94,19 +91,15 @@ func (j *journal) takeLock(l lock) error {
 // unlock removes those of the chosen locks that are the transaction's own. It can be repeated.
 func (j *journal) unlock(chosen func(lock) bool) (err error) {
 	var locks []lock
-	if file, err := os.Open(j.file(locksFile)); err == nil {
-		_ = gob.NewDecoder(file).Decode(&locks) // a list that a power cut tore names none
-		_ = file.Close()
-	}
+	_ = store.ReadGob(j.file(locksFile), &locks) // a list that a power cut tore names none
 	for _, l := range locks {
 		host, openErr := tree.NewCursor(l.Host)
 		if err = errors.Join(err, openErr); openErr != nil || !chosen(l) {
 			host.Close()
 			continue
 		}
-		left, _ := host.Lookup(path.Join(path.Dir(l.Path), j.ownName()+".lock"))
-		err = errors.Join(err, left.Remove())
-		if e, _ := host.Lookup(l.Path); e != nil && e.Size == int64(len(j.ownName())) && string(git.ReadEntry(e)) == j.ownName() {
+		err = errors.Join(err, host.Get(path.Join(path.Dir(l.Path), j.tempName()+".lock")).Remove())
+		if e, _ := host.Lookup(l.Path); e != nil && e.Size == int64(len(j.tempName())) && string(git.ReadEntry(e)) == j.tempName() {
 			err = errors.Join(err, e.Unlink())
 		}
 		j.pruneRefFolders(host, l.Path)

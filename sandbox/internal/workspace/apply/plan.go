@@ -11,14 +11,14 @@ import (
 type operation int
 
 const (
-	// take moves a file from the host to the store, and put a file or a whole folder the other way.
-	take operation = iota + 1
-	put
+	// toStore moves a file from the host to the store. toHost moves a file or a whole folder the other way.
+	toStore operation = iota + 1
+	toHost
 	makeFolder
 	removeFolder
-	// dress sets a folder's owner, mode and time.
-	dress
-	// swap is a take and a put in one step, so that the host never finds the file missing.
+	// setFolder sets a folder's owner, mode and time.
+	setFolder
+	// swap does both moves in one rename, so that the host never finds the file missing.
 	swap
 	// addObject gives git a stored object, and is never taken back.
 	addObject
@@ -26,61 +26,61 @@ const (
 	rewrite
 )
 
-// A step can tell from the files alone whether it was done, so the journal needs no update for it.
+// step is one change to the host. Whether it was done can be told from the files alone, so the journal is written only once.
 type step struct {
 	Op    operation
 	Layer int
 	Path  string
-	// Anchor is set where the store is on another volume. The file then goes by
-	// way of a staging folder in Anchor, so that the host still sees only renames.
+	// Anchor is "" unless the store is on another volume. The file is then copied to
+	// a staging folder in Anchor, so that the host still sees only renames.
 	Anchor string
-	// Source is a file to copy there in place of the stored one. With Inherit, a copy gets that folder's group and ACL.
+	// Source is a merged file to copy there in place of the stored one. With Inherit, a copy gets the staging folder's group and ACL.
 	Source  string
 	Inherit bool
-	// Before is what the host has, and After what it gets. With Racy, only the content tells that it still has that.
+	// Before is what the host has, and After what it gets. With Racy, Before's times are too recent to prove that, and its hash must.
 	Before, After *stamp.Stamp
 	Racy          bool
 	// Replaces is true if the file takes another's place.
 	Replaces bool
 	// Was and Now are a rewrite's contents. Empty stands for no file.
 	Was, Now []byte
-	// Kept is true if the step could not be taken back, because the host had built on it.
+	// Kept is true if the step could not be taken back, because the host had changed its result.
 	Kept bool
 }
 
-func (s step) takes() bool { return s.Op == take || s.Op == swap }
+func (s step) movesToStore() bool { return s.Op == toStore || s.Op == swap }
 
-func (s step) puts() bool { return s.Op == put || s.Op == swap }
+func (s step) movesToHost() bool { return s.Op == toHost || s.Op == swap }
 
 // planner turns checked items into steps, and updates their nodes to match.
 type planner struct {
 	undo  bool
 	layer int
 	// swaps is false where a filesystem cannot exchange two files.
-	swaps        bool
-	moves, dress []step
+	swaps             bool
+	moves, setFolders []step
 }
 
 func (p *planner) add(op operation, at string, it *item) {
 	s := step{Op: op, Layer: p.layer, Path: at, Inherit: it.inherits}
-	if s.takes() {
+	if s.movesToStore() {
 		s.Anchor, s.Before, s.Racy = it.anchor, it.found, it.racy
 	}
-	if s.puts() {
+	if s.movesToHost() {
 		s.Anchor, s.After, s.Source, s.Replaces = it.anchor, it.wanted, it.merged, it.found != nil
 	}
 	p.moves = append(p.moves, s)
 }
 
-// plan puts a whole folder in one step where it can, which is what makes a large apply quick.
-// It takes files one by one: a host program that is in a folder must not follow it into the store.
+// plan moves a whole folder to the host in one step where it can, which is what makes a large apply quick. It moves
+// files to the store one by one: a host program whose working directory is in a folder must not follow it there.
 func (p *planner) plan(at string, it *item) {
 	switch {
 	case it.skips:
 		return
 	case it.found.IsDir():
 		p.planChildren(at, it)
-		p.planDress(at, it)
+		p.planSetFolder(at, it)
 		if it.wanted.IsDir() {
 			return
 		}
@@ -89,14 +89,14 @@ func (p *planner) plan(at string, it *item) {
 		p.add(swap, at, it)
 		return
 	case it.found != nil:
-		p.add(take, at, it)
+		p.add(toStore, at, it)
 	}
 	if it.wanted.IsDir() && !it.whole {
 		p.add(makeFolder, at, it)
 		p.planChildren(at, it)
-		p.planDress(at, it)
+		p.planSetFolder(at, it)
 	} else if it.wanted != nil {
-		p.add(put, at, it)
+		p.add(toHost, at, it)
 	}
 }
 
@@ -106,16 +106,16 @@ func (p *planner) planChildren(at string, it *item) {
 	}
 }
 
-func (p *planner) planDress(at string, it *item) {
-	s := step{Op: dress, Layer: p.layer, Path: at, After: it.attributes(), Inherit: it.inherits}
+func (p *planner) planSetFolder(at string, it *item) {
+	s := step{Op: setFolder, Layer: p.layer, Path: at, After: it.attributes(), Inherit: it.inherits}
 	if it.found.IsDir() {
 		s.Before = it.found
 	}
-	p.dress = append(p.dress, s)
+	p.setFolders = append(p.setFolders, s)
 }
 
-// record notes an item's new state.
-func (p *planner) record(_ string, it *item) {
+// record updates an item's node to what it will be after the move.
+func (p *planner) record(it *item) {
 	if !it.moves && (it.found.IsDir() || it.skips) {
 		return
 	}

@@ -10,37 +10,38 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/workspace/changes"
 	"box/sandbox/internal/workspace/git"
 	"box/sandbox/internal/workspace/tree"
 )
 
-// isHostsDoing reports an error that a step gets where the host has changed something meanwhile.
-func isHostsDoing(err error) bool {
+// isHostRace reports an error that a step gets when the host has changed its path meanwhile.
+func isHostRace(err error) bool {
 	return err != nil && ignoring(err, errHostChanged, fs.ErrNotExist, fs.ErrExist, unix.ENOTDIR) == nil
 }
 
-// revert takes a step back, if it was done. It can be repeated. Where the host has
-// built on the step, taking it back would lose that work, so it stays and is marked.
+// revert takes a step back, if it was done. It can be repeated. Where the host has changed the step's
+// result, taking it back would lose that work, so the step stays and is marked as Kept.
 func (j *journal) revert(i int) error {
-	s, at := &j.Steps[i], j.spots(i)
+	s, at := &j.Steps[i], j.locations(i)
 	var other *tree.Entry
 	var err error
-	if s.takes() || s.puts() {
+	if s.movesToStore() || s.movesToHost() {
 		if other, err = at.other.lookup(); err != nil {
 			return err
 		}
 	}
 	switch {
-	case s.Op == take && other != nil:
+	case s.Op == toStore && other != nil:
 		err = at.other.to(at.host, (*tree.Entry).Publish)
-	case s.Op == put && other == nil:
-		err = j.revertPut(s, at)
-	case s.Op == put:
+	case s.Op == toHost && other == nil:
+		err = j.revertToHost(s, at)
+	case s.Op == toHost:
 		// A kill may have come between the two halves of a Publish.
 		if onHost, _ := at.host.lookup(); other.IsLinkTo(onHost) {
 			if err = other.Unlink(); err == nil {
-				err = j.revertPut(s, at)
+				err = j.revertToHost(s, at)
 			}
 		}
 	case s.Op == swap && other != nil:
@@ -50,8 +51,8 @@ func (j *journal) revert(i int) error {
 		return ignoring(at.host.removeFolder(), fs.ErrNotExist, unix.ENOTEMPTY)
 	case s.Op == removeFolder:
 		made, err := at.host.makeFolder()
-		if twin, _ := at.outgoing.lookup(); made != nil && twin.IsDir() {
-			made.CopyXattrs(twin)
+		if stored, _ := at.outgoing.lookup(); made != nil && stored.IsDir() {
+			made.CopyXattrs(stored)
 		}
 		return ignoring(err, fs.ErrExist, fs.ErrNotExist)
 	case s.Op == rewrite:
@@ -59,16 +60,17 @@ func (j *journal) revert(i int) error {
 			return j.rewrite(*s, s.Was)
 		}
 	}
-	if s.Kept = isHostsDoing(err); s.Kept {
+	if s.Kept = isHostRace(err); s.Kept {
 		return nil
 	}
 	return err
 }
 
-func revertSwap(s *step, at spots, other *tree.Entry) error {
+// revertSwap gets what is at the other end of a swap. That is the host's old file only if the swap was done.
+func revertSwap(s *step, at locations, other *tree.Entry) error {
 	isNew := s.After.Matches(other, true, nil) && (s.After.LooksLike(other) || !s.Before.LooksLike(other))
 	if !isNew {
-		if err := at.host.displace(at.other, (*tree.Entry).Exchange, s.After, true); err != nil {
+		if err := at.host.moveIfUnchanged(at.other, (*tree.Entry).Exchange, s.After, true); err != nil {
 			return err
 		}
 	}
@@ -78,19 +80,19 @@ func revertSwap(s *step, at spots, other *tree.Entry) error {
 	return at.other.to(at.incoming, (*tree.Entry).Move)
 }
 
-func (j *journal) revertPut(s *step, at spots) error {
+func (j *journal) revertToHost(s *step, at locations) error {
 	if s.After != nil && !s.After.IsDir() {
-		return at.host.displace(at.other, (*tree.Entry).Move, s.After, true)
+		return at.host.moveIfUnchanged(at.other, (*tree.Entry).Move, s.After, true)
 	}
 	e, err := at.host.lookup()
-	if planned := j.planned(); e != nil && s.Layer < len(planned.Layers) && !j.isAsPut(e, planned.Layers[s.Layer].Top.Find(s.Path)) {
+	if planned := j.planned(); e != nil && s.Layer < len(planned.Layers) && !j.isAsMoved(e, planned.Layers[s.Layer].Top.Find(s.Path)) {
 		return errHostChanged
 	}
 	return errors.Join(err, at.host.to(at.other, (*tree.Entry).Move))
 }
 
-// isAsPut reports whether the host has left a tree alone.
-func (j *journal) isAsPut(e *tree.Entry, n *changes.Node) bool {
+// isAsMoved reports whether a tree on the host is still as box moved it there.
+func (j *journal) isAsMoved(e *tree.Entry, n *changes.Node) bool {
 	if n == nil {
 		return false
 	}
@@ -105,7 +107,7 @@ func (j *journal) isAsPut(e *tree.Entry, n *changes.Node) bool {
 		}
 	}
 	return e.Each(func(child *tree.Entry) error {
-		if left--; !j.isAsPut(child, n.Child(child.Name)) {
+		if left--; !j.isAsMoved(child, n.Child(child.Name)) {
 			return errHostChanged
 		}
 		return nil
@@ -122,19 +124,14 @@ func (j *journal) planned() *changes.Manifest {
 	return j.plannedManifest
 }
 
-// kept lists the paths whose steps stay, from the workspace.
-func (j *journal) kept() (paths []string) {
+// recordKept writes the steps that could not be taken back into the manifest and the journal.
+func (j *journal) recordKept() error {
 	for _, s := range j.Steps {
 		if s.Kept && s.Layer < len(j.planned().Layers) {
-			paths = append(paths, j.planned().Layers[s.Layer].Shown(s.Path))
+			j.keptPaths = append(j.keptPaths, j.planned().Layers[s.Layer].Shown(s.Path))
 		}
 	}
-	return slices.Compact(paths)
-}
-
-// recordKept has the manifest and the journal say which steps stay.
-func (j *journal) recordKept() error {
-	if j.keptPaths = j.kept(); len(j.keptPaths) == 0 {
+	if j.keptPaths = slices.Compact(j.keptPaths); len(j.keptPaths) == 0 {
 		return nil
 	}
 	manifest, err := changes.ReadManifest(j.run)
@@ -143,14 +140,14 @@ func (j *journal) recordKept() error {
 	}
 	for _, s := range j.Steps {
 		if s.Kept {
-			j.adopt(manifest.Layers[s.Layer].Top, j.planned().Layers[s.Layer].Top, s.Path)
+			j.copyPlanned(manifest.Layers[s.Layer].Top, j.planned().Layers[s.Layer].Top, s.Path)
 		}
 	}
-	return j.inOrder(j.write(changes.ManifestFile, manifest.Encode), j.write(journalFile, j.encode))
+	return j.inOrder(j.write(changes.ManifestFile, manifest.Encode), j.write(journalFile, store.Gob(j)))
 }
 
-// adopt takes the planned state of a path, and of the folders that were made for it.
-func (j *journal) adopt(n, planned *changes.Node, at string) {
+// copyPlanned copies a path's node from the planned manifest, with the folders that were made for it.
+func (j *journal) copyPlanned(n, planned *changes.Node, at string) {
 	name, below, _ := strings.Cut(at, "/")
 	if planned = planned.Child(name); planned == nil {
 		return
@@ -170,5 +167,5 @@ func (j *journal) adopt(n, planned *changes.Node, at string) {
 		*child = *planned
 		child.Children = children
 	}
-	j.adopt(child, planned, path.Clean(below))
+	j.copyPlanned(child, planned, path.Clean(below))
 }

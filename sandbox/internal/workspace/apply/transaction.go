@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -33,18 +32,18 @@ type Transaction struct {
 	Receipt func(*changes.Manifest, io.Writer) error
 	// Progress is told how far the moves have come.
 	Progress func(done, total int)
-	// Pause is called before each change to a file. Its error takes all back.
-	Pause func() error
+	// Checkpoint is called before each change to a file. If it returns an error, the transaction is taken back.
+	Checkpoint func() error
 
-	// copies and separates are for filesystems that cannot rename from the store, or exchange two files.
-	copies, separates bool
+	// noRename and noExchange are set once the filesystem has refused a rename from the store, or to exchange two files.
+	noRename, noExchange bool
 }
 
-// Resolution says what to do about conflicts, beside writing nothing.
+// Resolution says what to do about conflicts. With the zero value, a conflict means that nothing is written.
 type Resolution struct {
 	// Force goes on despite those that are not Final. What the host had is kept in the store.
 	Force bool
-	// Partial leaves them out and moves the rest. SpareLogs does that only if all are logs.
+	// Partial leaves them out and moves the rest. SpareLogs does that only if all are open text files, such as logs.
 	Partial, SpareLogs bool
 	// Merged has the files to write in place of some, by path.
 	Merged map[string]Merged
@@ -52,7 +51,7 @@ type Resolution struct {
 
 // Merged is a file that has both sides' changes.
 type Merged struct {
-	// File is its absolute path. It is good only while the host still has Host.
+	// File is its absolute path. Host is the host's version that went into it, and Result stamps it.
 	File         string
 	Host, Result *stamp.Stamp
 }
@@ -61,9 +60,9 @@ type Merged struct {
 type Result struct {
 	// Moved counts the listed changes that were applied or undone.
 	Moved int
-	// Conflicts kept it from moving anything, unless Moved says that they were overridden. Left were left out.
+	// Conflicts kept it from moving anything, unless Moved > 0, when they were overridden. Left were left out of a partial move.
 	Conflicts, Left []Conflict
-	// Kept lists what has moved even so, because the host built on it before it could be taken back.
+	// Kept lists what stays moved after a revert, because the host changed it before it could be taken back.
 	Kept []string
 	// Merged lists the paths that got a merged file.
 	Merged []string
@@ -74,7 +73,7 @@ type Result struct {
 // ErrInterrupted reports a transaction that could be neither finished nor taken back.
 var ErrInterrupted = errors.New("the work broke off")
 
-// Do runs the transaction. After an error the host is as it was, but for Kept, unless that is ErrInterrupted.
+// Do runs the transaction. After any error but ErrInterrupted, the host is as it was, apart from Result.Kept.
 func (t Transaction) Do() (Result, error) {
 	const mostRaces = 3
 	var left []Conflict
@@ -88,10 +87,10 @@ func (t Transaction) Do() (Result, error) {
 		case errors.Is(err, ErrInterrupted):
 			return result, err
 		// Project quotas and encrypted folders refuse renames within one volume too.
-		case errors.Is(err, unix.EXDEV) && !t.copies:
-			t.copies = true
-		case (errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS)) && !t.separates:
-			t.separates = true
+		case errors.Is(err, unix.EXDEV) && !t.noRename:
+			t.noRename = true
+		case (errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS)) && !t.noExchange:
+			t.noExchange = true
 		case raced && races < mostRaces:
 			races++ // the next check tells what the host did
 		case raced:
@@ -110,6 +109,7 @@ func (t Transaction) Do() (Result, error) {
 	}
 }
 
+// leavesOut reports whether another attempt should go on without the paths of some conflicts.
 func (t Transaction) leavesOut(conflicts []Conflict) bool {
 	return len(conflicts) > 0 && !slices.ContainsFunc(conflicts, func(c Conflict) bool {
 		return slices.Contains(t.Except, c.leftOut()) || !t.Partial && (!t.SpareLogs || !c.Log)
@@ -126,7 +126,7 @@ func (t *Transaction) attempt() (result Result, err error) {
 	if err != nil {
 		return result, fmt.Errorf("the list of changes %w (%w)", ErrDamaged, err)
 	}
-	j := &journal{Version: journalVersion, Undo: t.Undo, run: t.Run, pause: t.Pause}
+	j := &journal{Version: journalVersion, Undo: t.Undo, run: t.Run, checkpoint: t.Checkpoint}
 	for _, layer := range manifest.Layers {
 		j.Hosts = append(j.Hosts, layer.Host)
 	}
@@ -141,10 +141,10 @@ func (t *Transaction) attempt() (result Result, err error) {
 			result.Moved, result.Manifest = moved, manifest
 		}
 	}
-	// Settling must not be called off.
-	j.pause = func() error { _ = t.Pause(); return nil }
-	if _, resolveErr := j.resolve(); resolveErr != nil {
-		return result, fmt.Errorf("%w: %w", errors.Join(err, resolveErr), ErrInterrupted)
+	// A cancel must not stop the revert or the clean-up.
+	j.checkpoint = func() error { _ = t.Checkpoint(); return nil }
+	if _, finishErr := j.finishOrRevert(); finishErr != nil {
+		return result, fmt.Errorf("%w: %w", errors.Join(err, finishErr), ErrInterrupted)
 	}
 	result.Kept = j.keptPaths
 	return result, err
@@ -155,22 +155,14 @@ func (t *Transaction) checkPaths(manifest *changes.Manifest) error {
 	if len(t.Paths) == 0 {
 		return nil
 	}
-	unused := map[string]bool{}
-	for _, at := range t.Paths {
-		unused[at] = true
-	}
+	unused := slices.Clone(t.Paths)
 	for _, layer := range manifest.Layers {
 		Choice{Undo: t.Undo, Protected: true}.Selected(layer, func(at string, _ *changes.Node) {
-			for at = layer.Shown(at); at != "."; at = path.Dir(at) {
-				delete(unused, at)
-			}
-			delete(unused, ".")
+			unused = slices.DeleteFunc(unused, func(path string) bool { return path == "." || tree.Below(layer.Shown(at), path) })
 		})
 	}
-	for _, at := range t.Paths {
-		if unused[at] {
-			return fmt.Errorf("the run has no change to move at %s", at)
-		}
+	if len(unused) > 0 {
+		return fmt.Errorf("the run has no change to move at %s", unused[0])
 	}
 	return nil
 }
@@ -191,11 +183,11 @@ func (t *Transaction) plan(j *journal, manifest *changes.Manifest, result *Resul
 		for _, r := range repositories {
 			locks = append(locks, r.locks()...)
 		}
-		if busy, err := j.lock(locks); busy != nil || err != nil {
-			if busy != nil {
-				result.Conflicts = []Conflict{*busy}
-			}
+		if busy, err := j.lock(locks); err != nil {
 			return 0, err
+		} else if busy != nil {
+			result.Conflicts = []Conflict{*busy}
+			return 0, nil
 		}
 	}
 	var objects, rewrites []step
@@ -209,12 +201,16 @@ func (t *Transaction) plan(j *journal, manifest *changes.Manifest, result *Resul
 	if t.isStopped(result.Conflicts) {
 		return 0, nil
 	}
-	p := &planner{undo: t.Undo, swaps: !t.separates}
+	p := &planner{undo: t.Undo, swaps: !t.noExchange}
 	for layer, top := range tops {
 		if p.layer = layer; top != nil {
-			moved += top.count()
 			p.plan(".", top)
-			top.walk(".", p.record)
+			top.walk(".", func(_ string, it *item) {
+				if it.moves && it.Listed {
+					moved++
+				}
+				p.record(it)
+			})
 		}
 	}
 	for _, s := range p.moves {
@@ -222,25 +218,25 @@ func (t *Transaction) plan(j *journal, manifest *changes.Manifest, result *Resul
 			result.Merged = append(result.Merged, manifest.Layers[s.Layer].Shown(s.Path))
 		}
 	}
-	// Folders are dressed last, when nothing more will change their time.
-	j.Steps = slices.Concat(objects, p.moves, rewrites, p.dress)
+	// Folders get their times last, when nothing more will change those.
+	j.Steps = slices.Concat(objects, p.moves, rewrites, p.setFolders)
 	return moved, nil
 }
 
 // check returns each layer's chosen items; a layer with none has nil.
 func (t *Transaction) check(j *journal, manifest *changes.Manifest, result *Result) (tops []*item, repositories []*repository, err error) {
-	tops = make([]*item, len(j.sites))
+	tops = make([]*item, len(j.trees))
 	for i, layer := range manifest.Layers {
 		if tops[i], _ = t.choose(layer, ".", layer.Top); tops[i] == nil {
 			continue
 		}
-		host, _ := j.sites[i].host.Dir(".") // the top is always open
-		stored, _ := j.sites[i].incoming.Dir(".")
-		c := &checker{Transaction: t, layer: layer, moved: j.has(movedFile), store: stored.Volume(), inherits: handsDownStrangers(host)}
-		if t.copies {
+		host, _ := j.trees[i].host.Dir(".") // the top is always open
+		stored, _ := j.trees[i].incoming.Dir(".")
+		c := &checker{Transaction: t, layer: layer, moved: j.has(movedFile), store: stored.Volume(), inherits: inheritsUnmappedIDs(host)}
+		if t.noRename {
 			c.store = tree.Volume{}
 		}
-		if err := errors.Join(c.check(".", tops[i], &place{at: ".", host: host, stored: stored}), t.Pause()); err != nil {
+		if err := errors.Join(c.check(".", tops[i], &checkedFolder{at: ".", host: host, stored: stored}), t.Checkpoint()); err != nil {
 			return nil, nil, err
 		}
 		for i := range c.conflicts {
@@ -251,19 +247,9 @@ func (t *Transaction) check(j *journal, manifest *changes.Manifest, result *Resu
 	return tops, repositories, nil
 }
 
-// handsDownStrangers reports a folder whose new files get a group or an ACL
-// that an ordinary user's namespace has no names for, and so cannot set.
-func handsDownStrangers(dir *tree.Dir) bool {
+// inheritsUnmappedIDs reports a folder whose new files get a group or an ACL with ids that
+// an ordinary user's namespace does not map. Box cannot set those, so the files must inherit them.
+func inheritsUnmappedIDs(dir *tree.Dir) bool {
 	top, _ := dir.Lookup(".")
 	return top != nil && os.Geteuid() != 0 && (top.Mode&unix.S_ISGID != 0 && int(top.Gid) != os.Getegid() || slices.Contains(top.Xattrs(), tree.DefaultACL))
-}
-
-func (it *item) count() (listed int) {
-	if it.moves && it.Listed {
-		listed++
-	}
-	for _, child := range it.children {
-		listed += child.count()
-	}
-	return listed
 }

@@ -16,14 +16,11 @@ const (
 	maxBinary = 1 << 20
 )
 
-// IsText judges a file's start as git does.
-func IsText(data []byte) bool { return bytes.IndexByte(data[:min(len(data), 8000)], 0) < 0 }
-
-// Archive hashes files, and keeps their content while it has room.
+// Archive hashes files, and keeps their content until Room, in bytes, is used up.
 type Archive struct {
 	Contents *contents.Store
 	Room     int64
-	// Stop is asked between blocks. Once it says so, no more large files are read.
+	// Stop is called between blocks. Once it returns true, no more files are read.
 	Stop func() bool
 }
 
@@ -36,27 +33,27 @@ func (a *Archive) Read(e *tree.Entry) *stamp.Stamp {
 	if a.Contents == nil || e.Size > min(maxText, a.Room) || e.Size > max(e.Allocated(), maxBinary) {
 		s.Hash = stamp.Sum(e, a.Stop)
 	} else if data, err := e.Read(maxText); err == nil {
-		if s.Hash = stamp.SumOf(e, data); (e.Size <= maxBinary || IsText(data)) && a.Contents.Put(s.Hash, data) {
+		if s.Hash = stamp.SumOf(e, data); (e.Size <= maxBinary || git.IsText(data)) && a.Contents.Put(s.Hash, data) {
 			a.Room -= e.Size
 		}
 	}
 	return s
 }
 
-// ReadGit is Read for a ref, a reflog or an index, which is always kept. beside reads another file of its folder.
-func (a *Archive) ReadGit(e *tree.Entry, beside func(name string) []byte) *stamp.Stamp {
+// ReadGit is Read for a ref, a reflog or an index, whose content is always kept. sibling reads another file of its folder.
+func (a *Archive) ReadGit(e *tree.Entry, sibling func(name string) []byte) *stamp.Stamp {
 	s := stamp.Of(e)
 	if data := git.ReadEntry(e); data != nil {
-		s.Hash = a.keepGit(e, data, beside)
+		s.Hash = a.keepGit(e, data, sibling)
 	}
 	return s
 }
 
-// keepGit joins a split index with its shared part, which git may have dropped by the time that it is wanted.
-func (a *Archive) keepGit(e *tree.Entry, data []byte, beside func(name string) []byte) (hash []byte) {
+// keepGit joins a split index with its shared part, which git may have deleted by the time that it is needed.
+func (a *Archive) keepGit(e *tree.Entry, data []byte, sibling func(name string) []byte) (hash []byte) {
 	hash = stamp.SumOf(e, data)
 	if path.Base(e.Path) == "index" && bytes.Contains(data, []byte("link")) {
-		if index := git.ReadIndex(data, beside); index != nil {
+		if index := git.ReadIndex(data, sibling); index != nil {
 			data = index.Bytes()
 		}
 	}

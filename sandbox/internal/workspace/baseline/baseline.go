@@ -1,13 +1,13 @@
-// Package baseline records what the host had at each path when a command took
-// it, which is when the path first appeared in the overlay's upper layer. Changes
-// are found against that, and conflicts decided from it.
+// Package baseline records what the host had at each path when a command first
+// wrote to it, which is when the path appeared in the overlay's upper layer. Changes
+// are found by comparing with that baseline, and so are conflicts.
 //
-// A Recorder learns of each take from inotify, or else at the end, and then looks
-// at the host. What it finds is the baseline if the host has left the path alone
-// since the command began, or if the command has read it since. Otherwise the
-// baseline is unknown, and a change there is a conflict.
+// A Recorder learns of each first write from inotify, or else at the end, and then reads
+// the host's path. That is the baseline if the host has left the path alone since the
+// command began, or if the command has read it since. Otherwise the baseline is
+// unknown, and a change there is a conflict. See record.go.
 //
-// The Recorder also keeps the overlay showing what the host changes meanwhile.
+// An overlay does not notice changes below it, so the Recorder also makes it show them. See refresh.go.
 package baseline
 
 import (
@@ -27,25 +27,25 @@ type Base struct {
 	Stamp *stamp.Stamp
 	// Unknown is true if the command may have worked from an earlier version than Stamp's.
 	Unknown bool
-	// Whole is true for a folder that was deleted or replaced. All that it held has a Base.
+	// Whole is true for a folder that the command deleted or replaced. Everything that it held has a Base.
 	Whole bool
-	// Take tells one take of a path from another. It is a time, or lateTake.
+	// Take is when the Base was recorded, or lateTake. It ties a named box's apply to the Base that it replaces.
 	Take int64
 	// Ref is the packed value of a git ref that had no file. Context is a ref's or an index's git.Refs.Context.
 	Ref, Context string
-	// Commit is the workspace's at a named box's take.
+	// Commit is the workspace's HEAD when a named box first wrote to the path.
 	Commit string
-	// States are those of an SQLite database, on the Base of its log.
+	// States are those that an SQLite database went through, on the Base of its write-ahead log.
 	States []sqlite.State
 }
 
-// lateTake is for a path that was taken while no Recorder was running.
+// lateTake is for a path that was first written while no Recorder was running.
 const lateTake = -1
 
 // Tree holds the baselines at and below a path. A nil Tree says that the host had nothing there.
 type Tree struct {
-	taken Base
-	// applied takes its place once a named box's version has been written to the host.
+	recorded Base
+	// applied replaces recorded once a named box's version has been written to the host.
 	applied  *Base
 	children map[string]*Tree
 }
@@ -57,13 +57,13 @@ func (t *Tree) Base() Base {
 		return Base{}
 	case t.applied != nil:
 		base := *t.applied
-		base.Whole = t.taken.Whole
+		base.Whole = t.recorded.Whole
 		return base
 	}
-	return t.taken
+	return t.recorded
 }
 
-// IsApplied reports whether the baseline is the box's own version.
+// IsApplied reports whether the baseline is a named box's own version, because that was applied.
 func (t *Tree) IsApplied() bool { return t != nil && t.applied != nil }
 
 // Child returns the baselines of an entry of the folder.
@@ -74,7 +74,7 @@ func (t *Tree) Child(name string) *Tree {
 	return t.children[name]
 }
 
-// Names lists those entries, sorted.
+// Names lists the entries that have baselines, sorted.
 func (t *Tree) Names() []string {
 	if t == nil {
 		return nil
@@ -108,13 +108,15 @@ type Set struct {
 	// Contents has what the files held, where that was kept.
 	Contents *contents.Store
 
-	// log is "" unless the baselines last. unsaved is what that file still lacks.
+	// log is the file that stores a named box's baselines, or "". unsaved is what that file still lacks.
 	log     string
 	unsaved []record
-	// complete is true if what was loaded has every take.
+	// complete is true if the loaded logs have a Base for every path in the layers.
 	complete bool
-	// appliedIn is the folder of a named box's applies, and appliedAs what was last read there.
-	appliedIn, appliedAs, slot string
+	// appliedIn is the folder that records a named box's applies, and appliedAs its listing when it was last read.
+	appliedIn, appliedAs string
+	// slot is the overlay's folder name in each layer.
+	slot string
 }
 
 // Content returns what was kept for a stamp, or nil.
@@ -126,7 +128,7 @@ func (s *Set) Content(kept *stamp.Stamp) []byte {
 	return data
 }
 
-// put returns nil if the path's folder has no baseline. A nil base forgets the path, and all below it.
+// put sets a path's baseline, unless its folder has none. A nil base forgets the path, and all below it.
 func (s *Set) put(at string, base *Base) *Tree {
 	if s.log != "" {
 		s.unsaved = append(s.unsaved, record{Path: at, Base: base})
@@ -146,9 +148,9 @@ func (s *Set) put(at string, base *Base) *Tree {
 		t = &Tree{}
 		parent.children[name] = t
 	}
-	if t.taken.Take != base.Take {
+	if t.recorded.Take != base.Take {
 		t.applied = nil
 	}
-	t.taken = *base
+	t.recorded = *base
 	return t
 }

@@ -9,49 +9,47 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// Span is a stretch of files' times, in nanoseconds since 1970. Boxes of format 1 stored those of their applies.
+// Span is a range of file times, in nanoseconds since 1970. Named boxes of format 1 stored one for each apply.
 type Span struct{ From, To int64 }
 
 // clock tells from a file's change time whether it may have changed since some
 // moment. It goes by the filesystem's own time, so that a skewed one does no harm.
 type clock struct {
-	// since is what the filesystem would have stamped a file with at that moment, and read when that was.
+	// since is that moment by the filesystem's clock, and read the same moment by box's own.
 	since int64
 	read  time.Time
-	// tick is 0 unless the filesystem keeps only whole seconds.
-	tick time.Duration
-	// applies are the spans in which box itself wrote.
+	// resolution is 0 unless the filesystem keeps only whole seconds.
+	resolution time.Duration
+	// applies are the spans in which box itself wrote, which is no change of the host's.
 	applies []Span
 }
 
-// longestTick is FAT's.
-const longestTick = 2 * time.Second
+// coarsestResolution is FAT's.
+const coarsestResolution = 2 * time.Second
 
-// readClock makes a folder for a moment, with probe, if the filesystem may have a clock of its own.
+// readClock starts a clock now. With probe, it reads a network or FUSE filesystem's time by making a folder there.
 func readClock(top *tree.Dir, probe bool) clock {
 	// File times come from the coarse clock.
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) // zero makes all look changed
 	c := clock{since: now.Nano(), read: time.Now()}
-	sample, _ := top.Lookup(".")
-	// A folder needs no opening, for which NFS and FUSE would keep a hidden name.
+	sample := top.Get(".")
+	// A file would have to be opened, and NFS and FUSE keep a hidden name for a deleted file until they see its close.
 	if probe && !top.IsLocal() {
-		if name := temporaryName(); unix.Mkdirat(top.Fd(), name, 0o700) == nil {
-			if made, _ := top.Lookup(name); made != nil {
-				sample, c.since = made, made.Ctim.Nano()
-				_ = made.Unlink()
-			}
+		if made, _ := top.Mkdir(temporaryName()); made != nil {
+			sample, c.since = made, made.Ctim.Nano()
+			_ = made.Unlink()
 		}
 	}
 	if sample != nil && sample.Ctim.Nsec == 0 {
-		c.tick, c.since = time.Second, c.since-c.since%int64(time.Second)
+		c.resolution, c.since = time.Second, c.since-c.since%int64(time.Second)
 	}
 	return c
 }
 
-// back returns the clock as it would have been read earlier.
+// back returns the clock as if it had been started at an earlier time.
 func (c clock) back(to time.Time) clock {
-	c.since, c.read = c.since-int64(c.read.Sub(to)+c.tick), to
+	c.since, c.read = c.since-int64(c.read.Sub(to)+c.resolution), to
 	return c
 }
 
@@ -59,8 +57,8 @@ func (c clock) changed(e *tree.Entry) bool {
 	if e == nil {
 		return false
 	}
-	// No change since then can have left a time in the future.
+	// A time in the future is older than it looks: no change since the start can have set it.
 	at := e.Ctim.Nano()
-	return at >= c.since && at <= c.since+int64(time.Since(c.read)+2*longestTick) &&
+	return at >= c.since && at <= c.since+int64(time.Since(c.read)+2*coarsestResolution) &&
 		!slices.ContainsFunc(c.applies, func(apply Span) bool { return apply.From <= at && at <= apply.To })
 }

@@ -16,44 +16,40 @@ type Folder struct {
 	Host  *tree.Dir
 }
 
-// shown returns the entry that the command has under a name.
-func (f Folder) shown(name string) *tree.Entry {
-	if found, _ := f.Box.Lookup(name); found.Top != nil || f.Bases.Base().Whole {
+// visible returns the entry that the command sees under a name.
+func (f Folder) visible(name string) *tree.Entry {
+	if found := f.Box.Get(name); found.Top != nil || f.Bases.Base().Whole {
 		return found.Entry()
 	}
-	host, _ := f.Host.Lookup(name)
-	return host
+	return f.Host.Get(name)
 }
 
 // HasDatabase reports whether the host had a file under a name, and the command has an SQLite database there.
 func (f Folder) HasDatabase(main string) bool {
-	taken := f.Bases.Child(main)
-	if found, _ := f.Box.Lookup(main); found.Top != nil && !taken.Base().Stamp.IsFile() {
-		return false
-	}
-	return sqlite.IsDatabase(f.shown(main))
+	isNew := f.Box.Get(main).Top != nil && !f.Bases.Child(main).Base().Stamp.IsFile()
+	return !isNew && sqlite.IsDatabase(f.visible(main))
 }
 
-// OnlyRead reports whether a database holds what it held when it was taken. Its files
+// OnlyRead reports whether a database holds the same data as its baseline. Its files
 // may well differ: the last reader to close one moves the log into it, and deletes that.
 func (f Folder) OnlyRead(main string, stop func() bool) bool {
-	isAsTaken := func(name string) bool {
-		base, own := f.Bases.Child(name).Base(), f.shown(name)
-		if found, _ := f.Box.Lookup(name); found.Top == nil {
+	isUnchanged := func(name string) bool {
+		if f.Box.Get(name).Top == nil {
 			return true
 		}
+		base, own := f.Bases.Child(name).Base(), f.visible(name)
 		isEmpty := own == nil || own.Size == 0
 		return isEmpty && (base.Stamp == nil || base.Stamp.Size == 0) || !base.Unknown && base.Stamp.Matches(own, true, stop)
 	}
 	database, log := f.Bases.Child(main).Base(), f.Bases.Child(main+sqlite.Log).Base()
-	own := f.shown(main)
+	own := f.visible(main)
 	if own == nil || database.Stamp != nil && database.Stamp.Mode != own.Mode {
 		return false
 	}
-	if isAsTaken(main) && isAsTaken(main+sqlite.Log) {
+	if isUnchanged(main) && isUnchanged(main+sqlite.Log) {
 		return true
 	}
-	states := sqlite.States(own, f.shown(main+sqlite.Log), stop)
+	states := sqlite.States(own, f.visible(main+sqlite.Log), stop)
 	if len(states) == 0 {
 		return false
 	}
@@ -61,10 +57,8 @@ func (f Folder) OnlyRead(main string, stop func() bool) bool {
 	if !database.Unknown && !log.Unknown {
 		return len(log.States) > 0 && state == log.States[len(log.States)-1]
 	}
-	// The host was writing, so the command got one of its commits.
-	hosts, _ := f.Host.Lookup(main)
-	hostsLog, _ := f.Host.Lookup(main + sqlite.Log)
-	return slices.Contains(log.States, state) || slices.Contains(sqlite.States(hosts, hostsLog, stop), state)
+	// The host was writing too, so the command only read if its data equals any one of the host's commits.
+	return slices.Contains(log.States, state) || slices.Contains(sqlite.States(f.Host.Get(main), f.Host.Get(main+sqlite.Log), stop), state)
 }
 
 // ReadFile returns a small file of the folder, as the command sees it.

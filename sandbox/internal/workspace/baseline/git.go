@@ -7,7 +7,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -16,75 +15,40 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// repository is one of the host's git folders, for the time of one look.
-type repository struct {
-	at   string
-	refs *git.Refs
-}
-
-func (g *repository) close() {
-	if g.refs != nil {
-		g.refs.Tree.Close()
-	}
-}
-
-func (g *repository) file(at string) string { return strings.TrimPrefix(at, g.at+"/") }
-
-// kindOf is Plain outside a repository.
-func (g *repository) kindOf(at string) git.Kind {
-	if g == nil {
-		return git.Plain
-	}
-	return git.KindOf(g.file(at))
-}
-
-// takeGit fills the baseline of a file that has a rule of its own, and reports whether it is one.
-func (r *Recorder) takeGit(f *folder, at string, host *tree.Entry, base *Base) bool {
-	g := f.repository
-	kind := g.kindOf(at)
+// recordGit fills the baseline of a ref, a reflog, an index or the like, and reports whether the path is one.
+func (r *Recorder) recordGit(f *folder, at string, host *tree.Entry, base *Base) bool {
+	kind := f.refs.KindOf(at)
 	if host.IsDir() || !slices.Contains([]git.Kind{git.Ref, git.PackedRefs, git.Log, git.Staging, git.Shallow}, kind) {
 		return false
 	}
-	if r.isIndex(at) && !r.late && r.takePinnedIndex(base) {
+	if r.isIndex(at) && !r.late && r.recordPinnedIndex(base) {
 		r.pending[at] = true // the host's may be newer
 		return true
 	}
-	if g.refs == nil {
-		cursor, _ := tree.NewCursor(r.Host) // without it, no ref is found
-		g.refs = &git.Refs{Folder: git.Folder{Tree: cursor, Path: g.at}}
-	}
-	base.Stamp = r.archive.ReadGit(host, beside(f.host))
+	base.Stamp = r.archive.ReadGit(host, filesIn(f.host))
 	base.Unknown = !r.knows(f, at, host, nil)
-	base.Context = g.refs.Context(g.file(at))
+	base.Context = f.refs.Context(f.refs.File(at))
 	if kind == git.Ref && host == nil {
 		var known bool
-		base.Ref, known = r.packedValue(g, g.file(at))
+		base.Ref, known = r.packedValue(f.refs, f.refs.File(at))
 		base.Unknown = base.Unknown || !known
 	}
 	return true
 }
 
 // packedValue returns the baseline of a ref that has no file.
-func (r *Recorder) packedValue(g *repository, name string) (value string, known bool) {
-	at, value := tree.Join(g.at, "packed-refs"), g.refs.Packed(name)
+func (r *Recorder) packedValue(refs *git.Refs, name string) (value string, known bool) {
+	at, value := tree.Join(refs.Path, "packed-refs"), refs.Packed(name)
 	// The command's own packed-refs hides what the host has packed since.
 	if taken := r.Top.Find(at); taken != nil { // guard: a ref that the host packed
 		was := git.ParsePacked(r.Content(taken.Base().Stamp))[name]
 		return was, !taken.Base().Unknown || was == "" && value == ""
 	}
-	host := g.refs.Lookup("packed-refs")
+	host := refs.Lookup("packed-refs")
 	if seen := r.seen[at]; seen != nil {
 		return value, value == "" || r.isVersion(seen, host)
 	}
 	return value, value == "" || !r.clock.changed(host)
-}
-
-// contextOf is git.Refs.Context for one of the host's indexes.
-func (r *Recorder) contextOf(index string) string {
-	cursor, _ := tree.NewCursor(r.Host) // without it, no ref is found
-	defer cursor.Close()
-	folder, file := git.Split(index)
-	return (&git.Refs{Folder: git.Folder{Tree: cursor, Path: folder}}).Context(file)
 }
 
 // hasOwnHead reports whether the command has moved the HEAD of an index, or that one's branch.
@@ -116,18 +80,15 @@ func (r *Recorder) readAsCommand(at string) (data []byte) {
 	return data
 }
 
-// beside reads the files of a folder.
-func beside(dir *tree.Dir) func(name string) []byte {
-	return func(name string) []byte {
-		e, _ := dir.Lookup(name)
-		return git.ReadEntry(e)
-	}
+// filesIn returns a reader for the small files of a folder.
+func filesIn(dir *tree.Dir) func(name string) []byte {
+	return func(name string) []byte { return git.ReadEntry(dir.Get(name)) }
 }
 
 func (r *Recorder) isIndex(at string) bool { return r.Index != nil && at == r.Index.Path }
 
-// takePinnedIndex makes an index's baseline known however often an editor has it refreshed.
-func (r *Recorder) takePinnedIndex(base *Base) bool {
+// recordPinnedIndex reads the baseline from the index that was held open, so it is known however often an editor's `git status` replaces that.
+func (r *Recorder) recordPinnedIndex(base *Base) bool {
 	pinned := &tree.Entry{Name: "index", Path: r.Index.Path}
 	if r.Index.File == nil || unix.Fstat(int(r.Index.File.Fd()), &pinned.Stat_t) != nil || !pinned.IsFile() {
 		return false
@@ -136,18 +97,18 @@ func (r *Recorder) takePinnedIndex(base *Base) bool {
 	dir := r.host.OpenBelow(path.Dir(r.Index.Path))
 	defer dir.Close()
 	base.Stamp, base.Context = stamp.Of(pinned), r.Index.Context
-	base.Stamp.Hash = r.archive.keepGit(pinned, data, beside(dir))
+	base.Stamp.Hash = r.archive.keepGit(pinned, data, filesIn(dir))
 	return true
 }
 
-// pinIndex takes the file over.
+// pinIndex makes file the version of the index that the command has, and closes the last one.
 func (r *Recorder) pinIndex(file *os.File) {
 	_ = r.Index.File.Close() // it may be nil
 	r.Index.File = file
 }
 
-// retakeMaskedIndex is for a named box's start, at which the mask is made anew from the host's index.
-func (r *Recorder) retakeMaskedIndex() {
+// recordMaskedIndex is for a named box's start, which makes the masked index anew from the host's. That is then its baseline.
+func (r *Recorder) recordMaskedIndex() {
 	if r.Index == nil || r.Index.Mask == "" {
 		return
 	}
@@ -156,14 +117,14 @@ func (r *Recorder) retakeMaskedIndex() {
 			return
 		}
 	}
-	if base := (&Base{Take: r.newTake()}); r.takePinnedIndex(base) {
+	if base := (&Base{Take: r.newTake()}); r.recordPinnedIndex(base) {
 		r.put(r.Index.Path, base)
 	}
 }
 
-// followIndex brings what the host has staged into the command's own index. With
-// the host's new commit and an index from before it, its next commit would revert that.
-func (r *Recorder) followIndex(at string, f Folder, own, host *tree.Entry) (done bool) {
+// mergeHostIndex brings what the host has staged into the command's own index. With the host's new commit
+// and an index from before it, the command's next commit would revert that. It returns false to be tried again.
+func (r *Recorder) mergeHostIndex(at string, f Folder, own, host *tree.Entry) (done bool) {
 	base := f.Bases.Child("index").Base()
 	if base.Unknown || !own.IsFile() || !host.IsFile() {
 		return true // its apply is a conflict
@@ -178,9 +139,8 @@ func (r *Recorder) followIndex(at string, f Folder, own, host *tree.Entry) (done
 		return false
 	}
 	defer func() { _ = lock.Unlink() }()
-	current := r.archive.ReadGit(host, beside(f.Host))
-	shown, _ := merged.Lookup("index")
-	index, was, is := git.ReadIndex(git.ReadEntry(shown), beside(merged)), r.IndexOf(base.Stamp), r.IndexOf(current)
+	current, shown := r.archive.ReadGit(host, filesIn(f.Host)), merged.Get("index")
+	index, was, is := git.ReadIndex(git.ReadEntry(shown), filesIn(merged)), r.IndexOf(base.Stamp), r.IndexOf(current)
 	if index == nil || was == nil && base.Stamp != nil || is == nil {
 		return true
 	}
@@ -190,14 +150,14 @@ func (r *Recorder) followIndex(at string, f Folder, own, host *tree.Entry) (done
 	}
 	before, context := index.Digest(), base.Context
 	if len(git.Staged(was, index, masks)) == 0 {
-		context = r.contextOf(at)
+		context = git.IndexContext(r.Host, at)
 	}
 	if !index.Follow(was, is, masks) {
 		return true
 	}
 	if !bytes.Equal(before, index.Digest()) {
 		made, err := merged.Create(temporaryName(), own.Mode, index.Bytes())
-		// Git distrusts the entries that are no older than the file, so it keeps its time.
+		// Git rereads the files whose entries are no older than the index. A new time would end that check.
 		if err != nil || made.SetMtime(shown.Mtim.Nano()) != nil || !r.putInPlace(made, at) {
 			return false
 		}

@@ -19,15 +19,15 @@ import (
 	"box/sandbox/internal/workspace/layers"
 )
 
-// Beside each overlay's folder, a named box's layer has a log of the takes of its
-// time, and their contents. A log is a series of frames: a length, a checksum, and
+// Beside each overlay's folder, a named box's layer has a log of the baselines that were recorded while
+// it took the writes, and a file of their contents. A log is a series of frames: a length, a checksum, and
 // a gob of records. Each apply of the box leaves such a pair in the box's folder.
 const (
 	logSuffix   = ".baselines"
 	frameHeader = 8
 )
 
-// record has no Path if it only says whether the log, up to there, has every take of the layers.
+// record has no Path if it only says whether the log, up to there, has a baseline for every path in the layers.
 type record struct {
 	Path     string
 	Base     *Base
@@ -41,11 +41,10 @@ func frame(records []record) []byte {
 	return append(binary.BigEndian.AppendUint32(header, crc32.ChecksumIEEE(body.Bytes())), body.Bytes()...)
 }
 
-// readLog stops at a frame that a crash cut short, and returns the length of the rest.
-// The paths of a lost frame are then taken late.
-func readLog(file string, visit func(record)) (whole int, err error) {
+// readLog returns the log up to the first frame that a crash cut short. The paths of a lost frame are recorded again, as late ones.
+func readLog(file string, visit func(record)) (intact []byte, err error) {
 	data, err := os.ReadFile(file)
-	for rest := data; len(rest) >= frameHeader; rest = data[whole:] {
+	for rest := data; len(rest) >= frameHeader; rest = data[len(intact):] {
 		var records []record
 		end := frameHeader + int(binary.BigEndian.Uint32(rest))
 		if end > len(rest) || crc32.ChecksumIEEE(rest[frameHeader:end]) != binary.BigEndian.Uint32(rest[4:]) ||
@@ -55,18 +54,18 @@ func readLog(file string, visit func(record)) (whole int, err error) {
 		for _, r := range records {
 			visit(r)
 		}
-		whole += end
+		intact = data[:len(intact)+end]
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		return 0, nil
+		return nil, nil
 	}
-	return whole, err
+	return intact, err
 }
 
-// load reads the baselines of an overlay's folders, the newest first. With lasting, it adds to that one's.
+// load reads the baselines of an overlay's folders, which come newest first. With lasting, new ones go into the first folder's log.
 func (s *Set) load(folders []string, lasting bool) error {
 	for i, folder := range slices.Backward(folders) {
-		whole, err := readLog(folder+logSuffix, func(r record) {
+		intact, err := readLog(folder+logSuffix, func(r record) {
 			if s.complete = r.Complete; r.Path != "" {
 				s.put(r.Path, r.Base)
 			}
@@ -77,14 +76,14 @@ func (s *Set) load(folders []string, lasting bool) error {
 		s.Contents.Include(folder + contents.Suffix)
 		if i == 0 && lasting {
 			s.log = folder + logSuffix
-			_ = os.Truncate(s.log, int64(whole)) // there may be none yet
+			_ = os.Truncate(s.log, int64(len(intact))) // there may be none yet
 		}
 	}
 	return nil
 }
 
-// mark stores whether the log has every take. It must be told that it has not before the layer can be written again.
-func (s *Set) mark(complete bool) error {
+// markComplete stores whether the log has every baseline. Store false before the layer can be written again, or a crash would hide the gap.
+func (s *Set) markComplete(complete bool) error {
 	if s.log != "" {
 		s.unsaved = append(s.unsaved, record{Complete: complete})
 	}
@@ -110,7 +109,7 @@ func (s *Set) save() error {
 	return file.Close()
 }
 
-// loadApplied lays a named box's applies over the baselines, and reports whether those have changed.
+// loadApplied reads which of a named box's versions have been applied, and reports whether that has changed.
 func (s *Set) loadApplied() (changed bool) {
 	if s.appliedIn == "" {
 		return false
@@ -133,7 +132,7 @@ func (s *Set) loadApplied() (changed bool) {
 		s.Contents.Include(strings.TrimSuffix(file, logSuffix) + contents.Suffix)
 		// Without it, what was applied is a conflict at worst.
 		_, _ = readLog(file, func(r record) {
-			if t := s.Top.Find(r.Path); t != nil && r.Base != nil && t.taken.Take == r.Base.Take {
+			if t := s.Top.Find(r.Path); t != nil && r.Base != nil && t.recorded.Take == r.Base.Take {
 				t.applied = r.Base
 			}
 		})
@@ -155,7 +154,7 @@ func WriteApplied(name string, bases map[string]Base, kept string) error {
 	return store.WriteFile(name+logSuffix, true, func(to io.Writer) error { _, err := to.Write(frame(records)); return err })
 }
 
-// Merge gives a new layer the baselines of those that it stands for, the newest first.
+// Merge gives a layer that was made from others, which come newest first, their baselines.
 func Merge(target string, from ...string) error {
 	slots, err := layers.Slots(from...)
 	for _, slot := range slots {
@@ -167,14 +166,13 @@ func Merge(target string, from ...string) error {
 func mergeSlot(target string, folders []string) error {
 	var logs []byte
 	for _, folder := range slices.Backward(folders) {
-		whole, err := readLog(folder+logSuffix, func(record) {})
+		intact, err := readLog(folder+logSuffix, func(record) {})
 		if err != nil {
 			return err
 		}
-		data, _ := os.ReadFile(folder + logSuffix) // it was read just now
-		logs = append(logs, data[:min(whole, len(data))]...)
+		logs = append(logs, intact...)
 	}
-	// That file only grows, so a copy of one layer can share it.
+	// A file of contents only grows, so a copy of one layer can share it by a hard link.
 	if len(folders) > 1 || os.Link(folders[0]+contents.Suffix, target+contents.Suffix) != nil {
 		from, to := contents.Open(""), contents.Open(target+contents.Suffix)
 		defer from.Close()

@@ -20,8 +20,8 @@ const (
 	// keptBytes bounds the contents that one Recorder keeps, and deletedBytes the deleted files that it hashes.
 	keptBytes    = 256 << 20
 	deletedBytes = 1 << 30
-	// tick spaces the looks that no event calls for, and refreshPause those that events do.
-	tick         = 400 * time.Millisecond
+	// pollInterval spaces the refreshes that no event calls for, and refreshPause those that events do.
+	pollInterval = 400 * time.Millisecond
 	refreshPause = 25 * time.Millisecond
 )
 
@@ -30,11 +30,11 @@ type Options struct {
 	Host string
 	// Layers are the folders over the host, the newest first. The first takes the writes.
 	Layers []string
-	// Merged is where the overlay is mounted. If it is not, the layers are only read, and Scratch is a file for contents.
+	// Merged is where the overlay is mounted. With "", the layers are only read, and contents go into the file Scratch.
 	Merged, Scratch string
-	// Conceals judges a path: a private one is no part of the workspace, and a hidden one is deleted for the command.
+	// Conceals reports whether a path is private, so no part of the workspace, or hidden, so deleted for the command.
 	Conceals func(at string) (private, hidden bool)
-	// Stop, once it says so, ends all reading of large files.
+	// Stop, once it returns true, ends all reading of files' contents.
 	Stop func() bool
 
 	// Index is the workspace's git index, or nil.
@@ -43,7 +43,7 @@ type Options struct {
 	Discard, Untracked bool
 	// Delay is how long a command runs before anything is watched.
 	Delay time.Duration
-	// Copied is when the overlay's copy of the host's files was begun, if it lies over such a copy.
+	// Copied is zero unless the overlay lies over a copy of the host's files. It is when the copying began.
 	Copied time.Time
 	// Box is nil unless some of the layers are a named box's.
 	Box *Box
@@ -51,7 +51,7 @@ type Options struct {
 
 // Box is what a Recorder has to know of a named box.
 type Box struct {
-	// Began and Applies judge the paths that were taken while no Recorder was running.
+	// Began and Applies make the clock for the paths that were first written while no Recorder was running.
 	Began   time.Time
 	Applies []Span
 	// Applied is the folder in which the box's applies are recorded.
@@ -64,10 +64,11 @@ type Box struct {
 type Live struct {
 	// Busy reports whether it has processes, and Applying whether an apply or an undo is under way.
 	Busy, Applying func() bool
-	Commit         func() string
+	// Commit returns the workspace's HEAD.
+	Commit func() string
 }
 
-// Recorder serves one overlay.
+// Recorder records the baselines of one overlay, and keeps that showing the host's changes.
 type Recorder struct {
 	Options
 	Set
@@ -77,19 +78,19 @@ type Recorder struct {
 	timer  *time.Timer
 	host   *tree.Dir
 	layers layers.Stack
-	// archive reads the host's files. deleted counts the bytes of those that were only deleted.
+	// archive reads the host's files. deleted counts the bytes that it has read of files that the command deleted.
 	archive Archive
 	deleted int64
 	clock   clock
-	// late is true while the takes of an earlier time are made up for.
+	// late is true while recordEarlier records the paths that were written with no Recorder running.
 	late bool
-	// seen holds the versions that the command is known to have had before it.
+	// seen holds the host's versions that the command is known to have seen, whatever their ctimes say.
 	seen map[string]*stamp.Stamp
 
 	watcher *watch.Watcher
 	upper   upperWatch
 	hostWatch
-	following
+	refreshState
 }
 
 // Open begins to record. The command must not have started yet.
@@ -107,9 +108,9 @@ func Open(options Options) (r *Recorder, err error) {
 		r.archive.Room, r.deleted = 0, deletedBytes
 	}
 	r.clock, r.upper.dirty = readClock(r.host, !r.Discard), watch.Everything()
-	r.following = following{pending: map[string]bool{}, stale: map[string]*staleness{}, followed: map[string]*stamp.Stamp{}, databases: map[string]string{}}
+	r.refreshState = refreshState{pending: map[string]bool{}, stale: map[string]*staleness{}, ownWrites: map[string]*stamp.Stamp{}, databases: map[string]string{}}
 	r.forgetHostChanges()
-	if err := r.takeEarlier(); err != nil {
+	if err := r.recordEarlier(); err != nil {
 		r.Close()
 		return nil, err
 	}
@@ -121,22 +122,22 @@ func Open(options Options) (r *Recorder, err error) {
 
 func (r *Recorder) isLive() bool { return r.Box != nil && r.Box.Live != nil }
 
-// takeEarlier loads a named box's baselines, and makes up for those that it lacks.
-func (r *Recorder) takeEarlier() error {
+// recordEarlier loads a named box's baselines, and records those that its logs lack.
+func (r *Recorder) recordEarlier() error {
 	if r.Box == nil || r.Untracked {
-		return r.takeTop(true)
+		return r.recordTop(true)
 	}
 	now := r.clock
 	r.appliedIn, r.late, r.clock = r.Box.Applied, true, now.back(r.Box.Began)
 	r.clock.applies = r.Box.Applies
-	err := errors.Join(r.load(r.Layers, r.isLive()), r.takeTop(false), r.mark(false))
+	err := errors.Join(r.load(r.Layers, r.isLive()), r.recordTop(false), r.markComplete(false))
 	if !r.complete || r.Index != nil && r.Index.Mask != "" {
 		err = errors.Join(err, r.sync())
 	}
 	r.late, r.clock, r.upper.dirty = false, now, watch.Everything()
 	r.forgetHostChanges()
 	r.loadApplied()
-	r.retakeMaskedIndex()
+	r.recordMaskedIndex()
 	return err
 }
 
@@ -149,7 +150,7 @@ func (r *Recorder) start() {
 		go r.run()
 		return
 	}
-	r.seeRacyFiles()
+	r.stampRacyFiles()
 	r.timer = time.AfterFunc(r.Delay, func() {
 		r.mu.Lock()
 		if !r.ending.Load() {
@@ -172,7 +173,7 @@ func (r *Recorder) run() {
 	r.mu.Unlock()
 	for began := time.Now(); r.step(); began = time.Now() {
 		if watcher == nil {
-			time.Sleep(tick / 2)
+			time.Sleep(pollInterval / 2)
 			continue
 		}
 		// A steady stream of events then comes in batches, and costs a tenth of a CPU.
@@ -197,7 +198,7 @@ func (r *Recorder) step() bool {
 	return true
 }
 
-// earliest passes over the zero time.
+// earliest takes the zero time for never.
 func earliest(a, b time.Time) time.Time {
 	if a.IsZero() || !b.IsZero() && b.Before(a) {
 		return b
@@ -205,7 +206,7 @@ func earliest(a, b time.Time) time.Time {
 	return a
 }
 
-// sync records the takes up to now.
+// sync records and stores the baselines of all that has been written so far.
 func (r *Recorder) sync() error {
 	if r.host == nil {
 		return nil // it has ended
@@ -213,9 +214,10 @@ func (r *Recorder) sync() error {
 	if r.drain(); r.Untracked {
 		return nil
 	}
-	return errors.Join(r.takeDirty(), r.save())
+	return errors.Join(r.recordDirty(), r.save())
 }
 
+// drain handles the events that have come. If some were lost, everything has to be read again.
 func (r *Recorder) drain() {
 	if r.watcher.Drain() || len(r.changed) > mostChanged {
 		r.upper.Drop(".")
@@ -224,7 +226,7 @@ func (r *Recorder) drain() {
 	}
 }
 
-// Hold stores the takes up to now, and then does nothing until Release, which must follow even an error.
+// Hold stores the baselines so far, and then pauses the Recorder until Release, which must follow even an error.
 func (r *Recorder) Hold() error {
 	r.mu.Lock()
 	return r.syncAll()
@@ -234,18 +236,18 @@ func (r *Recorder) syncAll() error {
 	if err := r.sync(); err != nil || r.host == nil {
 		return err
 	}
-	return r.mark(true)
+	return r.markComplete(true)
 }
 
-// Release is described at Hold.
+// Release ends a Hold.
 func (r *Recorder) Release() {
 	defer r.mu.Unlock()
 	if r.host != nil {
-		_ = r.mark(false) // the next sync stores it, or fails
+		_ = r.markComplete(false) // the next sync stores it, or fails
 	}
 }
 
-// Finish makes the Set whole, once nothing can write to the overlay any more. That must still be mounted.
+// Finish records the last baselines, once nothing can write to the overlay any more. That must still be mounted.
 func (r *Recorder) Finish() error {
 	r.ending.Store(true)
 	if r.timer != nil {
@@ -253,30 +255,30 @@ func (r *Recorder) Finish() error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	defer r.letGo()
+	defer r.closeOverlay()
 	return r.syncAll()
 }
 
-func (r *Recorder) letGo() {
-	r.disarmAll()
+func (r *Recorder) closeOverlay() {
+	r.unwatchReads()
 	r.watcher.Close()
 	r.host.Close()
 	r.layers.Close()
 	r.host, r.layers, r.watcher, r.folders.Watcher, r.upper.Watcher = nil, nil, nil, nil, nil
 }
 
-// Close may follow Finish, and then ends the use of the Set.
+// Close ends the Recorder, and the use of its Set. It may follow Finish.
 func (r *Recorder) Close() {
 	r.ending.Store(true)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.letGo()
+	r.closeOverlay()
 	if r.Contents.Close(); r.Index != nil {
 		r.pinIndex(nil)
 	}
 }
 
-// Index is a git index that the command may see through a mask.
+// Index is the workspace's git index. The command may get a masked copy, in which the files that it cannot see are assumed unchanged.
 type Index struct {
 	// Path is relative to the overlay's top.
 	Path string
@@ -285,7 +287,7 @@ type Index struct {
 	File *os.File
 	// Context is its git.Refs.Context as the command began.
 	Context string
-	// Masks reports the files that git is told not to look at.
+	// Masks reports whether a file is one of those.
 	Masks func(name string) bool
 	// Mask is the layer that holds the masked copy, or "".
 	Mask string

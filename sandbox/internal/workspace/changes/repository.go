@@ -4,7 +4,6 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"strings"
 
 	"box/sandbox/internal/workspace/baseline"
 	"box/sandbox/internal/workspace/git"
@@ -15,21 +14,13 @@ import (
 // One that the command made, deleted or replaced is plain files.
 type repository struct {
 	Repository
+	refs *git.Refs
 	// packedBefore and packed are nil unless the command has a packed-refs of its own.
 	packedBefore, packed map[string]string
 	// loose has the refs whose own file the command wrote or deleted.
 	loose map[string]bool
 	// refreshed has the baselines of the indexes that it rewrote with the same entries, by file.
 	refreshed map[string]baseline.Base
-}
-
-func (g *repository) file(at string) string { return strings.TrimPrefix(at, g.Dir+"/") }
-
-func (g *repository) kindOf(at string) git.Kind {
-	if g == nil {
-		return git.Plain
-	}
-	return git.KindOf(g.file(at))
 }
 
 // enterGit sets the repository that a folder's entries belong to, and reports whether it is that one's main git folder.
@@ -39,16 +30,16 @@ func (p *scanned) enterGit() bool {
 		head := p.Box.Get("HEAD").Top
 		return p.node.Old.IsDir() && p.node.New.IsDir() && !p.Bases.Base().Whole && (head == nil || head.IsFile())
 	}
-	if g := p.repository; g != nil && path.Dir(g.file(p.path)) == "worktrees" && !lasts() {
-		g.Worktrees, p.repository = append(g.Worktrees, g.file(p.path)+"/HEAD"), nil
+	if g := p.repository; g.refs != nil && path.Dir(g.refs.File(p.path)) == "worktrees" && !lasts() {
+		g.Worktrees, p.repository = append(g.Worktrees, g.refs.File(p.path)+"/HEAD"), &repository{}
 	}
 	if p.node.Git || !git.IsFolder(p.Host) {
 		return false
 	}
-	if p.repository = nil; !lasts() {
+	if p.repository = (&repository{}); !lasts() {
 		return false
 	}
-	p.repository = &repository{Repository: Repository{Dir: p.path}, loose: map[string]bool{}, refreshed: map[string]baseline.Base{}}
+	p.repository = &repository{Repository: Repository{Dir: p.path}, refs: git.OpenRefs(p.scan.Host, p.path), loose: map[string]bool{}, refreshed: map[string]baseline.Base{}}
 	if packed := p.Box.Get("packed-refs"); packed.Top != nil {
 		p.repository.packedBefore = git.ParsePacked(p.scan.Bases.Content(p.Bases.Child("packed-refs").Base().Stamp))
 		p.repository.packed = git.ParsePacked(git.ReadEntry(packed.Entry()))
@@ -60,12 +51,12 @@ func (p *scanned) enterGit() bool {
 // It reports false if the path is to be left out, since nothing that git cares about has changed.
 func (g *repository) addEdit(p *scanned) bool {
 	s, at, node, base, current := p.scan, p.path, p.node, p.Bases.Base(), p.found.Entry()
-	kind := g.kindOf(at)
+	kind := g.refs.KindOf(at)
 	if kind == git.Plain || kind == git.Transient {
 		return kind == git.Plain
 	}
 	node.Git = true
-	edit := git.Edit{Kind: kind, File: g.file(at)}
+	edit := git.Edit{Kind: kind, File: g.refs.File(at)}
 	if kind == git.Object {
 		return current.IsDir() || current.IsFile() && !node.Old.LooksLike(current)
 	}
@@ -121,15 +112,15 @@ func (g *repository) editLoose(file string, base baseline.Base, before, after []
 
 // close adds the repository to the layer. If any of its git.IsState files is protected, all are, since they move together.
 func (g *repository) close(s *Scan, node *Node) {
-	host, isProtected := git.OpenRefs(s.Host, g.Dir), false
-	defer host.Tree.Close()
+	defer g.refs.Tree.Close()
+	isProtected := false
 	if packed := node.Child("packed-refs"); packed != nil && packed.Git {
-		isProtected = g.editPacked(s, host, packed)
+		isProtected = g.editPacked(s, packed)
 	}
 	var state []*Node
 	hasOperation, hasPromisor := false, false
 	_ = node.Walk(g.Dir, func(at string, n *Node) error {
-		if file := g.file(at); n != node && git.IsState(file) {
+		if file := g.refs.File(at); n != node && git.IsState(file) {
 			state, isProtected = append(state, n), isProtected || n.Protected
 			hasOperation, hasPromisor = hasOperation || git.IsOperation(file), hasPromisor || git.IsPromisor(file)
 		}
@@ -137,7 +128,7 @@ func (g *repository) close(s *Scan, node *Node) {
 	})
 	// A first partial fetch leaves objects out. Without its protected settings, git would find the repository broken.
 	if config := node.Child("config"); hasPromisor && config != nil && config.Protected { // guard: a first partial fetch
-		isProtected = isProtected || !slices.ContainsFunc(host.List("objects/pack"), git.IsPromisor)
+		isProtected = isProtected || !slices.ContainsFunc(g.refs.List("objects/pack"), git.IsPromisor)
 	}
 	for _, n := range state {
 		n.Protected = isProtected
@@ -161,16 +152,16 @@ func (g *repository) editRefreshed(s *Scan) {
 }
 
 // editPacked adds edits for the refs that changed only in packed-refs.
-func (g *repository) editPacked(s *Scan, host *git.Refs, node *Node) (isProtected bool) {
+func (g *repository) editPacked(s *Scan, node *Node) (isProtected bool) {
 	names := slices.Concat(slices.Collect(maps.Keys(g.packedBefore)), slices.Collect(maps.Keys(g.packed)))
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
 		change := git.Change{Old: g.packedBefore[name], New: g.packed[name]}
 		// A loose ref hides a packed one.
-		if change.Old == change.New || g.loose[name] || change.New != "" && host.Lookup(name).IsFile() {
+		if change.Old == change.New || g.loose[name] || change.New != "" && g.refs.Lookup(name).IsFile() {
 			continue
 		}
-		g.Edits = append(g.Edits, git.Edit{Kind: git.Ref, File: name, Changes: []git.Change{change}, Context: host.Context(name), Unknown: node.Raced})
+		g.Edits = append(g.Edits, git.Edit{Kind: git.Ref, File: name, Changes: []git.Change{change}, Context: g.refs.Context(name), Unknown: node.Raced})
 		isProtected = isProtected || s.Protection.Covers(s.layer.Shown(tree.Join(g.Dir, name)))
 	}
 	return isProtected

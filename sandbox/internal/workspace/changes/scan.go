@@ -78,7 +78,7 @@ type scanned struct {
 	hasCopies bool
 	// hasUnseen is true if the host's folder holds something that no node deletes, such as a hidden file.
 	hasUnseen bool
-	// repository is nil unless it is in one of the host's git folders. With isGitFolder, it is that folder.
+	// repository has nil refs unless it is in one of the host's git folders. With isGitFolder, it is that folder.
 	repository  *repository
 	isGitFolder bool
 	// onlyRead says, for each SQLite database in it, whether the command left the data unchanged.
@@ -122,7 +122,7 @@ func (s *Scan) Add(source Source) (err error) {
 		return errors.Join(err, errors.New(s.Host+" is gone"))
 	}
 	// The top's node is attached to one above it, unless nothing has changed.
-	above, old := &scanned{scan: s, path: ".", node: &Node{}}, s.Bases.Top.Base().Stamp
+	above, old := &scanned{scan: s, path: ".", node: &Node{}, repository: &repository{}}, s.Bases.Top.Base().Stamp
 	p, err := above.pairAt(".", s.Bases.Top, top, s.owner)
 	if p != nil {
 		err = s.List.walk(p)
@@ -214,7 +214,7 @@ func (s *Scan) wants(f *scanned, at string, found layers.Found) bool {
 		return false
 	}
 	main := sqlite.Main(s.layer.Shown(at))
-	if len(s.Only) > 0 && f.repository.kindOf(at) == git.Plain && !slices.ContainsFunc(s.Only, func(only string) bool {
+	if len(s.Only) > 0 && f.repository.refs.KindOf(at) == git.Plain && !slices.ContainsFunc(s.Only, func(only string) bool {
 		return tree.Below(main, sqlite.Main(only)) || tree.Below(s.layer.Shown(at), only) || tree.Below(only, s.layer.Shown(at))
 	}) {
 		return false
@@ -241,7 +241,7 @@ func (p *scanned) finish(kind receipt.Kind) error {
 	switch {
 	case p.hasUnseen && current == nil:
 		node.New, kind = node.Old, "" // the command deleted the folder, but could not see all that is in it
-	case node.Git && (node.Old.IsDir() || node.New.IsDir()), kind == receipt.Modified && p.parent.repository.kindOf(p.path) == git.Object:
+	case node.Git && (node.Old.IsDir() || node.New.IsDir()), kind == receipt.Modified && p.parent.repository.refs.KindOf(p.path) == git.Object:
 		kind = ""
 	}
 	// A database's unchanged files get nodes too, so that an apply checks that the changed ones still fit them.

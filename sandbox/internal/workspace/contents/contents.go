@@ -1,5 +1,5 @@
 // Package contents keeps earlier versions of files by their digests, in files that only grow.
-// A version that is lost costs a merge or a diff, never a change, so nothing here fails.
+// A version that is lost only prevents a merge or a diff, and loses no change, so nothing here returns an error.
 package contents
 
 import (
@@ -16,13 +16,14 @@ const Suffix = ".contents"
 // A record is this header, then the key, then the data.
 const headerSize = 12 // the key's length, the data's length and the data's checksum
 
+// A place is where a record's data is.
 type place struct {
 	file           *os.File
 	offset         int64
 	size, checksum uint32
 }
 
-// Store reads several files, and adds to one. A nil Store keeps nothing.
+// Store reads several files, and appends to its own. A nil Store keeps nothing.
 type Store struct {
 	own    string
 	unread []string
@@ -35,7 +36,7 @@ type Store struct {
 	end    int64
 }
 
-// Open touches no file until it is needed. With "" for own, the store is only read.
+// Open reads no file until it is needed. With "" for own, the store is read-only.
 func Open(own string, others ...string) *Store {
 	return &Store{own: own, unread: others}
 }
@@ -97,7 +98,7 @@ func (s *Store) Put(key, data []byte) bool {
 	return true
 }
 
-// openOwn writes over a record that a crash cut short.
+// openOwn drops a last record that a crash cut short.
 func (s *Store) openOwn() bool {
 	if s.out == nil {
 		file, err := os.OpenFile(s.own, os.O_RDWR|os.O_CREATE, 0o600)
@@ -143,7 +144,7 @@ func (s *Store) Flush() {
 	}
 }
 
-// Close flushes the store. It may be used again afterwards only through Open.
+// Close flushes the store, and closes its files.
 func (s *Store) Close() {
 	if s == nil {
 		return

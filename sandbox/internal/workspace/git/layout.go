@@ -1,6 +1,7 @@
 package git
 
 import (
+	"bytes"
 	"path"
 	"slices"
 	"strings"
@@ -141,3 +142,9 @@ func (f Folder) List(folder string) []string {
 func (f Folder) Index(file string) *Index {
 	return ReadIndex(f.Read(file), func(name string) []byte { return f.Read(path.Join(path.Dir(file), name)) })
 }
+
+// TextProbe is how far git looks for a NUL, to call a file binary.
+const TextProbe = 8000
+
+// IsText is git's test for a text file.
+func IsText(data []byte) bool { return bytes.IndexByte(data[:min(len(data), TextProbe)], 0) < 0 }

@@ -69,6 +69,17 @@ func OpenRefs(top, folder string) *Refs {
 	return &Refs{Folder: Folder{cursor, folder}}
 }
 
+// File turns a path in the Tree into one in the git folder.
+func (r *Refs) File(at string) string { return strings.TrimPrefix(at, r.Path+"/") }
+
+// KindOf takes a path in the Tree. It is Plain for a nil Refs, which stands for no repository.
+func (r *Refs) KindOf(at string) Kind {
+	if r == nil {
+		return Plain
+	}
+	return KindOf(r.File(at))
+}
+
 // Packed returns a ref's value in packed-refs.
 func (r *Refs) Packed(name string) string {
 	if r.packed == nil {
@@ -164,4 +175,12 @@ func (r *Refs) looseBelow(folder string) string {
 		}
 	}
 	return ""
+}
+
+// IndexContext returns the Context of the index at a path below top.
+func IndexContext(top, index string) string {
+	folder, file := Split(index)
+	refs := OpenRefs(top, folder)
+	defer refs.Tree.Close()
+	return refs.Context(file)
 }

@@ -1,6 +1,8 @@
 package patch
 
 import (
+	"bufio"
+	"cmp"
 	"compress/zlib"
 	"crypto/sha1"
 	"encoding/ascii85"
@@ -23,16 +25,14 @@ func writeBinary(to io.Writer, path string, before, after side) error {
 	if err := errors.Join(oldErr, newErr); err != nil || oldID == newID && !modeChanges {
 		return err
 	}
-	if _, err := io.WriteString(to, text); err != nil || oldID == newID {
-		return err
+	// A bufio.Writer keeps its first error for Flush.
+	out := bufio.NewWriter(to)
+	var err error
+	if _, _ = out.WriteString(text); oldID != newID {
+		_, _ = fmt.Fprintf(out, "index %s..%s\nGIT binary patch\n", oldID, newID)
+		err = errors.Join(after.writeLiteral(out), before.writeLiteral(out))
 	}
-	if _, err := fmt.Fprintf(to, "index %s..%s\nGIT binary patch\n", oldID, newID); err != nil {
-		return err
-	}
-	if err := after.writeLiteral(to); err != nil {
-		return err
-	}
-	return before.writeLiteral(to)
+	return cmp.Or(out.Flush(), err)
 }
 
 func (s side) size() int64 {
@@ -60,17 +60,11 @@ func (s side) blobID() (string, error) {
 	return fmt.Sprintf("%x", hash.Sum(nil)), err
 }
 
-func (s side) writeLiteral(to io.Writer) error {
-	if _, err := fmt.Fprintf(to, "literal %d\n", s.size()); err != nil {
-		return err
-	}
+func (s side) writeLiteral(to *bufio.Writer) error {
+	_, _ = fmt.Fprintf(to, "literal %d\n", s.size())
 	lines := &base85Lines{to: to}
 	deflate := zlib.NewWriter(lines)
-	if err := errors.Join(s.copyTo(deflate), deflate.Close(), lines.flush()); err != nil {
-		return err
-	}
-	_, err := io.WriteString(to, "\n")
-	return err
+	return errors.Join(s.copyTo(deflate), deflate.Close(), lines.flush(), to.WriteByte('\n'))
 }
 
 // base85Lines writes git's lines: a letter for the length, then the digits.

@@ -11,6 +11,7 @@ import (
 	"github.com/rogpeppe/go-internal/diff"
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/workspace/git"
 	"box/sandbox/internal/workspace/tree"
 )
 
@@ -19,8 +20,6 @@ const (
 	maxText = 16 << 20
 	// maxFile is the largest file in a patch, which is also git's bound.
 	maxFile = 1<<30 - 1
-	// sniffed is how far git looks for a NUL to call a file binary.
-	sniffed = 8000
 )
 
 // Stat sums up one file's change.
@@ -36,7 +35,7 @@ type Side struct {
 	Open func() (io.ReadCloser, error)
 }
 
-// SideOf returns nil for any other entry.
+// SideOf returns nil for an entry that is neither a file nor a link.
 func SideOf(e *tree.Entry) *Side {
 	switch {
 	case e.IsFile():
@@ -50,7 +49,7 @@ func SideOf(e *tree.Entry) *Side {
 
 func (s *Side) isLink() bool { return s.Mode&unix.S_IFMT == unix.S_IFLNK }
 
-// side has a nil Side where there is no file.
+// side is a Side with its text loaded, unless that is too large. The Side is nil where there is no file.
 type side struct {
 	*Side
 	text   []byte
@@ -67,9 +66,17 @@ func load(from *Side) (s side, err error) {
 	if s.binary = s.Size > maxText; !s.binary {
 		text := bytes.NewBuffer(make([]byte, 0, s.Size))
 		err = s.readInto(text)
-		s.text, s.binary = text.Bytes(), bytes.IndexByte(text.Bytes()[:min(text.Len(), sniffed)], 0) >= 0
+		s.text, s.binary = text.Bytes(), !git.IsText(text.Bytes())
 	}
 	return s, err
+}
+
+// Content returns nil for a nil Side, and for one that cannot be read or is too large to compare by lines.
+func (s *Side) Content() []byte {
+	if loaded, err := load(s); err == nil {
+		return loaded.text
+	}
+	return nil
 }
 
 func (s side) readInto(to io.Writer) error {

@@ -5,6 +5,7 @@ package sqlite
 
 import (
 	"bufio"
+	"bytes"
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/binary"
@@ -14,7 +15,7 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// The endings of the files beside a database. The shared memory holds no data.
+// The suffixes of the files beside a database: its write-ahead log, its shared memory, which holds no data, and its rollback journal.
 const (
 	Log     = "-wal"
 	Memory  = "-shm"
@@ -48,13 +49,8 @@ func pageSize(e *tree.Entry) int {
 	if !e.IsFile() || e.Size == 0 || e.Size%smallestPage != 0 {
 		return 0
 	}
-	file, err := e.Open()
-	if err != nil {
-		return 0
-	}
-	defer file.Close()
-	var header [len(magic) + 2]byte
-	if _, err := io.ReadFull(file, header[:]); err != nil || string(header[:len(magic)]) != magic {
+	header := e.Head(int64(len(magic)) + 2)
+	if !bytes.HasPrefix(header, []byte(magic)) {
 		return 0
 	}
 	// 1 stands for 65536.
@@ -72,7 +68,7 @@ type pages struct {
 
 func hashPage(number int, page []byte) State {
 	hash := sha256.New()
-	_ = binary.Write(hash, binary.BigEndian, uint32(number)) // a hash takes all
+	_ = binary.Write(hash, binary.BigEndian, uint32(number)) // writing to a hash cannot fail
 	hash.Write(page)
 	return State(hash.Sum(nil))
 }
@@ -94,7 +90,7 @@ func (p *pages) cut(count int) {
 }
 
 // States returns a database's state before its log, and after each commit in it.
-// log may be nil. The result is nil for a file that is no database, or if stop says so.
+// log may be nil. The result is nil for a file that is no database or is nearly all holes, or once stop returns true.
 func States(main, log *tree.Entry, stop func() bool) []State {
 	size := pageSize(main)
 	if size == 0 || main.Size > 100*main.Allocated()+1<<20 {
@@ -128,7 +124,7 @@ func (p *pages) replay(log *tree.Entry, pageSize int, stop func() bool) []State 
 	defer file.Close()
 	states, from := []State{p.state}, bufio.NewReaderSize(file, 64<<10)
 	header, frame := make([]byte, logHeaderSize), make([]byte, frameHeaderSize+pageSize)
-	// A log adds at most one page with each frame, and skips one that holds the locks.
+	// Each frame adds at most one page, and SQLite skips one page for its locks. A higher number would only waste memory.
 	mostPages := len(p.hashes) + int(min(log.Size, 100*log.Allocated()))/len(frame) + 1
 	for _, err = io.ReadFull(from, header); err == nil && !stop(); {
 		_, err = io.ReadFull(from, frame)

@@ -66,8 +66,8 @@ func (s *Stamp) Untouched(e *tree.Entry) bool {
 	return s.LooksLike(e) && (s == nil || s.Ctime == e.Ctim.Nano() && s.Inode == e.Ino)
 }
 
-// Matches reports whether e has the stamped mode and content. Without a Hash it goes
-// by the attributes, but for the change time if moved says that box has moved the file.
+// Matches reports whether e has the stamped mode and content. Without a Hash it goes by the attributes.
+// moved leaves out the change time and the inode, which box changes when it moves a file.
 func (s *Stamp) Matches(e *tree.Entry, moved bool, stop func() bool) bool {
 	switch {
 	case s == nil || e == nil || s.Mode != e.Mode:

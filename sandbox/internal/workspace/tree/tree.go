@@ -262,6 +262,17 @@ func (e *Entry) Read(limit int64) ([]byte, error) {
 	return data, e.fail("read", readAt(fd, data, 0))
 }
 
+// Head returns up to the first n bytes of a regular file, and nil if there is none to read.
+func (e *Entry) Head(n int64) []byte {
+	if !e.IsFile() {
+		return nil
+	}
+	start := *e
+	start.Size = min(e.Size, n)
+	data, _ := start.Read(n) // what was cut short meanwhile reads as zeros
+	return data
+}
+
 // Adopt wraps an open folder, and takes the descriptor over.
 func Adopt(fd int) *Dir { return &Dir{file: os.NewFile(uintptr(fd), "folder")} }
 

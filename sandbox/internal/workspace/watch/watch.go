@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Share is how many watches one use may take. They come out of the user's own
+// Share is how many watches one overlay may take. They come out of the user's own
 // allowance, which an editor and a dev server need too.
 var Share = sync.OnceValue(func() int {
 	text, _ := os.ReadFile("/proc/sys/fs/inotify/max_user_watches")
@@ -21,7 +21,7 @@ var Share = sync.OnceValue(func() int {
 	return min(max(allowed/16, 512), 32<<10)
 })
 
-// Watcher is one inotify instance. But for Wait, it is not safe for concurrent use.
+// Watcher is one inotify instance. Only Wait may run beside its other methods.
 type Watcher struct {
 	fd       int
 	file     *os.File
@@ -61,7 +61,7 @@ func (w *Watcher) Remove(id int) {
 
 // Drain hands the events that have come to their handlers, and reports whether some were lost.
 func (w *Watcher) Drain() (overflowed bool) {
-	// A writer that never pauses must not keep the caller here. The kernel's queue is shorter than this.
+	// A writer that never pauses must not keep the caller here. So many reads empty a full queue.
 	const mostReads = 100
 	for i := 0; w != nil && i < mostReads; i++ {
 		n, _ := unix.Read(w.fd, w.buffer)
@@ -99,8 +99,8 @@ func (w *Watcher) Wait() {
 	}
 }
 
-// Close does not wait for the kernel, which takes about 15 ms to free an instance. It leaves
-// the descriptor in a socket that nobody holds, for the kernel's garbage collector to close.
+// Close does not wait for the kernel, which takes about 15 ms to free an instance. It sends the descriptor into
+// a socket that only refers to itself, so the last close is left to the kernel's garbage collector.
 func (w *Watcher) Close() {
 	if w == nil {
 		return
@@ -109,7 +109,7 @@ func (w *Watcher) Close() {
 	if err == nil {
 		defer unix.Close(pair[0])
 		defer unix.Close(pair[1])
-		_ = unix.Sendmsg(pair[0], []byte{0}, unix.UnixRights(w.fd, pair[1]), nil, 0) // else the next line waits
+		_ = unix.Sendmsg(pair[0], []byte{0}, unix.UnixRights(w.fd, pair[1]), nil, 0) // if it fails, Close only takes longer
 	}
 	_ = w.file.Close()
 }

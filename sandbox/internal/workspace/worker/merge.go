@@ -11,6 +11,7 @@ import (
 	"box/sandbox/internal/workspace/apply"
 	"box/sandbox/internal/workspace/baseline"
 	"box/sandbox/internal/workspace/changes"
+	"box/sandbox/internal/workspace/git"
 	"box/sandbox/internal/workspace/patch"
 	"box/sandbox/internal/workspace/stamp"
 	"box/sandbox/internal/workspace/tree"
@@ -89,7 +90,7 @@ func (w *worker) prepareMerge(layer int, ch change) error {
 		texts = map[string][]byte{MergeResult: texts[MergeRun]}
 	case bytes.Equal(texts[MergeBase], texts[MergeRun]):
 		texts = map[string][]byte{MergeResult: texts[MergeHost]}
-	case !baseline.IsText(texts[MergeBase]) || !baseline.IsText(texts[MergeHost]) || !baseline.IsText(texts[MergeRun]):
+	case !git.IsText(texts[MergeBase]) || !git.IsText(texts[MergeHost]) || !git.IsText(texts[MergeRun]):
 		return nil
 	}
 	err = os.Mkdir(merge.Folder, 0o700)

@@ -30,7 +30,7 @@ func (w *worker) move() error {
 		return err
 	}
 	result, err := apply.Transaction{
-		Run: w.Store.Run(w.ID), Commit: *cmp.Or(record.GitCommit, new("")), Choice: w.Choice, Resolution: w.Resolution, Progress: w.Progress, Pause: w.pause,
+		Run: w.Store.Run(w.ID), Commit: *cmp.Or(record.GitCommit, new("")), Choice: w.Choice, Resolution: w.Resolution, Progress: w.Progress, Checkpoint: w.pause,
 		Receipt: func(m *changes.Manifest, to io.Writer) error { return updated(*record, m).Encode(to) },
 	}.Do()
 	if errors.Is(err, apply.ErrInterrupted) {

@@ -14,16 +14,16 @@ import (
 )
 
 const (
-	// mostChanged bounds the changed paths that are remembered. Past it, times alone tell.
+	// mostChanged bounds the host's changed paths that are remembered. Past it, only their ctimes are used.
 	mostChanged = 100_000
-	// The host's folders are watched in turns of this length, with a longer rest between them.
+	// Watches are added for walkTurn at a time, with walkRest between, to leave the CPU to the command.
 	walkTurn, walkRest = 3 * time.Millisecond, 20 * time.Millisecond
 )
 
-// hostWatch follows the host's side. All but its folders is about the time since the command began.
+// hostWatch watches the host's folders. changed, movedIn and early cover the time since the command began.
 type hostWatch struct {
 	folders watch.Folders
-	// inodes has those of the watched folders.
+	// inodes has the inode number of each watched folder.
 	inodes map[string]uint64
 	// unlisted holds the folders that are yet to be watched and listed, the nearest first.
 	unlisted []string
@@ -32,19 +32,19 @@ type hostWatch struct {
 	incomplete bool
 
 	changed map[string]*hostChange
-	// movedIn holds the folders that may have been put in their place, and early those that changed before their watch.
+	// movedIn holds the folders that a rename may have put in their place, and early those that changed before they had a watch.
 	movedIn, early map[string]bool
 }
 
 // hostChange is a path that the host has changed.
 type hostChange struct {
-	// existed is true if something may have been there before, and movedAway if that was a folder that left whole.
+	// existed is true if something may have been there before, and movedAway if that was a folder that was renamed.
 	existed, movedAway bool
-	// shown is the version that the overlay has been showing since, or nil. watch tells when the command reads that.
+	// shown is the new version that the overlay shows, or nil. watch tells when the command opens and reads that.
 	shown  *stamp.Stamp
 	watch  int
 	opened bool
-	// pin is that version of the workspace's index.
+	// pin holds that version open, if the path is the workspace's index.
 	pin *os.File
 }
 
@@ -56,17 +56,17 @@ func (r *Recorder) watchHost() {
 // rewatchHost starts over after events were lost.
 func (r *Recorder) rewatchHost() {
 	r.folders.Drop(".")
-	r.disarmAll()
+	r.unwatchReads()
 	r.inodes, r.unlisted, r.incomplete, r.outdated = map[string]uint64{}, []string{"."}, false, r.inodes != nil
 	clear(r.changed)
 	r.recheck(".")
-	if top, _ := r.host.Lookup("."); top != nil {
+	if top := r.host.Get("."); top != nil {
 		r.watchFolder(".", top)
 	}
 }
 
 func (r *Recorder) forgetHostChanges() {
-	r.disarmAll()
+	r.unwatchReads()
 	r.changed, r.movedIn, r.early, r.seen = map[string]*hostChange{}, map[string]bool{}, map[string]bool{}, map[string]*stamp.Stamp{}
 	r.refreshed = false
 }
@@ -76,9 +76,9 @@ func (r *Recorder) hostChanged(at string, mask uint32) {
 		return
 	}
 	change := r.noteChange(at, mask&unix.IN_CREATE == 0)
-	// The watch would keep the overlay's inode, with its old size and mode, through a refresh.
-	r.disarm(at)
-	// What is written in place can be read at once, so a busy log has only a refresh at each tick.
+	// A read watch pins the overlay's inode, so a refresh would leave its old size and mode.
+	r.unwatchRead(at)
+	// A write in place shows without a refresh, so a busy log causes only one for each pollInterval.
 	r.outdated = r.outdated || mask&^unix.IN_MODIFY != 0
 	if mask&unix.IN_ISDIR == 0 || mask&watch.Names == 0 {
 		return
@@ -98,7 +98,7 @@ func (r *Recorder) noteChange(at string, existed bool) *hostChange {
 	return r.changed[at]
 }
 
-// watchMore takes a turn at the unlisted folders, and returns the time of the next.
+// watchMore watches unlisted folders for one walkTurn. It returns the time of the next turn, or zero if none is left.
 func (r *Recorder) watchMore() time.Time {
 	if began := time.Now(); began.After(r.nextTurn) {
 		for len(r.unlisted) > 0 && time.Since(began) < walkTurn && !r.ending.Load() {
@@ -118,25 +118,24 @@ func (r *Recorder) watchMore() time.Time {
 
 // list watches a folder, and queues those in it.
 func (r *Recorder) list(at string) {
-	// The rest of the share is for the folders in which the command takes something.
+	// The last tenth of the watches is kept for the folders that the command writes to.
 	if r.folders.Count() >= watch.Share()*9/10 {
 		r.unlisted, r.incomplete = nil, true
 		return
 	}
 	parent := r.host.OpenBelow(path.Dir(at))
 	defer parent.Close()
-	above, _ := parent.Lookup(".")
-	self, _ := parent.Lookup(path.Base(at))
+	above, self := parent.Get("."), parent.Get(path.Base(at))
 	// Another filesystem has an overlay of its own. Git changes its objects only along with a ref or the index.
-	if private, hidden := r.Conceals(at); private || hidden || !self.IsDir() || !self.Volume().SameMount(r.host.Volume()) || r.isObjects(at) {
+	if private, hidden := r.Conceals(at); private || hidden || !self.IsDir() || !self.Volume().SameMount(r.host.Volume()) || strings.HasSuffix(r.Host+"/"+at, ".git/objects") {
 		return
 	}
 	moved := r.movedIn[path.Dir(at)]
 	if moved = r.wasMovedIn(at, self, above) || moved; moved {
 		r.movedIn[at] = true
 	}
-	const withoutFolders = 2 // links: its name, and its own "."
-	if self, _ = parent.Lookup(path.Base(at)); !r.folders.Has(at) || !self.IsDir() || self.Nlink == withoutFolders && !moved && !r.early[at] && r.host.IsLocal() {
+	// A folder with only two links, its name and its own ".", has no subfolders, and needs no listing unless its files matter.
+	if self = parent.Get(path.Base(at)); !r.folders.Has(at) || !self.IsDir() || self.Nlink == 2 && !moved && !r.early[at] && r.host.IsLocal() {
 		return
 	}
 	dir, _ := self.Enter()
@@ -154,14 +153,10 @@ func (r *Recorder) list(at string) {
 	}
 }
 
-// isChanged finds a file that was saved before its folder had a watch.
+// isChanged reports a file that the host saved before its folder had a watch.
 func (r *Recorder) isChanged(dir *tree.Dir, name string) bool {
 	e, _ := dir.Lookup(name)
 	return r.clock.changed(e) && r.seen[e.Path] == nil
-}
-
-func (r *Recorder) isObjects(at string) bool {
-	return strings.HasSuffix(r.Host+"/"+at, ".git/objects")
 }
 
 func (r *Recorder) watchFolder(at string, self *tree.Entry) {
@@ -171,7 +166,7 @@ func (r *Recorder) watchFolder(at string, self *tree.Entry) {
 		r.incomplete = r.incomplete || r.folders.Has(path.Dir(at)) || at == "."
 		return
 	}
-	// Whatever came before the watch has left its time by now.
+	// A change from before the watch gave no event, but shows in the folder's ctime.
 	now, _ := dir.Lookup(".")
 	r.inodes[at], r.early[at] = self.Ino, now == nil || r.clock.changed(now)
 	r.outdated = r.outdated || r.early[at]
@@ -186,12 +181,12 @@ func (r *Recorder) wasMovedIn(at string, self, parent *tree.Entry) bool {
 	if r.watcher != nil {
 		r.watchFolder(at, self)
 	}
-	// A rename changes the time of the folder, and of the one that it comes to.
+	// A rename changes the ctime of the folder, and of its new parent.
 	switch seen := r.seen[at]; {
 	case r.movedIn[at] || !r.clock.changed(self) || !r.clock.changed(parent):
 	case seen != nil && seen.Inode == self.Ino:
 	case r.late:
-		// Both will have changed at some time in a box's life, but only a rename leaves the modification time.
+		// Over a named box's life, both ctimes change anyway. Only a rename does that and leaves the modification time.
 		r.movedIn[at] = self.Mtim.Nano() < r.clock.since
 	case !r.missedEvents(path.Dir(at), parent):
 		r.drain()
@@ -211,6 +206,7 @@ func (r *Recorder) missedEvents(at string, self *tree.Entry) bool {
 	return r.clock.changed(self)
 }
 
+// knowsMode reports whether a host folder still has the mode that the command saw.
 func (r *Recorder) knowsMode(at string, host *tree.Entry) bool {
 	if seen := r.seen[at]; seen != nil {
 		return seen.Mode == host.Mode

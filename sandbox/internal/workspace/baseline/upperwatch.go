@@ -7,10 +7,10 @@ import (
 	"box/sandbox/internal/workspace/watch"
 )
 
-// upperWatch follows the layer that takes the writes.
+// upperWatch watches the layer that takes the writes.
 type upperWatch struct {
 	watch.Folders
-	// dirty is where there may be new takes. written is where a named box's files have changed at all.
+	// dirty is where paths may have appeared or gone. written is where a named box's files have changed in any way.
 	dirty, written *watch.Dirty
 	// missed lists the folders for which there was no watch, which are always dirty.
 	missed []string
@@ -32,7 +32,7 @@ func (r *Recorder) watchUpper() {
 	}
 }
 
-// watchUpperFolder reports whether a folder was watched already, so that its events tell all.
+// watchUpperFolder watches a folder. It reports whether that had a watch already, so that no change there was missed.
 func (r *Recorder) watchUpperFolder(at string) bool {
 	u := &r.upper
 	if u.Has(at) {
@@ -46,8 +46,8 @@ func (r *Recorder) watchUpperFolder(at string) bool {
 	return false
 }
 
-// Look calls look with the part of a named box's upper layer that has changed since the last call. It
-// may ask isCopy, unless that is nil, whether a file there is only box's copy of the host's, or a database that was only read.
+// Look calls look with the part of a named box's upper layer that has changed since the last call.
+// isCopy, unless it is nil, tells look which files there are no change of the command's.
 func (r *Recorder) Look(look func(written *watch.Dirty, isCopy func(at string) bool) error) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -59,7 +59,7 @@ func (r *Recorder) Look(look func(written *watch.Dirty, isCopy func(at string) b
 	for _, at := range r.upper.missed {
 		written = written.Mark(at, true)
 	}
-	// Until then, a write through an overlay gave no event in the layer below it.
+	// Before Linux 6.5, a write through an overlay gave no event in its upper layer.
 	if !host.KernelAtLeast(6, 5) {
 		written = watch.Everything()
 	}
@@ -68,7 +68,7 @@ func (r *Recorder) Look(look func(written *watch.Dirty, isCopy func(at string) b
 		isCopy = nil
 	}
 	err := look(written, isCopy)
-	clear(r.followed)
+	clear(r.ownWrites)
 	if r.upper.written = nil; err != nil {
 		r.upper.written = watch.Everything()
 	}

@@ -10,29 +10,30 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/workspace/git"
 	"box/sandbox/internal/workspace/layers"
 	"box/sandbox/internal/workspace/stamp"
 	"box/sandbox/internal/workspace/tree"
 	"box/sandbox/internal/workspace/watch"
 )
 
-// following keeps the overlay showing the host's changes.
-type following struct {
-	// pending holds the changed paths that it may not show yet.
+// refreshState is what it takes to keep the overlay showing the host's changes.
+type refreshState struct {
+	// pending holds the paths that the host has changed, and the overlay may not show yet.
 	pending map[string]bool
 	stale   map[string]*staleness
-	// outdated is true if it needs a refresh, and refreshed if it has had one since the command began.
+	// outdated is true if the overlay needs a refresh, and refreshed if it has had one since the command began.
 	outdated, refreshed bool
 	lastRefresh         time.Time
-	// armed counts the watches for reads.
-	armed int
+	// readWatches counts the watches that watchRead has set.
+	readWatches int
 	// commands counts those that are running in a named box.
 	commands int
-	// followed has what box itself has left in the upper layer, or taken from it, since the last Look.
-	followed map[string]*stamp.Stamp
-	// databases has those that the command is known to have changed, each with the state of its files then.
+	// ownWrites has the files that box itself has put in the upper layer since the last Look, and nil for those it removed.
+	ownWrites map[string]*stamp.Stamp
+	// databases has those that the command is known to have changed, each with its files' inodes and times then.
 	databases map[string]string
-	// last is the folder that was last opened, since paths come sorted.
+	// last caches the folder that was last opened, since paths come sorted.
 	last struct {
 		Folder
 		at     string
@@ -40,7 +41,7 @@ type following struct {
 	}
 }
 
-// staleness is the time for which the overlay has shown an old version. ended is true once it no longer does.
+// staleness is the time for which the overlay has shown an old version of a path. ended is true once it no longer does.
 type staleness struct {
 	first, last time.Time
 	ended       bool
@@ -63,7 +64,7 @@ func (r *Recorder) Begin() (end func()) {
 		changed := r.changed
 		r.clock = now
 		r.forgetHostChanges()
-		r.beginAnew(changed)
+		r.markSeen(changed)
 	}
 	r.watcher.SetAlarm(r.nextLook())
 	return func() {
@@ -73,10 +74,11 @@ func (r *Recorder) Begin() (end func()) {
 	}
 }
 
-func (r *Recorder) beginAnew(changed map[string]*hostChange) {
+// markSeen notes that the next command starts with the host's present version of the paths that had changed.
+func (r *Recorder) markSeen(changed map[string]*hostChange) {
 	for at := range changed {
 		r.onHost(at, func(e *tree.Entry) {
-			if r.clock.tick == 0 && r.clock.changed(e) && !r.pending[at] {
+			if r.clock.resolution == 0 && r.clock.changed(e) && !r.pending[at] {
 				r.seen[at] = stamp.Of(e)
 			}
 		})
@@ -86,18 +88,18 @@ func (r *Recorder) beginAnew(changed map[string]*hostChange) {
 	}
 	maps.DeleteFunc(r.stale, func(_ string, s *staleness) bool { return s.ended })
 	if r.Index != nil && !r.pending[r.Index.Path] {
-		r.Index.Context = r.contextOf(r.Index.Path)
+		r.Index.Context = git.IndexContext(r.Host, r.Index.Path)
 		r.onHost(r.Index.Path, func(e *tree.Entry) { r.pinIndex(openFile(e)) })
 	}
-	r.seeRacyFiles()
+	r.stampRacyFiles()
 }
 
-// Stale lists the paths of which the overlay has shown an old version for more than a moment, since a time.
+// Stale lists the paths of which the overlay has shown an old version for at least pollInterval, since a time.
 func (r *Recorder) Stale(since time.Time) (paths []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for at, s := range r.stale {
-		if s.last.Sub(s.first) >= tick && !s.last.Before(since) {
+		if s.last.Sub(s.first) >= pollInterval && !s.last.Before(since) {
 			paths = append(paths, at)
 		}
 	}
@@ -114,10 +116,12 @@ func (r *Recorder) isStale(at string) bool {
 	return false
 }
 
-// isBlind is true while the host could change something with no event.
-func (r *Recorder) isBlind() bool { return r.incomplete || len(r.unlisted) > 0 || !r.host.IsLocal() }
+// mayMissEvents is true while some folder has no watch, or another machine may write to the filesystem.
+func (r *Recorder) mayMissEvents() bool {
+	return r.incomplete || len(r.unlisted) > 0 || !r.host.IsLocal()
+}
 
-// showHost returns when it should be called again, if no event comes first.
+// showHost makes the overlay show the pending paths. It returns when to call it again, if no event comes first.
 func (r *Recorder) showHost(starting bool) time.Time {
 	defer r.closeFolder()
 	age := time.Since(r.lastRefresh)
@@ -126,14 +130,14 @@ func (r *Recorder) showHost(starting bool) time.Time {
 	}
 	switch {
 	case starting:
-	case age >= tick && (r.isBlind() || len(r.pending) > 0):
+	case age >= pollInterval && (r.mayMissEvents() || len(r.pending) > 0):
 		r.outdated = true
 	case r.outdated && age < refreshPause:
 		return time.Now().Add(refreshPause - age)
 	}
-	// The index goes first, since git would take a ref that shows for one that the index follows.
+	// The index goes first. With the host's new ref and the old index, the command's next commit would revert the host's.
 	if r.Index != nil && r.pending[r.Index.Path] && r.Top.Find(r.Index.Path) != nil {
-		r.follow(r.Index.Path, starting)
+		r.showPending(r.Index.Path, starting)
 	}
 	refreshes := r.outdated
 	if refreshes {
@@ -143,7 +147,7 @@ func (r *Recorder) showHost(starting bool) time.Time {
 	// A folder comes after what is in it.
 	for _, at := range slices.Backward(slices.Sorted(maps.Keys(r.pending))) {
 		if (refreshes || !r.isStale(at)) && !r.ending.Load() {
-			r.follow(at, starting)
+			r.showPending(at, starting)
 		}
 	}
 	return r.nextLook()
@@ -158,21 +162,22 @@ func (r *Recorder) reloadApplied() bool {
 	return true
 }
 
-// recheck queues the taken paths, at and below one, that the command might not have changed.
+// recheck makes the paths with baselines pending, at and below one. The upper layer may hold a mere copy of each.
 func (r *Recorder) recheck(top string) {
 	r.Top.Find(top).walk(top, func(at string, t *Tree) {
-		if t.IsApplied() || t.taken.Stamp != nil {
+		if t.IsApplied() || t.recorded.Stamp != nil {
 			r.pending[at] = true
 		}
 	})
 }
 
+// nextLook returns the zero time if events will tell of all that is left to do.
 func (r *Recorder) nextLook() time.Time {
 	// Recording a baseline can drain inotify, and so leave dirty paths that no new event will wake us for.
-	if !r.isBlind() && len(r.pending)+len(r.upper.missed) == 0 && (r.upper.dirty == nil || r.Untracked) {
+	if !r.mayMissEvents() && len(r.pending)+len(r.upper.missed) == 0 && (r.upper.dirty == nil || r.Untracked) {
 		return time.Time{}
 	}
-	next := time.Now().Add(tick / 4)
+	next := time.Now().Add(pollInterval / 4)
 	if len(r.unlisted) > 0 {
 		return earliest(next, r.nextTurn)
 	}
@@ -184,7 +189,7 @@ func (r *Recorder) refresh() {
 	r.outdated, r.refreshed, r.lastRefresh = false, true, time.Now()
 }
 
-// The results of an attempt to show a path.
+// A result says whether the overlay shows the host's version of a path, should be asked later, or shows an old one.
 type result int
 
 const (
@@ -193,20 +198,21 @@ const (
 	stale
 )
 
-func (r *Recorder) follow(at string, starting bool) {
+// showPending tries to show a pending path, and keeps track of how long it has been stale.
+func (r *Recorder) showPending(at string, starting bool) {
 	switch s := r.stale[at]; r.show(at, starting) {
 	case shown:
 		if delete(r.pending, at); s != nil {
 			s.ended = true
 		}
 	case stale:
-		if s == nil || s.ended && s.last.Sub(s.first) < tick {
+		if s == nil || s.ended && s.last.Sub(s.first) < pollInterval {
 			s = &staleness{first: time.Now()}
 			r.stale[at] = s
 		}
-		// A command that starts with an old version is told, however short it is.
+		// A command that starts with an old version always has that in its receipt, however soon it ends.
 		if s.last, s.ended = time.Now(), false; starting {
-			s.first = s.last.Add(-tick)
+			s.first = s.last.Add(-pollInterval)
 		}
 	}
 }
@@ -217,37 +223,36 @@ func (r *Recorder) show(at string, starting bool) result {
 	}
 	f, opaque := r.openFolder(path.Dir(at))
 	name := path.Base(at)
-	found, _ := f.Box.Lookup(name)
-	host, _ := f.Host.Lookup(name)
+	found, host := f.Box.Get(name), f.Host.Get(name)
 	switch {
 	case opaque && len(f.Box) == 0:
 		return shown // the command has deleted its folder
 	case found.Top != nil || opaque:
-		return r.showTaken(at, f, found, opaque, starting)
+		return r.showCovered(at, f, found, opaque, starting)
 	case !r.shows(at, host):
 		return stale
-	case r.isBehind(at) || !r.knowsSize(at, host):
+	case r.isIndexBehind(at) || !r.knowsSize(at, host):
 		return later
 	}
 	if f.Bases.Child(name).IsApplied() && !f.Bases.Child(name).Base().Stamp.LooksLike(host) {
 		r.put(at, nil)
 	}
 	if !starting || r.commands > 1 {
-		r.arm(at, host)
+		r.watchRead(at, host)
 	}
 	return shown
 }
 
-// isBehind reports a branch whose new commit the command's index may not have yet.
-func (r *Recorder) isBehind(at string) (behind bool) {
+// isIndexBehind reports a branch that the host has moved, while the command's own index may not match the new commit yet.
+func (r *Recorder) isIndexBehind(at string) (behind bool) {
 	if r.Index == nil || !strings.Contains("/"+at, "/refs/heads/") || r.Top.Find(r.Index.Path) == nil {
 		return false
 	}
-	r.onHost(r.Index.Path+".lock", func(lock *tree.Entry) { behind = lock != nil && time.Since(time.Unix(lock.Ctim.Unix())) < tick })
+	r.onHost(r.Index.Path+".lock", func(lock *tree.Entry) { behind = lock != nil && time.Since(time.Unix(lock.Ctim.Unix())) < pollInterval })
 	return behind || r.pending[r.Index.Path]
 }
 
-// openFolder returns a folder that is good until the next call, or closeFolder.
+// openFolder returns a folder that stays open until the next call, or closeFolder. With opaque, the host's is hidden.
 func (r *Recorder) openFolder(at string) (f Folder, opaque bool) {
 	if r.last.at != at {
 		r.closeFolder()
@@ -263,14 +268,14 @@ func (r *Recorder) closeFolder() {
 	r.last.Folder, r.last.at = Folder{}, ""
 }
 
+// onHost calls use with the host's entry at a path, or nil, while its folder is open.
 func (r *Recorder) onHost(at string, use func(*tree.Entry)) {
 	dir := r.host.OpenBelow(path.Dir(at))
 	defer dir.Close()
-	e, _ := dir.Lookup(path.Base(at))
-	use(e)
+	use(dir.Get(path.Base(at)))
 }
 
-// openMerged must be closed soon: a refresh passes over what is open.
+// openMerged opens a folder through the overlay. Close it soon: a refresh does not reach what is open.
 func (r *Recorder) openMerged(at string) *tree.Dir {
 	top, err := tree.Open(r.Merged)
 	if err != nil {
@@ -280,36 +285,33 @@ func (r *Recorder) openMerged(at string) *tree.Dir {
 	return top.OpenBelow(at)
 }
 
-// lookMerged returns an entry that is good only for its attributes.
+// lookMerged looks a path up through the overlay. Only the entry's attributes can be used, since its folder is closed.
 func (r *Recorder) lookMerged(at string) *tree.Entry {
 	dir := r.openMerged(path.Dir(at))
 	defer dir.Close()
-	e, _ := dir.Lookup(path.Base(at))
-	return e
+	return dir.Get(path.Base(at))
 }
 
-// shows reports whether the overlay has the host's entry.
+// shows reports whether the overlay shows the host's entry, and not an earlier one at that path.
 func (r *Recorder) shows(at string, host *tree.Entry) bool {
 	merged := r.lookMerged(at)
 	if merged == nil || host == nil || merged.Ino == host.Ino {
 		return (merged == nil) == (host == nil)
 	}
 	// Over several filesystems, an overlay makes up the inode numbers of its folders.
-	top, _ := r.host.Lookup(".")
-	own, _ := r.layers[len(r.layers)-1].Lookup(".")
+	top, own := r.host.Get("."), r.layers[len(r.layers)-1].Get(".")
 	return merged.IsDir() && host.IsDir() && (top == nil || own == nil || top.Dev != own.Dev)
 }
 
-// knowsSize reports whether the overlay has a file's present size. It gives stat and read
-// the true one, but copy_file_range stops at the size that it found at its look-up.
+// knowsSize reports whether the overlay has a file's present size. stat and read always see
+// the true one, but copy_file_range stops at the size that the overlay cached, which FIONREAD tells.
 func (r *Recorder) knowsSize(at string, host *tree.Entry) bool {
 	if !host.IsFile() || host.Size > math.MaxInt32 {
 		return true
 	}
 	dir := r.openMerged(path.Dir(at))
 	defer dir.Close()
-	merged, _ := dir.Lookup(host.Name)
-	file := openFile(merged)
+	file := openFile(dir.Get(host.Name))
 	if file == nil {
 		return true
 	}
@@ -318,10 +320,10 @@ func (r *Recorder) knowsSize(at string, host *tree.Entry) bool {
 	return err != nil || int64(size) >= host.Size
 }
 
-// arm asks to be told when the command reads the version that the overlay now shows.
-func (r *Recorder) arm(at string, host *tree.Entry) {
+// watchRead watches for the command to read the host's new version of a file. That version is then a known baseline.
+func (r *Recorder) watchRead(at string, host *tree.Entry) {
 	change := r.changed[at]
-	if r.disarm(at); change == nil || !host.IsFile() || r.armed >= watch.Share() || r.Discard || r.clock.tick > 0 && host.Size > maxText {
+	if r.unwatchRead(at); change == nil || !host.IsFile() || r.readWatches >= watch.Share() || r.Discard || r.clock.resolution > 0 && host.Size > maxText {
 		return
 	}
 	delete(r.seen, at)
@@ -342,29 +344,29 @@ func (r *Recorder) arm(at string, host *tree.Entry) {
 				r.pinIndex(change.pin)
 				change.pin = nil
 			}
-			r.disarm(at)
+			r.unwatchRead(at)
 		}
 	})
 	if change.watch != 0 {
-		r.armed++
+		r.readWatches++
 	}
 }
 
-func (r *Recorder) disarm(at string) {
+func (r *Recorder) unwatchRead(at string) {
 	change := r.changed[at]
 	if change == nil {
 		return
 	}
 	if change.watch != 0 {
-		r.armed--
+		r.readWatches--
 		r.watcher.Remove(change.watch)
 	}
 	_ = change.pin.Close() // it may be nil
 	change.shown, change.watch, change.opened, change.pin = nil, 0, false, nil
 }
 
-func (r *Recorder) disarmAll() {
+func (r *Recorder) unwatchReads() {
 	for at := range r.changed {
-		r.disarm(at)
+		r.unwatchRead(at)
 	}
 }

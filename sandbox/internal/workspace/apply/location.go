@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"path"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -11,24 +12,24 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// site is the trees between which one layer's files move. Each has a cursor of
-// its own, so that two places can be open at once.
-type site struct {
+// layerTrees are the trees between which one layer's files move. stage is the host too,
+// with a cursor of its own, so that both ends of a rename can be open at once.
+type layerTrees struct {
 	host, stage, incoming, outgoing *tree.Cursor
 }
 
-// spot is a path in one of a site's trees.
-type spot struct {
+// location is a path in one of those trees.
+type location struct {
 	tree *tree.Cursor
 	path string
 }
 
-// A move is a way to bring an entry to a folder and a name.
+// A move is a way to rename or copy an entry to a folder and a name.
 type move func(*tree.Entry, *tree.Dir, string) error
 
-func (s spot) lookup() (*tree.Entry, error) { return s.tree.Lookup(s.path) }
+func (s location) lookup() (*tree.Entry, error) { return s.tree.Lookup(s.path) }
 
-func (s spot) remove() error {
+func (s location) remove() error {
 	e, err := s.lookup()
 	if err != nil {
 		return err
@@ -36,7 +37,7 @@ func (s spot) remove() error {
 	return e.Remove()
 }
 
-func (s spot) to(target spot, do move) error {
+func (s location) to(target location, do move) error {
 	e, err := s.lookup()
 	dir, dirErr := target.tree.Dir(path.Dir(target.path))
 	if err := errors.Join(err, dirErr); err != nil {
@@ -50,7 +51,8 @@ func (s spot) to(target spot, do move) error {
 
 var errHostChanged = errors.New("the host has changed it")
 
-// isStill reports whether an entry is what was stamped. Only the content can tell with racy, or once box has moved it or another name of it.
+// isStill reports whether an entry is what was stamped. It compares the content with racy, and when only the ctime
+// differs, which a rename of any of the file's hard links causes.
 func isStill(was *stamp.Stamp, e *tree.Entry, racy bool) bool {
 	if !racy && was.Untouched(e) {
 		return true
@@ -58,9 +60,9 @@ func isStill(was *stamp.Stamp, e *tree.Entry, racy bool) bool {
 	return e != nil && was.Matches(e, true, nil) && (racy || was.Inode == e.Ino && was.LooksLike(e))
 }
 
-// displace moves one of the host's files, unless that has changed or is open for writing.
-// A lease keeps writers out between the look and the move, and tells if one came.
-func (s spot) displace(target spot, do move, was *stamp.Stamp, racy bool) error {
+// moveIfUnchanged moves one of the host's files, unless that has changed or is open for writing.
+// A lease keeps writers out between the check and the move. If one came even so, the file is moved back.
+func (s location) moveIfUnchanged(target location, do move, was *stamp.Stamp, racy bool) error {
 	e, err := s.lookup()
 	if err != nil {
 		return err
@@ -79,18 +81,15 @@ func (s spot) displace(target spot, do move, was *stamp.Stamp, racy bool) error 
 	return nil
 }
 
-func (s spot) makeFolder() (*tree.Entry, error) {
+func (s location) makeFolder() (*tree.Entry, error) {
 	parent, err := s.tree.Dir(path.Dir(s.path))
 	if parent == nil {
 		return nil, errors.Join(err, &fs.PathError{Op: "mkdir", Path: s.path, Err: fs.ErrNotExist})
 	}
-	if err := unix.Mkdirat(parent.Fd(), path.Base(s.path), 0o700); err != nil {
-		return nil, &fs.PathError{Op: "mkdir", Path: s.path, Err: err}
-	}
-	return s.lookup()
+	return parent.Mkdir(path.Base(s.path))
 }
 
-func (s spot) removeFolder() error {
+func (s location) removeFolder() error {
 	e, err := s.lookup()
 	if !e.IsDir() {
 		return errors.Join(err, &fs.PathError{Op: "remove", Path: s.path, Err: fs.ErrNotExist})
@@ -109,23 +108,21 @@ func removeEmpty(e *tree.Entry) error {
 	return e.Unlink()
 }
 
-// dressLike gives a folder an owner, a mode and a time.
-func dressLike(e *tree.Entry, attributes *stamp.Stamp) (err error) {
+// setAttributes gives a folder a stamp's owner, mode and time.
+func setAttributes(e *tree.Entry, attributes *stamp.Stamp) (err error) {
 	if e.Chown(attributes.UID, attributes.GID); e.Mode != attributes.Mode {
 		err = e.Chmod(attributes.Mode)
 	}
 	if e.Mtim.Nano() == attributes.Mtime {
 		return err
 	}
-	// Only its owner may set a folder's time, and the files are right without.
+	// Only its owner may set a folder's time. That is no reason to fail an apply.
 	return errors.Join(err, ignoring(e.SetMtime(attributes.Mtime), unix.EPERM))
 }
 
 func ignoring(err error, expected ...error) error {
-	for _, e := range expected {
-		if errors.Is(err, e) {
-			return nil
-		}
+	if slices.ContainsFunc(expected, func(e error) bool { return errors.Is(err, e) }) {
+		return nil
 	}
 	return err
 }

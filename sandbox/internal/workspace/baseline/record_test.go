@@ -29,7 +29,7 @@ func TestACopyWhoseOriginalIsGoneHasNoBaseline(t *testing.T) {
 			if watched {
 				r.watchBoth()
 			}
-			err = errors.Join(create(upper+"/x"), unix.Setxattr(upper+"/x", "user.overlay.origin", nil, 0), os.Remove(host+"/x"), create(upper+"/new"), r.takeDirty())
+			err = errors.Join(create(upper+"/x"), unix.Setxattr(upper+"/x", "user.overlay.origin", nil, 0), os.Remove(host+"/x"), create(upper+"/new"), r.recordDirty())
 			if gone, made := r.Top.Find("x").Base(), r.Top.Find("new").Base(); err != nil || !gone.Unknown || made.Unknown {
 				t.Errorf("a %s deleted %s: unknown is %v, and %v for a new one; %v", kind, moment, gone.Unknown, made.Unknown, err)
 			}

@@ -1,7 +1,7 @@
 package baseline
 
-// The layers can hold a path that the command has not changed: it opened the file
-// for writing, or a named box's version was applied. Such a copy would hide the host's next change.
+// The layers can hold a path that the command has not changed: it opened the file for writing, or a named box's
+// version was applied. Such a copy would hide the host's next change, so this file drops or replaces it.
 
 import (
 	"crypto/rand"
@@ -19,8 +19,8 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// maxPulled bounds a file that is copied into a named box at the start of a command.
-const maxPulled = 64 << 20
+// maxCopied bounds a host file that is copied into a named box at the start of a command.
+const maxCopied = 64 << 20
 
 func openFile(e *tree.Entry) *os.File {
 	if !e.IsFile() {
@@ -30,59 +30,51 @@ func openFile(e *tree.Entry) *os.File {
 	return file
 }
 
-// showTaken is show for a path that the layers have, or hide with an opaque folder.
-func (r *Recorder) showTaken(at string, f Folder, found layers.Found, opaque, starting bool) result {
+// showCovered is show for a path that the layers have, or hide with an opaque folder.
+func (r *Recorder) showCovered(at string, f Folder, found layers.Found, opaque, starting bool) result {
 	name := path.Base(at)
-	bases, own := f.Bases.Child(name), found.Entry()
-	host, _ := f.Host.Lookup(name)
+	bases, own, host := f.Bases.Child(name), found.Entry(), f.Host.Get(name)
 	base := bases.Base()
 	isDatabase := f.HasDatabase(sqlite.Main(name))
 	switch {
 	case r.Untracked || bases == nil && found.Top != nil:
-		return shown // it was taken just now, and comes here again if that was too late
+		return shown // its baseline is yet to be recorded, which makes it pending again if that is unknown
 	case own.IsDir():
-		r.releaseFolder(at, base, host)
+		r.dropFolder(at, base, host)
 		return shown
 	case !base.Unknown && (r.changed[at] == nil && base.Stamp.LooksLike(host) || base.Stamp.Matches(host, true, r.Stop)):
 		return shown
 	case r.isApplying():
 		return later
 	case isDatabase:
-		return r.showDatabase(path.Dir(at), f, sqlite.Main(name), opaque)
+		if dir, main := path.Dir(at), sqlite.Main(name); r.onlyRead(dir, f, main) && (opaque || !r.dropCopies(dir, sqlite.Files(main)...)) {
+			return stale
+		}
+		return shown
 	}
 	isUnchanged := !base.Unknown && base.Stamp.Matches(own, true, r.Stop)
 	isIndex := name == "index" && r.IndexOf(base.Stamp) != nil || r.isIndex(at)
 	switch {
 	case isIndex && r.hasOwnHead(at): // guard: a named box's own HEAD
 		// The command keeps its own index, which fits the commit that it is on.
-	case isUnchanged && !opaque && r.release(path.Dir(at), name):
+	case isUnchanged && !opaque && r.dropCopies(path.Dir(at), name):
 		return r.show(at, starting)
 	case isIndex:
-		if !r.followIndex(at, f, own, host) {
+		if !r.mergeHostIndex(at, f, own, host) {
 			return stale
 		}
-	case isUnchanged && (!starting || r.commands > 1 || !r.pull(at, f, own, host)):
+	case isUnchanged && (!starting || r.commands > 1 || !r.copyFromHost(at, f, own, host)):
 		return stale
 	}
 	return shown
 }
 
-// isApplying is true while the host's change may be box's own, and its record not yet read.
+// isApplying is true while a change on the host may be box's own apply, whose record has not been read yet.
 func (r *Recorder) isApplying() bool {
 	return r.isLive() && (r.Box.Live.Applying() || r.reloadApplied())
 }
 
-func (r *Recorder) showDatabase(dir string, f Folder, main string, opaque bool) result {
-	if !r.onlyRead(dir, f, main) {
-		return shown
-	}
-	if opaque || !r.release(dir, sqlite.Files(main)...) {
-		return stale
-	}
-	return shown
-}
-
-// onlyRead remembers a database that has changed, so that the host's every write does not have it read again.
+// onlyRead is Folder.OnlyRead that remembers a changed database, so that not every write of the host's has it read again.
 func (r *Recorder) onlyRead(dir string, f Folder, main string) bool {
 	state := ""
 	for _, name := range sqlite.Files(main) {
@@ -97,33 +89,33 @@ func (r *Recorder) onlyRead(dir string, f Folder, main string) bool {
 	return false
 }
 
-// isCopy is described at Look.
+// isCopy reports a path in the upper layer that is no change: box put it there, or it is an index or a database with the same data.
 func (r *Recorder) isCopy(at string) bool {
 	name := path.Base(at)
 	main := sqlite.Main(name)
-	version, followed := r.followed[at]
-	if !followed && main == name && r.Top.Find(at).Base().Stamp == nil {
+	version, isOwnWrite := r.ownWrites[at]
+	if !isOwnWrite && main == name && r.Top.Find(at).Base().Stamp == nil {
 		return false
 	}
 	f, _ := r.openFolder(path.Dir(at))
-	found, _ := f.Box.Lookup(name)
-	own := found.Entry()
-	return followed && version.LooksLike(own) && (own == nil || version.Ctime == own.Ctim.Nano()) ||
+	own := f.Box.Get(name).Entry()
+	return isOwnWrite && version.LooksLike(own) && (own == nil || version.Ctime == own.Ctim.Nano()) ||
 		r.isIndex(at) && f.Bases.Child(name).Base().Stamp.SameContent(own, nil) ||
 		f.HasDatabase(main) && r.onlyRead(path.Dir(at), f, main)
 }
 
-// release takes some entries of a folder out of the upper layer, all or none, so that the host's show.
-func (r *Recorder) release(dir string, names ...string) bool {
+// dropCopies takes some entries of a folder out of the upper layer, all or none, so that the host's show.
+// They are moved aside first, and put back if the command was about to use one.
+func (r *Recorder) dropCopies(dir string, names ...string) bool {
 	upper := r.layers[0].OpenBelow(dir)
 	defer upper.Close()
 	frozen, _, _ := r.layers[1:].Descend(dir)
 	defer frozen.Close()
-	beside, err := tree.Open(filepath.Dir(r.Layers[0]))
+	outside, err := tree.Open(filepath.Dir(r.Layers[0]))
 	if err != nil {
 		return false
 	}
-	defer beside.Close()
+	defer outside.Close()
 	var leases []*tree.Lease
 	var moved []*tree.Entry
 	aside := func(i int) string { return r.slot + ".released" + strconv.Itoa(i) }
@@ -131,38 +123,39 @@ func (r *Recorder) release(dir string, names ...string) bool {
 		e, _ := upper.Lookup(name)
 		lease, leaseErr := e.ExcludeAll()
 		defer lease.Release()
-		if below, _ := frozen.Lookup(name); leaseErr != nil || below.Top != nil || e.IsDir() {
+		if leaseErr != nil || frozen.Get(name).Top != nil || e.IsDir() {
 			return false
 		} else if e != nil {
 			leases, moved = append(leases, lease), append(moved, e)
 		}
 	}
 	for i, e := range moved {
-		err = errors.Join(err, e.Replace(beside, aside(i)))
+		err = errors.Join(err, e.Replace(outside, aside(i)))
 	}
 	r.refresh()
-	// A process may have got hold of one meanwhile, or of a folder that shows nothing of the host's.
-	released := err == nil && !slices.ContainsFunc(leases, (*tree.Lease).Contested)
+	// A process may have opened one meanwhile, or holds a folder open that the refresh could not reach.
+	dropped := err == nil && !slices.ContainsFunc(leases, (*tree.Lease).Contested)
 	for i, e := range moved {
-		now, _ := beside.Lookup(aside(i))
-		r.onHost(e.Path, func(host *tree.Entry) { released = released && stamp.Of(e).LooksLike(now) && r.shows(e.Path, host) })
+		r.onHost(e.Path, func(host *tree.Entry) {
+			dropped = dropped && stamp.Of(e).LooksLike(outside.Get(aside(i))) && r.shows(e.Path, host)
+		})
 	}
 	for i, e := range moved {
-		if now, _ := beside.Lookup(aside(i)); released {
+		if now := outside.Get(aside(i)); dropped {
 			r.put(e.Path, nil)
-			r.followed[e.Path] = nil
+			r.ownWrites[e.Path] = nil
 			r.noteChange(e.Path, true)
 			_ = now.Unlink()
 		} else if now != nil {
-			_ = now.Move(upper, e.Name) // else the command has made another
+			_ = now.Move(upper, e.Name) // it fails only if the command has made another
 			r.refresh()
 		}
 	}
-	return released
+	return dropped
 }
 
-// releaseFolder drops an empty copy of a folder that the host no longer has.
-func (r *Recorder) releaseFolder(at string, base Base, host *tree.Entry) {
+// dropFolder drops an empty copy of a folder that the host no longer has.
+func (r *Recorder) dropFolder(at string, base Base, host *tree.Entry) {
 	if !base.Stamp.IsDir() || host.IsDir() || r.isApplying() {
 		return
 	}
@@ -170,16 +163,16 @@ func (r *Recorder) releaseFolder(at string, base Base, host *tree.Entry) {
 	defer upper.Close()
 	if own, _ := upper.Lookup(path.Base(at)); own.IsDir() && own.Mode == base.Stamp.Mode && len(r.Top.Find(at).Names()) == 0 && own.Unlink() == nil {
 		r.put(at, nil)
-		r.followed[at] = nil
+		r.ownWrites[at] = nil
 		r.refresh()
 	}
 }
 
-// pull writes the host's version through the overlay, as an editor would, where a frozen layer or an opaque folder hides it.
-func (r *Recorder) pull(at string, f Folder, own, host *tree.Entry) bool {
+// copyFromHost writes the host's version through the overlay, where a frozen layer or an opaque folder would still hide it after a drop.
+func (r *Recorder) copyFromHost(at string, f Folder, own, host *tree.Entry) bool {
 	merged := r.openMerged(path.Dir(at))
 	defer merged.Close()
-	if merged == nil || host.IsDir() || host != nil && host.Allocated() > maxPulled || own.HasWriters() != nil {
+	if merged == nil || host.IsDir() || host != nil && host.Allocated() > maxCopied || own.HasWriters() != nil {
 		return false
 	}
 	base := &Base{Take: r.newTake(), Stamp: r.archive.Read(host), Context: f.Bases.Child(path.Base(at)).Base().Context}
@@ -187,27 +180,22 @@ func (r *Recorder) pull(at string, f Folder, own, host *tree.Entry) bool {
 		if old, _ := merged.Lookup(path.Base(at)); old == nil || old.Unlink() != nil {
 			return false
 		}
-		r.followed[at] = nil
-	} else if !r.pullFile(at, merged, host, base.Stamp) {
-		return false
+		r.ownWrites[at] = nil
+		return r.put(at, base) != nil
 	}
-	return r.put(at, base) != nil
-}
-
-func (r *Recorder) pullFile(at string, merged *tree.Dir, host *tree.Entry, read *stamp.Stamp) bool {
 	name := temporaryName()
 	err := new(tree.Copier).Copy(host, merged, name)
-	made, _ := merged.Lookup(name)
-	if err != nil || !read.Matches(made, true, r.Stop) {
+	made := merged.Get(name)
+	if err != nil || !base.Stamp.Matches(made, true, r.Stop) {
 		_ = made.Remove()
 		return false
 	}
-	return r.putInPlace(made, at)
+	return r.putInPlace(made, at) && r.put(at, base) != nil
 }
 
 func temporaryName() string { return ".box-" + rand.Text() }
 
-// putInPlace renames a file that was made in the overlay, and makes it the command's own.
+// putInPlace gives a temporary file in the overlay the command's owner, and renames it to at.
 func (r *Recorder) putInPlace(made *tree.Entry, at string) bool {
 	if owner, _ := r.layers[0].Lookup("."); owner != nil {
 		made.Chown(owner.Uid, owner.Gid)
@@ -216,6 +204,6 @@ func (r *Recorder) putInPlace(made *tree.Entry, at string) bool {
 		_ = made.Unlink()
 		return false
 	}
-	r.followed[at] = stamp.Of(r.lookMerged(at))
+	r.ownWrites[at] = stamp.Of(r.lookMerged(at))
 	return true
 }

@@ -25,26 +25,26 @@ type folder struct {
 	at     string
 	bases  *Tree
 	box    layers.Stack
-	// host and self are nil where the host has no folder.
+	// host is the host's folder, and self its entry. Both are nil where the host has none.
 	host *tree.Dir
 	self *tree.Entry
-	// moved is true if the host may have put it here since the command began.
+	// moved is true if the host may have renamed it, or a folder above it, to here since the command began.
 	moved bool
-	// whole is true at and below a folder that hides the host's.
+	// whole is true at and below an opaque folder, which hides the host's.
 	whole bool
-	// repository is the git folder that it is in, or nil.
-	repository *repository
-	commit     func() string
+	// refs is the host's git folder that it is in, or nil.
+	refs   *git.Refs
+	commit func() string
 }
 
-// takeTop gives a fresh layer's top no change, whatever the host has done since that was made.
-func (r *Recorder) takeTop(fresh bool) error {
+// recordTop records the workspace's own folder. With fresh, the layer's mode counts as the baseline, so that a chmod by the host is no change.
+func (r *Recorder) recordTop(fresh bool) error {
 	own, ownErr := r.layers[0].Lookup(".")
 	top, err := r.host.Lookup(".")
 	if own == nil || top == nil {
 		return errors.Join(ownErr, err, os.ErrNotExist)
 	}
-	if r.Top.taken.Take != 0 {
+	if r.Top.recorded.Take != 0 {
 		return nil
 	}
 	base := &Base{Stamp: stamp.Of(top), Take: lateTake}
@@ -55,7 +55,7 @@ func (r *Recorder) takeTop(fresh bool) error {
 	return nil
 }
 
-func (r *Recorder) takeDirty() error {
+func (r *Recorder) recordDirty() error {
 	dirty := r.upper.dirty
 	for _, at := range r.upper.missed {
 		dirty = dirty.Mark(at, true)
@@ -69,7 +69,7 @@ func (r *Recorder) takeDirty() error {
 	}
 	var err error
 	if top.self, err = r.host.Lookup("."); err == nil {
-		err = r.takeIn(top, dirty)
+		err = r.recordIn(top, dirty)
 	}
 	if err != nil {
 		r.upper.dirty = watch.Everything()
@@ -77,7 +77,7 @@ func (r *Recorder) takeDirty() error {
 	return err
 }
 
-func (r *Recorder) takeIn(f *folder, dirty *watch.Dirty) (err error) {
+func (r *Recorder) recordIn(f *folder, dirty *watch.Dirty) (err error) {
 	if !r.watchUpperFolder(f.at) {
 		dirty = watch.Everything()
 	}
@@ -88,8 +88,8 @@ func (r *Recorder) takeIn(f *folder, dirty *watch.Dirty) (err error) {
 		}
 	}
 	if len(names) > 0 && git.IsFolder(f.host) {
-		f.repository = &repository{at: f.at}
-		defer f.repository.close()
+		f.refs = git.OpenRefs(r.Host, f.at)
+		defer f.refs.Tree.Close()
 	}
 	for _, name := range names {
 		err = errors.Join(err, r.visit(f, name, dirty.Below(name)))
@@ -97,7 +97,7 @@ func (r *Recorder) takeIn(f *folder, dirty *watch.Dirty) (err error) {
 	return err
 }
 
-// namesIn lists where a take may have come or gone. Frozen layers have none but late ones.
+// namesIn lists the entries that may need a baseline, or no longer do. Frozen layers matter only for late ones.
 func (r *Recorder) namesIn(f *folder) (names []string, err error) {
 	if r.late {
 		names, err = f.box.Names()
@@ -135,12 +135,12 @@ func (r *Recorder) visit(f *folder, name string, dirty *watch.Dirty) error {
 		return err
 	}
 	if bases == nil {
-		bases = r.take(f, at, host, found.Entry())
+		bases = r.recordPath(f, at, host, found.Entry())
 	}
-	if found.Opaque && bases.Base().Stamp.IsDir() && !bases.taken.Whole {
-		err = r.takeWhole(f, bases, at, host)
+	if found.Opaque && bases.Base().Stamp.IsDir() && !bases.recorded.Whole {
+		err = r.recordWhole(f, bases, at, host)
 	}
-	// What lies in a run's own folder was absent. A named box must say so, since the host may yet make it.
+	// For a single run, all in a folder that the command made has an empty baseline. A named box records each path, since the host may yet make it.
 	if !found.Top.IsDir() || r.Box == nil && (found.Opaque || !host.IsDir() && r.changed[at] == nil && !r.wasMovedAway(at)) {
 		return err
 	}
@@ -152,18 +152,18 @@ func (r *Recorder) visit(f *folder, name string, dirty *watch.Dirty) error {
 		return err
 	}
 	defer below.host.Close()
-	if below.box, err = found.Enter(); err != nil {
-		below.box.Close()
+	below.box, err = found.Enter()
+	defer below.box.Close()
+	if err != nil {
 		return err
 	}
-	defer below.box.Close()
 	below.whole = f.whole || found.Opaque
-	return r.takeIn(below, dirty)
+	return r.recordIn(below, dirty)
 }
 
-// enter leaves the host out unless its folder shows.
+// enter opens the host's side of a subfolder, if the overlay shows that.
 func (r *Recorder) enter(f *folder, bases *Tree, at string, host *tree.Entry, shows bool) (below *folder, err error) {
-	below = &folder{parent: f, at: at, bases: bases, repository: f.repository, commit: f.commit}
+	below = &folder{parent: f, at: at, bases: bases, refs: f.refs, commit: f.commit}
 	if shows && host.IsDir() {
 		below.self, below.moved = host, f.moved || r.wasMovedIn(at, host, f.self) // guard: a folder that was moved in
 		below.host, err = host.Enter()
@@ -171,8 +171,8 @@ func (r *Recorder) enter(f *folder, bases *Tree, at string, host *tree.Entry, sh
 	return below, err
 }
 
-// takeWhole records all that the host has in a folder that the command has deleted or replaced.
-func (r *Recorder) takeWhole(f *folder, bases *Tree, at string, host *tree.Entry) error {
+// recordWhole records all that the host has in a folder that the command has deleted or replaced.
+func (r *Recorder) recordWhole(f *folder, bases *Tree, at string, host *tree.Entry) error {
 	below, err := r.enter(f, bases, at, host, true)
 	if err != nil {
 		return err
@@ -193,13 +193,13 @@ func (r *Recorder) takeWhole(f *folder, bases *Tree, at string, host *tree.Entry
 			continue
 		}
 		if child == nil {
-			child = r.take(below, path, e, nil)
+			child = r.recordPath(below, path, e, nil)
 		}
-		if child.Base().Stamp.IsDir() && !child.taken.Whole {
-			err = errors.Join(err, r.takeWhole(below, child, path, e))
+		if child.Base().Stamp.IsDir() && !child.recorded.Whole {
+			err = errors.Join(err, r.recordWhole(below, child, path, e))
 		}
 	}
-	if base := bases.taken; err == nil {
+	if base := bases.recorded; err == nil {
 		base.Whole = true
 		r.put(at, &base)
 	}
@@ -213,21 +213,21 @@ func (r *Recorder) newTake() int64 {
 	return time.Now().UnixNano()
 }
 
-// take records the baseline of one path. own is the command's entry there, or nil for a deletion.
-func (r *Recorder) take(f *folder, at string, host, own *tree.Entry) *Tree {
+// recordPath records the baseline of one path. own is the command's entry there, or nil for a deletion.
+func (r *Recorder) recordPath(f *folder, at string, host, own *tree.Entry) *Tree {
 	base := &Base{Take: r.newTake(), Commit: f.commit()}
-	if !r.takeGit(f, at, host, base) {
+	if !r.recordGit(f, at, host, base) {
 		base.Stamp = r.read(f, at, host, own == nil)
 		base.Unknown = !r.knows(f, at, host, own)
-		r.takeDatabase(f, path.Base(at), host, own, base)
+		r.recordDatabase(f, path.Base(at), host, own, base)
 	}
-	r.disarm(at)
+	r.unwatchRead(at)
 	if base.Unknown && r.Merged != "" {
 		r.pending[at] = true
 	}
-	// The command's new folder may since have become the host's too.
+	// The host has a file here, so the folders above that the command made are now the host's too.
 	for above := f; host != nil && above.bases.Base().Stamp == nil; above = above.parent {
-		shared := above.bases.taken
+		shared := above.bases.recorded
 		shared.Stamp = stamp.Of(above.self)
 		r.put(above.at, &shared)
 	}
@@ -235,7 +235,7 @@ func (r *Recorder) take(f *folder, at string, host, own *tree.Entry) *Tree {
 }
 
 func (r *Recorder) read(f *folder, at string, host *tree.Entry, deleted bool) *stamp.Stamp {
-	if host == nil || f.repository.kindOf(at) == git.Object || deleted && r.deleted+host.Allocated() > deletedBytes {
+	if host == nil || f.refs.KindOf(at) == git.Object || deleted && r.deleted+host.Allocated() > deletedBytes {
 		return stamp.Of(host)
 	}
 	if deleted {
@@ -266,14 +266,14 @@ func (r *Recorder) knows(f *folder, at string, host, own *tree.Entry) bool {
 	if change == nil {
 		return !f.moved && !r.clock.changed(host)
 	}
-	// An append reads nothing, and keeps all of the overlay's copy.
+	// A command that appends causes no read event, but its file is a copy that starts with the host's version.
 	return change.shown != nil && r.isVersion(change.shown, host) && startsWith(own, host) && layers.IsCopy(own) // guard: an older version that looks like an append
 }
 
 // wasAbsent reports whether a path that the host lacks was missing for the command too.
 func (r *Recorder) wasAbsent(f *folder, at string, own *tree.Entry) bool {
 	// A copied-up entry with no host file was either renamed by the command, or deleted by the host. Only the
-	// host's events tell which. A folder taken after the fact is exempt: its original may be in a snapshot's layer.
+	// host's events tell which. A folder that is recorded late is exempt: its original may be in a snapshot's layer.
 	if (own.IsFile() || own.IsDir() && !r.late) && layers.IsCopy(own) {
 		if r.drain(); r.missedEvents(f.at, f.self) { // guard: a deletion that no event has told of
 			return false
@@ -282,15 +282,15 @@ func (r *Recorder) wasAbsent(f *folder, at string, own *tree.Entry) bool {
 	return !r.wasDeleted(at) // guard: a file that the host deleted
 }
 
-// isVersion compares with a stamp from version.
+// isVersion reports whether the host still has a version that was stamped earlier.
 func (r *Recorder) isVersion(version *stamp.Stamp, host *tree.Entry) bool {
-	return version.Untouched(host) && (r.clock.tick == 0 || version.SameContent(host, r.Stop))
+	return version.Untouched(host) && (r.clock.resolution == 0 || version.SameContent(host, r.Stop))
 }
 
-// version has the content's hash too where a change might leave the times as they are.
+// version stamps a file. On a filesystem with whole seconds it adds the hash, since a change might leave the times as they are.
 func (r *Recorder) version(e *tree.Entry, stop func() bool) *stamp.Stamp {
 	s := stamp.Of(e)
-	if r.clock.tick > 0 && s.HasContent() {
+	if r.clock.resolution > 0 && s.HasContent() {
 		s.Hash = stamp.Sum(e, stop)
 	}
 	return s
@@ -306,13 +306,13 @@ func startsWith(longer, start *tree.Entry) bool {
 	return digest != nil && slices.Equal(digest, part.Digest(nil))
 }
 
-// seeRacyFiles serves a filesystem that keeps whole seconds, where a change of this second could
-// be followed by another unseen. It reads the files that have one, unless the second passes first.
-func (r *Recorder) seeRacyFiles() {
-	if r.clock.tick == 0 || r.Discard {
+// stampRacyFiles is for a filesystem that keeps whole seconds, where a file that changed in this second could change
+// again with the same ctime. It hashes those files, unless the second passes first; the clock then starts again.
+func (r *Recorder) stampRacyFiles() {
+	if r.clock.resolution == 0 || r.Discard {
 		return
 	}
-	passed := func() bool { return time.Since(r.clock.read) > r.clock.tick }
+	passed := func() bool { return time.Since(r.clock.read) > r.clock.resolution }
 	_ = r.host.Walk(func(e *tree.Entry) bool { // what is missed is unknown
 		if private, _ := r.Conceals(e.Path); private || passed() || strings.HasSuffix(e.Path, ".git/objects") {
 			return false
@@ -328,13 +328,12 @@ func (r *Recorder) seeRacyFiles() {
 	}
 }
 
-// takeDatabase adds what tells later whether an SQLite database was only read.
-func (r *Recorder) takeDatabase(f *folder, name string, host, own *tree.Entry, base *Base) {
+// recordDatabase adds what tells later whether an SQLite database was only read.
+func (r *Recorder) recordDatabase(f *folder, name string, host, own *tree.Entry, base *Base) {
 	if main, isLog := strings.CutSuffix(name, sqlite.Log); isLog && host.IsFile() {
-		database, _ := f.host.Lookup(main)
-		base.States = sqlite.States(database, host, r.Stop)
+		base.States = sqlite.States(f.host.Get(main), host, r.Stop)
 	} else if base.Unknown && host != nil && r.isUnwrittenCopy(own) && sqlite.IsDatabase(own) {
-		// A server writes too often for the host's file to tell, but SQLite never sets a time back.
+		// A server writes too often for the host's file to be the baseline. The unwritten copy is what the command got.
 		read := r.archive.Read(own)
 		if again, _ := own.Parent.Lookup(name); read.Untouched(again) {
 			base.Stamp, base.Unknown = read, false
@@ -342,12 +341,12 @@ func (r *Recorder) takeDatabase(f *folder, name string, host, own *tree.Entry, b
 	}
 }
 
-// isUnwrittenCopy reports a file that still has the time of a recent version of the host's.
+// isUnwrittenCopy reports a copied-up file whose modification time is from before the copy. SQLite never sets a time back.
 func (r *Recorder) isUnwrittenCopy(own *tree.Entry) bool {
 	var born unix.Statx_t
 	if !own.IsFile() || !layers.IsCopy(own) || unix.Statx(own.Parent.Fd(), own.Name, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BTIME, &born) != nil {
 		return false
 	}
 	written := own.Mtim.Nano()
-	return written >= r.clock.since-int64(longestTick) && written < born.Btime.Sec*int64(time.Second)+int64(born.Btime.Nsec)
+	return written >= r.clock.since-int64(coarsestResolution) && written < born.Btime.Sec*int64(time.Second)+int64(born.Btime.Nsec)
 }
