@@ -18,15 +18,15 @@ const OwnFiles = "/dev/box"
 // terminalVariables are passed with no policy: they say how to print, and hold no secret.
 var terminalVariables = []string{"TERM", "COLORTERM", "NO_COLOR", "FORCE_COLOR", "CLICOLOR", "CLICOLOR_FORCE", "LS_COLORS"}
 
-// hostVariables are as harmless, but name what only the host's system is sure to have.
+// hostVariables are harmless too, but are not passed into an image, which may lack the folders and locales that they name.
 var hostVariables = []string{
 	"PATH", "TZ", "LANG", "LANGUAGE",
-	// By name, because people use LC_* to carry tokens through ssh.
+	// Each is named, and not matched by LC_*, because people use such names to carry tokens through ssh.
 	"LC_ALL", "LC_CTYPE", "LC_COLLATE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME",
 	"LC_ADDRESS", "LC_IDENTIFICATION", "LC_MEASUREMENT", "LC_NAME", "LC_PAPER", "LC_TELEPHONE",
 }
 
-// Environment returns the variables of a command that starts in dir, for a caller who has these.
+// Environment returns the variables of a command that starts in dir. callers is the caller's environment.
 func (pl *Plan) Environment(p *policy.Policy, callers []string, dir string) []string {
 	env := map[string]string{}
 	maps.Copy(env, pl.Fallbacks)
@@ -47,8 +47,8 @@ func (pl *Plan) Environment(p *policy.Policy, callers []string, dir string) []st
 	return entries
 }
 
-// impatience stops package managers from waiting out a refusal, npm for over a minute.
-var impatience = map[string]map[string]string{
+// shortRetries keeps package managers from retrying a registry that the policy refuses, which npm does for over a minute.
+var shortRetries = map[string]map[string]string{
 	"registry.npmjs.org": {"npm_config_fetch_retry_mintimeout": "100", "npm_config_fetch_retry_maxtimeout": "500"},
 	"pypi.org":           {"PIP_RETRIES": "1"},
 	"index.crates.io":    {"CARGO_NET_RETRY": "1"},
@@ -56,7 +56,7 @@ var impatience = map[string]map[string]string{
 
 func (pl *planner) shortenRetries() {
 	allowed, _ := policy.ParseRules(pl.policy.Network.Allow...) // the policy is valid
-	for registry, variables := range impatience {
+	for registry, variables := range shortRetries {
 		if !slices.ContainsFunc(allowed, func(r policy.Rule) bool { return r.CoversName(registry) }) {
 			maps.Copy(pl.Fallbacks, variables)
 		}
@@ -88,7 +88,7 @@ func (pl *Plan) AddOwnFile(name, text string, variables []string) {
 	}
 }
 
-// Cover gives a file of the host's another text, if the jail shows it. An image gets one in that place.
+// Cover replaces a host file with a text, if the jail shows that file. In an image, the file is made.
 func (pl *Plan) Cover(file, text string) {
 	if pl.Image != nil && file != "" && !pl.Shows(file) {
 		pl.Mounts = append(pl.Mounts, Mount{Kind: File, Path: file, Text: text, Create: true})

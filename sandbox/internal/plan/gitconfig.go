@@ -16,7 +16,7 @@ import (
 )
 
 // harmlessGitKeys make a commit inside come out as it would outside. The rest
-// of a git configuration can hold tokens, so it stays behind.
+// of a git configuration can hold tokens, so it is not shown.
 var harmlessGitKeys = []string{
 	"user.name", "user.email", "author.name", "author.email", "committer.name", "committer.email",
 	"init.defaultbranch", "core.autocrlf", "core.eol", "pull.rebase", "pull.ff",
@@ -39,7 +39,7 @@ func (pl *planner) addGitConfig() {
 	// Without it, `git add -A` would take in what the caller always ignores.
 	ignored, err := os.ReadFile(config.excludesFile)
 	if pl.Image != nil {
-		// Home is the image's, and its settings win.
+		// An image has a home of its own, so these become the system's settings, which its own override.
 		pl.addFile(OwnFiles+"/gitignore", string(ignored))
 		fmt.Fprintf(&config.text, "[core]\n\texcludesFile = %s/gitignore\n[include]\n\tpath = /etc/gitconfig\n", OwnFiles)
 		pl.addOwnFallback("gitconfig", config.text.String(), "GIT_CONFIG_SYSTEM")
@@ -75,7 +75,7 @@ func (c *gitConfig) read(file string, depth int) {
 	})
 }
 
-// holds judges an includeIf condition; gitdir is how people keep a work address apart.
+// holds reports whether an includeIf condition is true. It knows only gitdir, which people use for a separate work address.
 func (c *gitConfig) holds(condition string) bool {
 	kind, glob, _ := strings.Cut(condition, ":")
 	if strings.HasSuffix(glob, "/") {

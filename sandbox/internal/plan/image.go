@@ -38,8 +38,8 @@ func (pl *planner) addOwnFallback(name, text, variable string) {
 	}
 }
 
-// addOuter plans the root in which PID 1 starts. It has the host's libraries,
-// because an image's may not fit box, and would run before the walls stand.
+// addOuter plans the root in which PID 1 starts. It has the host's libraries, because
+// an image's may not fit box, and their code would run before the jail is locked down.
 func (pl *planner) addOuter() {
 	if pl.Image == nil && len(pl.caller.Programs) == 0 {
 		return

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// Lacks reports whether box leaves a host path out, as against the command having deleted it.
+// Lacks reports whether box leaves a host path out of the jail. It is false for one that the command deleted.
 func (pl *Plan) Lacks(path string) bool {
 	target := Destination(path)
 	return !IsKernelPath(target) && !pl.LeavesToImage(target) && (!pl.Shows(path) || !pl.Shows(target) || pl.isHidden(target))
@@ -21,7 +21,7 @@ func (pl *Plan) isHidden(path string) bool {
 	return filepath.IsLocal(at) && pl.Hides(at)
 }
 
-// Hint says what would open a path to --read or --write, or "" if nothing can.
+// Hint returns the flag or policy change that would open a path for flag, --read or --write; or "" if nothing can.
 func (pl *Plan) Hint(flag, path string) string {
 	target := Destination(path)
 	switch {
@@ -32,7 +32,7 @@ func (pl *Plan) Hint(flag, path string) string {
 	case Within(target, pl.Workspace) && flag == "--write":
 		return "filesystem.unprotect"
 	case Within(path, pl.Workspace):
-		// A reviewer must see where the repository's own link leads.
+		// The hint names the link's target, so that whoever grants it sees where the repository's link leads.
 		return flag + " " + target
 	}
 	return flag + " " + path

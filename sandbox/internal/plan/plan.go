@@ -49,17 +49,17 @@ type Mount struct {
 	// Path is absolute and has no links above its last part.
 	Path string
 	Text string
-	// Callers marks the caller's own files, as against the system's. For root,
-	// only these are shown with the owner's rights.
+	// Callers marks the caller's own files, and not the system's. When root runs box,
+	// only these are ID-mapped, so that the jail has their owner's rights.
 	Callers bool
-	// Create is true when the mount point lies in box's own storage. Elsewhere
-	// nothing is ever created, so no placeholder can appear in a host folder.
+	// Create is true when the mount point lies in box's own storage, and may be made. Box
+	// never makes one elsewhere, so no placeholder can appear in a host folder.
 	Create bool
 
 	rank rank
 }
 
-// rank decides which of two mounts on one path stands: the higher.
+// rank decides which of two mounts on one path is used: the higher.
 type rank int
 
 const (
@@ -79,7 +79,7 @@ type Plan struct {
 	Mounts []Mount
 	// Outer is nil unless PID 1 must start in another root than the command's.
 	Outer []Mount
-	// Programs lists those in it that start a kernel of the jail's own, if it has one.
+	// Programs lists the programs in Outer that start the jail's own kernel, if it has one, such as runsc.
 	Programs []string
 	// Image is nil if the command has the host's own tools. Cache holds its layers.
 	Image *cache.Image
@@ -103,10 +103,11 @@ type Plan struct {
 	// Repository is the workspace's, or nil.
 	Repository *git.Repository
 	Git        git.User
-	Dir        string
-	// SpelledHome is $HOME.
+	// Dir is where the command starts.
+	Dir string
+	// SpelledHome is $HOME as it was set, links included.
 	SpelledHome, User string
-	// Fallbacks are variables that yield to the caller's, and Overrides those that yield to none.
+	// Fallbacks are variables that the caller's and the policy's replace, and Overrides those that nothing does.
 	Fallbacks, Overrides map[string]string
 	// Warnings says what could not be shown as asked.
 	Warnings []string
@@ -128,12 +129,12 @@ func Within(path, dir string) bool {
 	return dir == "/" || path == dir || strings.HasPrefix(path, dir) && path[len(dir)] == '/'
 }
 
-// Shows reports whether a host path is there for the command.
+// Shows reports whether the command sees the host's own file at a path.
 func (pl *Plan) Shows(path string) bool {
 	return pl.cover(path).Kind.showsHost()
 }
 
-// Masks reports whether an empty file or folder stands in a host path's place.
+// Masks reports whether an empty file or folder covers a host path.
 func (pl *Plan) Masks(path string) bool { return pl.cover(path).Kind == Hidden }
 
 // ShowsCallersFiles reports whether a path is the caller's own, or box's.
@@ -147,7 +148,7 @@ func (pl *Plan) LeadsToCallersFiles(path string) bool {
 	return pl.ShowsCallersFiles(path) || slices.ContainsFunc(pl.Mounts, func(m Mount) bool { return m.Callers && Within(m.Path, path) })
 }
 
-// cover returns the mount that decides what stands at path, or the zero Mount
+// cover returns the mount that decides what the command sees at path, or the zero Mount
 // for box's own storage.
 func (pl *Plan) cover(path string) Mount {
 	for _, m := range slices.Backward(pl.Mounts) {
@@ -182,6 +183,7 @@ func (pl *Plan) arrange(wanted []Mount) {
 	}
 }
 
+// neededBelow reports whether a mount would change anything, below the nearest mount above it.
 func (m Mount) neededBelow(above Mount) bool {
 	switch {
 	case above.Kind == Link:
@@ -191,7 +193,7 @@ func (m Mount) neededBelow(above Mount) bool {
 	case m.Kind == Link || m.rank == rankFiller:
 		return false
 	case m.Kind == ReadOnly:
-		// Below the system's folders, a grant still gives root the owner's rights.
+		// A grant below the system's folders is shown already, but still needs the ID mapping when root runs box.
 		return m.rank == rankGrant && !above.Callers || m.rank == rankProtected
 	case m.Kind == Workspace && m.rank != rankWorkspace:
 		return above.Kind != Writable

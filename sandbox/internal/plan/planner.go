@@ -31,9 +31,9 @@ type Caller struct {
 	// Image, from Cache, takes the place of the caller's system and tools. It may be nil.
 	Image *cache.Image
 	Cache cache.Cache
-	// SharesTmp is true if /tmp is not the command's alone.
+	// SharesTmp is true if the command shares /tmp with other commands of its session.
 	SharesTmp bool
-	// Programs lists those that box itself runs in the jail, beside the command's root.
+	// Programs lists what box itself runs in the jail's outer root, such as runsc.
 	Programs []string
 }
 
@@ -57,7 +57,7 @@ type planner struct {
 	seenBins map[string]bool
 }
 
-// New decides what a command sees under a policy. With no program, it may be any.
+// New plans what a command sees under a policy. program is "" if the jail may run any command.
 func New(p *policy.Policy, caller Caller, program string) (*Plan, error) {
 	pl := &planner{caller: caller, policy: p, seenBins: map[string]bool{}}
 	pl.User, pl.Fallbacks, pl.Overrides = caller.User, map[string]string{}, caller.Placeholders
@@ -94,16 +94,12 @@ func New(p *policy.Policy, caller Caller, program string) (*Plan, error) {
 }
 
 func (pl *planner) add(kind Kind, path string, r rank) {
-	pl.wanted = append(pl.wanted, Mount{Kind: kind, Path: path, Callers: r >= rankGrant || r == rankToolchain && pl.isCallers(path), rank: r})
+	// A toolchain in home is the caller's. Any other is shared by the whole system.
+	pl.wanted = append(pl.wanted, Mount{Kind: kind, Path: path, Callers: r >= rankGrant || r == rankToolchain && Within(path, pl.Home), rank: r})
 }
 
 func (pl *planner) addFile(path, text string) {
 	pl.wanted = append(pl.wanted, Mount{Kind: File, Path: path, Text: text, rank: rankOwn})
-}
-
-// isCallers tells a toolchain in home from one that the whole system shares.
-func (pl *planner) isCallers(path string) bool {
-	return Within(path, pl.Home)
 }
 
 // follow resolves a path and recreates the links on the way, so that both
@@ -188,7 +184,7 @@ func DotEntries(home string) ([]fs.DirEntry, error) {
 }
 
 func (pl *planner) addGrants() error {
-	// Writes come first, so that they stand where a path is in both lists.
+	// Writes come first, so that they win where a path is in both lists.
 	for _, path := range pl.policy.Filesystem.Write {
 		if err := pl.addGrant(Writable, path); err != nil {
 			return fmt.Errorf("filesystem.write (--write) %s: %w", path, err)
@@ -221,8 +217,8 @@ func (pl *planner) addGrant(kind Kind, path string) error {
 	return nil
 }
 
-// hideSealed covers the files of sealed secrets, even from a grant. findHidden
-// sees to those in the workspace.
+// hideSealed covers the files of sealed secrets, even in a grant. findHidden
+// hides those in the workspace.
 func (pl *planner) hideSealed() {
 	for _, spelled := range pl.caller.Sealed {
 		file := Destination(spelled)
@@ -253,8 +249,8 @@ func (pl *planner) hideSecrets() error {
 	return nil
 }
 
-// pinParents makes mount points of the writable folders above a path. Else the
-// command could rename one and put its own trust records in their place.
+// pinParents makes mount points of the writable folders above a path, which cannot be renamed. Otherwise the
+// command could rename one and make the path anew, with its own trust records, for example.
 func (pl *planner) pinParents(path string) {
 	for _, m := range slices.Clone(pl.wanted) {
 		for dir := filepath.Dir(path); m.Kind == Writable && dir != m.Path && Within(dir, m.Path); dir = filepath.Dir(dir) {

@@ -30,7 +30,7 @@ func (pl *planner) addToolchains(program string) {
 			pl.addToolchain(t, folder)
 		}
 	}
-	// The system's folders are too large to search for links, but this one counts.
+	// Searching the system's folders for links would be slow, so only the command's own link is followed.
 	if i := slices.IndexFunc(path, func(dir string) bool { return isProgram(filepath.Join(dir, program)) }); i >= 0 && !strings.Contains(program, "/") {
 		pl.addLinkedProgram(filepath.Join(path[i], program))
 	}
@@ -83,9 +83,8 @@ func (pl *planner) hideParts(folder, parts string) {
 	}
 }
 
-// followForToolchain resolves a path that nobody granted. It returns "" for one
-// that is too wide to show, or that a link in the workspace steers: a repository
-// cannot grant itself access.
+// followForToolchain resolves a path that nobody granted. It returns "" for one that would show
+// too much, or that leads through a link in the workspace: a repository must not grant itself access.
 func (pl *planner) followForToolchain(path string) (target string, found bool) {
 	target, links, err := resolve(path)
 	steered := slices.ContainsFunc(links, func(link Mount) bool { return pl.inWorkspace(link.Path) })
@@ -101,6 +100,7 @@ func (pl *planner) followForToolchain(path string) (target string, found bool) {
 // sharedFolders hold other programs' data and sockets.
 var sharedFolders = []string{"/tmp", "/var/tmp", "/var/lib", "/run/user", "/dev/shm"}
 
+// tooWide reports a path that is, or is above, a folder with other programs' data or the caller's secrets.
 func (pl *planner) tooWide(path string) bool {
 	personal := []string{pl.Home + "/.local/share", pl.Home + "/.config", pl.Home + "/.cache", pl.Home + "/.ssh"}
 	return IsKernelPath(path) || slices.ContainsFunc(slices.Concat(sharedFolders, personal), func(dir string) bool { return Within(dir, path) })

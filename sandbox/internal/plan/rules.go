@@ -22,8 +22,8 @@ type Rules struct {
 	Outside map[string][]string
 }
 
-// ResolveRules reads a rule that starts with / both ways: from the workspace, as .gitignore
-// would, and from the root. The second counts only in the workspace, a grant or home.
+// ResolveRules reads a rule that starts with / in two ways: from the workspace, as .gitignore would,
+// and as an absolute path. The second counts only if it leads into the workspace, a grant or home.
 func ResolveRules(typed policy.Filesystem, workspace, home string) Rules {
 	r := Rules{Outside: map[string][]string{}}
 	var grants []string
@@ -54,7 +54,7 @@ func resolveRule(rule, workspace, home string, grants []string) (inside, outside
 	roots := []string{base}
 	switch {
 	case Within(base, workspace):
-		return append(inside, filepath.Join("/", policy.EscapeGlob(base[len(workspace):]), pattern, wholeIf(base == workspace && pattern == ""))), nil
+		return append(inside, anchoredGlob(base[len(workspace):], pattern)), nil
 	case slices.ContainsFunc(grants, func(grant string) bool { return Within(base, grant) }):
 	case !Within(base, home) && !slices.ContainsFunc(grants, func(grant string) bool { return base != "/" && Within(grant, base) }):
 		return inside, nil
@@ -67,7 +67,7 @@ func resolveRule(rule, workspace, home string, grants []string) (inside, outside
 	}
 	for _, match := range expand(roots, pattern) {
 		if Within(match, workspace) {
-			inside = append(inside, filepath.Join("/", policy.EscapeGlob(match[len(workspace):]), wholeIf(match == workspace)))
+			inside = append(inside, anchoredGlob(match[len(workspace):], ""))
 		} else if !Within(workspace, match) {
 			outside = append(outside, match)
 		}
@@ -75,11 +75,12 @@ func resolveRule(rule, workspace, home string, grants []string) (inside, outside
 	return inside, outside
 }
 
-func wholeIf(is bool) string {
-	if is {
-		return "*"
+// anchoredGlob returns the glob for a pattern below a path in the workspace. The workspace itself stands for all that is in it.
+func anchoredGlob(path, pattern string) string {
+	if path == "" && pattern == "" {
+		return "/*"
 	}
-	return ""
+	return filepath.Join("/", policy.EscapeGlob(path), pattern)
 }
 
 // splitGlob returns the part that is a plain path, with the links on its way followed, and the pattern below that.
@@ -111,7 +112,7 @@ func expand(roots []string, pattern string) (paths []string) {
 	return paths
 }
 
-// applyRulesToGrants comes last, since it takes away from what the rest has shown.
+// applyRulesToGrants hides and protects paths in grants. It comes last, since it changes the mounts that the other steps want.
 func (pl *planner) applyRulesToGrants() {
 	hidden, frozen := pl.matchInGrants()
 	for _, rule := range pl.policy.Filesystem.Hide {
@@ -141,14 +142,14 @@ func (pl *planner) applyRulesToGrants() {
 	}
 }
 
-// matchInGrants serves a grant inside the workspace, which shows the host's files past the overlay.
+// matchInGrants finds the hidden and protected paths in grants inside the workspace, where writes bypass the overlay.
 func (pl *planner) matchInGrants() (hidden, frozen []string) {
 	for _, spelled := range slices.Concat(pl.policy.Filesystem.Write, pl.policy.Filesystem.Read) {
 		grant := Destination(spelled)
 		if !Within(grant, pl.Workspace) || grant == pl.Workspace || pl.direct() || len(pl.Hidden)+len(pl.Rules.Protect) == 0 {
 			continue
 		}
-		_ = filepath.WalkDir(grant, func(path string, entry fs.DirEntry, _ error) error { // what is closed to box is closed to the command
+		_ = filepath.WalkDir(grant, func(path string, entry fs.DirEntry, _ error) error { // what box cannot read, the command cannot either
 			switch at := pl.relative(path); {
 			case pl.Hides(at): // guard: hide in a grant inside the workspace
 				hidden = append(hidden, path)

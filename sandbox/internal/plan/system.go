@@ -67,7 +67,7 @@ func (pl *planner) addSystem() {
 	pl.addIdentity()
 }
 
-// hide covers a host path, should anything else show it.
+// hide covers a host path, in case some other mount shows it.
 func (pl *planner) hide(path string) {
 	if target, _, err := resolve(path); err == nil && !Within(pl.Workspace, target) {
 		pl.add(Hidden, target, rankMask)

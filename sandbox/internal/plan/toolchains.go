@@ -3,7 +3,7 @@ package plan
 // A toolchain is a folder that some programs need beyond their own. Only the
 // parts named here are shown, so credentials beside them stay out of sight.
 type toolchain struct {
-	// programs makes the row count when one of them is on the caller's PATH.
+	// programs lists names. The row counts only if one of them is on the caller's PATH.
 	programs string
 	// variable moves the folder, and is passed to the command.
 	variable string
@@ -11,7 +11,7 @@ type toolchain struct {
 	folder string
 	// read lists the parts to show read-only, and cache those to show copy-on-write.
 	read, cache string
-	// secret lists parts to cover even when the whole folder is in sight.
+	// secret lists parts to hide even when another mount shows the whole folder.
 	secret string
 }
 
@@ -61,7 +61,7 @@ var toolchains = []toolchain{
 
 // A layout says what belongs to the programs in PREFIX/bin.
 type layout struct {
-	// marker is a part by which the layout is known; "." fits any.
+	// marker is a file in PREFIX by which the layout is recognised; "." matches any.
 	marker string
 	read   string
 	secret string

@@ -49,7 +49,7 @@ func (pl *planner) findHidden() error {
 	return err
 }
 
-// pinHidden keeps the folders above a path from being renamed on the host, if the next run would then not hide it.
+// pinHidden keeps the folders above a hidden path from being renamed in direct mode, unless its rule would still match afterwards.
 func (pl *planner) pinHidden(at string) {
 	if !pl.direct() || pl.Rules.Hides("elsewhere/"+path.Base(at)) {
 		return
@@ -70,7 +70,7 @@ func (pl *planner) matchHidden() (hidden []string, err error) {
 		case at == ".":
 			return err
 		case IsHomeDotEntry(pl.Homes, at) || strings.HasSuffix(file, "/.git/objects"):
-		// The command could open a folder that box cannot look into.
+		// A folder that box cannot list is hidden too, since the command could chmod it and look in.
 		case err != nil || pl.Rules.Hides(at):
 			hidden = append(hidden, at)
 			if target := Destination(file); target != file && target != pl.Workspace && pl.inWorkspace(target) && exists(target) {
@@ -113,7 +113,7 @@ func (pl *planner) addOverlay(folder string) {
 // addRepository shows the git folder of a linked worktree, a submodule, or the
 // repository that the workspace is a part of. The other files stay out of sight.
 func (pl *planner) addRepository() {
-	project, _ := policy.Discover(pl.Workspace) // a bad policy file is no matter here
+	project, _ := policy.Discover(pl.Workspace) // a bad policy file is reported elsewhere
 	repository := git.Open(project.Repository)
 	if repository == nil || len(pl.Homes) > 0 {
 		return
@@ -128,7 +128,7 @@ func (pl *planner) addRepository() {
 	case !isPart:
 		pl.wanted = append(pl.wanted, Mount{Kind: ReadOnly, Path: repository.Common, Callers: true, rank: rankOwn})
 	default:
-		return // without an overlay on its index, git would take the rest for deleted
+		return // without an overlay for a masked index, git would take the files outside the workspace for deleted
 	}
 	if isPart {
 		pl.Fallbacks["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1" // each overlay is a filesystem

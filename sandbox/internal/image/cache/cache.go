@@ -1,5 +1,5 @@
-// Package cache is the cache of unpacked images. Each layer is a folder that an
-// overlay can stack, named for its content and that of all below it, so images
+// Package cache is the cache of unpacked images. Each layer is a folder that an overlay
+// can stack. Its name is a hash of its content and of all the layers below it, so images
 // share what they have in common. A layer appears by one rename, whole or not at all.
 package cache
 
@@ -19,24 +19,24 @@ import (
 )
 
 const (
-	// MaxLayers is Docker's bound, and fits the options of one mount.
+	// MaxLayers is Docker's bound. So many still fit in the options of one overlay mount.
 	MaxLayers = 128
 	// MaxLayerBytes bounds what one layer unpacks to.
 	MaxLayerBytes   = 20 << 30
 	maxLayerEntries = 2_000_000
 
-	// A layer's folder holds these two.
+	// A layer's folder has its files, and the name of the layer below. While it is unpacked, its name ends in partSuffix.
 	filesName, parentName = "files", "parent"
 	partSuffix            = ".part"
 )
 
-// Image is one that was unpacked. Named boxes store it by field name.
+// Image describes an unpacked image. Named boxes store it as gob, by field name.
 type Image struct {
-	// Reference is what the user wrote, and Exact leads to this content while it lasts.
+	// Reference is what the user wrote. Exact is a reference that fetches this very content again.
 	Reference, Exact, Digest string
 	// Stamp tells whether a local source has changed.
 	Stamp string
-	// Layers holds their names, the newest first.
+	// Layers holds the layers' names, the newest first.
 	Layers []string
 	Env    []string
 	User   User
@@ -81,16 +81,16 @@ func LayerName(below, digest string) string {
 	return fmt.Sprintf("%x", sha256.Sum256([]byte(below+" "+digest)))
 }
 
-// Find returns what a reference last meant, or nil. It counts as a use.
+// Find returns the image that a reference was last resolved to, or nil. It counts as a use, which delays pruning.
 func (c Cache) Find(reference string) *Image {
 	image := readRecord(c.record(reference))
 	if image != nil {
-		_ = os.Chtimes(c.record(reference), time.Time{}, time.Now()) // else it is pruned sooner
+		_ = os.Chtimes(c.record(reference), time.Time{}, time.Now()) // if it fails, the image is only pruned sooner
 	}
 	return image
 }
 
-// readRecord takes a damaged record for none, since the image can be fetched again.
+// readRecord returns nil for a damaged record too, since the image can be fetched again.
 func readRecord(file string) *Image {
 	var image Image
 	if data, err := os.ReadFile(file); err != nil || json.Unmarshal(data, &image) != nil || len(image.Layers) == 0 {
@@ -99,7 +99,7 @@ func readRecord(file string) *Image {
 	return &image
 }
 
-// Save makes an image the meaning of its reference.
+// Save stores an image under its reference, for Find.
 func (c Cache) Save(image *Image) error {
 	alone, err := store.Lock(c.recordsDir(), unix.LOCK_EX)
 	if err != nil {
@@ -124,7 +124,7 @@ func (c Cache) Hold(layers []string) *os.File {
 	return held
 }
 
-// Claim takes the right to unpack a layer. It returns nil while another process has that.
+// Claim locks the folder in which a layer is unpacked. It returns nil if another process has that, or has just finished the layer.
 func (c Cache) Claim(name string) (*os.File, error) {
 	part := c.layer(name) + partSuffix
 	if err := os.MkdirAll(part, 0o700); err != nil {
@@ -142,7 +142,7 @@ func (c Cache) Claim(name string) (*os.File, error) {
 		return nil, claim.Close()
 	}
 	if unix.Access(c.Folders([]string{name})[0], unix.F_OK) == nil {
-		_ = os.Remove(part) // it is empty, and else is pruned
+		_ = os.Remove(part) // it is empty; if this fails, Prune removes it
 		return nil, claim.Close()
 	}
 	return claim, nil

@@ -20,14 +20,14 @@ const whiteoutPrefix, opaqueName = ".wh.", ".wh..wh..opq"
 
 var errTooLarge = errors.New("it unpacks to more than 20 GB or 2,000,000 entries, which is the most that one layer may")
 
-// extractor applies one tar. Links are followed as the image would follow them, so never out of it.
+// extractor unpacks one tar. It resolves links as if the image's root were /, so none leads out of it.
 type extractor struct {
 	root *os.File
-	// made holds the paths that this layer has, which its own whiteouts spare.
+	// made holds the paths that this layer has made. Its own whiteouts do not delete those.
 	made map[string]bool
-	// devices holds those that were left out, as their hard links then are.
+	// devices holds the device files, which are left out, and so are hard links to them.
 	devices map[string]bool
-	// times maps each folder to its time, which every new entry in it would spoil.
+	// times has each folder's time, to set at the end, since every new entry in it changes that.
 	times map[string]int64
 }
 
@@ -75,7 +75,7 @@ func (x *extractor) open(folder string) (*tree.Dir, error) {
 		if err == nil {
 			return tree.Adopt(fd), nil
 		}
-		// A rename anywhere on the machine makes the kernel doubt a "..".
+		// With RESOLVE_IN_ROOT, a rename anywhere on the machine can make a ".." fail with EAGAIN.
 		if !errors.Is(err, unix.EAGAIN) {
 			return nil, err
 		}
@@ -108,7 +108,7 @@ func (x *extractor) apply(header *tar.Header, content io.Reader) error {
 	folder, base := path.Dir(name), path.Base(name)
 	parent, err := x.makeFolders(folder)
 	if errors.Is(err, unix.ENOTDIR) && strings.HasPrefix(base, whiteoutPrefix) {
-		return nil // it went with the folder that a file has replaced
+		return nil // a file has replaced its folder, so it is gone already
 	} else if err != nil {
 		return err
 	}
@@ -132,7 +132,7 @@ func (x *extractor) apply(header *tar.Header, content io.Reader) error {
 	return x.replace(parent, name, header, content)
 }
 
-// deleteOlder deletes an entry, but for what this layer has put there.
+// deleteOlder deletes what the layers below have at and under an entry, and keeps what this layer has put there.
 func (x *extractor) deleteOlder(parent *tree.Dir, folder, name string) error {
 	entry, err := parent.Lookup(name)
 	at := path.Join(folder, name)
@@ -158,7 +158,7 @@ func (x *extractor) replace(parent *tree.Dir, name string, header *tar.Header, c
 	if entry == nil {
 		return err
 	}
-	// No jail honours setuid, and in the cache it would be the caller's.
+	// No jail honours setuid, and on the host such a file would run as the caller.
 	mode := uint32(header.Mode) & 0o1777 // guard: no setuid from an image
 	if isDir {
 		mode, x.times[name] = uint32(header.Mode), header.ModTime.UnixNano()
@@ -182,11 +182,10 @@ func (x *extractor) create(parent *tree.Dir, name string, header *tar.Header, co
 	case tar.TypeChar, tar.TypeBlock:
 		return nil // the jail has its own /dev
 	case tar.TypeReg, tar.TypeGNUSparse, tar.TypeCont:
-		fd, err := unix.Openat(parent.Fd(), name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+		file, err := parent.CreateFile(name, 0o600)
 		if err != nil {
 			return err
 		}
-		file := os.NewFile(uintptr(fd), name)
 		_, err = io.Copy(file, content)
 		return errors.Join(err, file.Close())
 	}

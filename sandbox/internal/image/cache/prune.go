@@ -11,12 +11,11 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// Prune forgets the images that were last used maxAge ago, and removes the layers
-// that neither the rest, a running jail nor needed has. What it cannot remove waits for the next time.
+// Prune forgets the images that were last used more than maxAge ago. It removes the layers that no other
+// image, no running jail and none of needed uses. What it cannot remove waits for the next time.
 func (c Cache) Prune(maxAge time.Duration, needed []string) (forgotten int, freed int64) {
-	records, _ := os.ReadDir(c.recordsDir())
-	for _, entry := range records {
-		record := filepath.Join(c.recordsDir(), entry.Name())
+	for _, name := range store.List(c.recordsDir()) {
+		record := filepath.Join(c.recordsDir(), name)
 		info, err := os.Stat(record)
 		if image := readRecord(record); err == nil && image != nil && time.Since(info.ModTime()) < maxAge {
 			needed = append(needed, image.Layers[0])
@@ -24,46 +23,42 @@ func (c Cache) Prune(maxAge time.Duration, needed []string) (forgotten int, free
 			forgotten++
 		}
 	}
-	for _, doomed := range c.doom(needed) {
-		_ = tree.Walk(doomed.path, func(e *tree.Entry) bool { freed += e.Allocated(); return true })
-		_ = os.RemoveAll(doomed.path)
-		_ = doomed.lock.Close()
+	// All are locked first, so that none comes into use after it was found unused.
+	idle := map[string]*os.File{}
+	for _, name := range store.List(c.LayersDir()) {
+		if lock, err := store.Lock(c.layer(name), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+			idle[name] = lock
+			defer lock.Close()
+		} else {
+			needed = append(needed, name)
+		}
+	}
+	// Removing is slow, so the layers that stay are unlocked before it, and the rest renamed out of sight.
+	var unused []string
+	kept := c.withParents(needed)
+	for name, lock := range idle {
+		if gone := c.layer(store.NewID() + partSuffix); !kept[name] && os.Rename(c.layer(name), gone) == nil {
+			unused = append(unused, gone)
+		} else {
+			_ = lock.Close()
+		}
+	}
+	for _, folder := range unused {
+		freed += tree.Size(folder)
+		_ = os.RemoveAll(folder)
 	}
 	return forgotten, freed
 }
 
-type lockedFolder struct {
-	path string
-	lock *os.File
-}
-
-// doom takes the layers that nobody needs out of sight. It locks them all
-// first, so that none comes into use after it was judged.
-func (c Cache) doom(needed []string) (doomed []lockedFolder) {
-	entries, _ := os.ReadDir(c.LayersDir())
-	idle := map[string]*os.File{}
-	for _, entry := range entries {
-		if lock, err := store.Lock(c.layer(entry.Name()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			idle[entry.Name()] = lock
-		} else {
-			needed = append(needed, entry.Name())
-		}
-	}
-	kept := map[string]bool{"": true}
-	for _, name := range needed {
-		for !kept[name] {
-			kept[name] = true
+// withParents returns some layers and all those below them.
+func (c Cache) withParents(layers []string) map[string]bool {
+	all := map[string]bool{"": true}
+	for _, name := range layers {
+		for !all[name] {
+			all[name] = true
 			parent, _ := os.ReadFile(filepath.Join(c.layer(name), parentName))
 			name = string(parent)
 		}
 	}
-	for name, lock := range idle {
-		gone := c.layer(store.NewID() + partSuffix)
-		if kept[name] || os.Rename(c.layer(name), gone) != nil {
-			_ = lock.Close()
-		} else {
-			doomed = append(doomed, lockedFolder{gone, lock})
-		}
-	}
-	return doomed
+	return all
 }

@@ -10,9 +10,10 @@ import (
 	"path/filepath"
 	"strings"
 
-	"box/sandbox/internal/workspace/layers"
-
 	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/workspace/layers"
 )
 
 // Unpacking is one layer to add to the cache, by a process that has its Claim.
@@ -23,14 +24,14 @@ type Unpacking struct {
 	Below        []string
 }
 
-// Do must run in a private mount namespace. It writes through an overlay on the
-// layers below, so that the kernel makes the whiteouts and links find their targets.
+// Do unpacks the layer, and must run in a private mount namespace. It writes through an overlay on
+// the layers below, so that the kernel makes the whiteouts, and hard links find their targets.
 func (u Unpacking) Do(untrustedTar io.Reader) (err error) {
 	part := u.Cache.layer(u.Name) + partSuffix
 	files, work := filepath.Join(part, filesName), filepath.Join(part, "work")
 	defer func() {
 		if err != nil {
-			_ = os.RemoveAll(part) // else the next try does it
+			_ = os.RemoveAll(part) // if it fails, the next try does it
 		}
 	}()
 	parent := strings.Join(u.Below[:min(1, len(u.Below))], "")
@@ -42,7 +43,7 @@ func (u Unpacking) Do(untrustedTar io.Reader) (err error) {
 		return err
 	}
 	// A power cut must not leave a layer that looks whole.
-	if err := errors.Join(os.RemoveAll(work), syncDisk(part), os.RemoveAll(u.Cache.layer(u.Name))); err != nil {
+	if err := errors.Join(os.RemoveAll(work), store.SyncFilesystem(part), os.RemoveAll(u.Cache.layer(u.Name))); err != nil {
 		return err
 	}
 	return os.Rename(part, u.Cache.layer(u.Name))
@@ -53,9 +54,9 @@ func (u Unpacking) fill(files, work string, untrustedTar io.Reader) error {
 		if err := layers.Mount(files, files, work, u.Cache.Folders(u.Below)); err != nil {
 			return fmt.Errorf("%w; %s must be on a local filesystem such as ext4, XFS or Btrfs, so point XDG_CACHE_HOME at one", err, u.Cache.Dir)
 		}
-		defer unix.Unmount(files, unix.MNT_DETACH) //nolint:errcheck // else the rename fails
+		defer unix.Unmount(files, unix.MNT_DETACH) //nolint:errcheck // if it fails, so does the rename
 	}
-	// The headers of so many entries add less than this much.
+	// Beside the files' bytes, the tar has up to 4096 bytes of headers for each entry.
 	stream := &io.LimitedReader{R: untrustedTar, N: MaxLayerBytes + maxLayerEntries*4096}
 	hash := sha256.New()
 	hashed := bufio.NewReaderSize(io.TeeReader(stream, hash), 1<<20)
@@ -69,13 +70,4 @@ func (u Unpacking) fill(files, work string, untrustedTar io.Reader) error {
 		return fmt.Errorf("wrong digest: its content has %.19s, and the image says %.19s", got, u.Digest)
 	}
 	return nil
-}
-
-func syncDisk(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return unix.Syncfs(int(dir.Fd()))
 }

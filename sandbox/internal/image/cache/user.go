@@ -17,7 +17,7 @@ type User struct {
 	Name, Home string
 }
 
-// ResolveUser looks an image's USER up in its own files. With "", that is root.
+// ResolveUser looks an image's USER up in the image's own passwd and group files. "" means root.
 func (c Cache) ResolveUser(layers []string, spelled string) (User, error) {
 	passwd, group := c.readTable(layers, "etc/passwd"), c.readTable(layers, "etc/group")
 	found, err := user.GetExecUser(spelled, &user.ExecUser{Home: "/root"}, bytes.NewReader(passwd), bytes.NewReader(group))
@@ -34,7 +34,7 @@ func (c Cache) ResolveUser(layers []string, spelled string) (User, error) {
 	return u, nil
 }
 
-// readTable returns the newest layer's version of a file, or nil. It may be a link, as in Nix's images.
+// readTable returns the newest layer's version of a file, or nil. It follows links, as Nix's images need.
 func (c Cache) readTable(layers []string, file string) []byte {
 	const largestTable, mostLinks = 1 << 20, 8
 	for range mostLinks {
@@ -53,13 +53,10 @@ func (c Cache) readTable(layers []string, file string) []byte {
 
 func (c Cache) readEntry(layers []string, file string, most int64) (content []byte, isLink bool) {
 	for _, folder := range c.Folders(layers) {
-		cursor, err := tree.NewCursor(folder)
-		if err != nil {
-			continue
-		}
+		cursor, _ := tree.NewCursor(folder) // a nil Cursor finds nothing
 		defer cursor.Close()
-		if entry, _ := cursor.Lookup(file); entry != nil {
-			content, _ = entry.Read(most) // what is no plain file names nobody
+		if entry := cursor.Get(file); entry != nil {
+			content, _ = entry.Read(most) // a folder or a whiteout reads as an empty table
 			return content, entry.Type() == unix.S_IFLNK
 		}
 	}

@@ -20,8 +20,8 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// openFolder takes a root folder as one layer. The copy has a digest, belongs
-// to the caller whoever owns the folder, and holds still under a named box.
+// openFolder packs a root folder as one layer. Unlike the folder, that copy has a digest,
+// belongs to the caller, and does not change while a named box uses it.
 func openFolder(path string) (*source, error) {
 	if !slices.ContainsFunc([]string{"bin", "usr", "etc", "lib"}, func(name string) bool { _, err := os.Lstat(filepath.Join(path, name)); return err == nil }) {
 		return nil, errors.New("it is no OCI layout, and no root folder, which would have bin, usr, etc or lib")
@@ -50,6 +50,7 @@ type packer struct {
 	volume  tree.Volume
 	// linked maps an inode to its first name.
 	linked map[uint64]string
+	// closed lists what the caller may not read.
 	closed []string
 	bytes  int64
 }

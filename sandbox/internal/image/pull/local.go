@@ -24,7 +24,7 @@ import (
 	"box/sandbox/internal/plan"
 )
 
-// splitTag takes PATH:TAG apart, and follows the path's links.
+// splitTag takes PATH:TAG apart, and follows the path's links. The longest part that exists is the path.
 func splitTag(reference string) (path, tag string, info fs.FileInfo, err error) {
 	for path = reference; ; path = path[:strings.LastIndexByte(path, ':')] {
 		if info, err = os.Stat(path); err == nil {
@@ -41,7 +41,7 @@ func isLayout(folder string) bool {
 	return err == nil
 }
 
-// stampOf sums up a local source without reading it. A registry's image has no stamp.
+// stampOf hashes a local source's inodes, sizes and ctimes, to tell without reading it whether it has changed. A registry's image has no stamp.
 func stampOf(reference string, cache cache.Cache) (string, error) {
 	if !filepath.IsAbs(reference) {
 		return "", nil
@@ -117,12 +117,12 @@ func openLayout(path, tag string) (*source, error) {
 	return fromChoices(index, choices, 0)
 }
 
-// openArchive reads what `docker save` wrote. Its digest is the image's id, since it has no manifest that lasts.
+// openArchive reads what `docker save` wrote. That has no manifest with a stable digest, so the image's id serves as one.
 func openArchive(path, tag string) (s *source, err error) {
 	s = &source{}
 	defer func(s *source) {
 		if err != nil {
-			s.close()
+			_ = s.temporary.Close()
 		}
 	}(s)
 	if strings.HasSuffix(path, "gz") {
@@ -130,7 +130,7 @@ func openArchive(path, tag string) (s *source, err error) {
 		if err != nil {
 			return nil, err
 		}
-		s.leftOver, path = plain, fmt.Sprint("/proc/self/fd/", plain.Fd())
+		s.temporary, path = plain, fmt.Sprint("/proc/self/fd/", plain.Fd())
 	}
 	opener := func() (io.ReadCloser, error) { return os.Open(path) }
 	listed, err := tarball.LoadManifest(opener)
@@ -164,7 +164,7 @@ func (s *source) readArchive(image v1.Image) error {
 	}
 	stored, err := image.Layers()
 	for _, l := range stored {
-		// Its true size would take a pass to learn, so each layer counts the same.
+		// Learning a layer's size would take a pass over it, so each counts the same in the progress.
 		s.layers = append(s.layers, layer{1, func(progress func(int64)) (io.ReadCloser, error) {
 			progress(0)
 			return l.Uncompressed()
@@ -174,7 +174,7 @@ func (s *source) readArchive(image v1.Image) error {
 	return err
 }
 
-// gunzip makes a copy that can seek, since each layer is looked for from the start.
+// gunzip makes an uncompressed copy, since the archive is searched from its start for each layer.
 func gunzip(path string) (*os.File, error) {
 	packed, err := os.Open(path)
 	if err != nil {

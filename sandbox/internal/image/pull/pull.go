@@ -1,5 +1,5 @@
-// Package pull brings an image into the cache, from a registry or the disk. It
-// runs in the caller, so that credentials come near no jail.
+// Package pull brings an image into the cache, from a registry or the disk. It runs in
+// box's first process, so that a registry's credentials never reach a supervisor or a jail.
 package pull
 
 import (
@@ -17,13 +17,13 @@ import (
 	"box/sandbox/internal/image/cache"
 )
 
-// claimPause spaces the looks at a layer that another box is unpacking.
+// claimPause is how long to wait before looking again at a layer that another box is unpacking.
 const claimPause = 50 * time.Millisecond
 
 // Puller fills one cache.
 type Puller struct {
 	Cache cache.Cache
-	// Unpack carries an unpacking out, in a process that shares the claim.
+	// Unpack runs Unpacking.Do in another process, which must keep the claim open too.
 	Unpack func(ctx context.Context, u cache.Unpacking, tar io.Reader, claim *os.File) error
 	// Progress is told how many of the image's bytes have come. It may be nil.
 	Progress func(done, total int64)
@@ -35,7 +35,7 @@ type Held struct {
 	lock *os.File
 }
 
-// Release takes a nil Held too.
+// Release lets the image be pruned again. h may be nil.
 func (h *Held) Release() {
 	if h != nil {
 		_ = h.lock.Close()
@@ -94,7 +94,7 @@ func (p *Puller) fetch(ctx context.Context, reference string) (*Held, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer from.close()
+	defer from.temporary.Close()
 	if err := check(from.config, len(from.layers)); err != nil {
 		return nil, err
 	}
@@ -141,7 +141,7 @@ func (p *Puller) addLayers(ctx context.Context, held *Held, from *source) error 
 		if err != nil {
 			return fmt.Errorf("layer %d of %d: %w", i+1, len(from.layers), err)
 		}
-		// The newest layer keeps those below it.
+		// Holding the newest layer also keeps those below it from being pruned.
 		held.Release()
 		below, done = u.Name, done+l.size
 		held.lock, held.Layers = lock, append([]string{u.Name}, held.Layers...)
@@ -149,7 +149,7 @@ func (p *Puller) addLayers(ctx context.Context, held *Held, from *source) error 
 	return nil
 }
 
-// addLayer unpacks a layer, unless the cache has it or another box is at it, and holds it.
+// addLayer unpacks a layer, unless the cache has it or another box is unpacking it, and returns its Hold.
 func (p *Puller) addLayer(ctx context.Context, u cache.Unpacking, open func() (io.ReadCloser, error)) (*os.File, error) {
 	for ctx.Err() == nil {
 		if lock := p.Cache.Hold([]string{u.Name}); lock != nil {
@@ -160,22 +160,17 @@ func (p *Puller) addLayer(ctx context.Context, u cache.Unpacking, open func() (i
 			time.Sleep(claimPause)
 			continue
 		}
-		if err == nil {
-			err = p.unpack(ctx, u, open, claim)
-			_ = claim.Close()
-		}
 		if err != nil {
+			return nil, err
+		}
+		tar, err := open()
+		if err == nil {
+			err = p.Unpack(ctx, u, tar, claim)
+			_ = tar.Close()
+		}
+		if _ = claim.Close(); err != nil {
 			return nil, err
 		}
 	}
 	return nil, context.Cause(ctx)
-}
-
-func (p *Puller) unpack(ctx context.Context, u cache.Unpacking, open func() (io.ReadCloser, error), claim *os.File) error {
-	tar, err := open()
-	if err != nil {
-		return err
-	}
-	defer func() { _ = tar.Close() }()
-	return p.Unpack(ctx, u, tar, claim)
 }

@@ -69,7 +69,7 @@ func fromIndex(index v1.ImageIndex, depth int) (*source, error) {
 func fromChoices(index v1.ImageIndex, choices []v1.Descriptor, depth int) (*source, error) {
 	const deepest = 4
 	var others []string
-	// Another variant may need instructions that this CPU lacks.
+	// The baseline variants come first: another may need instructions that this CPU lacks.
 	isBaseline := func(d v1.Descriptor) bool {
 		return d.Platform == nil || slices.Contains([]string{"", "v1", "v8"}, d.Platform.Variant)
 	}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"hash"
 	"io"
+	"os"
 	"path/filepath"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -25,17 +26,11 @@ type source struct {
 	// layers has the oldest first.
 	layers   []layer
 	warnings []string
-	// leftOver is a temporary file, or nil.
-	leftOver io.Closer
+	// temporary is a file to close after the layers are read, or nil.
+	temporary *os.File
 }
 
-func (s *source) close() {
-	if s.leftOver != nil {
-		_ = s.leftOver.Close()
-	}
-}
-
-// A layer opens as a plain tar, and tells how much of its size it has read.
+// A layer opens as an uncompressed tar, and reports how many of its size bytes have been read.
 type layer struct {
 	size int64
 	open func(progress func(read int64)) (io.ReadCloser, error)
@@ -86,7 +81,7 @@ func fromManifest(image v1.Image, digest v1.Hash) (*source, error) {
 }
 
 func openBlob(image v1.Image, described v1.Descriptor, progress func(int64)) (io.ReadCloser, error) {
-	// Else the image could send box to any address.
+	// Otherwise the image could send box to any address.
 	if len(described.URLs) > 0 {
 		return nil, errors.New("it is a foreign layer, kept outside the registry")
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 )
 
-// silencePatience is how long a registry may send nothing. No limit of the run covers a pull.
-const silencePatience = 30 * time.Second
+// silenceTimeout is how long a registry may send nothing. The run's own timeout does not cover a pull.
+const silenceTimeout = 30 * time.Second
 
 var errPlainHTTP = errors.New("box uses plain HTTP only on loopback, since it would show your login to the network")
 
@@ -26,7 +26,7 @@ func newTransport() http.RoundTripper {
 		if err != nil {
 			return nil, err
 		}
-		return impatientConn{conn, silencePatience}, nil
+		return timeoutConn{conn, silenceTimeout}, nil
 	}
 	return guardedTransport{inner}
 }
@@ -38,13 +38,14 @@ func (t guardedTransport) RoundTrip(request *http.Request) (*http.Response, erro
 	return t.RoundTripper.RoundTrip(request)
 }
 
-type impatientConn struct {
+// timeoutConn fails a read that gets nothing within the timeout.
+type timeoutConn struct {
 	net.Conn
-	patience time.Duration
+	timeout time.Duration
 }
 
-func (c impatientConn) Read(into []byte) (int, error) {
-	if err := c.SetReadDeadline(time.Now().Add(c.patience)); err != nil {
+func (c timeoutConn) Read(into []byte) (int, error) {
+	if err := c.SetReadDeadline(time.Now().Add(c.timeout)); err != nil {
 		return 0, err
 	}
 	return c.Conn.Read(into)

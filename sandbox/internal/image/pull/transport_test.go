@@ -30,7 +30,7 @@ func TestPlainHTTPIsForLoopbackOnly(t *testing.T) {
 func TestSilenceEndsARead(t *testing.T) {
 	ours, theirs := net.Pipe()
 	defer time.AfterFunc(time.Minute, func() { _ = theirs.Close() }).Stop()
-	if _, err := (impatientConn{ours, time.Millisecond}).Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
+	if _, err := (timeoutConn{ours, time.Millisecond}).Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -4,11 +4,8 @@
 package boxes
 
 import (
-	"bytes"
-	"encoding/gob"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -27,7 +24,7 @@ import (
 const (
 	version    = 1
 	recordFile = "record"
-	// pinPrefix starts the name of a box that lasts only as long as its lock.
+	// pinPrefix starts the name of a box that Pin made. It lasts only as long as its lock.
 	pinPrefix = "."
 )
 
@@ -36,7 +33,7 @@ type Record struct {
 	Version   int
 	Workspace string
 	Policy    policy.Policy
-	// Image is the one that the policy meant when the box was made, or nil.
+	// Image is what the policy's image was when the box was made, or nil.
 	Image   *cache.Image
 	Idle    time.Duration
 	Created time.Time
@@ -52,7 +49,7 @@ type Record struct {
 type State struct {
 	// Frozen lists layers, the newest first.
 	Frozen []string
-	// Began is when the box first saw the host, and Applies when a box of format 1 wrote to it.
+	// Began is when the box was first started, and Applies when a box of format 1 wrote to the host; see baseline.Box.
 	Began   time.Time
 	Applies []baseline.Span
 }
@@ -81,17 +78,15 @@ func (b *Box) Dir() string { return filepath.Join(boxesDir(b.Store), b.Name) }
 // Applied is the folder that records which of the box's files have been written to the host.
 func (b *Box) Applied() string { return filepath.Join(b.Dir(), "applied") }
 
-// Inherit gives a new box those records of the one that it was made from.
-func (b *Box) Inherit(from *Box) error {
-	entries, _ := os.ReadDir(from.Applied()) // the first apply makes it
-	var err error
-	for _, entry := range entries {
-		err = errors.Join(err, os.MkdirAll(b.Applied(), 0o700), os.Link(filepath.Join(from.Applied(), entry.Name()), filepath.Join(b.Applied(), entry.Name())))
+// Inherit gives a new box the Applied records of the one that it was made from.
+func (b *Box) Inherit(from *Box) (err error) {
+	for _, name := range store.List(from.Applied()) {
+		err = errors.Join(err, os.MkdirAll(b.Applied(), 0o700), os.Link(filepath.Join(from.Applied(), name), filepath.Join(b.Applied(), name)))
 	}
 	return err
 }
 
-// Paths returns the folders of some layers. It passes over "".
+// Paths returns the folders of some layers, and skips "".
 func (b *Box) Paths(layers ...string) (paths []string) {
 	for _, layer := range layers {
 		if layer != "" {
@@ -101,7 +96,7 @@ func (b *Box) Paths(layers ...string) (paths []string) {
 	return paths
 }
 
-// All returns the folders of the present files, the newest first.
+// All returns the folders of the live and the frozen layers, the newest first.
 func (b *Box) All() []string { return b.Paths(append([]string{b.Live}, b.Frozen...)...) }
 
 // CheckName refuses what could not be a folder's name, or would be taken for a flag.
@@ -113,20 +108,14 @@ func CheckName(what, name string) error {
 	return nil
 }
 
-// Exists reports whether there is such a box, sound or not.
+// Exists reports whether there is such a box, even a damaged one.
 func Exists(s store.Store, name string) bool {
 	return CheckName("", name) == nil && unix.Access(filepath.Join(boxesDir(s), name, recordFile), unix.F_OK) == nil
 }
 
 // Names lists the boxes.
-func Names(s store.Store) (names []string) {
-	entries, _ := os.ReadDir(boxesDir(s)) // it is made with the first box
-	for _, entry := range entries {
-		if Exists(s, entry.Name()) {
-			names = append(names, entry.Name())
-		}
-	}
-	return names
+func Names(s store.Store) []string {
+	return slices.DeleteFunc(store.List(boxesDir(s)), func(name string) bool { return !Exists(s, name) })
 }
 
 func unknown(name string) error {
@@ -144,16 +133,13 @@ func Load(s store.Store, name string) (*Box, error) {
 
 // Reload reads the record again.
 func (b *Box) Reload() error {
-	data, err := os.ReadFile(filepath.Join(b.Dir(), recordFile))
-	if errors.Is(err, fs.ErrNotExist) {
+	b.Record = Record{}
+	switch err := store.ReadGob(filepath.Join(b.Dir(), recordFile), &b.Record); {
+	case errors.Is(err, fs.ErrNotExist):
 		return unknown(b.Name)
-	}
-	if b.Record = (Record{}); err == nil {
-		err = gob.NewDecoder(bytes.NewReader(data)).Decode(&b.Record)
-	}
-	if b.Version > version {
+	case b.Version > version:
 		return &store.NewerError{What: "box " + b.Name, Version: b.Version}
-	} else if err != nil {
+	case err != nil:
 		return fmt.Errorf("box %s is damaged: %w; `box rm %[1]s` removes it", b.Name, err)
 	}
 	return nil
@@ -162,19 +148,16 @@ func (b *Box) Reload() error {
 // Save writes the record of a locked box.
 func (b *Box) Save() error {
 	b.Version = version
-	return store.WriteFile(filepath.Join(b.Dir(), recordFile), true, func(to io.Writer) error { return gob.NewEncoder(to).Encode(b.Record) })
+	return store.WriteFile(filepath.Join(b.Dir(), recordFile), true, store.Gob(b.Record))
 }
 
 // Lock waits until nobody else is changing the box, or collecting layers. Call Reload after it.
 func (b *Box) Lock() error {
-	if err := b.lock(boxesDir(b.Store), unix.LOCK_SH); err == nil {
-		err = b.lock(b.Dir(), unix.LOCK_EX)
-		if err == nil {
-			return nil
-		}
+	if b.lock(boxesDir(b.Store), unix.LOCK_SH) != nil || b.lock(b.Dir(), unix.LOCK_EX) != nil {
+		b.Unlock()
+		return unknown(b.Name)
 	}
-	b.Unlock()
-	return unknown(b.Name)
+	return nil
 }
 
 func (b *Box) lock(dir string, how int) error {
@@ -185,7 +168,7 @@ func (b *Box) lock(dir string, how int) error {
 	return err
 }
 
-// Unlock may be called twice.
+// Unlock releases the box's locks. It may be called twice.
 func (b *Box) Unlock() {
 	for _, file := range b.locks {
 		_ = file.Close()
@@ -214,16 +197,16 @@ func Create(s store.Store, name string, record Record) (*Box, error) {
 	return b, nil
 }
 
-// Taken refuses a name.
+// Taken returns the error for a name that another box has.
 func Taken(name string) error {
 	return fmt.Errorf("a box named %s already exists; choose another name, or remove it with `box rm %[1]s`", name)
 }
 
-// Pin keeps a state's layers until the result is unlocked, whatever becomes of their box.
+// Pin makes a hidden box that keeps a state's layers from being collected, until it is unlocked.
 func Pin(s store.Store, state State) (*Box, error) {
 	pin, err := Create(s, pinPrefix+store.NewID(), Record{State: state})
 	if err == nil {
-		_ = pin.locks[0].Close() // others may collect meanwhile
+		_ = pin.locks[0].Close() // the lock on all boxes, so that others may collect meanwhile
 	}
 	return pin, err
 }
@@ -235,5 +218,5 @@ func (b *Box) Freeze() {
 	}
 }
 
-// Remove deletes a locked box's record. Collect then takes its layers.
+// Remove deletes a locked box's record. Collect then removes its layers.
 func (b *Box) Remove() error { return os.RemoveAll(b.Dir()) }

@@ -16,8 +16,8 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// A layer is written without syncing, so it carries a mark from before its first
-// write until the disk has all of it. A mark from an earlier boot was never cleared.
+// A layer is written without syncing. So it has a mark, an empty file, from before its first write until
+// the disk has all of it. A mark from an earlier boot means that the machine stopped in between.
 const markPrefix = "unsynced."
 
 func thisBoot() string {
@@ -25,7 +25,7 @@ func thisBoot() string {
 	return strings.TrimSpace(string(id))
 }
 
-// NewLayer makes an empty layer. The caller holds a lock until a record lists it.
+// NewLayer makes an empty layer. The caller must keep the box locked until its record lists that, or Collect would remove it.
 func (b *Box) NewLayer() (string, error) {
 	layer := store.NewID()
 	return layer, os.Mkdir(b.Paths(layer)[0], 0o700)
@@ -44,12 +44,12 @@ func Mark(layer string) error {
 // Marks returns some layers' marks: those of this boot, and those of earlier ones.
 func Marks(layers ...string) (current, stale []string) {
 	for _, layer := range layers {
-		entries, _ := os.ReadDir(layer) // a layer that is gone fails at its use
-		for _, entry := range entries {
-			if rest, isMark := strings.CutPrefix(entry.Name(), markPrefix); isMark && strings.HasPrefix(rest, thisBoot()) {
-				current = append(current, filepath.Join(layer, entry.Name()))
+		// A layer that is gone is reported when it is used.
+		for _, name := range store.List(layer) {
+			if rest, isMark := strings.CutPrefix(name, markPrefix); isMark && strings.HasPrefix(rest, thisBoot()) {
+				current = append(current, filepath.Join(layer, name))
 			} else if isMark {
-				stale = append(stale, filepath.Join(layer, entry.Name()))
+				stale = append(stale, filepath.Join(layer, name))
 			}
 		}
 	}
@@ -58,12 +58,9 @@ func Marks(layers ...string) (current, stale []string) {
 
 // Sync writes the store to disk, and then clears marks.
 func Sync(s store.Store, marks []string) {
-	if dir, err := os.Open(s.Dir); err == nil {
-		defer dir.Close()
-		if unix.Syncfs(int(dir.Fd())) == nil {
-			for _, mark := range marks {
-				_ = os.Remove(mark) // one that stays only warns needlessly
-			}
+	if store.SyncFilesystem(s.Dir) == nil {
+		for _, mark := range marks {
+			_ = os.Remove(mark) // one that stays only causes a needless warning
 		}
 	}
 }
@@ -76,13 +73,13 @@ func (b *Box) Torn() string {
 	return "the machine stopped before all of box " + b.Name + " was on disk, so its files may be torn"
 }
 
-// FrozenBytes returns the size of some frozen layers. Each is counted only once.
+// FrozenBytes returns the size of some frozen layers. Each is measured once, and then has its size in a file.
 func FrozenBytes(layers ...string) (sum int64) {
 	for _, layer := range layers {
 		text, _ := os.ReadFile(filepath.Join(layer, "bytes"))
 		size, err := strconv.ParseInt(string(text), 10, 64)
 		if err != nil {
-			// A part is still a measure. The files at the top are box's own.
+			// What cannot be read is left out. So are the files at the top, which are box's own.
 			_ = tree.Walk(layer, func(e *tree.Entry) bool {
 				if e.IsDir() || e.Path != e.Name {
 					size += e.Allocated()
@@ -110,15 +107,15 @@ func Collect(s store.Store) error {
 		return err
 	}
 	entries, err := os.ReadDir(layersDir(s))
-	var doomed []string
+	var trashed []string
 	for _, entry := range entries {
 		if !used[entry.Name()] {
-			moved, moveErr := s.Doom(filepath.Join(layersDir(s), entry.Name()))
-			doomed, err = append(doomed, moved), errors.Join(err, moveErr)
+			moved, moveErr := s.Trash(filepath.Join(layersDir(s), entry.Name()))
+			trashed, err = append(trashed, moved), errors.Join(err, moveErr)
 		}
 	}
 	_ = all.Close()
-	for _, dir := range doomed {
+	for _, dir := range trashed {
 		_ = os.RemoveAll(dir) // a sweep may be at it too, and finishes the job
 	}
 	return err
@@ -130,7 +127,7 @@ func usedLayers(s store.Store, all *os.File) (map[string]bool, error) {
 	for _, name := range names {
 		b := &Box{Store: s, Name: name}
 		if !Exists(s, name) && b.lock(b.Dir(), unix.LOCK_EX|unix.LOCK_NB) == nil {
-			err = errors.Join(err, b.Remove()) // a pin whose holder is gone, or a box that was never whole
+			err = errors.Join(err, b.Remove()) // a pin whose holder is gone, or a box whose creation broke off
 			b.Unlock()
 			continue
 		}
@@ -146,7 +143,7 @@ func usedLayers(s store.Store, all *os.File) (map[string]bool, error) {
 	return used, err
 }
 
-// Check refuses a box that has lost a layer, which would else look as if it had fewer changes.
+// Check refuses a box that has lost a layer, which would otherwise just seem to have fewer changes.
 func (b *Box) Check() error {
 	for _, layer := range b.All() {
 		if _, err := os.Stat(layer); err != nil {

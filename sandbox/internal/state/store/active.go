@@ -27,7 +27,7 @@ func (s Store) activeDir() string { return filepath.Join(s.Dir, "active") }
 // Active returns the folder that Begin makes.
 func (s Store) Active(id string) string { return filepath.Join(s.activeDir(), id) }
 
-// Lock takes a flock on a folder, which ends with the file.
+// Lock takes a flock on a folder. Closing the file releases it.
 func Lock(dir string, how int) (*os.File, error) {
 	file, err := os.Open(dir)
 	if err != nil {
@@ -64,7 +64,7 @@ func (a *Active) NoteCgroups(dirs []string) error {
 	return os.WriteFile(filepath.Join(a.Dir, cgroupList), []byte(strings.Join(dirs, "\n")), 0o600)
 }
 
-// Keep moves a folder to where finished runs are.
+// Keep moves a file or folder into a finished run's folder, under the name keptAs.
 func (s Store) Keep(id, folder, keptAs string) error {
 	if err := os.MkdirAll(s.Run(id), 0o700); err != nil {
 		return err
@@ -76,7 +76,7 @@ func (s Store) Keep(id, folder, keptAs string) error {
 // use its record stays, so that a later sweep tries again.
 func (a *Active) Remove() error {
 	defer a.lock.Close()
-	// Removing a folder can wait for the disk, so the parts go side by side.
+	// Removing a folder can wait for the disk, so the parts are removed in parallel.
 	parts, _ := a.lock.Readdirnames(-1)
 	var removing sync.WaitGroup
 	for _, part := range parts {
@@ -88,7 +88,7 @@ func (a *Active) Remove() error {
 	list, _ := os.ReadFile(filepath.Join(a.Dir, cgroupList)) // a run that lacks it made none
 	for dir := range strings.Lines(string(list)) {
 		dir = strings.TrimSuffix(dir, "\n")
-		// A read-only mount refuses even what is gone.
+		// On a read-only mount, rmdir fails with EROFS even for a cgroup that is gone.
 		if err := unix.Rmdir(dir); err != nil && !errors.Is(unix.Access(dir, unix.F_OK), fs.ErrNotExist) { // guard: a cgroup that is gone stops no sweep
 			return fmt.Errorf("remove the cgroup %s: %w", dir, err)
 		}

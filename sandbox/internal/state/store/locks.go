@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// LockRun keeps others from changing a run, and with exclusive from reading it.
+// LockRun keeps others from changing a run, and with exclusive from reading it too.
 // It does not wait, since the holder may be a diff in somebody's pager.
 func (s Store) LockRun(id string, exclusive bool) (*os.File, error) {
 	how := unix.LOCK_SH
@@ -36,14 +36,7 @@ func (s Store) LockHost() (*os.File, error) {
 }
 
 // Pending lists the runs whose apply or undo has begun and not ended.
-func (s Store) Pending() []string {
-	entries, _ := os.ReadDir(s.pendingDir()) // it is made by the first apply
-	ids := make([]string, len(entries))
-	for i, entry := range entries {
-		ids[i] = entry.Name()
-	}
-	return ids
-}
+func (s Store) Pending() []string { return List(s.pendingDir()) }
 
 // IsPending reports whether a run is among Pending.
 func (s Store) IsPending(id string) bool {

@@ -8,7 +8,7 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// The store's limits. Past MaxBytes the oldest runs go, but none that is younger than sparedAge.
+// The store's limits. Past MaxBytes the oldest runs are removed, but none that is younger than sparedAge.
 const (
 	MaxAge    = 30 * 24 * time.Hour
 	MaxBytes  = 20 << 30
@@ -19,7 +19,7 @@ const (
 const (
 	pruneEvery = 24 * time.Hour
 	pruneAfter = 1 << 30
-	// markBytes is what one byte of the ledger stands for.
+	// markBytes is how much kept data one byte of the file "kept" stands for. Appending to it needs no lock.
 	markBytes = 1 << 20
 )
 
@@ -44,15 +44,13 @@ func (s Store) NoteKept(bytes int64) (due bool) {
 }
 
 // Prune removes the runs that are older than maxAge, and the oldest beyond
-// maxBytes. It passes over those in use.
+// maxBytes. It skips those in use.
 func (s Store) Prune(maxAge time.Duration, maxBytes int64) (runs int, freed int64) {
 	s.pruneSessions(maxAge)
 	s.Sweep()
 	var kept int64
 	for _, entry := range s.Entries() {
-		var size int64
-		_ = tree.Walk(s.Run(entry.ID), func(e *tree.Entry) bool { size += e.Allocated(); return true }) // a part is still a measure
-		age := time.Since(entry.Touched)
+		size, age := tree.Size(s.Run(entry.ID)), time.Since(entry.Touched)
 		if (age > maxAge || kept+size > maxBytes && age > sparedAge) && s.removeIfIdle(entry.ID) {
 			runs, freed = runs+1, freed+size
 		} else {
@@ -73,18 +71,18 @@ func (s Store) removeIfIdle(id string) bool {
 
 // Remove deletes a whole run.
 func (s Store) Remove(id string) error {
-	doomed, err := s.Doom(s.Run(id))
+	trashed, err := s.Trash(s.Run(id))
 	if err != nil {
 		return err
 	}
-	return os.RemoveAll(doomed)
+	return os.RemoveAll(trashed)
 }
 
-// Doom moves a folder to where a sweep would finish its removal.
-func (s Store) Doom(dir string) (string, error) {
-	doomed := filepath.Join(s.activeDir(), filepath.Base(dir)+"-removed")
+// Trash moves a folder among the active runs, with no lock. If its removal breaks off, a Sweep finishes it.
+func (s Store) Trash(dir string) (string, error) {
+	trashed := filepath.Join(s.activeDir(), filepath.Base(dir)+"-removed")
 	if err := os.MkdirAll(s.activeDir(), 0o700); err != nil {
 		return "", err
 	}
-	return doomed, os.Rename(dir, doomed)
+	return trashed, os.Rename(dir, trashed)
 }

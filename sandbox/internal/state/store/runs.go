@@ -1,9 +1,7 @@
 package store
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/gob"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -47,38 +45,6 @@ func (s Store) Run(id string) string { return filepath.Join(s.runsDir(), id) }
 
 func (s Store) runsDir() string { return filepath.Join(s.Dir, "runs") }
 
-// WriteFile replaces a file in one step. With durable, it also outlasts a power cut.
-func WriteFile(path string, durable bool, content func(io.Writer) error) error {
-	file, err := os.OpenFile(path+".part", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	if err = content(file); err == nil && durable {
-		err = file.Sync()
-	}
-	if err = errors.Join(err, file.Close()); err == nil {
-		err = os.Rename(file.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(file.Name())
-	}
-	return err
-}
-
-// Gob returns content for WriteFile.
-func Gob(value any) func(io.Writer) error {
-	return func(to io.Writer) error { return gob.NewEncoder(to).Encode(value) }
-}
-
-// ReadGob reads a file that was written with Gob.
-func ReadGob(path string, value any) error {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	return gob.NewDecoder(bytes.NewReader(data)).Decode(value)
-}
-
 // Encode leaves out captured output, which may be large and is the caller's.
 func (r Record) Encode(to io.Writer) error {
 	r.Output.Stdout.Text, r.Output.Stdout.Base64, r.Output.Stderr.Text, r.Output.Stderr.Base64 = nil, nil, nil, nil
@@ -90,30 +56,12 @@ func (s Store) Save(record Record, request *Request) error {
 	run := s.Run(record.ID)
 	err := os.MkdirAll(run, 0o700)
 	if err == nil && request != nil {
-		err = WriteFile(filepath.Join(run, requestFile), false, func(to io.Writer) error { return gob.NewEncoder(to).Encode(request) })
+		err = WriteFile(filepath.Join(run, requestFile), false, Gob(request))
 	}
 	if err != nil {
 		return err
 	}
 	return WriteFile(filepath.Join(run, ReceiptFile), false, record.Encode)
-}
-
-// DamagedError is a run that cannot be read.
-type DamagedError struct {
-	ID    string
-	Cause error
-}
-
-// Damaged returns a *DamagedError, unless the cause is a *NewerError.
-func Damaged(id string, cause error) error {
-	if newer, ok := errors.AsType[*NewerError](cause); ok {
-		return newer
-	}
-	return &DamagedError{id, cause}
-}
-
-func (e *DamagedError) Error() string {
-	return fmt.Sprintf("run %s is damaged: %v; `box discard %[1]s` drops it", e.ID, e.Cause)
 }
 
 // Load reads one run's receipt.
@@ -141,32 +89,18 @@ func (s Store) Load(id string) (*Record, error) {
 
 // Request returns what a run was asked to do.
 func (s Store) Request(record *Record) (*Request, error) {
-	request := &Request{Args: record.Command, Dir: record.Workdir, Workspace: record.Workspace, Policy: *policy.Default()}
-	data, err := os.ReadFile(filepath.Join(s.Run(record.ID), requestFile))
-	if err == nil {
-		request.Args = nil
-		err = gob.NewDecoder(bytes.NewReader(data)).Decode(request)
-	} else if errors.Is(err, fs.ErrNotExist) {
-		// Without it, a lost file would turn a run's check or limits into the defaults.
-		if hash := record.Sandbox.PolicySHA256; hash != nil && *hash == request.Policy.SHA256() {
-			err = nil
-		}
-	}
-	if err != nil {
+	request := &Request{Dir: record.Workdir, Workspace: record.Workspace, Policy: *policy.Default()}
+	err := ReadGob(filepath.Join(s.Run(record.ID), requestFile), request)
+	// Only a run with the default policy has no such file. A lost one must not turn a run's check or limits into the defaults.
+	if hash := record.Sandbox.PolicySHA256; errors.Is(err, fs.ErrNotExist) && hash != nil && *hash == request.Policy.SHA256() {
+		request.Args = record.Command
+	} else if err != nil {
 		return nil, Damaged(record.ID, fmt.Errorf("its policy cannot be read (%w)", err))
 	}
 	return request, nil
 }
 
-func (s Store) ids() []string {
-	dir, err := os.Open(s.runsDir())
-	if err != nil {
-		return nil
-	}
-	defer dir.Close()
-	ids, _ := dir.Readdirnames(-1)
-	return ids
-}
+func (s Store) ids() []string { return List(s.runsDir()) }
 
 func (s Store) idsWith(prefix string) []string {
 	return slices.DeleteFunc(s.ids(), func(id string) bool { return !strings.HasPrefix(id, strings.ToLower(prefix)) })
@@ -178,7 +112,6 @@ func (s Store) Has(prefix string) bool { return len(s.idsWith(prefix)) > 0 }
 // Resolve turns a prefix into the one id that has it.
 func (s Store) Resolve(prefix string) (string, error) {
 	matches := s.idsWith(prefix)
-	slices.Sort(matches)
 	switch len(matches) {
 	case 0:
 		return "", fmt.Errorf("no run has the id %q; `box log` lists them", prefix)

@@ -26,14 +26,13 @@ func JoinSession(dir string) (*os.File, error) {
 	return Lock(dir, unix.LOCK_SH)
 }
 
-// pruneSessions leaves the rest to a sweep. Each command's socket touches its session's folder.
+// pruneSessions moves old sessions to the trash. A session's folder has the time of its last command, which made a socket there.
 func (s Store) pruneSessions(maxAge time.Duration) {
-	entries, _ := os.ReadDir(filepath.Join(s.Dir, "sessions")) // there may have been none
-	for _, entry := range entries {
-		dir := filepath.Join(s.Dir, "sessions", entry.Name())
+	for _, name := range List(filepath.Join(s.Dir, "sessions")) {
+		dir := filepath.Join(s.Dir, "sessions", name)
 		if held, err := Lock(dir, unix.LOCK_EX|unix.LOCK_NB); err == nil {
 			if info, err := held.Stat(); err == nil && time.Since(info.ModTime()) > min(maxAge, sessionAge) {
-				_, _ = s.Doom(dir)
+				_, _ = s.Trash(dir)
 			}
 			_ = held.Close()
 		}

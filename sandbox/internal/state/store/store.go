@@ -31,29 +31,25 @@ func Locate(variable, usual string) (string, error) {
 
 // Open makes the caller's state folder if need be, and checks that it is theirs alone.
 func Open() (Store, error) {
-	dir, err := Locate("XDG_STATE_HOME", ".local/state")
-	if err != nil {
-		return Store{}, err
-	}
-	if dir, err = claim(dir); err != nil {
-		return Store{}, fmt.Errorf("cannot use box's state folder: %w; point XDG_STATE_HOME at a folder of your own", err)
-	}
-	return Store{Dir: dir}, nil
+	dir, err := openOwn("state", "XDG_STATE_HOME", ".local/state")
+	return Store{Dir: dir}, err
 }
 
 // OpenCache does the same for the cache folder, and returns its path.
-func OpenCache() (string, error) {
-	dir, err := Locate("XDG_CACHE_HOME", ".cache")
+func OpenCache() (string, error) { return openOwn("cache", "XDG_CACHE_HOME", ".cache") }
+
+func openOwn(what, variable, usual string) (string, error) {
+	dir, err := Locate(variable, usual)
 	if err != nil {
 		return "", err
 	}
-	if dir, err = claim(dir); err != nil {
-		return "", fmt.Errorf("cannot use box's cache folder: %w; point XDG_CACHE_HOME at a folder of your own", err)
+	if dir, err = makePrivate(dir); err != nil {
+		return "", fmt.Errorf("cannot use box's %s folder: %w; point %s at a folder of your own", what, err, variable)
 	}
 	return dir, nil
 }
 
-func claim(dir string) (string, error) {
+func makePrivate(dir string) (string, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}

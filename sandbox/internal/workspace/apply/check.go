@@ -217,7 +217,7 @@ func (c *checker) database(it *item, in *checkedFolder) (is, sameData bool) {
 	if sameData, is = in.databases[main]; is || main == it.Name && !it.found.IsFile() {
 		return is, sameData
 	}
-	host, _ := in.host.Lookup(main)
+	host := in.host.Get(main)
 	if !sqlite.IsDatabase(host) {
 		return false, false
 	}
@@ -241,7 +241,7 @@ func (c *checker) checkDatabases(parent *item, in *checkedFolder) {
 		}
 		delete(in.databases, main)
 		for _, name := range sqlite.Files(main) {
-			e, _ := in.host.Lookup(name)
+			e := in.host.Get(name)
 			if e == nil || slices.ContainsFunc(parent.children, func(other *item) bool { return other.Name == name && !other.skips }) {
 				continue
 			}

@@ -171,7 +171,7 @@ func (j *journal) addObject(at locations) error {
 	// Git prunes a file with this kind of name, should box be killed here.
 	part := "tmp_obj" + j.tempName()
 	err = errors.Join(dir.Get(part).Remove(), new(tree.Copier).Copy(stored, dir, part))
-	if made, _ := dir.Lookup(part); made != nil && (err != nil || made.Move(dir, stored.Name) != nil) {
+	if made := dir.Get(part); made != nil && (err != nil || made.Move(dir, stored.Name) != nil) {
 		return errors.Join(err, made.Unlink())
 	}
 	return err
@@ -211,7 +211,7 @@ func (j *journal) rewrite(s step, content []byte) error {
 		if old.Name == "index" {
 			err = errors.Join(err, made.SetMtime(old.Mtim.Nano()+1))
 		}
-	} else if owner, _ := dir.Lookup("."); owner != nil {
+	} else if owner := dir.Get("."); owner != nil {
 		made.Chown(owner.Uid, owner.Gid)
 	}
 	if err == nil {
@@ -235,7 +235,7 @@ func (j *journal) createTemporary(dir *tree.Dir, content []byte) (*tree.Entry, e
 func (j *journal) pruneRefFolders(host *tree.Cursor, file string) {
 	for dir := path.Dir(file); ; dir = path.Dir(dir) {
 		_, name, isRef := strings.Cut("/"+dir, "/refs/")
-		if e, _ := host.Lookup(dir); !isRef || !strings.Contains(name, "/") || !e.IsDir() || e.Unlink() != nil {
+		if e := host.Get(dir); !isRef || !strings.Contains(name, "/") || !e.IsDir() || e.Unlink() != nil {
 			return
 		}
 	}

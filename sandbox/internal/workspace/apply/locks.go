@@ -99,7 +99,7 @@ func (j *journal) unlock(chosen func(lock) bool) (err error) {
 			continue
 		}
 		err = errors.Join(err, host.Get(path.Join(path.Dir(l.Path), j.tempName()+".lock")).Remove())
-		if e, _ := host.Lookup(l.Path); e != nil && e.Size == int64(len(j.tempName())) && string(git.ReadEntry(e)) == j.tempName() {
+		if e := host.Get(l.Path); e != nil && e.Size == int64(len(j.tempName())) && string(git.ReadEntry(e)) == j.tempName() {
 			err = errors.Join(err, e.Unlink())
 		}
 		j.pruneRefFolders(host, l.Path)

@@ -250,6 +250,6 @@ func (t *Transaction) check(j *journal, manifest *changes.Manifest, result *Resu
 // inheritsUnmappedIDs reports a folder whose new files get a group or an ACL with ids that
 // an ordinary user's namespace does not map. Box cannot set those, so the files must inherit them.
 func inheritsUnmappedIDs(dir *tree.Dir) bool {
-	top, _ := dir.Lookup(".")
+	top := dir.Get(".")
 	return top != nil && os.Geteuid() != 0 && (top.Mode&unix.S_ISGID != 0 && int(top.Gid) != os.Getegid() || slices.Contains(top.Xattrs(), tree.DefaultACL))
 }

@@ -78,7 +78,7 @@ func (r *Recorder) isApplying() bool {
 func (r *Recorder) onlyRead(dir string, f Folder, main string) bool {
 	state := ""
 	for _, name := range sqlite.Files(main) {
-		if found, _ := f.Box.Lookup(name); found.Top != nil {
+		if found := f.Box.Get(name); found.Top != nil {
 			state += fmt.Sprintln(name, found.Top.Ino, found.Top.Ctim, f.Bases.Child(name).IsApplied())
 		}
 	}
@@ -120,7 +120,7 @@ func (r *Recorder) dropCopies(dir string, names ...string) bool {
 	var moved []*tree.Entry
 	aside := func(i int) string { return r.slot + ".released" + strconv.Itoa(i) }
 	for _, name := range names {
-		e, _ := upper.Lookup(name)
+		e := upper.Get(name)
 		lease, leaseErr := e.ExcludeAll()
 		defer lease.Release()
 		if leaseErr != nil || frozen.Get(name).Top != nil || e.IsDir() {
@@ -161,7 +161,7 @@ func (r *Recorder) dropFolder(at string, base Base, host *tree.Entry) {
 	}
 	upper := r.layers[0].OpenBelow(path.Dir(at))
 	defer upper.Close()
-	if own, _ := upper.Lookup(path.Base(at)); own.IsDir() && own.Mode == base.Stamp.Mode && len(r.Top.Find(at).Names()) == 0 && own.Unlink() == nil {
+	if own := upper.Get(path.Base(at)); own.IsDir() && own.Mode == base.Stamp.Mode && len(r.Top.Find(at).Names()) == 0 && own.Unlink() == nil {
 		r.put(at, nil)
 		r.ownWrites[at] = nil
 		r.refresh()
@@ -177,7 +177,7 @@ func (r *Recorder) copyFromHost(at string, f Folder, own, host *tree.Entry) bool
 	}
 	base := &Base{Take: r.newTake(), Stamp: r.archive.Read(host), Context: f.Bases.Child(path.Base(at)).Base().Context}
 	if host == nil {
-		if old, _ := merged.Lookup(path.Base(at)); old == nil || old.Unlink() != nil {
+		if old := merged.Get(path.Base(at)); old == nil || old.Unlink() != nil {
 			return false
 		}
 		r.ownWrites[at] = nil
@@ -197,7 +197,7 @@ func temporaryName() string { return ".box-" + rand.Text() }
 
 // putInPlace gives a temporary file in the overlay the command's owner, and renames it to at.
 func (r *Recorder) putInPlace(made *tree.Entry, at string) bool {
-	if owner, _ := r.layers[0].Lookup("."); owner != nil {
+	if owner := r.layers[0].Get("."); owner != nil {
 		made.Chown(owner.Uid, owner.Gid)
 	}
 	if made.Replace(made.Parent, path.Base(at)) != nil {

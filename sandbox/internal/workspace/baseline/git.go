@@ -73,7 +73,7 @@ func (r *Recorder) hasOwnHead(index string) bool {
 func (r *Recorder) readAsCommand(at string) (data []byte) {
 	box, _, _ := r.layers.Descend(path.Dir(at)) // what cannot be opened has nothing of the command's
 	defer box.Close()
-	if found, _ := box.Lookup(path.Base(at)); found.Top != nil {
+	if found := box.Get(path.Base(at)); found.Top != nil {
 		return git.ReadEntry(found.Entry())
 	}
 	r.onHost(at, func(e *tree.Entry) { data = git.ReadEntry(e) })

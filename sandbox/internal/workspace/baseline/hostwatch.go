@@ -155,7 +155,7 @@ func (r *Recorder) list(at string) {
 
 // isChanged reports a file that the host saved before its folder had a watch.
 func (r *Recorder) isChanged(dir *tree.Dir, name string) bool {
-	e, _ := dir.Lookup(name)
+	e := dir.Get(name)
 	return r.clock.changed(e) && r.seen[e.Path] == nil
 }
 
@@ -167,7 +167,7 @@ func (r *Recorder) watchFolder(at string, self *tree.Entry) {
 		return
 	}
 	// A change from before the watch gave no event, but shows in the folder's ctime.
-	now, _ := dir.Lookup(".")
+	now := dir.Get(".")
 	r.inodes[at], r.early[at] = self.Ino, now == nil || r.clock.changed(now)
 	r.outdated = r.outdated || r.early[at]
 }

@@ -109,7 +109,7 @@ func (r *Recorder) namesIn(f *folder) (names []string, err error) {
 		}
 	}
 	for _, name := range f.bases.Names() {
-		if found, _ := f.box.Lookup(name); found.Top == nil {
+		if found := f.box.Get(name); found.Top == nil {
 			names = append(names, name)
 		}
 	}
@@ -335,7 +335,7 @@ func (r *Recorder) recordDatabase(f *folder, name string, host, own *tree.Entry,
 	} else if base.Unknown && host != nil && r.isUnwrittenCopy(own) && sqlite.IsDatabase(own) {
 		// A server writes too often for the host's file to be the baseline. The unwritten copy is what the command got.
 		read := r.archive.Read(own)
-		if again, _ := own.Parent.Lookup(name); read.Untouched(again) {
+		if again := own.Parent.Get(name); read.Untouched(again) {
 			base.Stamp, base.Unknown = read, false
 		}
 	}

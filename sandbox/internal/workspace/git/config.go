@@ -29,8 +29,8 @@ func ValuesIn(config []byte, names ...string) []string {
 	return values
 }
 
-// Settings that name no program and no other file. Checking out a branch, a part of
-// the tree or a submodule writes the first kind, and making a repository the second.
+// Settings that name no program and no other file. Checking out a branch, a part of the tree
+// or a submodule writes checkoutSettings, and making a repository writes freshSettings.
 var (
 	checkoutSettings = []string{
 		"branch.remote", "branch.merge", "branch.rebase", "submodule.active", "submodule.url",

@@ -6,24 +6,24 @@ import (
 	"strings"
 )
 
-// Edit is what a run did to one ref, index, reflog or list of shallow commits, in a form that can be done
-// again, or undone, beside the host's own work. It is stored as gob, by field name.
+// Edit is what a run did to one ref, index, reflog or list of shallow commits, in a form that can be
+// applied or undone after the host has changed the same file. It is stored as gob, by field name.
 type Edit struct {
 	Kind Kind
-	// File is a path in the main git folder. A ref has one even while it is packed.
+	// File is a path in the main git folder. For a packed ref, it is the path that its own file would have.
 	File    string
 	Changes []Change
-	// Context is what Refs.Context must give when the edit is next done or undone.
+	// Context is what Refs.Context must return when the edit is next applied or undone.
 	Context string
 	// Unknown is true if the host changed the file while the run may have been using it.
 	Unknown bool
 	// IDSize is the length of an index's object ids, for a repository that has no index yet.
 	IDSize int
-	// Digest is that of an index's baseline.
+	// Digest is the Index.Digest of an index's baseline.
 	Digest []byte
 }
 
-// Change is that of a ref's value, of some lines of a list, or of what an index stages at Path.
+// Change is one change to a ref's value, to some lines of a list, or to what an index stages at Path.
 type Change struct {
 	Path     string
 	Old, New string
@@ -31,7 +31,7 @@ type Change struct {
 	Was string
 }
 
-// IndexEdit is described at Staged. One of the two may be nil.
+// IndexEdit returns the edit between two indexes, of which one may be nil. masked is as in Staged.
 func IndexEdit(file string, before, after *Index, masked func(name string) bool) Edit {
 	if after == nil {
 		after = &Index{idSize: before.idSize}
@@ -43,11 +43,11 @@ func IndexEdit(file string, before, after *Index, masked func(name string) bool)
 	return edit
 }
 
-// stashLog is no mere record: it is the only list of the stashes, and its order counts.
+// stashLog is unlike other reflogs: it is the only list of the stashes, and its order matters.
 const stashLog = "logs/refs/stash"
 
-// LogEdit keeps only the lines that differ. With unknown, before may have
-// lines that the run never saw, so none counts as removed.
+// LogEdit returns the edit between two reflogs, with only the lines that differ. With
+// unknown, before may have lines that the run never saw, so none counts as removed.
 func LogEdit(file string, before, after []byte, unknown bool) Edit {
 	shared := strings.LastIndexByte(string(before[:commonPrefix(string(before), string(after))]), '\n') + 1
 	change := Change{Old: string(before[shared:]), New: string(after[shared:])}
@@ -60,7 +60,7 @@ func LogEdit(file string, before, after []byte, unknown bool) Edit {
 	return Edit{Kind: Log, File: file, Changes: []Change{change}, Unknown: unknown}
 }
 
-// ShallowEdit has the lines that went, and those that came.
+// ShallowEdit returns the edit between two lists of shallow commits: the lines removed, and the lines added.
 func ShallowEdit(file string, before, after []byte) Edit {
 	edit := Edit{Kind: Shallow, File: file}
 	if change := (Change{Old: withoutLines(string(before), string(after)), New: withoutLines(string(after), string(before))}); change != (Change{}) {
@@ -87,7 +87,7 @@ func Locks(edits []Edit) (files []string) {
 		}
 		files = append(files, file)
 		if e.Kind == Ref {
-			// The first keeps `git pack-refs` away, and the others a checkout.
+			// Locking packed-refs keeps `git pack-refs` away, and locking the HEADs keeps a checkout away.
 			files = append(files, "packed-refs", "HEAD")
 			files = append(files, slices.DeleteFunc(strings.Split(e.Context, "\n"), func(head string) bool { return path.Base(head) != "HEAD" })...)
 		}
@@ -113,7 +113,7 @@ func Head(host Folder, edits []Edit, headFile string) (commit string, moved bool
 	return refs.set[branch], branch != ""
 }
 
-// OtherRefs lists the branches, tags and stashes that edits set to anything but one commit.
+// OtherRefs lists the branches, tags and stashes that edits set to anything other than commit.
 func OtherRefs(edits []Edit, commit string) (names []string) {
 	for _, e := range edits {
 		if e.Kind == Ref && strings.HasPrefix(e.File, "refs/") && !slices.Contains([]string{"", commit}, e.Changes[0].New) {

@@ -16,7 +16,7 @@ import (
 
 const submoduleMode = 0o160000
 
-// File is what a commit has at a path. The zero File is none.
+// File is what a commit has at a path. The zero File means that it has nothing there.
 type File struct {
 	Mode uint32
 	ID   string
@@ -66,7 +66,7 @@ func (o *Objects) entries(id string) (entries map[string]File, ok bool) {
 	return entries, read.kind == "tree"
 }
 
-// Diff returns both versions of each file that differs between two commits, of which "" has no files.
+// Diff returns both versions of each file that differs between two commits. The commit "" has no files.
 func (o *Objects) Diff(from, to string) (files map[string][2]File, ok bool) {
 	o.budget, files = readBudget, map[string][2]File{}
 	if from == to {
@@ -112,7 +112,7 @@ func (o *Objects) diffTrees(files map[string][2]File, folder string, trees [2]st
 	return true
 }
 
-// lacks returns the first id that names no object here, or "". It passes over what is no id.
+// lacks returns the first id whose object neither the host nor the run has, or "". It skips text that is no id.
 func (o *Objects) lacks(ids ...string) string {
 	for _, id := range ids {
 		if isID(id) && !isZero(id) && !has(o.host, id) && !has(o.run, id) {
@@ -122,8 +122,8 @@ func (o *Objects) lacks(ids ...string) string {
 	return ""
 }
 
-// missing is lacks for some objects and all that they lead to, but for the parents of shallow commits.
-// Git keeps that whole for the host's objects. Of the run's, what is past the budget is taken to be whole.
+// missing is lacks for some objects and all that they refer to, except the parents of shallow commits. It
+// trusts the host's objects to be complete, as git does, and the run's once readBudget is used up.
 func (o *Objects) missing(shallow map[string]bool, ids ...string) string {
 	o.budget = readBudget
 	for ; len(ids) > 0 && o.budget > 0; ids = ids[1:] {
@@ -150,7 +150,7 @@ func (o *Objects) missing(shallow map[string]bool, ids ...string) string {
 		case "tree":
 			entries, _ := o.entries(id)
 			for _, name := range slices.Sorted(maps.Keys(entries)) {
-				// A blob leads nowhere, so it is not read.
+				// A blob refers to nothing, so it is not read.
 				if file := entries[name]; file.Mode != submoduleMode && !o.complete[file.ID] {
 					if o.complete[file.ID] = !file.isFolder() && o.lacks(file.ID) == ""; !o.complete[file.ID] {
 						ids = append(ids, file.ID)
@@ -162,7 +162,7 @@ func (o *Objects) missing(shallow map[string]bool, ids ...string) string {
 	return ""
 }
 
-// hasParents is true of a commit that is gone, too.
+// hasParents reports whether the repository has all of a commit's parents. It is true if the commit itself is gone.
 func (o *Objects) hasParents(id string) bool {
 	o.budget = readBudget
 	return o.lacks(o.read(id).header("parent")...) == ""

@@ -59,7 +59,7 @@ type Triggers struct {
 	PackageKeys []string
 }
 
-// A manager is installed if a hook has one of its marks. In its files, * stands for each of the endings.
+// A hook manager is installed if a hook's text has one of its marks. In its files, * stands for each of the endings.
 var managers = []struct{ marks, files, endings, packageKey string }{
 	{"hook-impl|pre-commit run|pre_commit", ".pre-commit-config.* prek.toml", "yaml yml", ""},
 	{"lefthook", "lefthook.* .lefthook.* .config/lefthook.* lefthook-local.* .lefthook-local.* .config/lefthook-local.* .lefthook .lefthook-local .config/lefthook .config/lefthook-local", "yml yaml toml json jsonc", ""},
@@ -67,8 +67,8 @@ var managers = []struct{ marks, files, endings, packageKey string }{
 	{"lint-staged", ".lintstagedrc .lintstagedrc.* lint-staged.config.*", "js cjs mjs ts json yaml yml", "lint-staged"},
 }
 
-// Triggers takes every include and every value, whatever its condition or rank: a
-// checkout could make it count. The work tree need not have a repository yet.
+// Triggers follows every include and takes every value, even one that is overridden or whose condition
+// is false, since a checkout could make it count. The work tree need not have a repository yet.
 func (u User) Triggers(top string) Triggers {
 	t := Triggers{Settings: append([]string{}, u.Files...)} // guard: the user's core.hooksPath
 	var folders []string
@@ -83,7 +83,7 @@ func (u User) Triggers(top string) Triggers {
 		}
 	}
 	for _, folder := range named {
-		// Husky's hooks run those in the folder above.
+		// Husky's hooks, in .husky/_, run those in the folder above.
 		folder = u.Expand(folder, top)
 		t.Hooks, folders = append(t.Hooks, strings.TrimSuffix(folder, "/_")), append(folders, folder, strings.TrimSuffix(folder, "/_"))
 	}
@@ -97,7 +97,8 @@ func (t *Triggers) readHooks(folders []string) string {
 	for _, folder := range folders {
 		entries, _ := os.ReadDir(folder) // it need not exist
 		for _, entry := range entries {
-			if !isHookName(entry.Name()) {
+			// A hook manager keeps the hook that it replaced under a name with .legacy, and still runs it.
+			if !slices.Contains(HookNames, strings.TrimSuffix(entry.Name(), ".legacy")) {
 				continue
 			}
 			scripts.Write(readFile(folder+"/"+entry.Name(), longestHook))
@@ -111,11 +112,6 @@ func (t *Triggers) readHooks(folders []string) string {
 var HookNames = strings.Fields(`applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg
 	commit-msg post-commit pre-rebase post-checkout post-merge pre-push pre-receive update proc-receive post-receive post-update
 	reference-transaction push-to-checkout pre-auto-gc post-rewrite sendemail-validate fsmonitor-watchman post-index-change`)
-
-// isHookName also takes the name under which a hook manager keeps, and runs, the hook that it replaced.
-func isHookName(name string) bool {
-	return slices.Contains(HookNames, strings.TrimSuffix(name, ".legacy"))
-}
 
 func (t *Triggers) addManagers(top, scripts string) {
 	for _, m := range managers {
@@ -131,7 +127,7 @@ func (t *Triggers) addManagers(top, scripts string) {
 			t.PackageKeys = append(t.PackageKeys, m.packageKey)
 		}
 	}
-	// pre-commit's hook names its settings.
+	// pre-commit's hook has the path of its settings file in a --config flag.
 	for word := range strings.FieldsSeq(scripts) {
 		if file, found := strings.CutPrefix(strings.Trim(word, `'")`), "--config="); found {
 			t.Settings = append(t.Settings, User{}.Expand(strings.Trim(file, `'"`), top))

@@ -18,7 +18,7 @@ const (
 	indexHeader = 12
 	entryMode   = 24
 	entryID     = 40
-	longestName = 0xfff // in the flags; a longer name has this there too
+	longestName = 0xfff // the most that the flags can hold; a longer name has this length there
 
 	flagUnchanged = 0x80 // in the first byte of the flags
 	flagExtended  = 0x40
@@ -26,7 +26,7 @@ const (
 	flagAbsent    = 0x60 // skip-worktree or intent-to-add, in the first byte of the extended flags
 )
 
-// Index is git's staging area. It keeps none of the caches that git adds, and rebuilds.
+// Index is git's staging area. It drops the optional extensions, which are caches that git rebuilds.
 type Index struct {
 	version uint32
 	idSize  int
@@ -49,7 +49,7 @@ func ParseIndex(data []byte) *Index {
 	if len(data) < indexHeader || string(data[:4]) != "DIRC" {
 		return nil
 	}
-	// Only the repository's configuration says which hash it has.
+	// Only the repository's configuration says which hash it uses, so both are tried.
 	for _, idSize := range []int{sha1.Size, sha256.Size} {
 		if x := (&Index{version: binary.BigEndian.Uint32(data[4:]), idSize: idSize}); x.version >= 2 && x.version <= 4 && x.parse(data) {
 			return x
@@ -76,7 +76,7 @@ func (x *Index) parse(data []byte) bool {
 		}
 		length := bytes.IndexByte(data[textAt:end], 0)
 		name = name[:len(name)-drop] + string(data[textAt:textAt+max(length, 0)])
-		// Version 4 shares prefixes, so a small file could spell endless names.
+		// Version 4 shares prefixes between names, so a small file could expand to gigabytes.
 		if nameBytes += len(name); length < 0 || nameBytes > MaxIndex || int(binary.BigEndian.Uint16(data[flags:])&longestName) != min(len(name), longestName) {
 			return false
 		}
@@ -93,7 +93,7 @@ func (x *Index) parse(data []byte) bool {
 func (x *Index) parseExtensions(data []byte) bool {
 	for len(data) >= 8 {
 		name, size := string(data[:4]), int(binary.BigEndian.Uint32(data[4:]))
-		// Only one whose name starts with a capital may be ignored.
+		// Git allows a reader to ignore an extension only if its name starts with a capital.
 		if size > len(data)-8 || name != "link" && name != "sdir" && (name[0] < 'A' || name[0] > 'Z') {
 			return false
 		}

@@ -9,7 +9,7 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// Kind says which rule a file of a git folder follows. The values are stored in manifests.
+// Kind says how a file of a git folder is applied. The values are stored in manifests.
 type Kind int
 
 // The values of Kind.
@@ -56,7 +56,7 @@ func KindOf(file string) Kind {
 	return Plain
 }
 
-// inWorktree drops the folder in which a linked worktree has its own HEAD, index and refs.
+// inWorktree strips worktrees/NAME/, the folder in which a linked worktree has its own HEAD, index and refs.
 func inWorktree(file string) string {
 	if parts := strings.SplitN(file, "/", 3); len(parts) == 3 && parts[0] == "worktrees" {
 		return parts[2]
@@ -64,8 +64,8 @@ func inWorktree(file string) string {
 	return file
 }
 
-// IsState reports a file that is right only beside the repository's refs, index and objects, so that all move together.
-// A MERGE_HEAD without its index, for one, would make the next commit a merge that drops one side.
+// IsState reports a file that must move together with the repository's refs, index and objects. For example,
+// a MERGE_HEAD without its index would make the next commit a merge that drops one side.
 func IsState(file string) bool {
 	top, _, _ := strings.Cut(inWorktree(file), "/")
 	return KindOf(file) != Plain || top == strings.ToUpper(top) || top == path.Dir(Tables) || IsOperation(file)
@@ -85,7 +85,7 @@ func Split(at string) (folder, file string) {
 	return path.Dir(path.Dir(folder)), path.Join("worktrees", path.Base(folder), path.Base(at))
 }
 
-// IsLocked reports whether git writes a file that moves whole only while it holds that file's lock.
+// IsLocked reports whether git takes a lock to write a file that box moves as a whole.
 func IsLocked(file string) bool {
 	switch inWorktree(file) {
 	case "config", "config.worktree", "index", "shallow", Tables, "info/sparse-checkout":
@@ -101,26 +101,18 @@ type Folder struct {
 	Path string
 }
 
-// IsFolder reports whether git would take a folder for a repository's main one.
+// IsFolder reports whether git would use a folder as a repository's main git folder.
 func IsFolder(dir *tree.Dir) bool {
-	if head, _ := dir.Lookup("HEAD"); !head.IsFile() {
-		return false
-	}
-	objects, _ := dir.Lookup("objects")
-	refs, _ := dir.Lookup("refs")
-	return objects != nil && refs != nil
+	return dir.Get("HEAD").IsFile() && dir.Get("objects") != nil && dir.Get("refs") != nil
 }
 
 // Lookup returns nil if the file cannot be found.
-func (f Folder) Lookup(file string) *tree.Entry {
-	e, _ := f.Tree.Lookup(path.Join(f.Path, file))
-	return e
-}
+func (f Folder) Lookup(file string) *tree.Entry { return f.Tree.Get(path.Join(f.Path, file)) }
 
 // Read returns nil for anything but a regular file of a size that git would write.
 func (f Folder) Read(file string) []byte { return ReadEntry(f.Lookup(file)) }
 
-// ReadEntry is as Folder.Read.
+// ReadEntry is Folder.Read for an entry, which may be nil.
 func ReadEntry(e *tree.Entry) []byte {
 	if !e.IsFile() {
 		return nil

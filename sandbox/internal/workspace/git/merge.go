@@ -8,23 +8,24 @@ import (
 	"strings"
 )
 
-// Merger works out how to do or undo edits in a repository as it is now. Its caller holds their Locks.
+// Merger works out how to apply or undo edits in the host's repository as it is now. Its caller holds their Locks.
 type Merger struct {
 	Host    Folder
 	Objects *Objects
 	Undo    bool
-	// Tables is what that file will hold, if it is written beside the edits.
+	// Tables is the new content of reftable's list, if the same transaction writes that.
 	Tables []byte
-	// Worktrees lists the HEADs of those that are made or removed beside the edits.
+	// Worktrees lists the HEAD files of the worktrees that the same transaction makes or removes.
 	Worktrees []string
-	// Operation is true if a merge or a rebase that is under way is applied beside the edits.
+	// Operation is true if the same transaction applies an unfinished merge or rebase.
 	Operation bool
 
 	Writes    []Write
 	Conflicts []Conflict
 
+	// before and after are the refs without and with the Writes.
 	before, after *Refs
-	// shallow has the commits that will be.
+	// shallow has the commits that will be listed as shallow.
 	shallow map[string]bool
 }
 
@@ -34,10 +35,10 @@ type Write struct {
 	Was, Now []byte
 }
 
-// Conflict is a reason not to write. The Writes override it.
+// Conflict is a reason not to write. With --force, the Writes are made even so.
 type Conflict struct {
 	File, Reason string
-	// Final is true if git would find the repository broken after that.
+	// Final is true if the Writes would leave the repository broken, so that nothing overrides it.
 	Final bool
 }
 
@@ -61,7 +62,8 @@ func (m *Merger) Merge(edits []Edit) {
 	m.after.Set(Tables, string(m.Tables))
 	each(Log, m.log)
 	each(Staging, m.index)
-	// A file has to go before a folder can take its name. Packed refs go first, or a deleted loose one would bare them.
+	// Deletions come early, since a file has to go before a folder can take its name. packed-refs
+	// comes before those, or deleting a loose ref would uncover its old packed value.
 	rank := func(w Write) int {
 		return slices.Index([]bool{w.File == "shallow" || w.File == "packed-refs", len(w.Now) == 0, true}, true)
 	}
@@ -77,6 +79,7 @@ func (m *Merger) conflict(file string, final bool, format string, args ...any) {
 	}
 }
 
+// isInContext reports whether the host is still on the branch or commit that an edit was made against.
 func (m *Merger) isInContext(e *Edit) bool {
 	others := func(context string) []string {
 		return slices.DeleteFunc(strings.Fields(context), func(head string) bool { return slices.Contains(m.Worktrees, head) })
@@ -84,6 +87,7 @@ func (m *Merger) isInContext(e *Edit) bool {
 	return slices.Equal(others(m.before.Context(e.File)), others(e.Context))
 }
 
+// require adds a conflict unless the repository will have some objects, and all that they refer to.
 func (m *Merger) require(file string, ids ...string) {
 	if id := m.Objects.missing(m.shallow, ids...); id != "" { // guard: a pruned object
 		m.lacking(file, id)
@@ -94,7 +98,7 @@ func (m *Merger) lacking(file, id string) {
 	m.conflict(file, true, "the repository lacks the object %.12s", id)
 }
 
-// move returns the value that a change leaves where the host has now, and whether the host's own work is in the way.
+// move returns the value to write where the host now has the value now, and whether that overwrites a change of the host's.
 func (m *Merger) move(c *Change, now string) (value string, conflicts bool) {
 	switch {
 	case !m.Undo:
@@ -103,7 +107,7 @@ func (m *Merger) move(c *Change, now string) (value string, conflicts bool) {
 	case c.Was == c.New || now == c.Was:
 		return now, false // the host made the change, or took it back, itself
 	case now != c.New:
-		// So that an apply brings the host's value back.
+		// A forced undo keeps the host's value as the new side, so that an apply brings it back.
 		c.Old, c.New = c.Was, now
 		return c.Was, true
 	}
@@ -125,7 +129,7 @@ func (m *Merger) ref(e *Edit) {
 	m.after.Set(e.File, value)
 }
 
-// checkout keeps git's rule that one worktree at a time is on a branch. A commit in one would leave the other's index reverting it.
+// checkout keeps git's rule that a branch is checked out in only one worktree. After a commit in one, the other's index would revert it.
 func (m *Merger) checkout(e *Edit) {
 	branch := Branch(m.after.set[e.File])
 	if inWorktree(e.File) != "HEAD" || branch == "" {
@@ -166,7 +170,7 @@ func (m *Merger) write(file string, now []byte) {
 	}
 }
 
-// ends returns the lines that an edit of a list takes out, and those that it puts in.
+// ends returns the lines that an edit of a list removes, and those that it adds.
 func (m *Merger) ends(e *Edit) (from, to string) {
 	if m.Undo {
 		return e.Changes[0].New, e.Changes[0].Old
@@ -174,7 +178,7 @@ func (m *Merger) ends(e *Edit) (from, to string) {
 	return e.Changes[0].Old, e.Changes[0].New
 }
 
-// log leaves the host's lines where they are.
+// log edits a reflog, and leaves the host's own lines where they are.
 func (m *Merger) log(e *Edit) {
 	from, to := m.ends(e)
 	now := string(m.Host.Read(e.File))
@@ -194,7 +198,7 @@ func (m *Merger) log(e *Edit) {
 	m.write(e.File, []byte(now))
 }
 
-// shallowList never conflicts. Objects outlast an undo, so a commit stays listed while it lacks a parent.
+// shallowList never conflicts. An undo removes no objects, so a commit stays listed while it lacks a parent.
 func (m *Merger) shallowList(e *Edit) {
 	from, to := m.ends(e)
 	for id := range strings.FieldsSeq(from) {

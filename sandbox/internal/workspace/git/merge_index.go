@@ -30,7 +30,7 @@ func (m *Merger) index(e *Edit) {
 			m.lacking(e.File, id)
 		}
 	}
-	// An index that has a file from before a commit makes the next commit revert that.
+	// If the index has a file's version from before a commit, the next commit reverts that file.
 	switch {
 	case m.Undo && len(values) > 0 && !m.isInContext(e), m.Operation && !m.isInContext(e): // guard: an entry that was committed; a merge under way
 		m.conflict(e.File, false, "the host has committed since")
@@ -62,7 +62,7 @@ func (m *Merger) keepHostsCommits(e *Edit, index *Index, values map[string]strin
 	}
 }
 
-// keepRunsCommits refuses to move HEAD past a file that the run found staged, and the host has taken back since.
+// keepRunsCommits refuses to move HEAD if the run committed a file that it found staged, and the host has unstaged that since.
 func (m *Merger) keepRunsCommits(e *Edit, index *Index, staged map[string]string) {
 	if bytes.Equal(index.Digest(), e.Digest) {
 		return

@@ -12,7 +12,7 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// A command chooses what its objects hold, so one question reads at most
+// The command chooses what its objects hold, so one query reads at most
 // readBudget bytes of them, and each object counts as at least leastCost.
 const (
 	readBudget = 256 << 20
@@ -25,7 +25,7 @@ type Objects struct {
 	// partial is true for a partial clone, which may lack any blob or tree.
 	partial bool
 	budget  int
-	// complete has the objects of which missing has found all that they refer to.
+	// complete has the objects that missing has already checked.
 	complete map[string]bool
 }
 
@@ -47,7 +47,7 @@ func OpenObjects(host, run string) *Objects {
 	return o
 }
 
-// open adds the folders that one borrows from.
+// open opens object folders, and their alternates.
 func (o *Objects) open(paths ...string) (folders []objectFolder) {
 	const mostFolders = 20
 	for i := 0; i < min(len(paths), mostFolders) && paths[i] != ""; i++ {

@@ -47,7 +47,7 @@ func (p *pack) close() {
 	_ = p.data.Close()
 }
 
-// number reads from the index. Past its end there are zeros.
+// number reads four bytes of the pack's index. Past its end there are zeros.
 func (p *pack) number(at int) int {
 	var word [4]byte
 	_, _ = p.index.ReadAt(word[:], int64(at))

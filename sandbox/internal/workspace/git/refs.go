@@ -1,6 +1,7 @@
 package git
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/sha1"
 	"crypto/sha256"
@@ -18,7 +19,7 @@ func isID(text string) bool {
 	return (len(text) == 2*sha1.Size || len(text) == 2*sha256.Size) && strings.Trim(text, "0123456789abcdef") == ""
 }
 
-// isRefName also keeps a name from a command's packed-refs from leading to another file.
+// isRefName also keeps a name in the command's packed-refs from leading to a file outside refs.
 func isRefName(name string) bool {
 	return strings.HasPrefix(name, "refs/") && path.Clean(name) == name && !strings.HasSuffix(name, ".lock") && !strings.ContainsAny(name, "\x00\n ") // guard: a packed ref's name
 }
@@ -43,7 +44,7 @@ func ParsePacked(data []byte) map[string]string {
 	return values
 }
 
-// withoutPacked takes some refs out of a packed-refs file, each with the line that peels it.
+// withoutPacked takes some refs out of a packed-refs file, each with the ^ line that gives a tag's commit.
 func withoutPacked(data []byte, names map[string]bool) (kept []byte) {
 	dropping := false
 	for line := range strings.Lines(string(data)) {
@@ -57,10 +58,13 @@ func withoutPacked(data []byte, names map[string]bool) (kept []byte) {
 	return kept
 }
 
-// Refs reads a repository's refs, as they will be once some have been set.
+// Refs reads a repository's refs. Values given to Set hide those in the files.
 type Refs struct {
 	Folder
+	// read replaces Folder.Read, unless it is nil.
+	read        func(file string) []byte
 	packed, set map[string]string
+	searched    bool
 }
 
 // OpenRefs opens the git folder at a path below top. If top cannot be opened, no ref is found. Close its Tree.
@@ -82,13 +86,34 @@ func (r *Refs) KindOf(at string) Kind {
 
 // Packed returns a ref's value in packed-refs.
 func (r *Refs) Packed(name string) string {
+	// The first ref is only searched for. A run's start needs just one, and parsing a large file would slow it.
+	if !r.searched {
+		r.searched = true
+		before, _, found := bytes.Cut(r.Read("packed-refs"), []byte(" "+name+"\n"))
+		if id := string(before[bytes.LastIndexByte(before, '\n')+1:]); found && isID(id) && isRefName(name) {
+			return id
+		}
+		return ""
+	}
+	return r.allPacked()[name]
+}
+
+func (r *Refs) allPacked() map[string]string {
 	if r.packed == nil {
 		r.packed = ParsePacked(r.Read("packed-refs"))
 	}
-	return r.packed[name]
+	return r.packed
 }
 
-// Value takes a ref's path in the git folder.
+// Read returns a file of the git folder, or nil.
+func (r *Refs) Read(file string) []byte {
+	if r.read != nil {
+		return r.read(file)
+	}
+	return r.Folder.Read(file)
+}
+
+// Value returns a ref's value, by its path in the git folder.
 func (r *Refs) Value(name string) string {
 	if value, isSet := r.set[name]; isSet {
 		return value
@@ -99,7 +124,7 @@ func (r *Refs) Value(name string) string {
 	return r.Packed(name)
 }
 
-// Set changes only what r reads.
+// Set changes what r reads for a ref. It writes no file.
 func (r *Refs) Set(name, value string) {
 	if r.set == nil {
 		r.set = map[string]string{}
@@ -107,7 +132,7 @@ func (r *Refs) Set(name, value string) {
 	r.set[name] = value
 }
 
-// Commit follows symbolic refs.
+// Commit returns the id that a ref leads to, through symbolic refs, or "".
 func (r *Refs) Commit(name string) string {
 	const gitsOwnBound = 5
 	for range gitsOwnBound {
@@ -130,8 +155,8 @@ func Branch(value string) string {
 // Tables lists the files of a repository that keeps its refs in reftable, which box does not read.
 const Tables = "reftable/tables.list"
 
-// Context is what a change to a file was made against, beside that file itself. For
-// a branch that is the worktrees that are on it, and for a HEAD or an index the commit.
+// Context is the rest of the state that a change to a file depends on. For a branch that is
+// the worktrees that have it checked out, and for a HEAD or an index it is the commit.
 func (r *Refs) Context(file string) string {
 	if name := inWorktree(file); name == "HEAD" || name == "index" {
 		// With reftable, any ref that moves changes the list.
@@ -150,15 +175,14 @@ func (r *Refs) Context(file string) string {
 	return strings.Join(slices.DeleteFunc(heads, func(head string) bool { return r.Value(head) != symbolicPrefix+file }), "\n")
 }
 
-// collision returns a ref that rules a new one out, since its name is a folder of the other's; or "".
+// collision returns a ref that cannot exist beside a new one, since either name is a folder of the other; or "".
 func (r *Refs) collision(name string) string {
 	for dir := path.Dir(name); strings.Contains(dir, "/"); dir = path.Dir(dir) {
 		if r.Value(dir) != "" {
 			return dir
 		}
 	}
-	r.Packed(name)
-	for other := range r.packed {
+	for other := range r.allPacked() {
 		if other != name && tree.Below(other, name) && r.Value(other) != "" {
 			return other
 		}

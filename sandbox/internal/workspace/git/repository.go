@@ -3,9 +3,6 @@
 package git
 
 import (
-	"bytes"
-	"cmp"
-	"encoding/hex"
 	"io"
 	"os"
 	"path/filepath"
@@ -91,30 +88,26 @@ func Open(top string) *Repository {
 	return r
 }
 
-// Commit returns the id that HEAD leads to, or "".
+// refs reads this work tree's refs by path, and follows links as git does.
+func (r *Repository) refs() *Refs {
+	return &Refs{read: func(file string) []byte {
+		if file == "HEAD" {
+			return ReadFile(r.Dir + "/HEAD")
+		}
+		return ReadFile(r.Common + "/" + file)
+	}}
+}
+
+// Commit returns the id that HEAD leads to, or "". r may be nil.
 func (r *Repository) Commit() string {
 	if r == nil {
 		return ""
 	}
-	head := readLine(r.Dir + "/HEAD")
-	if ref, symbolic := strings.CutPrefix(head, "ref: "); symbolic && filepath.IsLocal(ref) {
-		if head = readLine(r.Common + "/" + ref); head == "" {
-			before, _, found := bytes.Cut(readFile(r.Common+"/packed-refs", maxLargeFile), []byte(" "+ref+"\n"))
-			if found {
-				head = string(before[bytes.LastIndexByte(before, '\n')+1:])
-			}
-		}
-	}
-	if id, err := hex.DecodeString(head); err != nil || len(id) != 20 && len(id) != 32 {
-		return ""
-	}
-	return strings.ToLower(head)
+	return r.refs().Commit("HEAD")
 }
 
 // Context is Refs.Context for this work tree's index.
-func (r *Repository) Context() string {
-	return cmp.Or(string(readFile(r.Common+"/"+Tables, maxSmallFile)), r.Commit())
-}
+func (r *Repository) Context() string { return r.refs().Context("index") }
 
 // TodoRunsCommands reports whether `git rebase --continue` would run a command from this list.
 func TodoRunsCommands(todo []byte) bool {

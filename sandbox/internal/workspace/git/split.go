@@ -30,7 +30,7 @@ func ReadIndex(data []byte, read func(name string) []byte) *Index {
 
 func isZero(id string) bool { return strings.Trim(id, "0") == "" }
 
-// join takes the index's first entries as replacements for shared ones, and the rest as additions.
+// join merges the shared entries in. The index's first entries replace the shared ones that a bitmap marks, and the rest are additions.
 func (x *Index) join(shared []indexEntry, bitmaps []byte) bool {
 	deleted, bitmaps := readBitmap(bitmaps, len(shared))
 	replaced, _ := readBitmap(bitmaps, len(shared))
@@ -52,14 +52,14 @@ func (x *Index) join(shared []indexEntry, bitmaps []byte) bool {
 	order := func(a, b indexEntry) int {
 		return cmp.Or(strings.Compare(a.name, b.name), cmp.Compare(a.head[x.flagsAt()]&flagStage, b.head[x.flagsAt()]&flagStage))
 	}
-	// An addition comes first, so that it stands where both have a name.
+	// The index's own entries come first, so that they win where both have a name.
 	x.entries = slices.Concat(own, kept)
 	slices.SortStableFunc(x.entries, order)
 	x.entries = slices.CompactFunc(x.entries, func(a, b indexEntry) bool { return order(a, b) == 0 })
 	return true
 }
 
-// readBitmap reads the first bits of an EWAH bitmap, and returns what follows it. No data is an empty one.
+// readBitmap reads the first bits of an EWAH bitmap, and returns the data that follows it. Empty data is an empty bitmap.
 func readBitmap(data []byte, length int) (bits []bool, rest []byte) {
 	const header, wordSize, footer = 8, 8, 4
 	if bits = make([]bool, length); len(data) == 0 {

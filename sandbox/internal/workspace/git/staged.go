@@ -9,8 +9,8 @@ import (
 	"strings"
 )
 
-// What an index stages under one name is a value: for each stage its mode, its
-// object's id, and two bytes of flags. It is "" for a name that the index lacks.
+// A "value" is what an index stages under one name, as a string: for each stage its mode,
+// its object's id, and two bytes of flags. It is "" for a name that the index lacks.
 
 func (x *Index) values() map[string]string {
 	values := map[string]string{}
@@ -27,7 +27,7 @@ func (x *Index) values() map[string]string {
 	return values
 }
 
-// entriesOf has no file attributes, so git compares the content at its next look.
+// entriesOf turns a value into entries. They have no file attributes, so git will compare the files' content.
 func (x *Index) entriesOf(name, value string) (entries []indexEntry) {
 	for stage := range slices.Chunk([]byte(value), 4+x.idSize+2) {
 		head := make([]byte, x.flagsAt()+2)
@@ -98,7 +98,7 @@ func (x *Index) needs(name, value string) (ids []string) {
 	return ids
 }
 
-// stages reports whether a value is just that file, whatever its flags.
+// stages reports whether a value is exactly that file, whatever its flags.
 func (x *Index) stages(value string, file File) bool {
 	if len(value) != 4+x.idSize+2 {
 		return value == "" && file == File{}
@@ -106,7 +106,7 @@ func (x *Index) stages(value string, file File) bool {
 	return file == File{binary.BigEndian.Uint32([]byte(value)), hex.EncodeToString([]byte(value[4 : 4+x.idSize]))}
 }
 
-// Follow makes the changes from base to other in this index too. It reports
+// Follow makes the changes between base and other in this index too. It reports
 // false, and leaves the index unusable, if this one has changed the same files.
 func (x *Index) Follow(base, other *Index, masked func(name string) bool) bool {
 	own, values := map[string]string{}, map[string]string{}

@@ -43,7 +43,7 @@ func (s side) size() int64 {
 }
 
 func (s side) copyTo(to io.Writer) error {
-	if s.size() <= maxText {
+	if s.size() <= MaxText {
 		_, err := to.Write(s.text)
 		return err
 	}

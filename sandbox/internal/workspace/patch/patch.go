@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// maxText is the largest file that is compared by lines.
-	maxText = 16 << 20
+	// MaxText is the largest file that is compared by lines.
+	MaxText = 16 << 20
 	// maxFile is the largest file in a patch, which is also git's bound.
 	maxFile = 1<<30 - 1
 )
@@ -63,7 +63,7 @@ func load(from *Side) (s side, err error) {
 	if s.Side = from; from == nil {
 		return s, nil
 	}
-	if s.binary = s.Size > maxText; !s.binary {
+	if s.binary = s.Size > MaxText; !s.binary {
 		text := bytes.NewBuffer(make([]byte, 0, s.Size))
 		err = s.readInto(text)
 		s.text, s.binary = text.Bytes(), !git.IsText(text.Bytes())

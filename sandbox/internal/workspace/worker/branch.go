@@ -15,11 +15,11 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// What git needs to make a branch of a run, in the task's Dir.
+// The files that prepareBranch puts in the task's Dir, for git to make a branch of a run.
 const (
 	// BranchObjects are those that the run made, and the host lacks.
 	BranchObjects = "objects"
-	// BranchTree has the files that it changed, from the repository's top, and the host's rules for adding those.
+	// BranchTree has the files that it changed, from the repository's top, with the host's .gitignore and .gitattributes files.
 	BranchTree = "tree"
 	// BranchRemoved and BranchAdded list, with a NUL after each, the paths that it deleted and the pathspecs of the rest.
 	BranchRemoved = "removed"
@@ -30,32 +30,28 @@ const (
 
 // prepareBranch fills Dir. It sets Commit if the run moved HEAD.
 func (w *worker) prepareBranch() error {
-	manifest, err := w.manifest()
-	if err != nil {
-		return err
-	}
-	target := openTree(w.Dir)
-	defer target.Close()
-	if err := errors.Join(os.Mkdir(w.Dir+"/"+BranchObjects, 0o700), os.Mkdir(w.Dir+"/"+BranchTree, 0o700)); err != nil {
-		return err
-	}
-	var files []change
-	for i, layer := range manifest.Layers {
-		v := w.openVersions(i, layer)
-		defer v.close()
-		if dir, _ := filepath.Rel(layer.Host, w.Repository.Common); filepath.IsLocal(dir) {
-			if err := w.prepareCommits(v, dir, target); err != nil {
-				return err
-			}
+	return w.withLayers(func(all []*versions) error {
+		target := openTree(w.Dir)
+		defer target.Close()
+		if err := errors.Join(os.Mkdir(w.Dir+"/"+BranchObjects, 0o700), os.Mkdir(w.Dir+"/"+BranchTree, 0o700)); err != nil {
+			return err
 		}
-		files = append(files, v.listed(w.Choice.Paths)...)
-	}
-	return errors.Join(w.prepareTree(files, target), w.prepareLeftAlone(manifest))
+		var files []change
+		for _, v := range all {
+			if dir, _ := filepath.Rel(v.Host, w.Repository.Common); filepath.IsLocal(dir) {
+				if err := w.prepareCommits(v, dir, target); err != nil {
+					return err
+				}
+			}
+			files = append(files, v.listed(w.Choice.Paths)...)
+		}
+		return errors.Join(w.prepareTree(files, target), w.prepareLeftAlone(all))
+	})
 }
 
-// prepareLeftAlone lists the files that the run did not write, though its HEAD has another version than
-// it began with. After a `git reset`, they are part of what it left uncommitted.
-func (w *worker) prepareLeftAlone(manifest *changes.Manifest) error {
+// prepareLeftAlone lists the files that the run did not write, but that differ between its first HEAD and
+// its last. After a `git reset`, such files are part of what it left uncommitted.
+func (w *worker) prepareLeftAlone(all []*versions) error {
 	record, err := w.Store.Load(w.ID)
 	if err != nil || w.Commit == "" || record.GitCommit == nil {
 		return err
@@ -63,21 +59,21 @@ func (w *worker) prepareLeftAlone(manifest *changes.Manifest) error {
 	objects, host := git.OpenObjects(w.Repository.Common+"/objects", w.Dir+"/"+BranchObjects), openTree(w.Repository.Top)
 	defer objects.Close()
 	defer host.Close()
-	files, _ := objects.Diff(*record.GitCommit, w.Commit) // git says so if it cannot read them either
+	files, _ := objects.Diff(*record.GitCommit, w.Commit) // if box cannot read the commits, git will report that
 	var list []byte
-	for name, versions := range files {
+	for name, pair := range files {
 		shown, _ := filepath.Rel(w.Workspace, w.Repository.Top+"/"+name) // both are absolute
-		isWritten := slices.ContainsFunc(manifest.Layers, func(layer *changes.Layer) bool {
-			at, _ := filepath.Rel(layer.Prefix, shown)
-			n := layer.Top.Find(at)
+		isWritten := slices.ContainsFunc(all, func(v *versions) bool {
+			at, _ := filepath.Rel(v.Prefix, shown)
+			n := v.Top.Find(at)
 			return n != nil && n.Listed
 		})
 		if !filepath.IsLocal(name) || isWritten || !isChosen(shown, w.Choice.Paths) {
 			continue
 		}
-		// The run may have committed an edit of the host's.
-		if e, _ := host.Lookup(name); !versions[1].Is(e) {
-			list = fmt.Appendf(list, "%o %0*s\t%s\x00", versions[0].Mode, len(w.Commit), versions[0].ID, name)
+		// If the host's file is the committed version, the run only committed an edit of the host's.
+		if !pair[1].Is(host.Get(name)) {
+			list = fmt.Appendf(list, "%o %0*s\t%s\x00", pair[0].Mode, len(w.Commit), pair[0].ID, name)
 		}
 	}
 	return os.WriteFile(w.Dir+"/"+BranchLeftAlone, list, 0o600)
@@ -108,7 +104,7 @@ func (w *worker) prepareCommits(v *versions, dir string, target *tree.Cursor) er
 	defer copier.Close()
 	return objects.Walk(".", func(file string, n *changes.Node) error {
 		at := path.Join(dir, "objects", file)
-		if !n.New.IsFile() || v.onHost(at) != nil {
+		if !n.New.IsFile() || v.host.Get(at) != nil {
 			return nil
 		}
 		e, err := v.newEntry(at, n)
@@ -151,14 +147,14 @@ func (w *worker) prepareTree(files []change, target *tree.Cursor) error {
 // innerRepository returns the folder of another repository that a change is in, or "".
 func (c change) innerRepository() string {
 	for dir := path.Dir(c.at); dir != "." && !c.inGit(); dir = path.Dir(dir) {
-		if c.to.Top.Find(dir+"/.git") != nil || c.to.onHost(dir+"/.git") != nil {
+		if c.to.Top.Find(dir+"/.git") != nil || c.to.host.Get(dir+"/.git") != nil {
 			return c.to.Shown(dir)
 		}
 	}
 	return ""
 }
 
-// addRules copies the host's files that say what git adds, and how. It returns the pathspecs of all but those.
+// addRules copies the host's .gitignore and .gitattributes files. It returns pathspecs for all but those copies.
 func (w *worker) addRules(files []change, prefix string, target *tree.Cursor) (pathspecs string, err error) {
 	host, done := openTree(w.Repository.Top), map[string]bool{}
 	defer host.Close()
@@ -168,8 +164,8 @@ func (w *worker) addRules(files []change, prefix string, target *tree.Cursor) (p
 			dir = path.Dir(dir)
 			done[dir] = true
 			for _, at := range []string{path.Join(dir, ".gitignore"), path.Join(dir, ".gitattributes")} {
-				rules, _ := host.Lookup(at)
-				if own, _ := target.Lookup(path.Join(BranchTree, at)); own != nil || !rules.IsFile() {
+				rules := host.Get(at)
+				if target.Get(path.Join(BranchTree, at)) != nil || !rules.IsFile() {
 					continue
 				}
 				parent, _ := target.Dir(path.Join(BranchTree, dir))

@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"path"
@@ -16,15 +15,7 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-func sameContent(a, b *tree.Entry) bool {
-	if a.Size != b.Size {
-		return false
-	}
-	sum := stamp.Sum(a, nil)
-	return sum != nil && bytes.Equal(sum, stamp.Sum(b, nil))
-}
-
-// export replaces no file, and looks for those in the way before it writes.
+// export copies the new sides of some changes to Dir. It writes nothing if a file there is in the way.
 func (w *worker) export(all []change) error {
 	if err := os.MkdirAll(w.Dir, 0o777); err != nil {
 		return err
@@ -40,7 +31,7 @@ func (w *worker) export(all []change) error {
 	defer target.Close()
 	all = slices.DeleteFunc(all, func(ch change) bool { return ch.New == nil || ch.shown == "." || strings.HasPrefix(ch.shown, "../") })
 	for _, ch := range all {
-		if taken, _ := target.Lookup(ch.shown); taken != nil && (!taken.IsDir() || !ch.New.IsDir()) {
+		if taken := target.Get(ch.shown); taken != nil && (!taken.IsDir() || !ch.New.IsDir()) {
 			return fmt.Errorf("%s already exists; export to a new or empty folder", filepath.Join(w.Dir, ch.shown))
 		}
 	}
@@ -79,7 +70,7 @@ func (w *worker) copyOut(all []change, target *tree.Cursor, folder string) error
 	return nil
 }
 
-// copyFile takes the owner and the mode from the stamp, since a named box's own file may be setuid, or the stand-in's.
+// copyFile takes the owner and the mode from the stamp, since a named box's own file may be setuid, or belong to root's stand-in id.
 func copyFile(copier *tree.Copier, e *tree.Entry, as *stamp.Stamp, target *tree.Cursor, at string) error {
 	if e.IsDir() {
 		_, err := target.MakeDir(at, 0o777)
@@ -95,8 +86,7 @@ func copyFile(copier *tree.Copier, e *tree.Entry, as *stamp.Stamp, target *tree.
 	if err := copier.Copy(e, parent, path.Base(at)); err != nil {
 		return err
 	}
-	made, err := parent.Lookup(path.Base(at))
-	if made != nil {
+	if made := parent.Get(path.Base(at)); made != nil {
 		_, err = layers.Unmark(made)
 	}
 	return err

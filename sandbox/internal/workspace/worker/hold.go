@@ -21,7 +21,7 @@ type Holding struct {
 	targets []string
 }
 
-// Add scans one overlay, and then owns its target.
+// Add scans one overlay. Finish moves its Target into the store.
 func (h *Holding) Add(source changes.Source) error {
 	h.targets = append(h.targets, source.Target)
 	defer source.Bases.Contents.Flush()
@@ -36,8 +36,8 @@ func Incomplete(err error) error {
 	return nil
 }
 
-// Finish takes the error of the scans. With keep, it holds the files even
-// without a whole manifest, for the user to fetch.
+// Finish takes the error of the scans, and with keep stores the changes. After an
+// error it still stores the files, without a manifest, for the user to fetch.
 func (h *Holding) Finish(scanErr error, keep bool) (receipt.Changes, error) {
 	c := receipt.Changes{State: receipt.Discarded, Total: h.List.Total, Files: h.List.Files()}
 	if c.Total == 0 && scanErr == nil {

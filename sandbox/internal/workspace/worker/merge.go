@@ -3,7 +3,7 @@ package worker
 import (
 	"bytes"
 	"errors"
-	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -17,16 +17,13 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// The files of one merge, in a folder of its own. Box writes the first three, or else the result itself.
+// The files of one merge, in a folder of its own. Box writes the first three for git to merge, or the result if it needs no git.
 const (
 	MergeBase   = "base"
 	MergeHost   = "host"
 	MergeRun    = "run"
 	MergeResult = "result"
 )
-
-// maxMerged is the largest file that is merged.
-const maxMerged = 16 << 20
 
 // Merge is a file that both sides have changed.
 type Merge struct {
@@ -35,28 +32,24 @@ type Merge struct {
 	Layer int
 	// Folder has its versions.
 	Folder string
-	// Host is the version that the host had, and Mode the result's.
+	// Host stamps the host's version, and Mode is the result's.
 	Host *stamp.Stamp
 	Mode uint32
 }
 
 // prepareMerges writes the versions of each chosen file that could be merged below Dir.
 func (w *worker) prepareMerges() error {
-	manifest, err := w.manifest()
-	if err != nil {
+	return w.withLayers(func(all []*versions) (err error) {
+		for i, v := range all {
+			w.Choice.Selected(v.Layer, func(at string, n *changes.Node) {
+				// Git's own files are not merged: a line of its settings could end up in another section.
+				if ch := v.change(at, n); err == nil && !ch.inGit() && !n.Git {
+					err = errors.Join(w.prepareMerge(i, ch), w.pause())
+				}
+			})
+		}
 		return err
-	}
-	for i, layer := range manifest.Layers {
-		v := w.openVersions(i, layer)
-		w.Choice.Selected(layer, func(at string, n *changes.Node) {
-			// A line of git's settings could come to stand in another section.
-			if ch := (change{Node: n, at: at, shown: layer.Shown(at), from: v, to: v}); err == nil && !ch.inGit() && !n.Git {
-				err = errors.Join(w.prepareMerge(i, ch), w.pause())
-			}
-		})
-		v.close()
-	}
-	return err
+	})
 }
 
 func (w *worker) prepareMerge(layer int, ch change) error {
@@ -65,32 +58,32 @@ func (w *worker) prepareMerge(layer int, ch change) error {
 	if w.Choice.Undo {
 		from, to = ch.New, ch.Old
 	}
-	host := v.onHost(ch.at)
-	if !from.IsFile() || !to.IsFile() || !host.IsFile() || host.Size > maxMerged || ch.Skipped || from.Matches(host, true, w.Canceled) {
+	host := v.host.Get(ch.at)
+	if !from.IsFile() || !to.IsFile() || !host.IsFile() || host.Size > patch.MaxText || ch.Skipped || from.Matches(host, true, w.Canceled) {
 		return nil
 	}
-	base, run, err := ch.sides()
+	baseSide, runSide, err := ch.sides()
 	if w.Choice.Undo {
-		stored, _ := v.old.Lookup(ch.at)
-		if base, run = run, nil; to.Matches(stored, true, w.Canceled) {
-			run = patch.SideOf(stored)
+		stored := v.old.Get(ch.at)
+		if baseSide, runSide = runSide, nil; to.Matches(stored, true, w.Canceled) {
+			runSide = patch.SideOf(stored)
 		}
 	}
 	mode, modeMerges := mergeModes(from.Mode, host.Mode, to.Mode)
-	texts := map[string][]byte{MergeBase: readSide(base), MergeHost: readSide(patch.SideOf(host)), MergeRun: readSide(run)}
-	if err != nil || !modeMerges || texts[MergeBase] == nil || texts[MergeHost] == nil || texts[MergeRun] == nil ||
-		to.Hash != nil && !bytes.Equal(to.Hash, tree.Digest(texts[MergeRun])) {
+	base, hosts, runs := baseSide.Content(), patch.SideOf(host).Content(), runSide.Content()
+	if err != nil || !modeMerges || base == nil || hosts == nil || runs == nil || to.Hash != nil && !bytes.Equal(to.Hash, tree.Digest(runs)) {
 		return err
 	}
 	merge := Merge{Path: ch.shown, Layer: layer, Folder: filepath.Join(w.Dir, strconv.Itoa(len(w.Prepared))), Host: stamp.Of(host), Mode: mode}
-	merge.Host.Hash = tree.Digest(texts[MergeHost])
-	v.kept.Put(merge.Host.Hash, texts[MergeHost])
+	merge.Host.Hash = tree.Digest(hosts)
+	v.kept.Put(merge.Host.Hash, hosts)
+	texts := map[string][]byte{MergeBase: base, MergeHost: hosts, MergeRun: runs}
 	switch {
-	case bytes.Equal(texts[MergeBase], texts[MergeHost]):
-		texts = map[string][]byte{MergeResult: texts[MergeRun]}
-	case bytes.Equal(texts[MergeBase], texts[MergeRun]):
-		texts = map[string][]byte{MergeResult: texts[MergeHost]}
-	case !git.IsText(texts[MergeBase]) || !git.IsText(texts[MergeHost]) || !git.IsText(texts[MergeRun]):
+	case bytes.Equal(base, hosts):
+		texts = map[string][]byte{MergeResult: runs}
+	case bytes.Equal(base, runs):
+		texts = map[string][]byte{MergeResult: hosts}
+	case !git.IsText(base) || !git.IsText(hosts) || !git.IsText(runs):
 		return nil
 	}
 	err = os.Mkdir(merge.Folder, 0o700)
@@ -108,47 +101,18 @@ func mergeModes(base, host, run uint32) (mode uint32, merges bool) {
 	return host, run == base || run == host
 }
 
-// readSide returns nil for one that cannot be had.
-func readSide(side *patch.Side) []byte {
-	if side == nil || side.Size > maxMerged {
-		return nil
-	}
-	file, err := side.Open()
-	if err != nil {
-		return nil
-	}
-	defer func() { _ = file.Close() }()
-	data := make([]byte, side.Size)
-	if _, err := io.ReadFull(file, data); err != nil {
-		return nil
-	}
-	return data
-}
-
-// merged returns the results of the Merges that have one, by path.
-func (w *worker) merged() (map[string]apply.Merged, error) {
-	if len(w.Merges) == 0 {
-		return nil, nil
-	}
-	manifest, err := w.manifest()
-	if err != nil {
-		return nil, err
-	}
-	all := map[string]apply.Merged{}
-	for i, layer := range manifest.Layers {
-		v := w.openVersions(i, layer)
-		archive := baseline.Archive{Contents: v.kept, Room: 1 << 62, Stop: w.Canceled}
-		for _, merge := range w.Merges {
-			folder := openTree(merge.Folder)
-			if result, _ := folder.Lookup(MergeResult); merge.Layer == i && result.IsFile() {
-				result.Chown(merge.Host.UID, merge.Host.GID)
-				err = errors.Join(err, result.Chmod(merge.Mode))
-				result, _ = folder.Lookup(MergeResult)
-				all[merge.Path] = apply.Merged{File: filepath.Join(merge.Folder, MergeResult), Host: merge.Host, Result: archive.Read(result)}
-			}
-			folder.Close()
+// readMerged puts the results of the Merges that have one into the Resolution.
+func (w *worker) readMerged(all []*versions) (err error) {
+	w.Resolution.Merged = map[string]apply.Merged{}
+	for _, merge := range w.Merges {
+		folder := openTree(merge.Folder)
+		if result := folder.Get(MergeResult); result.IsFile() && merge.Layer < len(all) {
+			result.Chown(merge.Host.UID, merge.Host.GID)
+			err = errors.Join(err, result.Chmod(merge.Mode))
+			archive := baseline.Archive{Contents: all[merge.Layer].kept, Room: math.MaxInt64, Stop: w.Canceled}
+			w.Resolution.Merged[merge.Path] = apply.Merged{File: filepath.Join(merge.Folder, MergeResult), Host: merge.Host, Result: archive.Read(folder.Get(MergeResult))}
 		}
-		v.close()
+		folder.Close()
 	}
-	return all, err
+	return err
 }

@@ -18,12 +18,13 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
+// move applies or undoes a run.
 func (w *worker) move() error {
 	record, err := w.Store.Load(w.ID)
-	if err != nil {
-		return err
+	if err == nil && len(w.Merges) > 0 {
+		err = w.withLayers(w.readMerged)
 	}
-	if w.Resolution.Merged, err = w.merged(); err == nil {
+	if err == nil {
 		err = w.Store.SetPending(w.ID, true)
 	}
 	if err != nil {
@@ -37,7 +38,7 @@ func (w *worker) move() error {
 		return err
 	}
 	if result.Moved == 0 && len(result.Kept) == 0 {
-		_ = w.Store.SetPending(w.ID, false) // else the next command finds nothing to settle
+		_ = w.Store.SetPending(w.ID, false) // if it fails, the next command finds no journal and does it
 	} else if err := w.conclude(w.ID, result.Manifest); err != nil {
 		w.note("the next box command tries again to record the move: %v", err)
 	}
@@ -67,7 +68,8 @@ func (w *worker) move() error {
 	return nil
 }
 
-// conclude ends a move by bringing what depends on the run's manifest up to date. It is nil unless the move was committed.
+// conclude brings the receipt and a named box's records up to date with the run's manifest, and ends the run's
+// being pending. With a nil manifest, as after a recovery, it reads the stored one.
 func (w *worker) conclude(id string, manifest *changes.Manifest) error {
 	if manifest == nil {
 		record, err := w.Store.Load(id)
@@ -86,7 +88,7 @@ func (w *worker) conclude(id string, manifest *changes.Manifest) error {
 	return w.Store.SetPending(id, false)
 }
 
-// updated returns the record as a manifest has it. A run counts as applied once
+// updated returns the record with a manifest's counts and state. A run counts as applied once
 // only protected paths are still held.
 func updated(record store.Record, m *changes.Manifest) store.Record {
 	c := &record.Changes
@@ -106,7 +108,7 @@ func hasOrdinaryHeld(layer *changes.Layer) (found bool) {
 	return found
 }
 
-// discard keeps what an undo of the applied part needs.
+// discard drops a run's held changes. It keeps what an undo of the applied part needs.
 func (w *worker) discard() error {
 	record, err := w.Store.Load(w.ID)
 	manifest, unread := w.manifest()
@@ -120,7 +122,7 @@ func (w *worker) discard() error {
 	if unread != nil || record.Changes.Applied == 0 {
 		manifest = &changes.Manifest{}
 	}
-	var doomed []func() error
+	var removals []func() error
 	for i, layer := range manifest.Layers {
 		stored, err := tree.NewCursor(filepath.Join(run, changes.NewSide(i)))
 		if err != nil {
@@ -128,17 +130,17 @@ func (w *worker) discard() error {
 		}
 		defer stored.Close()
 		dropHeld(".", layer.Top, func(at string) {
-			doomed = append(doomed, func() error { e, _ := stored.Lookup(at); return e.Remove() })
+			removals = append(removals, func() error { return stored.Get(at).Remove() })
 		})
 	}
 	w.Count = record.Changes.Held
-	// The files go first only where nothing is left to undo, so that this works on a full disk.
+	// Where nothing is left to undo, no manifest is written, so that this works on a full disk.
 	if len(manifest.Layers) == 0 {
 		err = removeChanges(run)
 	} else {
 		err = store.WriteFile(filepath.Join(run, changes.ManifestFile), true, manifest.Encode)
 	}
-	for _, remove := range doomed {
+	for _, remove := range removals {
 		if err == nil {
 			err = remove()
 		}
@@ -149,7 +151,7 @@ func (w *worker) discard() error {
 	return w.Store.Save(updated(*record, manifest), nil)
 }
 
-// dropHeld takes out the nodes that have nothing applied at or below them.
+// dropHeld takes out the nodes that have nothing applied at or below them, and calls drop for each.
 func dropHeld(at string, n *changes.Node, drop func(at string)) (kept bool) {
 	n.Children = slices.DeleteFunc(n.Children, func(child *changes.Node) bool {
 		childPath := tree.Join(at, child.Name)

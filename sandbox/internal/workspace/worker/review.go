@@ -11,6 +11,7 @@ import (
 	"box/receipt"
 	"box/sandbox/internal/workspace/changes"
 	"box/sandbox/internal/workspace/patch"
+	"box/sandbox/internal/workspace/stamp"
 	"box/sandbox/internal/workspace/tree"
 )
 
@@ -32,26 +33,21 @@ func (w *worker) review(work func([]change) error) error {
 	if w.Box != nil {
 		return w.withBox(func(b *boxReader) error { return b.review(work) })
 	}
-	manifest, err := w.manifest()
-	if err != nil {
-		return err
-	}
-	var all []change
-	for i, layer := range manifest.Layers {
-		v := w.openVersions(i, layer)
-		defer v.close()
-		listed := v.listed(w.Choice.Paths)
-		if w.Chosen {
-			chosen := map[*changes.Node]bool{}
-			w.Choice.Selected(layer, func(_ string, n *changes.Node) { chosen[n] = true })
-			listed = slices.DeleteFunc(v.listed(nil), func(ch change) bool { return !chosen[ch.Node] })
+	return w.withLayers(func(layers []*versions) error {
+		var all []change
+		for _, v := range layers {
+			if w.Chosen {
+				w.Choice.Selected(v.Layer, func(at string, n *changes.Node) { all = append(all, v.change(at, n)) })
+			} else {
+				all = append(all, v.listed(w.Choice.Paths)...)
+			}
 		}
-		all = append(all, listed...)
-	}
-	return w.withSome(all, work)
+		return w.checkPaths(all, work)
+	})
 }
 
-func (w *worker) withSome(all []change, work func([]change) error) error {
+// checkPaths calls work, unless a chosen path has no change, which is likely a typo.
+func (w *worker) checkPaths(all []change, work func([]change) error) error {
 	for _, path := range w.Choice.Paths {
 		if !w.Chosen && !slices.ContainsFunc(all, func(ch change) bool { return tree.Below(ch.shown, path) }) {
 			return fmt.Errorf("there is no change at %s", path)
@@ -60,7 +56,7 @@ func (w *worker) withSome(all []change, work func([]change) error) error {
 	return work(all)
 }
 
-// review reads the box's files where they lie.
+// review reads a named box's files in its layers, without copying them.
 func (b *boxReader) review(work func([]change) error) error {
 	applied := b.Box.Applied()
 	if b.Since != nil {
@@ -84,7 +80,7 @@ func (b *boxReader) review(work func([]change) error) error {
 	default:
 		b.note("box %s does not differ from its workspace", b.Box.Name)
 	}
-	return b.withSome(all, work)
+	return b.checkPaths(all, work)
 }
 
 func (b *boxReader) scan(folders []string, applied string) (all []change, opened []*versions, err error) {
@@ -104,7 +100,7 @@ func (b *boxReader) scan(folders []string, applied string) (all []change, opened
 	return all, opened, err
 }
 
-// since returns what leads from a box's earlier changes to its present ones.
+// since returns the changes between a snapshot and the present, from the changes that each has against the host.
 func since(earlier, present []change) (all []change) {
 	was := map[string]change{}
 	for _, ch := range earlier {
@@ -133,7 +129,7 @@ func since(earlier, present []change) (all []change) {
 		}
 		old, _ := ch.from.newEntry(ch.at, ch.earlier)
 		current, _ := ch.to.newEntry(ch.at, ch.Node)
-		return old != nil && current != nil && (old.Ino == current.Ino || ch.earlier.New.Mode == ch.New.Mode && sameContent(old, current))
+		return old != nil && current != nil && (old.Ino == current.Ino || ch.earlier.New.Mode == ch.New.Mode && stamp.Equal(old, current, nil))
 	})
 }
 
@@ -145,7 +141,7 @@ func (w *worker) paths(all []change) error {
 	return nil
 }
 
-// remarks are the paths that a diff has something to say about.
+// remarks collects the paths for the notes that follow a diff.
 type remarks struct{ omitted, protected, lost, overlapping []string }
 
 func (w *worker) diff(all []change) (err error) {
@@ -199,7 +195,7 @@ func (r *remarks) write(to io.Writer, ch change) (stat patch.Stat, err error) {
 		if r.lost = append(r.lost, ch.shown); current == nil {
 			return stat, nil
 		}
-	case !ch.Applied && old != nil && current != nil && !ch.Baseline().LooksLike(ch.to.onHost(ch.at)) && !ch.Baseline().Matches(ch.to.onHost(ch.at), true, nil):
+	case !ch.Applied && old != nil && current != nil && !ch.Baseline().LooksLike(ch.to.host.Get(ch.at)) && !ch.Baseline().Matches(ch.to.host.Get(ch.at), true, nil):
 		r.overlapping = append(r.overlapping, ch.shown)
 	}
 	if !patch.Fits(old) || !patch.Fits(current) {

@@ -34,13 +34,23 @@ func openTree(top string) *tree.Cursor {
 	return cursor
 }
 
-func (w *worker) openVersions(i int, layer *changes.Layer) *versions {
-	run := w.Store.Run(w.ID)
-	return &versions{
-		Layer: layer, id: w.ID, host: openTree(layer.Host), old: openTree(filepath.Join(run, changes.OldSide(i))),
-		current: []*tree.Cursor{openTree(filepath.Join(run, changes.NewSide(i)))},
-		kept:    contents.Open(filepath.Join(run, changes.Contents(i))), stop: w.Canceled,
+// withLayers calls work with the versions of each layer of the run.
+func (w *worker) withLayers(work func([]*versions) error) error {
+	manifest, err := w.manifest()
+	if err != nil {
+		return err
 	}
+	var all []*versions
+	run := w.Store.Run(w.ID)
+	for i, layer := range manifest.Layers {
+		all = append(all, &versions{
+			Layer: layer, id: w.ID, host: openTree(layer.Host), old: openTree(filepath.Join(run, changes.OldSide(i))),
+			current: []*tree.Cursor{openTree(filepath.Join(run, changes.NewSide(i)))},
+			kept:    contents.Open(filepath.Join(run, changes.Contents(i))), stop: w.Canceled,
+		})
+		defer all[i].close()
+	}
+	return work(all)
 }
 
 func (v *versions) close() {
@@ -56,7 +66,8 @@ type change struct {
 	at, shown string
 	// from has its old side, and to its new one.
 	from, to *versions
-	// earlier is the same path's change in a snapshot, if that is what it is compared with. With reverted, it is the only one.
+	// earlier is the same path's change in a snapshot, if that is what it is compared with.
+	// With reverted, only the snapshot has a change there, and Node is that one.
 	earlier  *changes.Node
 	reverted bool
 }
@@ -81,7 +92,7 @@ func (c change) stamps() (old, current *stamp.Stamp) {
 	return c.Baseline(), c.New
 }
 
-// sides returns nil for a side that is no file or link, or is no longer to be had.
+// sides returns nil for a side that is no file or link, or whose content box no longer has.
 func (c change) sides() (old, current *patch.Side, err error) {
 	switch {
 	case c.reverted:
@@ -98,14 +109,10 @@ func (c change) sides() (old, current *patch.Side, err error) {
 	return old, current, err
 }
 
-func (v *versions) onHost(at string) *tree.Entry {
-	e, _ := v.host.Lookup(at) // what cannot be found matches nothing
-	return e
-}
-
+// isSwapped reports whether the new side is on the host, and the old one in the store.
 func isSwapped(n *changes.Node) bool { return n.Applied && !n.Skipped }
 
-// oldSide is the baseline, and never a later version of the host's.
+// oldSide returns the baseline, and never a later version of the host's.
 func (v *versions) oldSide(at string, n *changes.Node) *patch.Side {
 	base := n.Baseline()
 	if !base.HasContent() || n.Raced {
@@ -114,9 +121,9 @@ func (v *versions) oldSide(at string, n *changes.Node) *patch.Side {
 	if side := v.keptSide(base); side != nil {
 		return side
 	}
-	e := v.onHost(at)
+	e := v.host.Get(at)
 	if isSwapped(n) {
-		e, _ = v.old.Lookup(at)
+		e = v.old.Get(at)
 	}
 	if !base.Matches(e, true, v.stop) {
 		return nil
@@ -138,7 +145,7 @@ func (v *versions) newSide(at string, n *changes.Node) (*patch.Side, error) {
 // newEntry returns the new side, or what has become of it on the host.
 func (v *versions) newEntry(at string, n *changes.Node) (e *tree.Entry, err error) {
 	if isSwapped(n) {
-		return v.onHost(at), nil
+		return v.host.Get(at), nil
 	}
 	for _, cursor := range v.current {
 		if e == nil && err == nil {
@@ -163,11 +170,15 @@ func (v *versions) keptSide(s *stamp.Stamp) *patch.Side {
 func (v *versions) listed(paths []string) (all []change) {
 	_ = v.Top.Walk(".", func(at string, n *changes.Node) error {
 		if shown := v.Shown(at); n.Listed && isChosen(shown, paths) {
-			all = append(all, change{Node: n, at: at, shown: shown, from: v, to: v})
+			all = append(all, v.change(at, n))
 		}
 		return nil
 	})
 	return all
+}
+
+func (v *versions) change(at string, n *changes.Node) change {
+	return change{Node: n, at: at, shown: v.Shown(at), from: v, to: v}
 }
 
 func isChosen(shown string, paths []string) bool {
