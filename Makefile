@@ -34,7 +34,7 @@ test-clients: build .tools/clients .tools/released
 
 test-toolchains: build
 	@.ci/install test toolchains
-	$(HEAVY) 'TestScripts/^(toolchains|chromium|shards)$$' -ordinary-user
+	$(HEAVY) 'TestScripts/^(toolchains|chromium|shards|many-jobs)$$' -ordinary-user
 
 # The limits and the walls, as most users have them. test-full runs more there.
 test-vm: build
