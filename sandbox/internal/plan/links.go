@@ -66,3 +66,14 @@ func Destination(path string) string {
 	target, _, _ := resolve(path)
 	return target
 }
+
+// walk visits a tree, parents first, and enters the folders for which visit returns true.
+// A folder that cannot be listed is visited a second time, with the error.
+func walk(root string, visit func(path string, err error) (enter bool)) {
+	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if !visit(path, err) && entry != nil && entry.IsDir() {
+			return fs.SkipDir
+		}
+		return nil
+	})
+}

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -149,20 +148,15 @@ func (pl *planner) matchInGrants() (hidden, frozen []string) {
 		if !Within(grant, pl.Workspace) || grant == pl.Workspace || pl.direct() || len(pl.Hidden)+len(pl.Rules.Protect) == 0 {
 			continue
 		}
-		_ = filepath.WalkDir(grant, func(path string, entry fs.DirEntry, _ error) error { // what box cannot read, the command cannot either
+		walk(grant, func(path string, _ error) bool { // what box cannot read, the command cannot either
 			switch at := pl.relative(path); {
 			case pl.Hides(at): // guard: hide in a grant inside the workspace
 				hidden = append(hidden, path)
+				return false
 			case pl.Rules.AddsProtection(at) && !pl.Rules.Unprotects(at):
 				frozen = append(frozen, path)
-				return nil
-			default:
-				return nil
 			}
-			if entry.IsDir() {
-				return fs.SkipDir
-			}
-			return nil
+			return true
 		})
 	}
 	return hidden, slices.CompactFunc(frozen, func(a, b string) bool { return Within(a, b) || Within(b, a) })
@@ -194,11 +188,9 @@ func (pl *planner) findUnmatched(hidden []string) {
 }
 
 func (pl *planner) isNameInWorkspace(name string) (found bool) {
-	_ = filepath.WalkDir(pl.Workspace, func(file string, _ fs.DirEntry, _ error) error { // what cannot be read has no match
-		if found = file != pl.Workspace && filepath.Base(file) == name; found {
-			return fs.SkipAll
-		}
-		return nil
+	walk(pl.Workspace, func(file string, _ error) bool { // what cannot be read has no match
+		found = found || file != pl.Workspace && filepath.Base(file) == name
+		return !found
 	})
 	return found
 }

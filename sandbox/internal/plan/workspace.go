@@ -2,7 +2,6 @@ package plan
 
 import (
 	"fmt"
-	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -64,25 +63,22 @@ func (pl *planner) matchHidden() (hidden []string, err error) {
 	if len(pl.policy.Filesystem.Hide) == 0 {
 		return nil, nil
 	}
-	err = filepath.WalkDir(pl.Workspace, func(file string, entry fs.DirEntry, err error) error {
-		at := pl.relative(file)
-		switch {
+	walk(pl.Workspace, func(file string, unread error) bool {
+		switch at := pl.relative(file); {
 		case at == ".":
-			return err
+			err = unread
+			return err == nil
 		case IsHomeDotEntry(pl.Homes, at) || strings.HasSuffix(file, "/.git/objects"):
 		// A folder that box cannot list is hidden too, since the command could chmod it and look in.
-		case err != nil || pl.Rules.Hides(at):
+		case unread != nil || pl.Rules.Hides(at):
 			hidden = append(hidden, at)
 			if target := Destination(file); target != file && target != pl.Workspace && pl.inWorkspace(target) && exists(target) {
 				hidden = append(hidden, pl.relative(target))
 			}
 		default:
-			return nil
+			return true
 		}
-		if entry.IsDir() {
-			return fs.SkipDir
-		}
-		return nil
+		return false
 	})
 	if err != nil {
 		return nil, fmt.Errorf("look for the paths to hide: %w", err)
@@ -100,14 +96,15 @@ func (pl *planner) addInnerMounts() error {
 		}
 		pl.InnerMounts = append(pl.InnerMounts, m.Mountpoint)
 		if !pl.direct() && pl.inWorkspace(m.Mountpoint) && !pl.Hides(pl.relative(m.Mountpoint)) && isDir(m.Mountpoint) {
-			pl.addOverlay(m.Mountpoint)
+			pl.addCallers(Workspace, m.Mountpoint)
 		}
 	}
 	return err
 }
 
-func (pl *planner) addOverlay(folder string) {
-	pl.wanted = append(pl.wanted, Mount{Kind: Workspace, Path: folder, Callers: true, rank: rankOwn})
+// addCallers shows files of the caller's that belong with the workspace, though no grant names them.
+func (pl *planner) addCallers(kind Kind, path string) {
+	pl.wanted = append(pl.wanted, Mount{Kind: kind, Path: path, Callers: true, rank: rankOwn})
 }
 
 // addRepository shows the git folder of a linked worktree, a submodule, or the
@@ -124,9 +121,9 @@ func (pl *planner) addRepository() {
 	case Within(repository.Common, pl.Workspace):
 		return
 	case !pl.direct():
-		pl.addOverlay(repository.Common)
+		pl.addCallers(Workspace, repository.Common)
 	case !isPart:
-		pl.wanted = append(pl.wanted, Mount{Kind: ReadOnly, Path: repository.Common, Callers: true, rank: rankOwn})
+		pl.addCallers(ReadOnly, repository.Common)
 	default:
 		return // without an overlay for a masked index, git would take the files outside the workspace for deleted
 	}
@@ -140,7 +137,7 @@ func (pl *planner) addRepository() {
 		dir = filepath.Dir(dir)
 		for _, name := range []string{".git", ".gitignore", ".gitattributes"} {
 			if info, err := os.Lstat(dir + "/" + name); err == nil && info.Mode().IsRegular() {
-				pl.wanted = append(pl.wanted, Mount{Kind: ReadOnly, Path: dir + "/" + name, Callers: true, rank: rankOwn})
+				pl.addCallers(ReadOnly, dir+"/"+name)
 			}
 		}
 	}

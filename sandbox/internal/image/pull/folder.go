@@ -2,6 +2,7 @@ package pull
 
 import (
 	"archive/tar"
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -62,24 +63,21 @@ func (p *packer) pack(path string, to io.Writer) error {
 	}
 	defer dir.Close()
 	p.archive, p.volume, p.linked = tar.NewWriter(to), dir.Volume(), map[uint64]string{}
-	if err := p.addAll(dir); err != nil {
+	top, err := dir.Lookup(".")
+	if err = cmp.Or(err, top.Each(p.addIfOpen)); err != nil {
 		return err
 	}
 	return p.archive.Close()
 }
 
-func (p *packer) addAll(dir *tree.Dir) error {
-	names, err := dir.Names()
-	for _, name := range names {
-		if err != nil {
-			break
-		}
-		var e *tree.Entry
-		if e, err = dir.Lookup(name); e != nil && !strings.HasPrefix(name, ".wh.") {
-			if err = p.add(e); errors.Is(err, unix.EACCES) {
-				p.closed, err = append(p.closed, "/"+e.Path), nil
-			}
-		}
+// addIfOpen leaves out what the caller may not read, and the names that would unpack as whiteouts.
+func (p *packer) addIfOpen(e *tree.Entry) error {
+	if strings.HasPrefix(e.Name, ".wh.") {
+		return nil
+	}
+	err := p.add(e)
+	if errors.Is(err, unix.EACCES) {
+		p.closed, err = append(p.closed, "/"+e.Path), nil
 	}
 	return err
 }
@@ -110,12 +108,7 @@ func (p *packer) addFolder(e *tree.Entry, header *tar.Header) error {
 	if err := p.archive.WriteHeader(header); err != nil || !e.Volume().SameMount(p.volume) {
 		return err
 	}
-	dir, err := e.Enter()
-	if dir == nil {
-		return err
-	}
-	defer dir.Close()
-	return p.addAll(dir)
+	return e.Each(p.addIfOpen)
 }
 
 func (p *packer) addFile(e *tree.Entry, header *tar.Header) error {

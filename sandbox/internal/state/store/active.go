@@ -40,13 +40,18 @@ func Lock(dir string, how int) (*os.File, error) {
 	return file, nil
 }
 
-// Begin makes and locks the folder of a new run.
-func (s Store) Begin(id string) (*Active, error) {
-	if err := os.MkdirAll(s.activeDir(), 0o700); err != nil {
+// LockNew is Lock that makes the folder if it is missing.
+func LockNew(dir string, how int) (*os.File, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
+	return Lock(dir, how)
+}
+
+// Begin makes and locks the folder of a new run.
+func (s Store) Begin(id string) (*Active, error) {
 	// This keeps a sweep from seeing the folder before it is locked.
-	all, err := Lock(s.activeDir(), unix.LOCK_SH)
+	all, err := LockNew(s.activeDir(), unix.LOCK_SH)
 	if err != nil {
 		return nil, err
 	}

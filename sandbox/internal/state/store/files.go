@@ -12,7 +12,8 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// WriteFile replaces a file in one step. With durable, it also outlasts a power cut.
+// WriteFile replaces a file in one step. With durable, it also outlasts a power cut. It does not use renameio, which
+// would sync for every run's receipt, and leave a new temporary name behind at each kill. The caller must be the only writer.
 func WriteFile(path string, durable bool, content func(io.Writer) error) error {
 	file, err := os.OpenFile(path+".part", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {

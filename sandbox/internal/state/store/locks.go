@@ -28,12 +28,7 @@ func (s Store) pendingDir() string { return filepath.Join(s.Dir, "pending") }
 
 // LockHost waits until no other box is writing to a workspace. There is one lock
 // for all of them, because workspaces can nest and share a git folder.
-func (s Store) LockHost() (*os.File, error) {
-	if err := os.MkdirAll(s.pendingDir(), 0o700); err != nil {
-		return nil, err
-	}
-	return Lock(s.pendingDir(), unix.LOCK_EX)
-}
+func (s Store) LockHost() (*os.File, error) { return LockNew(s.pendingDir(), unix.LOCK_EX) }
 
 // Pending lists the runs whose apply or undo has begun and not ended.
 func (s Store) Pending() []string { return List(s.pendingDir()) }

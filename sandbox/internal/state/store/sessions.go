@@ -19,12 +19,7 @@ func (s Store) Session(name, workspace string) string {
 }
 
 // JoinSession keeps a session's folder from being pruned, until the result is closed.
-func JoinSession(dir string) (*os.File, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
-	return Lock(dir, unix.LOCK_SH)
-}
+func JoinSession(dir string) (*os.File, error) { return LockNew(dir, unix.LOCK_SH) }
 
 // pruneSessions moves old sessions to the trash. A session's folder has the time of its last command, which made a socket there.
 func (s Store) pruneSessions(maxAge time.Duration) {

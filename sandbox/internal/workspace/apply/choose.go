@@ -46,14 +46,6 @@ type item struct {
 	children []*item
 }
 
-// sides returns a node's side that leaves the host, and the one that comes.
-func sides(n *changes.Node, undo bool) (leaving, coming **stamp.Stamp) {
-	if undo {
-		return &n.New, &n.Old
-	}
-	return &n.Old, &n.New
-}
-
 // isNamed reports whether some paths cover a node, or another part of the database or git state that it moves with.
 func isNamed(paths []string, layer *changes.Layer, at string, n *changes.Node) bool {
 	shown := layer.Shown(at)
@@ -93,10 +85,7 @@ func (c Choice) choose(layer *changes.Layer, at string, n *changes.Node) (it *it
 		}
 		left, it.whole = left || childLeft, it.whole && chosen != nil && chosen.whole
 	}
-	from, to := n.Baseline(), n.New
-	if c.Undo {
-		from, to = n.New, n.Old
-	}
+	from, to := n.Ends(c.Undo)
 	pending := n.Applied == c.Undo
 	it.moves = pending && (c.Undo || c.Protected || !n.Protected) && c.covers(layer, at, n) // guard: protected paths wait
 	switch {

@@ -132,8 +132,10 @@ func (p *planner) record(it *item) {
 		if !it.Forced {
 			it.Base = nil
 		}
-		leaving, coming := sides(it.Node, p.undo)
-		*leaving, *coming, it.Raced = it.found, it.wanted, it.Raced && it.Forced
+		it.Old, it.New, it.Raced = it.found, it.wanted, it.Raced && it.Forced
+		if p.undo {
+			it.Old, it.New = it.wanted, it.found
+		}
 	}
 }
 

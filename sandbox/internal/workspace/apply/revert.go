@@ -96,13 +96,13 @@ func (j *journal) isAsMoved(e *tree.Entry, n *changes.Node) bool {
 	if n == nil {
 		return false
 	}
-	_, coming := sides(n, j.Undo)
+	_, coming := n.Ends(j.Undo)
 	if !e.IsDir() {
-		return (*coming).Matches(e, true, nil) && !errors.Is(e.HasWriters(), tree.ErrInUse)
+		return coming.Matches(e, true, nil) && !errors.Is(e.HasWriters(), tree.ErrInUse)
 	}
 	left := 0
 	for _, child := range n.Children {
-		if _, coming := sides(child, j.Undo); *coming != nil {
+		if _, coming := child.Ends(j.Undo); coming != nil {
 			left++
 		}
 	}
@@ -162,7 +162,7 @@ func (j *journal) copyPlanned(n, planned *changes.Node, at string) {
 		*child = *planned
 		return
 	}
-	if leaving, coming := sides(planned, j.Undo); (*coming).IsDir() && !(*leaving).IsDir() {
+	if _, coming := planned.Ends(j.Undo); coming.IsDir() && planned.Old.IsDir() != planned.New.IsDir() {
 		children := child.Children
 		*child = *planned
 		child.Children = children

@@ -18,6 +18,7 @@ const (
 
 // Archive hashes files, and keeps their content until Room, in bytes, is used up.
 type Archive struct {
+	// Contents is nil for an Archive that only hashes.
 	Contents *contents.Store
 	Room     int64
 	// Stop is called between blocks. Once it returns true, no more files are read.

@@ -7,6 +7,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"io"
+	"iter"
 	"os"
 	"path"
 	"path/filepath"
@@ -92,6 +93,14 @@ func (n *Node) Baseline() *stamp.Stamp {
 	return n.Old
 }
 
+// Ends returns what an apply or an undo expects on the host, and what it leaves there.
+func (n *Node) Ends(undo bool) (from, to *stamp.Stamp) {
+	if undo {
+		return n.New, n.Old
+	}
+	return n.Baseline(), n.New
+}
+
 // NewSide names the tree, in a run's folder, that holds a layer's new sides while they are not on the host.
 func NewSide(layer int) string { return "new" + strconv.Itoa(layer) }
 
@@ -124,17 +133,13 @@ func (n *Node) Sort() {
 	slices.SortFunc(n.Children, func(a, b *Node) int { return strings.Compare(a.Name, b.Name) })
 }
 
-// Walk visits the node and all below it, parents first. The top's path is ".".
-func (n *Node) Walk(at string, visit func(path string, n *Node) error) error {
-	if err := visit(at, n); err != nil {
-		return err
-	}
-	for _, child := range n.Children {
-		if err := child.Walk(tree.Join(at, child.Name), visit); err != nil {
-			return err
-		}
-	}
-	return nil
+// All yields the node and all below it, parents first, with their paths. at is the node's own, and "." for a layer's top.
+func (n *Node) All(at string) iter.Seq2[string, *Node] {
+	return func(yield func(string, *Node) bool) { n.walk(at, yield) }
+}
+
+func (n *Node) walk(at string, yield func(string, *Node) bool) (more bool) {
+	return yield(at, n) && !slices.ContainsFunc(n.Children, func(child *Node) bool { return !child.walk(tree.Join(at, child.Name), yield) })
 }
 
 // Shown turns a path in the layer into one from the workspace, which is how it is shown to the user.
@@ -148,12 +153,11 @@ func (l *Layer) Shown(at string) string {
 // Count returns how many listed changes the test accepts.
 func (m *Manifest) Count(test func(*Node) bool) (sum int) {
 	for _, layer := range m.Layers {
-		_ = layer.Top.Walk(".", func(_ string, n *Node) error {
+		for _, n := range layer.Top.All(".") {
 			if n.Listed && test(n) {
 				sum++
 			}
-			return nil
-		})
+		}
 	}
 	return sum
 }
@@ -200,17 +204,17 @@ func ReadManifestAs(run, name string) (*Manifest, error) {
 
 // migrate marks the git objects of a format 1 manifest as Git. Its refs and indexes stay plain files, since it kept no baselines.
 func (l *Layer) migrate() {
-	_ = l.Top.Walk(".", func(at string, n *Node) error {
-		n.Sort()
-		if !strings.HasSuffix(path.Join(l.Host, at), ".git") || !n.Old.IsDir() || !n.New.IsDir() {
-			return nil
+	for at, n := range l.Top.All(".") {
+		if n.Sort(); !strings.HasSuffix(path.Join(l.Host, at), ".git") || !n.Old.IsDir() || !n.New.IsDir() {
+			continue
 		}
 		l.Repositories = append(l.Repositories, &Repository{Dir: at})
 		if objects := n.Child("objects"); objects != nil && objects.Old.IsDir() && objects.New.IsDir() && !objects.losesFiles() {
-			return objects.Walk(".", func(_ string, n *Node) error { n.Git = true; return nil })
+			for _, object := range objects.All(".") {
+				object.Git = true
+			}
 		}
-		return nil
-	})
+	}
 }
 
 // losesFiles reports a deletion at or below the node.

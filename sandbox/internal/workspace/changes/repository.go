@@ -11,7 +11,7 @@ import (
 )
 
 // repository turns the changed files of one of the host's git folders into edits.
-// One that the command made, deleted or replaced is plain files.
+// The zero value stands for no repository.
 type repository struct {
 	Repository
 	refs *git.Refs
@@ -36,7 +36,8 @@ func (p *scanned) enterGit() bool {
 	if p.node.Git || !git.IsFolder(p.Host) {
 		return false
 	}
-	if p.repository = (&repository{}); !lasts() {
+	if !lasts() {
+		p.repository = &repository{}
 		return false
 	}
 	p.repository = &repository{Repository: Repository{Dir: p.path}, refs: git.OpenRefs(p.scan.Host, p.path), loose: map[string]bool{}, refreshed: map[string]baseline.Base{}}
@@ -119,13 +120,12 @@ func (g *repository) close(s *Scan, node *Node) {
 	}
 	var state []*Node
 	hasOperation, hasPromisor := false, false
-	_ = node.Walk(g.Dir, func(at string, n *Node) error {
+	for at, n := range node.All(g.Dir) {
 		if file := g.refs.File(at); n != node && git.IsState(file) {
 			state, isProtected = append(state, n), isProtected || n.Protected
 			hasOperation, hasPromisor = hasOperation || git.IsOperation(file), hasPromisor || git.IsPromisor(file)
 		}
-		return nil
-	})
+	}
 	// A first partial fetch leaves objects out. Without its protected settings, git would find the repository broken.
 	if config := node.Child("config"); hasPromisor && config != nil && config.Protected { // guard: a first partial fetch
 		isProtected = isProtected || !slices.ContainsFunc(g.refs.List("objects/pack"), git.IsPromisor)

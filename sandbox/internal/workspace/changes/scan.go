@@ -121,7 +121,7 @@ func (s *Scan) Add(source Source) (err error) {
 	if s.owner = host.Get("."); s.owner == nil || top.Top == nil {
 		return errors.Join(err, errors.New(s.Host+" is gone"))
 	}
-	// The top's node is attached to one above it, unless nothing has changed.
+	// above only receives the top's node, and gets none if nothing has changed.
 	above, old := &scanned{scan: s, path: ".", node: &Node{}, repository: &repository{}}, s.Bases.Top.Base().Stamp
 	p, err := above.pairAt(".", s.Bases.Top, top, s.owner)
 	if p != nil {

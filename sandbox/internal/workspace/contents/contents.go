@@ -23,7 +23,7 @@ type place struct {
 	size, checksum uint32
 }
 
-// Store reads several files, and appends to its own. A nil Store keeps nothing.
+// Store reads several files, and appends to its own.
 type Store struct {
 	own    string
 	unread []string
@@ -42,11 +42,7 @@ func Open(own string, others ...string) *Store {
 }
 
 // Include adds a file to read.
-func (s *Store) Include(path string) {
-	if s != nil {
-		s.unread = append(s.unread, path)
-	}
-}
+func (s *Store) Include(path string) { s.unread = append(s.unread, path) }
 
 func (s *Store) load() {
 	if s.places == nil {
@@ -80,7 +76,7 @@ func (s *Store) read(path string) (end int64) {
 
 // Put keeps data, unless the store has its key. It reports whether the store grew.
 func (s *Store) Put(key, data []byte) bool {
-	if s == nil || s.own == "" || key == nil {
+	if s.own == "" || key == nil {
 		return false
 	}
 	s.load()
@@ -113,7 +109,7 @@ func (s *Store) openOwn() bool {
 
 // Get returns what was kept under a key.
 func (s *Store) Get(key []byte) (data []byte, found bool) {
-	if s == nil || key == nil {
+	if key == nil {
 		return nil, false
 	}
 	s.load()
@@ -139,16 +135,13 @@ func (s *Store) CopyTo(other *Store) {
 
 // Flush lets other processes see what was put.
 func (s *Store) Flush() {
-	if s != nil && s.writer != nil {
+	if s.writer != nil {
 		_ = s.writer.Flush()
 	}
 }
 
 // Close flushes the store, and closes its files.
 func (s *Store) Close() {
-	if s == nil {
-		return
-	}
 	s.Flush()
 	for _, file := range s.files {
 		_ = file.Close()

@@ -3,7 +3,6 @@ package tree
 import (
 	"errors"
 	"io/fs"
-	"os"
 	"path"
 	"strings"
 
@@ -16,13 +15,11 @@ type Cursor struct{ open []*Dir }
 
 // NewCursor opens a tree whose own path has no links either.
 func NewCursor(top string) (*Cursor, error) {
-	fd, err := unix.Openat2(unix.AT_FDCWD, top, &unix.OpenHow{
-		Flags: unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS,
-	})
+	dir, err := openDir(unix.AT_FDCWD, top, unix.RESOLVE_NO_SYMLINKS)
 	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: top, Err: err}
+		return nil, err
 	}
-	return &Cursor{[]*Dir{{file: os.NewFile(uintptr(fd), top)}}}, nil
+	return &Cursor{[]*Dir{dir}}, nil
 }
 
 // Close releases the tree. A nil Cursor is an empty tree, and closes too.

@@ -30,8 +30,10 @@ type Dir struct {
 }
 
 // Open opens the top of a tree. The path is trusted.
-func Open(path string) (*Dir, error) {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+func Open(path string) (*Dir, error) { return openDir(unix.AT_FDCWD, path, 0) }
+
+func openDir(from int, path string, resolve uint64) (*Dir, error) {
+	fd, err := unix.Openat2(from, path, &unix.OpenHow{Flags: unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: resolve})
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
@@ -141,13 +143,11 @@ func (e *Entry) Enter() (*Dir, error) {
 
 // OpenBelow opens a folder at any depth, and follows no link. It returns nil if there is none.
 func (d *Dir) OpenBelow(folder string) *Dir {
-	fd, err := unix.Openat2(d.Fd(), folder, &unix.OpenHow{
-		Flags: unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_BENEATH,
-	})
-	if err != nil {
-		return nil
+	below, err := openDir(d.Fd(), folder, unix.RESOLVE_NO_SYMLINKS|unix.RESOLVE_BENEATH)
+	if err == nil {
+		below.path = folder
 	}
-	return &Dir{file: os.NewFile(uintptr(fd), folder), path: folder}
+	return below
 }
 
 // Entries returns the next batch of a folder's entries, in no order, and none at the end.

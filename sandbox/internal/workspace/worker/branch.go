@@ -102,17 +102,20 @@ func (w *worker) prepareCommits(v *versions, dir string, target *tree.Cursor) er
 	}
 	copier := tree.Copier{}
 	defer copier.Close()
-	return objects.Walk(".", func(file string, n *changes.Node) error {
+	for file, n := range objects.All(".") {
 		at := path.Join(dir, "objects", file)
 		if !n.New.IsFile() || v.host.Get(at) != nil {
-			return nil
+			continue
 		}
 		e, err := v.newEntry(at, n)
-		if err != nil || e == nil {
+		if e != nil && err == nil {
+			err = copyFile(&copier, e, n.New, target, path.Join(BranchObjects, file))
+		}
+		if err != nil {
 			return err
 		}
-		return copyFile(&copier, e, n.New, target, path.Join(BranchObjects, file))
-	})
+	}
+	return nil
 }
 
 func (w *worker) prepareTree(files []change, target *tree.Cursor) error {

@@ -54,10 +54,7 @@ func (w *worker) prepareMerges() error {
 
 func (w *worker) prepareMerge(layer int, ch change) error {
 	v := ch.to
-	from, to := ch.Baseline(), ch.New
-	if w.Choice.Undo {
-		from, to = ch.New, ch.Old
-	}
+	from, to := ch.Ends(w.Choice.Undo)
 	host := v.host.Get(ch.at)
 	if !from.IsFile() || !to.IsFile() || !host.IsFile() || host.Size > patch.MaxText || ch.Skipped || from.Matches(host, true, w.Canceled) {
 		return nil

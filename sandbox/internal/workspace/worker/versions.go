@@ -168,12 +168,11 @@ func (v *versions) keptSide(s *stamp.Stamp) *patch.Side {
 
 // listed returns the layer's changes, in the order of a walk.
 func (v *versions) listed(paths []string) (all []change) {
-	_ = v.Top.Walk(".", func(at string, n *changes.Node) error {
+	for at, n := range v.Top.All(".") {
 		if shown := v.Shown(at); n.Listed && isChosen(shown, paths) {
 			all = append(all, v.change(at, n))
 		}
-		return nil
-	})
+	}
 	return all
 }
 
