@@ -36,7 +36,7 @@ func (pl *planner) addGitConfig() {
 	for _, file := range pl.Git.Files {
 		config.read(file, 0)
 	}
-	// Without it, `git add -A` would take in what the caller always ignores.
+	// Without the caller's global ignore file, `git add -A` in the jail would add what they always ignore.
 	ignored, err := os.ReadFile(config.excludesFile)
 	if pl.Image != nil {
 		// An image has a home of its own, so these become the system's settings, which its own override.
@@ -53,7 +53,7 @@ func (pl *planner) addGitConfig() {
 	}
 }
 
-// read keeps what stands before a syntax error; git reports that to the user.
+// read follows includes. It keeps what comes before a syntax error, which git itself reports to the user.
 func (c *gitConfig) read(file string, depth int) {
 	data, err := os.ReadFile(file)
 	if err != nil || depth > git.MaxIncludes {

@@ -10,7 +10,7 @@ import (
 var loaderPaths = []string{"/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store", "/gnu/store"}
 
 func (pl *planner) addImage() {
-	// The host's /lib may be a link where the image has its own.
+	// The host's /lib may be a link, which must not cover the image's own /lib.
 	pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return m.Kind == Link && filepath.Dir(m.Path) == "/" && inSystem(m.Path) })
 	pl.add(Image, "/", rankSystem)
 	if pl.caller.SharesTmp {
@@ -26,7 +26,7 @@ func (pl *planner) addImage() {
 	if home := pl.Fallbacks["HOME"]; filepath.IsAbs(home) {
 		pl.SpelledHome = home
 	}
-	// There is only one user inside, so apt cannot switch to its own.
+	// Only one user id is mapped in the jail, so apt cannot switch to its _apt user.
 	pl.addOwnFallback("apt.conf", "APT::Sandbox::User \"root\";\n", "APT_CONFIG")
 	pl.Warnings = append(pl.Warnings, pl.Image.Warnings...)
 }

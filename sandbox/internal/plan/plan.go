@@ -14,7 +14,7 @@ import (
 	"box/sandbox/internal/workspace/git"
 )
 
-// Kind says what stands at a path in the jail.
+// Kind says what the jail has at a path.
 type Kind int
 
 // The kinds of mount. Each host path appears at the same path inside.

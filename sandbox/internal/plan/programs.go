@@ -59,7 +59,7 @@ func (pl *planner) locate(t toolchain) string {
 func (pl *planner) addToolchain(t toolchain, folder string) {
 	if folder != filepath.Join(pl.SpelledHome, t.folder) {
 		pl.Fallbacks[t.variable] = folder
-		// Outside home, a tool would find nowhere to make its cache.
+		// Outside home the folder may not exist in the jail, and the tool could not make its cache there.
 		if target, _ := pl.followForToolchain(folder); target != "" && t.cache != "" && !Within(target, pl.Home) {
 			pl.add(Private, target, rankFiller)
 		}

@@ -17,7 +17,7 @@ const globSigns = `*?[]{}\`
 type Rules struct {
 	// Filesystem has them as globs from the workspace.
 	policy.Filesystem
-	// Outside has the existing paths beside the workspace that each rule matches, by the rule as typed.
+	// Outside has the existing paths outside the workspace that each rule matches, by the rule as typed.
 	Outside map[string][]string
 }
 
@@ -84,7 +84,7 @@ func anchoredGlob(path, pattern string) string {
 
 // splitGlob returns the part that is a plain path, with the links on its way followed, and the pattern below that.
 func splitGlob(glob string) (base, pattern string) {
-	// A name such as [id] means itself if there is such a file.
+	// A name such as [id] is no pattern if there is such a file.
 	if base = glob; !exists(glob) {
 		if base, pattern = doublestar.SplitPattern(glob); !strings.ContainsAny(pattern, globSigns) {
 			base, pattern = filepath.Join(base, pattern), ""

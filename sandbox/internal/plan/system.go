@@ -43,7 +43,7 @@ func (pl *planner) addReadOnly(paths []string) {
 	}
 }
 
-// addKernelsFiles adds what every jail has, whatever its system.
+// addKernelsFiles adds /sys, /dev and the network's files, which every jail has, with or without an image.
 func (pl *planner) addKernelsFiles() {
 	pl.addReadOnly(hardwarePaths)
 	for _, path := range devices {

@@ -15,7 +15,7 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// The names by which a layer deletes one entry, or all that a folder had.
+// The names of the tar entries by which a layer deletes one file, or all that the layers below have in a folder.
 const whiteoutPrefix, opaqueName = ".wh.", ".wh..wh..opq"
 
 var errTooLarge = errors.New("it unpacks to more than 20 GB or 2,000,000 entries, which is the most that one layer may")

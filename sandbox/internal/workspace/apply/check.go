@@ -97,7 +97,7 @@ func (c *checker) check(at string, it *item, in *checkedFolder) error {
 			return err
 		}
 	}
-	// A folder that the host has removed is a conflict only if something has to go in it.
+	// A folder that the host has removed is a conflict only if something has to move into it.
 	if isGone && !it.skips {
 		needed := it.wanted.Mode != it.expected.Mode || slices.ContainsFunc(it.children, func(child *item) bool { return !child.skips })
 		if it.skips, it.forced, it.whole = !needed, needed, false; needed {

@@ -36,7 +36,7 @@ type item struct {
 	// found is what is on the host. With forced, that is a change of the host's, which the move overrides.
 	found  *stamp.Stamp
 	forced bool
-	// racy is true if the host could change it and leave the times as they are.
+	// racy is true if found is so recent that the host could change the file and leave the same times.
 	racy bool
 	// merged is the file that takes the stored one's place, or "".
 	merged string

@@ -24,7 +24,7 @@ type repository struct {
 	// edits is true if the Edits are to be made. objects lists the files to add, and locked those to move under git's lock.
 	edits           bool
 	objects, locked []string
-	// tables and operation are as in git.Merger.
+	// tables is true if reftable's list moves, and operation if an unfinished merge or rebase does.
 	tables, operation bool
 	// wholeIndex is an index that moves as a plain file, since box could not read it, or "". wholeRefs is true if refs do too.
 	wholeIndex string
@@ -193,7 +193,7 @@ func (j *journal) rewrite(s step, content []byte) error {
 		return err
 	}
 	if old.IsDir() {
-		// The refs that it held are deleted by now, and only their locks are left.
+		// A folder of refs has the new ref's name. Those refs are deleted by now, and only box's locks for them are left.
 		err = errors.Join(j.unlock(func(l lock) bool { return l.Layer == s.Layer && tree.Below(l.Path, s.Path) }), ignoring(removeEmpty(old), fs.ErrNotExist))
 	}
 	dir, dirErr := host.MakeDir(path.Dir(s.Path), 0o777)
@@ -231,7 +231,7 @@ func (j *journal) createTemporary(dir *tree.Dir, content []byte) (*tree.Entry, e
 	return dir.Create(j.tempName()+".lock", 0o666, content)
 }
 
-// pruneRefFolders removes the empty folders of a ref's name, as git does. It keeps refs/heads and its like.
+// pruneRefFolders removes the empty folders above a ref's file, as git does. It keeps refs/heads, refs/tags and so on.
 func (j *journal) pruneRefFolders(host *tree.Cursor, file string) {
 	for dir := path.Dir(file); ; dir = path.Dir(dir) {
 		_, name, isRef := strings.Cut("/"+dir, "/refs/")

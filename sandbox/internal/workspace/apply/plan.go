@@ -123,7 +123,7 @@ func (p *planner) record(it *item) {
 	it.Applied, it.Skipped = !p.undo, it.skips && !p.undo
 	switch {
 	case it.skips && p.undo && !wasSkipped && !it.Git && (!it.Old.IsDir() || !it.New.IsDir()):
-		// The host has dropped the run's side, so nothing is left to hold.
+		// The host has deleted the run's version, so the run has nothing left to hold.
 		it.Old, it.New, it.Listed, it.Forced = nil, nil, false, false
 	case !it.skips:
 		if !p.undo {

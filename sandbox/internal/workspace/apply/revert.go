@@ -38,7 +38,7 @@ func (j *journal) revert(i int) error {
 	case s.Op == toHost && other == nil:
 		err = j.revertToHost(s, at)
 	case s.Op == toHost:
-		// A kill may have come between the two halves of a Publish.
+		// A kill may have come between the link and the unlink of a Publish.
 		if onHost, _ := at.host.lookup(); other.IsLinkTo(onHost) {
 			if err = other.Unlink(); err == nil {
 				err = j.revertToHost(s, at)

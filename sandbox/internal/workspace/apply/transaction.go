@@ -24,7 +24,7 @@ import (
 type Transaction struct {
 	// Run is the run's folder.
 	Run string
-	// Commit is the workspace's as the run began.
+	// Commit is the workspace's HEAD as the run began.
 	Commit string
 	Choice
 	Resolution
@@ -41,7 +41,7 @@ type Transaction struct {
 
 // Resolution says what to do about conflicts. With the zero value, a conflict means that nothing is written.
 type Resolution struct {
-	// Force goes on despite those that are not Final. What the host had is kept in the store.
+	// Force overrides the conflicts that are not Final. What the host had is kept in the store.
 	Force bool
 	// Partial leaves them out and moves the rest. SpareLogs does that only if all are open text files, such as logs.
 	Partial, SpareLogs bool
@@ -177,7 +177,7 @@ func (t *Transaction) plan(j *journal, manifest *changes.Manifest, result *Resul
 	if err != nil {
 		return 0, err
 	}
-	// What will not be written needs no lock, and its conflicts are still worth listing.
+	// With a conflict nothing is written, so no lock is needed. Git's conflicts are still listed.
 	if !t.isStopped(result.Conflicts) {
 		var locks []lock
 		for _, r := range repositories {

@@ -29,7 +29,7 @@ const coarsestResolution = 2 * time.Second
 
 // readClock starts a clock now. With probe, it reads a network or FUSE filesystem's time by making a folder there.
 func readClock(top *tree.Dir, probe bool) clock {
-	// File times come from the coarse clock.
+	// The kernel takes file times from its coarse clock, which lags behind time.Now.
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) // zero makes all look changed
 	c := clock{since: now.Nano(), read: time.Now()}

@@ -39,7 +39,7 @@ func (r *Recorder) recordGit(f *folder, at string, host *tree.Entry, base *Base)
 // packedValue returns the baseline of a ref that has no file.
 func (r *Recorder) packedValue(refs *git.Refs, name string) (value string, known bool) {
 	at, value := tree.Join(refs.Path, "packed-refs"), refs.Packed(name)
-	// The command's own packed-refs hides what the host has packed since.
+	// Once the command has its own packed-refs, it does not see what the host packs, so that file's baseline counts.
 	if taken := r.Top.Find(at); taken != nil { // guard: a ref that the host packed
 		was := git.ParsePacked(r.Content(taken.Base().Stamp))[name]
 		return was, !taken.Base().Unknown || was == "" && value == ""
@@ -69,7 +69,7 @@ func (r *Recorder) hasOwnHead(index string) bool {
 	return hasMoved(head) || hasMoved(git.Branch(git.RefValue(r.readAsCommand(path.Join(folder, head)))))
 }
 
-// readAsCommand does not go through the overlay, where it would count as the command's read.
+// readAsCommand reads a file as the command sees it. It bypasses the overlay, where the read would count as the command's.
 func (r *Recorder) readAsCommand(at string) (data []byte) {
 	box, _, _ := r.layers.Descend(path.Dir(at)) // what cannot be opened has nothing of the command's
 	defer box.Close()

@@ -126,7 +126,7 @@ func (r *Recorder) list(at string) {
 	parent := r.host.OpenBelow(path.Dir(at))
 	defer parent.Close()
 	above, self := parent.Get("."), parent.Get(path.Base(at))
-	// Another filesystem has an overlay of its own. Git changes its objects only along with a ref or the index.
+	// Another filesystem has its own Recorder. Git's objects need no watch, since a ref or the index changes with them.
 	if private, hidden := r.Conceals(at); private || hidden || !self.IsDir() || !self.Volume().SameMount(r.host.Volume()) || strings.HasSuffix(r.Host+"/"+at, ".git/objects") {
 		return
 	}
@@ -191,7 +191,7 @@ func (r *Recorder) wasMovedIn(at string, self, parent *tree.Entry) bool {
 	case !r.missedEvents(path.Dir(at), parent):
 		r.drain()
 	default:
-		// Until its first refresh, the overlay remembers which folder the command was given.
+		// Until its first refresh, the overlay's cache still has the folder that the command saw.
 		shown := r.lookMerged(at)
 		r.movedIn[at] = r.refreshed || !r.host.IsLocal() || shown == nil || shown.Ino != self.Ino
 	}

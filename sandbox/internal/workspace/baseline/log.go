@@ -130,7 +130,7 @@ func (s *Set) loadApplied() (changed bool) {
 	for _, entry := range entries {
 		file := filepath.Join(s.appliedIn, entry.Name())
 		s.Contents.Include(strings.TrimSuffix(file, logSuffix) + contents.Suffix)
-		// Without it, what was applied is a conflict at worst.
+		// If the record cannot be read, the worst result is a needless conflict.
 		_, _ = readLog(file, func(r record) {
 			if t := s.Top.Find(r.Path); t != nil && r.Base != nil && t.recorded.Take == r.Base.Take {
 				t.applied = r.Base

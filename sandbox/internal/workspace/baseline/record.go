@@ -121,7 +121,7 @@ func (r *Recorder) visit(f *folder, name string, dirty *watch.Dirty) error {
 	at, bases := tree.Join(f.at, name), f.bases.Child(name)
 	found, err := f.box.Lookup(name)
 	if found.Top == nil {
-		// A file that was applied and then deleted may leave no whiteout, so its baseline has to tell.
+		// A named box may delete a file that it made and applied, and leave no whiteout. Only the baseline then shows the deletion.
 		if err == nil && bases != nil && !f.whole && !bases.IsApplied() {
 			r.put(at, nil)
 		}
@@ -152,11 +152,10 @@ func (r *Recorder) visit(f *folder, name string, dirty *watch.Dirty) error {
 		return err
 	}
 	defer below.host.Close()
-	below.box, err = found.Enter()
-	defer below.box.Close()
-	if err != nil {
+	if below.box, err = found.Enter(); err != nil {
 		return err
 	}
+	defer below.box.Close()
 	below.whole = f.whole || found.Opaque
 	return r.recordIn(below, dirty)
 }
@@ -256,7 +255,7 @@ func (r *Recorder) knows(f *folder, at string, host, own *tree.Entry) bool {
 		return r.wasAbsent(f, at, own)
 	}
 	change := r.changed[at]
-	// Neither a read nor the same first bytes show that the command saw a new mode.
+	// A read or an append proves that the command had the host's new content, but not its new mode.
 	if change != nil && own.IsFile() && own.Mode != host.Mode { // guard: a mode that was looked up earlier
 		return false
 	}

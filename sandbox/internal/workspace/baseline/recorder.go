@@ -49,18 +49,18 @@ type Options struct {
 	Box *Box
 }
 
-// Box is what a Recorder has to know of a named box.
+// Box describes the named box that some of the layers belong to.
 type Box struct {
 	// Began and Applies make the clock for the paths that were first written while no Recorder was running.
 	Began   time.Time
 	Applies []Span
 	// Applied is the folder in which the box's applies are recorded.
 	Applied string
-	// Live is nil unless the baselines are to be added to the box's own.
+	// Live is nil unless the box is running. New baselines are then added to its log.
 	Live *Live
 }
 
-// Live is a named box that takes commands.
+// Live lets a Recorder ask about a running named box.
 type Live struct {
 	// Busy reports whether it has processes, and Applying whether an apply or an undo is under way.
 	Busy, Applying func() bool
@@ -176,13 +176,13 @@ func (r *Recorder) run() {
 			time.Sleep(pollInterval / 2)
 			continue
 		}
-		// A steady stream of events then comes in batches, and costs a tenth of a CPU.
+		// The pause batches a steady stream of events, and holds their cost to a tenth of a CPU.
 		time.Sleep(min(10*time.Since(began), refreshPause))
 		watcher.Wait()
 	}
 }
 
-// step reports false once the Recorder has ended.
+// step does the work that events and time have brought. It reports false once the Recorder has ended.
 func (r *Recorder) step() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -59,7 +59,7 @@ func (r *Recorder) Begin() (end func()) {
 	r.commands++
 	r.outdated = true
 	r.showHost(true)
-	// A command that is still running may have read what has changed since it began.
+	// Only with no other command running may the host's changes be forgotten: that one may have read older versions.
 	if r.commands == 1 {
 		changed := r.changed
 		r.clock = now
@@ -144,7 +144,7 @@ func (r *Recorder) showHost(starting bool) time.Time {
 		r.refresh()
 	}
 	r.reloadApplied()
-	// A folder comes after what is in it.
+	// In reverse order, a folder comes after its entries, and may be empty by then.
 	for _, at := range slices.Backward(slices.Sorted(maps.Keys(r.pending))) {
 		if (refreshes || !r.isStale(at)) && !r.ending.Load() {
 			r.showPending(at, starting)
@@ -335,7 +335,7 @@ func (r *Recorder) watchRead(at string, host *tree.Entry) {
 	if change.shown = r.version(host, r.Stop); r.isIndex(at) {
 		change.pin = openFile(host)
 	}
-	// A read counts only after an open, since an earlier descriptor may have had the old bytes. A mapping gives no event but its close.
+	// A read counts only after an open, since an earlier descriptor may have the old file. A mapped file gives no event until its close.
 	change.watch = r.watcher.Add(fd, unix.IN_OPEN|unix.IN_ACCESS|unix.IN_CLOSE_NOWRITE|unix.IN_MOVE_SELF, func(mask uint32, _ string) {
 		if mask&unix.IN_OPEN != 0 {
 			change.opened = true

@@ -15,7 +15,7 @@ var cacheNames = []string{
 // cachesBelow are names that mean a cache only inside the folder that is their key.
 var cachesBelow = map[string][]string{"node_modules": {".cache", ".vite", ".vite-temp"}, ".next": {"cache"}, ".angular": {"cache"}, "tmp": {"cache"}}
 
-// gitNotes are what git writes only for the user's next command to refer to.
+// gitNotes are files that git writes only as a hint for the user's next command.
 var gitNotes = []string{"COMMIT_EDITMSG", "FETCH_HEAD", "ORIG_HEAD", "AUTO_MERGE", "gc.log"}
 
 // IsCache reports whether a path is, or is in, something that a tool can make again. A change there is never a conflict.

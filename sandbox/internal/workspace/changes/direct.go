@@ -64,7 +64,7 @@ func (s *Snapshot) Guarded() (frozen, pinned []string) {
 				continue
 			}
 			frozen = append(frozen, at)
-			// Pinning any other folder would make renames out of it fail.
+			// A pinned folder is a mount point, so renames out of it fail. That is bearable only for .git.
 			if filepath.Base(parent) == ".git" { // guard: a pinned .git in direct mode
 				above[parent] = true
 			}

@@ -23,7 +23,7 @@ type PinnedIndex struct {
 	file *os.File
 }
 
-// PinIndex returns nil if the plan has no repository.
+// PinIndex opens the index, and returns nil if the plan has no repository.
 func PinIndex(pl *plan.Plan) *PinnedIndex {
 	if pl.Repository == nil {
 		return nil

@@ -44,7 +44,7 @@ type Manifest struct {
 // folder that lies outside it.
 type Layer struct {
 	Host string
-	// Prefix leads from the workspace to Host.
+	// Prefix is the path of Host relative to the workspace.
 	Prefix       string
 	Top          *Node
 	Repositories []*Repository
@@ -70,7 +70,7 @@ type Node struct {
 	Listed, Protected bool
 	// Raced is true if the baseline is unknown, because the host changed the path while the command ran.
 	Raced bool
-	// Applied is true while the new side is on the host. With Skipped, the host needed nothing, and nothing moved.
+	// Applied is true while the new side is on the host. With Skipped, it counts as applied, though no file had to move.
 	Applied, Skipped bool
 	// Forced is true once Old is a version of the host's that an apply overrode. Base is then the baseline.
 	Forced bool

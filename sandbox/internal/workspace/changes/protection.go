@@ -71,7 +71,7 @@ func (p *Protection) coversChange(at string, old, current *tree.Entry) bool {
 	switch {
 	case p.rules.Unprotects(at):
 		return false
-	// Without its .git file, the workspace would grow into the repository around it.
+	// Without its .git file, the workspace would become part of any repository around it, with that one's hooks.
 	case p.rules.AddsProtection(at), at == ".git" && old != nil && !old.IsDir(): // guard: a worktree's .git file
 		return true
 	case name == ".git" && current != nil && !current.IsDir():
@@ -166,7 +166,7 @@ func (p *Protection) wakesHostsFiles(folder string) bool {
 			return true
 		}
 	}
-	// The user's own settings may name a folder of hooks beside it. At the top, that is always protected.
+	// The user's core.hooksPath may name a folder in the new work tree. In the workspace's top, that is protected anyway.
 	top := filepath.Join(p.plan.Workspace, path.Dir(folder))
 	return path.Base(folder) == ".git" && folder != ".git" && slices.ContainsFunc(p.plan.Git.Triggers(top).Hooks, func(hooks string) bool {
 		_, err := os.Lstat(hooks)
@@ -177,7 +177,7 @@ func (p *Protection) wakesHostsFiles(folder string) bool {
 // enter finds the git folders and aliases in a folder, before its entries are judged. Either side may be nil.
 func (p *Protection) enter(folder string, before *tree.Dir, now layers.Stack) {
 	hasHead := before.Get("HEAD") != nil || now.Get("HEAD").Top != nil
-	// Git also wants objects and refs, but those could come in a later run.
+	// Git also needs objects and refs to use a folder, but a later run could add those.
 	if path.Base(folder) == ".git" || hasHead && !strings.Contains(folder, ".git/logs") && !strings.Contains(folder, ".git/refs") {
 		p.gitFolders[folder] = true
 		if path.Base(folder) != ".git" && !strings.Contains("/"+folder, "/.git/") {

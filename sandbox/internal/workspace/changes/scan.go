@@ -29,7 +29,7 @@ type Scan struct {
 	List       List
 	Manifest   Manifest
 	Protection *Protection
-	// StandIn is the id that root's jail wrote files as, or 0.
+	// StandIn is the unprivileged id under which root's jail wrote its files, or 0.
 	StandIn uint32
 	// Only limits the scan to some paths, from the workspace. None means all.
 	Only     []string

@@ -19,7 +19,7 @@ func Values(file string, names ...string) []string {
 // ValuesIn is Values for a file that has been read.
 func ValuesIn(config []byte, names ...string) []string {
 	var values []string
-	// What stands before a syntax error still counts.
+	// What comes before a syntax error still counts.
 	_ = gcfg.ReadWithCallback(bytes.NewReader(config), func(section, _, key, value string, _ bool) error {
 		if slices.Contains(names, strings.ToLower(section+"."+key)) {
 			values = append(values, value)
@@ -62,7 +62,7 @@ func HarmlessConfig(before, after []byte, workTree string) bool {
 	if workTree != "" {
 		harmless = append(harmless, "core.worktree="+workTree)
 	}
-	// A continued line would swallow the line that is put after it.
+	// After a line that ends in a backslash, a harmless-looking line would be part of that one's value.
 	continues := bytes.Contains(after, []byte("\\\n")) || bytes.Contains(after, []byte("\\\r"))
 	return !continues && slices.Equal(otherLines(before, harmless), otherLines(after, harmless))
 }

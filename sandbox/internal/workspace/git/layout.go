@@ -94,7 +94,7 @@ func IsLocked(file string) bool {
 	return false
 }
 
-// Folder is a repository's main git folder, in a tree that a jail may have written.
+// Folder is a repository's main git folder, in a tree that a jail may have written. No link in it is followed.
 type Folder struct {
 	Tree *tree.Cursor
 	// Path leads to it from the top of the tree.

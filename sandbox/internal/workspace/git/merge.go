@@ -42,7 +42,7 @@ type Conflict struct {
 	Final bool
 }
 
-// Merge fills Writes and Conflicts, and changes the edits to what they are once those are written.
+// Merge fills Writes and Conflicts. It also updates the edits, for the undo or apply that may follow those writes.
 func (m *Merger) Merge(edits []Edit) {
 	m.before, m.after, m.shallow = &Refs{Folder: m.Host}, &Refs{Folder: m.Host}, map[string]bool{}
 	each := func(kind Kind, merge func(*Edit)) {

@@ -152,7 +152,7 @@ func Branch(value string) string {
 	return ""
 }
 
-// Tables lists the files of a repository that keeps its refs in reftable, which box does not read.
+// Tables is the file that lists a repository's reftable files. Box does not read refs in that format.
 const Tables = "reftable/tables.list"
 
 // Context is the rest of the state that a change to a file depends on. For a branch that is

@@ -79,7 +79,7 @@ func readBitmap(data []byte, length int) (bits []bool, rest []byte) {
 		if literals > 0 {
 			literals--
 		} else {
-			// A marker: a run of words that are all its lowest bit, and then some literal words.
+			// A marker word: its lowest bit repeats for a number of words, and then a number of literal words follow.
 			bit, count, literals = func(int) bool { return word&1 == 1 }, 64*int(uint32(word>>1)), word>>33
 		}
 		for i := 0; i < count && at < length; i, at = i+1, at+1 {

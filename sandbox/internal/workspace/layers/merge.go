@@ -65,10 +65,10 @@ func (m *merger) entry(stack Stack, to *tree.Dir, name string) error {
 	}
 	if found.Top.IsDir() {
 		below, err := found.Enter()
-		defer below.Close()
 		if err != nil {
 			return err
 		}
+		defer below.Close()
 		return m.folder(found, below, to, name)
 	}
 	// A file can have only so many links, and is then copied.

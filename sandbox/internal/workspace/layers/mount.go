@@ -9,11 +9,11 @@ import (
 
 // Mount puts an overlay at target. lower lists its folders, the newest first.
 func Mount(target, upper, work string, lower []string) error {
-	// Without these attributes the mount works, and replacing a folder fails later.
+	// The overlay needs user extended attributes. Without them it still mounts, but replacing a folder fails later.
 	if err := unix.Setxattr(work, "user.box", nil, 0); err != nil {
 		return fmt.Errorf("set an extended attribute: %w", err)
 	}
-	// No path of the user's enters the options, where commas and colons have a meaning.
+	// Folders are named by descriptor, since a comma or a colon in a user's path would have a meaning in the options.
 	var names []string
 	for _, folder := range append([]string{upper, work}, lower...) {
 		fd, err := unix.Open(folder, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)

@@ -130,12 +130,15 @@ func (s Stack) Get(name string) Found {
 // Enter opens a folder in all its layers. Anything else gives an empty stack.
 func (f Found) Enter() (s Stack, err error) {
 	for _, e := range f.folders {
-		dir, enterErr := e.Enter()
-		if err = errors.Join(err, enterErr); dir != nil {
+		dir, err := e.Enter()
+		if err != nil {
+			s.Close()
+			return nil, err
+		} else if dir != nil {
 			s = append(s, dir)
 		}
 	}
-	return s, err
+	return s, nil
 }
 
 // Descend opens the folder at a path in all the layers that have it. With

@@ -129,7 +129,7 @@ func (p *pages) replay(log *tree.Entry, pageSize int, stop func() bool) []State 
 	for _, err = io.ReadFull(from, header); err == nil && !stop(); {
 		_, err = io.ReadFull(from, frame)
 		number, countIfCommit := int(binary.BigEndian.Uint32(frame)), int(binary.BigEndian.Uint32(frame[4:]))
-		// Frames with another salt are left from before the log began anew.
+		// A frame whose salt differs from the header's is left over from before SQLite restarted the log.
 		if err != nil || number == 0 || string(frame[8:16]) != string(header[16:24]) {
 			return states
 		}

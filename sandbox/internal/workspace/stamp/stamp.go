@@ -23,7 +23,7 @@ type Stamp struct {
 	Hash []byte
 }
 
-// Of reads no content. It returns nil for a nil entry.
+// Of stamps an entry without reading its content. It returns nil for a nil entry.
 func Of(e *tree.Entry) *Stamp {
 	if e == nil {
 		return nil
@@ -80,7 +80,7 @@ func (s *Stamp) Matches(e *tree.Entry, moved bool, stop func() bool) bool {
 	return s.SameContent(e, stop)
 }
 
-// SameContent is false without a Hash.
+// SameContent reports whether e has the stamped content. It is false for a Stamp without a Hash.
 func (s *Stamp) SameContent(e *tree.Entry, stop func() bool) bool {
 	if s == nil || e == nil || s.Hash == nil || s.Type() != e.Type() || s.Size != e.Size && e.Name != indexName {
 		return false

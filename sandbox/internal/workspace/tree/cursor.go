@@ -13,7 +13,7 @@ import (
 // of the last path open, so a sorted series of paths is cheap.
 type Cursor struct{ open []*Dir }
 
-// NewCursor opens a tree whose own path has no links either.
+// NewCursor opens a tree. It fails if the path to its top has a link.
 func NewCursor(top string) (*Cursor, error) {
 	dir, err := openDir(unix.AT_FDCWD, top, unix.RESOLVE_NO_SYMLINKS)
 	if err != nil {

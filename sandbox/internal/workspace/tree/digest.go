@@ -52,7 +52,7 @@ func (d *digester) sum(size int64) []byte {
 		return d.data.Sum(nil)
 	}
 	d.gaps.Write(d.data.Sum(nil))
-	// The extra byte keeps it apart from every file's SHA-256.
+	// The extra byte keeps this digest from ever equalling a file's SHA-256.
 	return d.gaps.Sum([]byte{0})
 }
 

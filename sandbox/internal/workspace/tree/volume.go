@@ -21,7 +21,7 @@ func volumeOf(dir int, name string) Volume {
 	return Volume{stat.Mnt_id, unix.Mkdev(stat.Dev_major, stat.Dev_minor)}
 }
 
-// SameMount ignores the device, which an overlay reports differently for its files.
+// SameMount compares only the mounts. An overlay reports another device for its files than for its folders.
 func (v Volume) SameMount(other Volume) bool { return v.mount == other.mount }
 
 func filesystemOf(fd int) uint32 {

@@ -17,7 +17,7 @@ import (
 
 // The files that prepareBranch puts in the task's Dir, for git to make a branch of a run.
 const (
-	// BranchObjects are those that the run made, and the host lacks.
+	// BranchObjects has the git objects that the run made, and the host lacks.
 	BranchObjects = "objects"
 	// BranchTree has the files that it changed, from the repository's top, with the host's .gitignore and .gitattributes files.
 	BranchTree = "tree"

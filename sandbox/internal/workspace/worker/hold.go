@@ -12,7 +12,7 @@ import (
 	"box/sandbox/internal/workspace/contents"
 )
 
-// Holding turns overlays' layers into a stored run's changes.
+// Holding scans overlays' layers, and stores their changes as a held run.
 type Holding struct {
 	changes.Scan
 	Store store.Store
@@ -28,7 +28,7 @@ func (h *Holding) Add(source changes.Source) error {
 	return h.Scan.Add(source)
 }
 
-// Incomplete explains a failure to list changes.
+// Incomplete wraps an error that broke off a list of changes. It returns nil for nil.
 func Incomplete(err error) error {
 	if err != nil {
 		return fmt.Errorf("the list of changes is not complete: %w", err)

@@ -114,7 +114,7 @@ func since(earlier, present []change) (all []change) {
 		all = append(all, ch)
 	}
 	for _, ch := range was {
-		// A folder is listed only if nothing in it is, and so may still be there.
+		// The snapshot listed a folder because it was empty. If it is unlisted now, it may only have been filled.
 		if ch.reverted = true; !ch.New.IsDir() {
 			all = append(all, ch)
 		}
