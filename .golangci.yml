@@ -82,6 +82,16 @@ linters:
           list-mode: lax
           allow: [box/sandbox/internal/workspace, box/sandbox/internal/image/cache, box/sandbox/internal/jail, box/sandbox/internal/plan, box/sandbox/internal/state]
           deny: *upwards
+        verdict:
+          files: ["**/sandbox/internal/verdict/**"]
+          list-mode: lax
+          allow: [box/sandbox/internal/jail/host, box/sandbox/internal/monitor/limits, box/sandbox/internal/plan, box/sandbox/internal/supervisor]
+          deny: *upwards
+        history:
+          files: ["**/sandbox/internal/history/**"]
+          list-mode: lax
+          allow: [box/sandbox/internal/plan, box/sandbox/internal/state/store, box/sandbox/internal/workspace/apply]
+          deny: *upwards
     nolintlint:
       require-explanation: true
       require-specific: true

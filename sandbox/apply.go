@@ -5,11 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"box/policy"
 	"box/receipt"
+	"box/sandbox/internal/history"
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/verdict"
 	"box/sandbox/internal/workspace/apply"
 	"box/sandbox/internal/workspace/worker"
 )
@@ -49,6 +52,31 @@ type Moved struct {
 	Branch string `json:"branch,omitempty"`
 }
 
+// ConflictError refuses a move because the host has changed the same paths, or is using them.
+type ConflictError struct {
+	ID    string
+	Paths []string
+	// Open lists those of the Paths that a program on the host has open for writing.
+	Open []string
+	// Box is "" unless the changes are that named box's.
+	Box string
+	// Kept lists the paths that were moved even so, because the host changed them again before box could roll them back.
+	Kept []string
+
+	details history.Refusal
+}
+
+func (e *ConflictError) Error() string {
+	details := e.details
+	// An error that was made outside this package has only the exported fields.
+	if details.Conflicts == nil {
+		for _, path := range e.Paths {
+			details.Conflicts = append(details.Conflicts, apply.Conflict{Path: path, Open: slices.Contains(e.Open, path)})
+		}
+	}
+	return details.Explain(e.ID, e.Box, e.Kept)
+}
+
 // Apply writes a run's held changes to the workspace: all that were chosen, or none.
 func (h *History) Apply(ctx context.Context, id string, options MoveOptions) (*Moved, error) {
 	if options.Branch != "" && (options.Merge || options.Partial) {
@@ -57,11 +85,11 @@ func (h *History) Apply(ctx context.Context, id string, options MoveOptions) (*M
 	if h.isBox(id) {
 		return h.applyBox(ctx, id, options)
 	}
-	w := withHeld
+	query := history.Held
 	if !options.Protected && id == "" {
-		w.suits = func(c receipt.Changes) bool { return c.State == receipt.Held && c.Held > 0 }
+		query.Accepts = func(c receipt.Changes) bool { return c.State == receipt.Held && c.Held > 0 }
 	}
-	record, err := h.find(ctx, id, w)
+	record, err := h.find(ctx, id, query)
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +108,7 @@ func (h *History) apply(ctx context.Context, record *store.Record, options MoveO
 
 // Undo takes a run's applied changes back, and holds them again.
 func (h *History) Undo(ctx context.Context, id string, options MoveOptions) (*Moved, error) {
-	record, err := h.find(ctx, h.branchOf(id), withApplied)
+	record, err := h.find(ctx, h.branchOf(id), history.Applied)
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +126,7 @@ func (h *History) prepareMove(ctx context.Context, record *store.Record, choice 
 		request, err = &store.Request{Policy: *policy.Default()}, nil
 	}
 	if err == nil {
-		task.Choice.Paths, err = relativePaths(record.Workspace, options.Paths)
+		task.Choice.Paths, err = history.RelativePaths(record.Workspace, options.Paths)
 	}
 	if err == nil && !choice.Undo {
 		err = h.check(ctx, request, task)
@@ -129,13 +157,12 @@ func (h *History) move(ctx context.Context, record *store.Record, choice apply.C
 	case err != nil:
 		return nil, err
 	case len(result.Conflicts) > 0 && result.Count == 0:
-		conflict := newConflictError(record.ID, result.Conflicts)
-		conflict.Kept, conflict.options, conflict.undo, conflict.inRepository = result.Kept, options, choice.Undo, record.GitCommit != nil
-		return nil, conflict
+		details := history.Refusal{Conflicts: result.Conflicts, Undo: choice.Undo, Merge: options.Merge, Partial: options.Partial, InRepository: record.GitCommit != nil}
+		return nil, &ConflictError{ID: record.ID, Paths: history.PathsOf(result.Conflicts, nil), Open: details.Open(), Kept: result.Kept, details: details}
 	}
-	moved := &Moved{ID: record.ID, Count: result.Count, Overridden: pathsOf(result.Conflicts, nil), Protected: append([]string{}, result.Protected...), Merged: result.Merged}
+	moved := &Moved{ID: record.ID, Count: result.Count, Overridden: history.PathsOf(result.Conflicts, nil), Protected: append([]string{}, result.Protected...), Merged: result.Merged}
 	if len(result.Left) > 0 {
-		moved.Left = pathsOf(result.Left, nil)
+		moved.Left = history.PathsOf(result.Left, nil)
 	}
 	return moved, nil
 }
@@ -174,9 +201,9 @@ func (r *run) applyAtOnce(ctx context.Context) error {
 		err = errors.Join(err, r.reloadChanges())
 	}
 	if errors.Is(err, errInterrupted) {
-		return fmt.Errorf("the command %s, but its apply was interrupted: %w", pastTense(rec), err)
+		return fmt.Errorf("the command %s, but its apply was interrupted: %w", verdict.PastTense(rec), err)
 	} else if err != nil {
-		return fmt.Errorf("the command %s, but its changes were not applied: %w", pastTense(rec), err)
+		return fmt.Errorf("the command %s, but its changes were not applied: %w", verdict.PastTense(rec), err)
 	}
 	if len(moved.Protected) > 0 {
 		r.warn("protected paths were not applied: " + receipt.Some(moved.Protected))

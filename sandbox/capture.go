@@ -5,10 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 
 	"box/receipt"
-	"box/sandbox/internal/plan"
+	"box/sandbox/internal/history"
 	"box/sandbox/internal/state/boxes"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/supervisor"
@@ -64,7 +63,7 @@ func (h *History) capture(ctx context.Context, stored *boxes.Box, paths []string
 	if err != nil {
 		return nil, err
 	}
-	if paths, err = relativePaths(r.plan.Workspace, paths); err != nil {
+	if paths, err = history.RelativePaths(r.plan.Workspace, paths); err != nil {
 		return nil, err
 	}
 	_, letGo := control(stored, supervisor.Pause, "")
@@ -82,7 +81,7 @@ func (h *History) capture(ctx context.Context, stored *boxes.Box, paths []string
 		r.receipt.GitCommit = &commit
 	}
 	r.receipt.Changes = result.Changes
-	r.conclude(receipt.Exited, 0, "the changes of box "+stored.Name)
+	r.receipt.Status, r.receipt.Message = receipt.Exited, "the changes of box "+stored.Name
 	return &store.Record{Receipt: *r.receipt}, r.save(r.request())
 }
 
@@ -111,25 +110,4 @@ func (h *History) applyBox(ctx context.Context, name string, options MoveOptions
 		conflict.Box = name
 	}
 	return moved, err
-}
-
-// relativePaths makes the user's paths relative to the workspace. It follows the links on the way to a path, but not the path itself.
-func relativePaths(workspace string, paths []string) ([]string, error) {
-	var relative []string
-	for _, spelled := range paths {
-		path, err := filepath.Abs(spelled)
-		if err != nil {
-			return nil, err
-		}
-		if plan.Destination(path) == workspace {
-			path = workspace
-		} else if !plan.Within(path, workspace) {
-			path = filepath.Join(plan.Destination(filepath.Dir(path)), filepath.Base(path))
-		}
-		if !plan.Within(path, workspace) {
-			return nil, fmt.Errorf("%s is outside the run's workspace, %s", spelled, workspace)
-		}
-		relative = append(relative, filepath.Join(".", path[len(workspace):]))
-	}
-	return relative, nil
 }

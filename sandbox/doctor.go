@@ -13,6 +13,7 @@ import (
 	"box/sandbox/internal/jail/host"
 	"box/sandbox/internal/monitor/limits"
 	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/verdict"
 )
 
 // Health is the result of one check.
@@ -61,7 +62,7 @@ func runProbe(ctx context.Context, p *policy.Policy, workspace, script string) (
 }
 
 func failedJail(r *receipt.Receipt, err error) Check {
-	if refused := (hostRefusal{}); errors.As(err, &refused) {
+	if refused, ok := errors.AsType[verdict.HostRefusal](err); ok {
 		return Check{"jail", Failed, refused.Cause, refused.Fix}
 	}
 	// Box's messages end in their fix, where there is one.

@@ -8,6 +8,7 @@ import (
 
 	"box/policy"
 	"box/receipt"
+	"box/sandbox/internal/verdict"
 )
 
 // gitPrelude keeps a script's git from running the repository's hooks and other programs, and from writing a split or sparse index.
@@ -49,7 +50,7 @@ func runGit(ctx context.Context, isolation string, job gitJob) ([]byte, *receipt
 	case words != "":
 		err = errors.New(strings.ReplaceAll(words, "\n", "; "))
 	default:
-		err = errors.New("git " + pastTense(r.receipt))
+		err = errors.New("git " + verdict.PastTense(r.receipt))
 	}
 	return output.Bytes(), r.receipt, err
 }

@@ -4,16 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
-	"path/filepath"
-	"slices"
 	"time"
 
 	"box/receipt"
+	"box/sandbox/internal/history"
 	"box/sandbox/internal/image/cache"
-	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/workspace/worker"
 )
@@ -30,21 +27,17 @@ type History struct {
 	// Notify is called with warnings for the user. It may be nil.
 	Notify func(note string)
 
-	store          store.Store
-	workspace, dir string
+	store store.Store
+	runs  history.Runs
 }
 
 // OpenHistory opens the caller's store. Runs that were started in dir count as
 // the workspace's too, since a run can delete what marked the workspace's top.
 func OpenHistory(workspace, dir string) (*History, error) {
 	state, err := store.Open()
-	return &History{store: state, workspace: asInReceipt(workspace), dir: asInReceipt(cmp.Or(dir, workspace))}, err
-}
-
-// asInReceipt resolves a path, and replaces its bad bytes as JSON does.
-func asInReceipt(path string) string {
-	path, _ = filepath.Abs(path) // without a current folder, it matches no run
-	return string([]rune(plan.Destination(path)))
+	h := &History{store: state}
+	h.runs = history.Open(state, workspace, cmp.Or(dir, workspace), h.notify)
+	return h, err
 }
 
 func (h *History) notify(notes ...string) {
@@ -53,10 +46,6 @@ func (h *History) notify(notes ...string) {
 			h.Notify(note)
 		}
 	}
-}
-
-func (h *History) owns(r *store.Record) bool {
-	return r.Workspace == h.workspace || plan.Within(h.dir, r.Workspace) && plan.Destination(r.Workdir) == h.dir
 }
 
 // Logged is a run in the log.
@@ -70,16 +59,7 @@ type Logged struct {
 // that cannot be read is reported to Notify.
 func (h *History) Log(ctx context.Context, all bool) []Logged {
 	h.notify(Recover(ctx)...)
-	var records []*store.Record
-	for _, entry := range h.store.Entries() {
-		record, err := h.store.Load(entry.ID)
-		if err != nil {
-			h.notify(err.Error())
-		} else if all || h.owns(record) {
-			records = append(records, record)
-		}
-	}
-	slices.SortFunc(records, func(a, b *store.Record) int { return cmp.Compare(b.StartedNS, a.StartedNS) })
+	records := h.runs.List(all)
 	log := make([]Logged, len(records))
 	for i, record := range records {
 		log[i] = Logged{&record.Receipt, record.Touched.Add(MaxAge).UTC().Truncate(time.Second)}
@@ -89,7 +69,7 @@ func (h *History) Log(ctx context.Context, all bool) []Logged {
 
 // Show returns a run's receipt, with the present state of its changes. An id may be any workspace's.
 func (h *History) Show(ctx context.Context, id string) (*receipt.Receipt, error) {
-	record, err := h.find(ctx, id, wish{what: "runs", anywhere: true})
+	record, err := h.find(ctx, id, history.Query{What: "runs", AnyWorkspace: true})
 	if err != nil {
 		return nil, err
 	}
@@ -109,92 +89,16 @@ func (h *History) IsID(word string) bool {
 	return h.store.Has(word)
 }
 
-// A wish says which runs a command can act on.
-type wish struct {
-	what string
-	// suits is nil if any run will do.
-	suits func(receipt.Changes) bool
-	// anywhere accepts another workspace's id. lastTouched orders by the last apply, not the start.
-	anywhere, lastTouched bool
-}
-
-// takes passes over a command in a named box if changes are wanted, since the box has those.
-func (w wish) takes(r *store.Record) bool {
-	return w.suits == nil || r.Box == "" && w.suits(r.Changes)
-}
-
-var (
-	withHeld    = wish{what: "held changes", suits: func(c receipt.Changes) bool { return c.Held > 0 }}
-	withApplied = wish{what: "applied changes", lastTouched: true, suits: func(c receipt.Changes) bool { return c.Applied > 0 }}
-	withChanges = wish{what: "stored changes", suits: func(c receipt.Changes) bool { return c.Held+c.Applied > 0 }}
-)
-
-func (h *History) find(ctx context.Context, prefix string, w wish) (*store.Record, error) {
+// find first recovers any interrupted apply, so that the run's state is true.
+func (h *History) find(ctx context.Context, prefix string, q history.Query) (*store.Record, error) {
 	h.notify(Recover(ctx)...)
-	if prefix == "" {
-		return h.latest(w)
-	}
-	id, err := h.store.Resolve(prefix)
-	if err != nil {
-		return nil, err
-	}
-	record, err := h.store.Load(id)
-	switch {
-	case err != nil:
-		return nil, err
-	case !w.anywhere && !h.owns(record) && !plan.Within(h.dir, record.Workspace):
-		return nil, fmt.Errorf("run %s is from another workspace, %s; go there, or name it with --workspace", id, record.Workspace)
-	case !w.takes(record):
-		return nil, fmt.Errorf("run %s has no %s: %s", id, w.what, whereabouts(record))
-	}
-	return record, nil
-}
-
-func whereabouts(r *store.Record) string {
-	if r.Box != "" {
-		return "it ran in box " + r.Box + ", so give that name"
-	}
-	return states[r.Changes.State]
-}
-
-var states = map[receipt.State]string{
-	receipt.NoChanges: "it changed nothing",
-	receipt.Held:      "its changes are held",
-	receipt.Applied:   "its changes are already applied",
-	receipt.Discarded: "its changes were discarded",
-	receipt.Direct:    "it wrote to the workspace directly",
-}
-
-func (h *History) latest(w wish) (latest *store.Record, err error) {
-	var passedOver *store.Record
-	for _, entry := range h.store.Entries() {
-		// A run is touched after it starts, so none further on can be later.
-		if latest != nil && (w.lastTouched || entry.Touched.Add(time.Second).UnixNano() < latest.StartedNS) {
-			break
-		}
-		record, err := h.store.Load(entry.ID)
-		switch {
-		case err != nil:
-			h.notify(err.Error())
-		case !h.owns(record):
-		case !w.takes(record):
-			passedOver = cmp.Or(passedOver, record)
-		case latest == nil || record.StartedNS > latest.StartedNS:
-			latest = record
-		}
-	}
-	if latest == nil && passedOver != nil {
-		return nil, fmt.Errorf("%s has no %s; of the last run, %s, %s", h.workspace, w.what, passedOver.ID, whereabouts(passedOver))
-	} else if latest == nil {
-		return nil, fmt.Errorf("%s has no %s; `box log --all` lists the runs of every workspace", h.workspace, w.what)
-	}
-	return latest, nil
+	return h.runs.Find(prefix, q)
 }
 
 // Discard drops a run's held changes, and returns its id and how many they were.
 // Given the id of a damaged run, it removes that.
 func (h *History) Discard(ctx context.Context, id string) (string, int, error) {
-	record, err := h.find(ctx, id, wish{what: withHeld.what, suits: func(c receipt.Changes) bool { return c.Held > 0 || c.State == receipt.Held }})
+	record, err := h.find(ctx, id, history.Query{What: history.Held.What, Accepts: func(c receipt.Changes) bool { return c.Held > 0 || c.State == receipt.Held }})
 	if damaged := (*store.DamagedError)(nil); errors.As(err, &damaged) {
 		id = damaged.ID
 	} else if err != nil {

@@ -12,6 +12,7 @@ import (
 	"box/receipt"
 	"box/sandbox/internal/image/cache"
 	"box/sandbox/internal/image/pull"
+	"box/sandbox/internal/verdict"
 	"box/sandbox/internal/workspace/worker"
 )
 
@@ -64,15 +65,10 @@ func unpack(ctx context.Context, u cache.Unpacking, tar io.Reader, claim *os.Fil
 		return errors.Join(err, ours.Close())
 	})
 	if err != nil {
-		return diagnose(err)
+		return verdict.Diagnose(err)
 	}
 	return nil
 }
-
-// interrupted is a signal that came before there was a command to pass it to.
-type interrupted syscall.Signal
-
-func (i interrupted) Error() string { return "canceled by " + signalName(syscall.Signal(i)) }
 
 // holdImage fetches the policy's image if need be, and keeps it in the cache until r.heldImage is released.
 // If r.image is set, it gets exactly that image, whatever the tag means now.
@@ -108,14 +104,14 @@ func (r *run) cancelOnSignal(parent context.Context) (ctx context.Context, stop 
 			case received, open := <-signals:
 				if number, ok := received.(syscall.Signal); ok && cancels(received) {
 					cancel()
-					cause <- interrupted(number)
+					cause <- verdict.Interrupted(number)
 					return
 				} else if !open {
 					signals = nil
 				}
 			case <-ctx.Done():
 				if parent.Err() != nil {
-					cause <- interrupted(syscall.SIGTERM)
+					cause <- verdict.Interrupted(syscall.SIGTERM)
 				}
 				close(cause)
 				return

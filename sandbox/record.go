@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -16,7 +15,9 @@ import (
 	"box/policy"
 	"box/receipt"
 	"box/sandbox/internal/jail/host"
+	"box/sandbox/internal/monitor/limits"
 	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/verdict"
 )
 
 // newRun returns a run whose receipt says that nothing has happened yet.
@@ -49,33 +50,15 @@ func runInternal(ctx context.Context, p *policy.Policy, command Command) (*run, 
 	return r, r.execute(ctx)
 }
 
-// record copies the supervisor's facts into the receipt.
-func (r *run) record() {
-	o, rec := r.outcome, r.receipt
-	rec.Usage, rec.ProcessesEnded = o.Usage, o.ProcessesEnded
-	if o.Commit != "" {
-		rec.GitCommit = &o.Commit
+// judge completes the receipt from the supervisor's outcome.
+func (r *run) judge() error {
+	select {
+	case <-r.streams.Exceeded:
+		// The output may have passed its limit only after the command ended.
+		r.outcome.Exceeded = cmp.Or(r.outcome.Exceeded, limits.Output)
+	default:
 	}
-	if o.Limits != nil {
-		rec.Limits = o.Limits
-	}
-	rec.Changes.State = cmp.Or(o.Changes.State, receipt.NoChanges)
-	rec.Changes.Total, rec.Changes.Files = o.Changes.Total, append(rec.Changes.Files, o.Changes.Files...)
-	rec.Changes.Held = o.Changes.Held
-	rec.Network, rec.NetworkTotal = append(rec.Network, o.Network.Reached...), len(o.Network.Reached)
-	rec.Denied, rec.DeniedTotal = append(append(rec.Denied, o.Denied...), o.Network.Denied...), len(o.Denied)+o.Network.DeniedTotal
-	if seen := o.Audit; seen != nil {
-		rec.Denied, rec.DeniedTotal = append(rec.Denied, seen.Denied...), rec.DeniedTotal+seen.DeniedTotal
-		if r.policy.Audit {
-			rec.Processes, rec.ProcessesTotal = append([]receipt.Process{}, seen.Processes...), &seen.ProcessesTotal
-		}
-	}
-	rec.Denied = rec.Denied[:min(len(rec.Denied), receipt.MaxListed)]
-	rec.Dropped, rec.DroppedTotal, rec.Stale, rec.UnmatchedRules = o.Dropped, o.DroppedTotal, o.Stale, o.Unmatched
-	r.warn(slices.Concat(o.Warnings, o.Network.Warnings, rec.Cautions())...)
-	if o.ProcessesEnded != nil && *o.ProcessesEnded > 0 {
-		r.warn(fmt.Sprintf("box ended the processes that the command left running (%d)", *o.ProcessesEnded))
-	}
+	return verdict.Judge(r.receipt, r.outcome, r.policy, r.plan)
 }
 
 // keep stores a run, unless it failed before it had a plan, and applies its changes if the policy says so.
@@ -88,7 +71,7 @@ func (r *run) keep(ctx context.Context) error {
 	case err == nil && r.policy.Filesystem.Changes == policy.Apply:
 		warnings := len(r.receipt.Warnings)
 		if err = r.applyAtOnce(ctx); err != nil {
-			r.fail(err)
+			verdict.Fail(r.receipt, err)
 		}
 		// After an interrupted apply, the recovery writes the receipt, and this one would overwrite it with a stale state.
 		if (err != nil || len(r.receipt.Warnings) > warnings || r.receipt.Changes.Open != nil) && !errors.Is(err, errInterrupted) { // guard: an unsettled apply keeps its receipt
@@ -96,7 +79,7 @@ func (r *run) keep(ctx context.Context) error {
 		}
 	case err != nil && r.receipt.Changes.Held > 0:
 		err = fmt.Errorf("the changes are in %s, but cannot be applied without their receipt: %w", r.store.Run(r.receipt.ID), err)
-		r.fail(err)
+		verdict.Fail(r.receipt, err)
 	case err != nil:
 		r.warn("the receipt could not be stored: " + err.Error())
 		_ = os.RemoveAll(r.store.Run(r.receipt.ID)) // else it is listed as damaged until it expires // guard: no run is stored without its receipt
@@ -122,38 +105,4 @@ func (r *run) request() *store.Request {
 		return nil
 	}
 	return &store.Request{Args: r.command.Args, Dir: r.command.Dir, Workspace: r.command.Workspace, Policy: *r.policy}
-}
-
-// refusal marks an error as box's refusal to run, not a failure.
-type refusal struct{ error }
-
-func (r refusal) Unwrap() error { return r.error }
-
-// hostRefusal says that the host's settings do not allow a jail.
-type hostRefusal struct {
-	host.Diagnosis
-	failure error
-}
-
-func (h hostRefusal) Error() string {
-	return fmt.Sprintf("cannot build a jail: %s; %s (%v)", h.Cause, h.Fix, h.failure)
-}
-
-// diagnose adds the cause and the fix to a failure, if the host's settings explain it.
-func diagnose(failure error) error {
-	if diagnosis, found := host.Gather().Diagnose(failure.Error()); found {
-		return refusal{hostRefusal{diagnosis, failure}}
-	}
-	return failure
-}
-
-// fail records a failure of box's own.
-func (r *run) fail(err error) {
-	r.receipt.Status, r.receipt.ExitCode, r.receipt.Message = receipt.Error, receipt.ExitBoxFailed, err.Error()
-	if errors.As(err, &refusal{}) || errors.As(err, new(*policy.UntrustedError)) {
-		r.receipt.Status = receipt.Refused
-	}
-	if signal := interrupted(0); errors.As(err, &signal) {
-		r.receipt.Status, r.receipt.ExitCode = receipt.Canceled, receipt.ExitSignalBase+int(signal)
-	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"box/policy"
 	"box/receipt"
+	"box/sandbox/internal/history"
 )
 
 // Replayed compares a run with a second run of the same command and policy.
@@ -30,7 +31,7 @@ type Replayed struct {
 // Replay runs a run again in the workspace as it is now, and discards the
 // changes. Input is not stored, so the caller gives it again. Signals is as in Command.
 func (h *History) Replay(ctx context.Context, id string, stdin io.Reader, signals <-chan os.Signal) (*Replayed, error) {
-	record, err := h.find(ctx, id, wish{what: "runs"})
+	record, err := h.find(ctx, id, history.Query{What: "runs"})
 	if err != nil {
 		return nil, err
 	}

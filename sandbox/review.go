@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"box/receipt"
+	"box/sandbox/internal/history"
 	"box/sandbox/internal/supervisor"
 	"box/sandbox/internal/workspace/worker"
 )
@@ -89,13 +90,13 @@ func (h *History) review(ctx context.Context, id string, task worker.Task, optio
 	case options.Since != "":
 		return result, errors.New("only a named box has snapshots; the form is `box diff NAME --since TAG`")
 	default:
-		record, err := h.find(ctx, id, withChanges)
+		record, err := h.find(ctx, id, history.Changed)
 		if err != nil {
 			return result, err
 		}
 		task.ID, result.workspace = record.ID, record.Workspace
 	}
-	if result.paths, err = relativePaths(result.workspace, options.Paths); err != nil {
+	if result.paths, err = history.RelativePaths(result.workspace, options.Paths); err != nil {
 		return result, err
 	}
 	task.Choice.Paths = result.paths

@@ -23,6 +23,7 @@ import (
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/stdio"
 	"box/sandbox/internal/supervisor"
+	"box/sandbox/internal/verdict"
 )
 
 // run is the caller's side of one run.
@@ -68,7 +69,7 @@ func (r *run) execute(ctx context.Context) error {
 		err = r.judge()
 	}
 	if err != nil {
-		r.fail(err)
+		verdict.Fail(r.receipt, err)
 	}
 	return errors.Join(err, r.keep(ctx))
 }
@@ -108,7 +109,7 @@ func (r *run) checkHost() error {
 		return errors.New("the current folder no longer exists; change to one that does")
 	}
 	if err := host.CheckKernel(); err != nil {
-		return refusal{err}
+		return verdict.Refuse(err)
 	}
 	if err := r.policy.Validate(); err != nil || r.policy.Isolation != policy.GVisor {
 		return err
@@ -122,7 +123,7 @@ func (r *run) checkGVisor() (err error) {
 		r.programs, err = gvisor.Programs()
 	}
 	if err != nil {
-		return refusal{err}
+		return verdict.Refuse(err)
 	}
 	return nil
 }

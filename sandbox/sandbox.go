@@ -11,6 +11,7 @@ import (
 	"box/receipt"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/supervisor"
+	"box/sandbox/internal/verdict"
 )
 
 // Command says what to run, where, and with which streams.
@@ -76,7 +77,7 @@ func Run(ctx context.Context, p *policy.Policy, command Command) (*receipt.Recei
 // untrusted policy.
 func Reject(command Command, cause error) *receipt.Receipt {
 	r := newRun(nil, command)
-	r.fail(cause)
+	verdict.Fail(r.receipt, cause)
 	return r.receipt
 }
 

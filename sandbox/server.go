@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"box/sandbox/internal/supervisor"
+	"box/sandbox/internal/verdict"
 )
 
 // server is the caller's handle on a supervisor of many commands: a named box's, or a pool's.
@@ -96,7 +97,7 @@ func (r *run) startServer(ctx context.Context, adjust func(*supervisor.Setup)) (
 		if report.Ready {
 			return client, setup, nil
 		}
-		err = failureOf(cmp.Or(report.Outcome, &supervisor.Outcome{Failure: errSupervisorKilled.Error(), Built: true}))
+		err = verdict.FailureOf(cmp.Or(report.Outcome, &supervisor.Outcome{Failure: errSupervisorKilled.Error(), Built: true}))
 	}
 	client.Close()
 	return nil, nil, err

@@ -12,6 +12,7 @@ import (
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/supervisor"
+	"box/sandbox/internal/verdict"
 )
 
 // startAlone starts the supervisor before there is a plan, to boot while that is made.
@@ -77,7 +78,7 @@ func sendSetup(client *supervisor.Client, setup *supervisor.Setup) error {
 	client.Send(supervisor.Opening{Setup: setup}) // guard: commands.deny
 	assisted := seccomp.CanListen()
 	if rules := setup.Policy.Commands; !assisted && len(rules.Deny)+len(rules.Ask) > 0 {
-		return refusal{errors.New("commands.deny and commands.ask need the one seccomp listener, which a sandbox around box has; run box outside it")}
+		return verdict.Refuse(errors.New("commands.deny and commands.ask need the one seccomp listener, which a sandbox around box has; run box outside it"))
 	}
 	order := supervisor.Order{Unassisted: !assisted}
 	var err, kernelErr error
@@ -88,7 +89,7 @@ func sendSetup(client *supervisor.Client, setup *supervisor.Setup) error {
 		order.Filter, err = seccomp.Compile(&setup.Policy, assisted)
 	}
 	if err = cmp.Or(err, kernelErr); err != nil {
-		return refusal{fmt.Errorf("%w; box needs a kernel with CONFIG_SECCOMP_FILTER and libseccomp 2.5 or later", err)}
+		return verdict.Refuse(fmt.Errorf("%w; box needs a kernel with CONFIG_SECCOMP_FILTER and libseccomp 2.5 or later", err))
 	}
 	client.Send(order)
 	return nil
