@@ -70,7 +70,7 @@ linters:
         backend:
           files: ["**/sandbox/internal/backend/**"]
           list-mode: lax
-          allow: [box/sandbox/internal/backend, box/sandbox/internal/jail, box/sandbox/internal/plan]
+          allow: [box/sandbox/internal/backend, box/sandbox/internal/jail, box/sandbox/internal/plan, box/sandbox/internal/wire]
           deny: *upwards
         monitor:
           files: ["**/sandbox/internal/monitor/**"]

@@ -39,7 +39,12 @@ func TestConformance(t *testing.T) {
 					"XDG_CACHE_HOME="+r.cache, "PORT="+strconv.Itoa(7610+i))
 			})
 			t.Run("signals", func(t *testing.T) { conformSignals(t, r) })
-			t.Run("terminal", func(t *testing.T) { conformTerminal(t, r) })
+			t.Run("terminal", func(t *testing.T) { conformTerminal(t, r, r.run()) })
+			t.Run("named-terminal", func(t *testing.T) {
+				// The shell's own status is the test's, so the box goes in a trap.
+				const inBox = `trap 'box rm work 2>&-' EXIT; box create "$0" "$1" work; shift; box run --in work "$@"`
+				conformTerminal(t, r, []string{"env", "XDG_CACHE_HOME=" + r.cache, "sh", "-c", inBox, "--isolation=" + r.isolation, "--image=" + r.image})
+			})
 		})
 	}
 }
@@ -67,8 +72,8 @@ func conformSignals(t *testing.T, r rung) {
 	assertNothingLeft(t, s, cgroups)
 }
 
-func conformTerminal(t *testing.T, r rung) {
-	s := onTerminal(t, r.run("-e", "PS1=inner> ", "--", "bash", "--norc", "-i")...)
+func conformTerminal(t *testing.T, r rung, run []string) {
+	s := onTerminal(t, append(run, "-e", "PS1=inner> ", "--", "bash", "--norc", "-i")...)
 	s.expect("inner> ")
 	s.press("test -t 0 -a -t 1 -a -t 2 && read -p \"name$((1))? \" name </dev/tty; echo hello $name >/dev/tty\r")
 	s.expect(`name1\? `)

@@ -127,7 +127,7 @@ func TestConformanceOfWalls(t *testing.T) {
 		return
 	}
 	t.Run("gvisor", func(t *testing.T) {
-		for _, name := range []string{"plain", "batch", "prefix"} {
+		for _, name := range []string{"plain", "named", "batch", "prefix", "mcp"} {
 			t.Run(name, func(t *testing.T) { holdWalls(walled(t, "gvisor", ""), ways[name]) })
 		}
 	})

@@ -10,7 +10,6 @@ import (
 
 	"box/policy"
 	"box/receipt"
-	"box/sandbox/internal/backend/gvisor"
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/boxes"
 	"box/sandbox/internal/state/store"
@@ -47,8 +46,6 @@ func CreateBox(ctx context.Context, name string, p *policy.Policy, options BoxOp
 	}
 	workspace := plan.Destination(r.command.Workspace)
 	switch {
-	case p.Isolation == policy.GVisor:
-		return nil, gvisor.Cannot("a named box", "box could not end one command's processes and spare the rest")
 	case p.Filesystem.Changes != policy.Hold:
 		return nil, fmt.Errorf("a named box holds its changes until `box apply %s`, so filesystem.changes cannot be %q; give --changes hold", name, p.Filesystem.Changes)
 	case plan.Within(r.store.Dir, workspace) && workspace != "/":

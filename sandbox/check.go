@@ -11,8 +11,10 @@ import (
 	"strings"
 
 	"box/policy"
+	"box/sandbox/internal/backend"
 	"box/sandbox/internal/net/secrets"
 	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/supervisor"
 	"box/sandbox/internal/workspace/worker"
 )
 
@@ -58,7 +60,7 @@ func (h *History) check(ctx context.Context, request *store.Request, apply worke
 func checkPolicy(request *store.Request) *policy.Policy {
 	p := policy.Default()
 	p.Image, p.Isolation, p.Filesystem.Changes = request.Policy.Image, request.Policy.Isolation, policy.Discard
-	p.Limits.Strict = request.Policy.Limits.Strict && p.Isolation == policy.Namespaces
+	p.Limits.Strict = request.Policy.Limits.Strict && supervisor.Backend(p).Traits().Has(backend.PidsByCgroup)
 	p.Filesystem.Read = append(slices.Clone(request.Policy.Filesystem.Read), request.Workspace)
 	p.Env = policy.Env{Pass: request.Policy.Env.Pass, Set: map[string]string{"BOX_WORKSPACE": request.Workspace}}
 	maps.Copy(p.Env.Set, request.Policy.Env.Set)

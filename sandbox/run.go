@@ -13,7 +13,7 @@ import (
 
 	"box/policy"
 	"box/receipt"
-	"box/sandbox/internal/backend/gvisor"
+	"box/sandbox/internal/backend"
 	"box/sandbox/internal/image/cache"
 	"box/sandbox/internal/image/pull"
 	"box/sandbox/internal/jail/host"
@@ -111,16 +111,14 @@ func (r *run) checkHost() error {
 	if err := host.CheckKernel(); err != nil {
 		return verdict.Refuse(err)
 	}
-	if err := r.policy.Validate(); err != nil || r.policy.Isolation != policy.GVisor {
+	if err := r.policy.Validate(); err != nil {
 		return err
 	}
-	return r.checkGVisor()
-}
-
-// checkGVisor refuses, so that no run falls back to a weaker wall.
-func (r *run) checkGVisor() (err error) {
-	if err = gvisor.Refuse(r.policy); err == nil {
-		r.programs, err = gvisor.Programs()
+	// These refuse, so that no run falls back to a weaker backend. The supervisor checks what depends on the jail.
+	chosen := supervisor.Backend(r.policy)
+	err := chosen.Traits().Refuse(r.policy, backend.Use{})
+	if err == nil {
+		r.programs, err = chosen.Programs()
 	}
 	if err != nil {
 		return verdict.Refuse(err)

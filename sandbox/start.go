@@ -1,13 +1,11 @@
 package sandbox
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 
-	"box/policy"
 	"box/sandbox/internal/jail/seccomp"
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/store"
@@ -80,18 +78,11 @@ func sendSetup(client *supervisor.Client, setup *supervisor.Setup) error {
 	if rules := setup.Policy.Commands; !assisted && len(rules.Deny)+len(rules.Ask) > 0 {
 		return verdict.Refuse(errors.New("commands.deny and commands.ask need the one seccomp listener, which a sandbox around box has; run box outside it"))
 	}
-	order := supervisor.Order{Unassisted: !assisted}
-	var err, kernelErr error
-	if setup.Policy.Isolation == policy.GVisor {
-		order.Filter, err = seccomp.CompileForGuest(&setup.Policy)
-		order.KernelFilter, kernelErr = seccomp.CompileForKernel(assisted)
-	} else {
-		order.Filter, err = seccomp.Compile(&setup.Policy, assisted)
-	}
-	if err = cmp.Or(err, kernelErr); err != nil {
+	filter, kernelFilter, err := supervisor.Backend(&setup.Policy).Filters(&setup.Policy, assisted)
+	if err != nil {
 		return verdict.Refuse(fmt.Errorf("%w; box needs a kernel with CONFIG_SECCOMP_FILTER and libseccomp 2.5 or later", err))
 	}
-	client.Send(order)
+	client.Send(supervisor.Order{Filter: filter, KernelFilter: kernelFilter, Unassisted: !assisted})
 	return nil
 }
 

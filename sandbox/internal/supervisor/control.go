@@ -77,10 +77,10 @@ func (sup *supervisor) pause() (resume func()) {
 	if left, _ := sup.template.procs.Running(0); left == 0 {
 		return sup.paused.Unlock
 	}
-	_ = sup.template.init.SignalAll(unix.SIGSTOP) // a copy of moving files may still be of use
+	_ = sup.template.commandInit().SignalAll(unix.SIGSTOP) // a copy of moving files may still be of use
 	time.Sleep(lingerPause)
 	return func() {
-		_ = sup.template.init.SignalAll(unix.SIGCONT)
+		_ = sup.template.commandInit().SignalAll(unix.SIGCONT)
 		sup.paused.Unlock()
 	}
 }

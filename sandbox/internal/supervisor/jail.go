@@ -13,7 +13,7 @@ import (
 
 	"box/policy"
 	"box/receipt"
-	"box/sandbox/internal/backend/gvisor"
+	"box/sandbox/internal/backend"
 	"box/sandbox/internal/jail/cgroup"
 	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/jail/pid1"
@@ -47,6 +47,8 @@ type jail struct {
 	protection *changes.Protection
 	snapshot   *changes.Snapshot
 	init       *pid1.Init
+	// kernel is nil until the commands' kernel has started.
+	kernel backend.Kernel
 	// changed tells what each command changes in a jail that lasts.
 	changed   changes.Survey
 	surveying sync.Mutex
@@ -100,16 +102,15 @@ func (j *jail) prepareRoot() (err error) {
 }
 
 func (j *jail) makeCgroup(create func(cgroup.Request) (*cgroup.Group, error)) (err error) {
-	request := cgroup.Request{Name: "box-" + j.id, Limits: j.limits, RuntimeDir: j.RuntimeDir, Note: j.folder.NoteCgroups}
-	if j.hasGuestKernel() {
-		request.Limits = hostsLimits(j.limits)
-	}
+	request := cgroup.Request{Name: "box-" + j.id, Limits: j.traits().CgroupLimits(j.limits), RuntimeDir: j.RuntimeDir, Note: j.folder.NoteCgroups}
 	if j.group, err = create(request); err != nil {
 		return err
 	}
-	// Pausing a kernel's processes from outside would break it.
-	if j.hasGuestKernel() && j.limits.CPUs != policy.None && (j != j.template || !j.Clones) && !j.group.Has(cgroup.CPU) {
-		return refusal{gvisor.Cannot("limits.cpus", "that takes a cgroup, and "+j.group.Missing)}
+	// A template that only clones runs no command, and each clone has limits of its own.
+	asked, use := j.Policy, backend.Use{Named: j.lasts(), LacksCPUCgroup: (j != j.template || !j.Clones) && !j.group.Has(cgroup.CPU), NoCgroup: j.group.Missing}
+	asked.Limits.CPUs = j.limits.CPUs
+	if err := j.traits().Refuse(&asked, use); err != nil {
+		return refusal{err}
 	}
 	if !j.limits.Strict { // guard: --strict
 		return nil
@@ -146,7 +147,7 @@ func (j *jail) guardProtectedPaths() (err error) {
 func (j *jail) limited(set policy.Limits) limits.Jail {
 	limited := limits.Jail{
 		Limits: set, Group: j.group, Procs: j.procs, Folder: cmp.Or(j.Live, j.folder.Dir), SharedMemory: j.root.Memory,
-		Guest: j.hasGuestKernel(), ExemptFromRlimit: j.root.Owner.IsRoot(), SignalAll: j.init.SignalAll,
+		Guest: j.traits().Guest, ExemptFromRlimit: j.root.Owner.IsRoot(), SignalAll: j.init.SignalAll,
 	}
 	for _, m := range j.plan.Mounts {
 		if m.Kind == plan.Writable && (len(limited.Direct) == 0 || !plan.Within(m.Path, limited.Direct[len(limited.Direct)-1])) {
@@ -180,7 +181,7 @@ func (j *jail) equip() (err error) {
 		overlays[layer.Host] = layer.Frozen
 	}
 	inner := ""
-	if j.hasGuestKernel() {
+	if j.traits().Guest {
 		inner = pid1.InnerRoot
 	}
 	if j.mover, err = dirmove.New(j.init.Pid, inner, overlays); err != nil {

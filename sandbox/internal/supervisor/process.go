@@ -34,7 +34,7 @@ type process struct {
 	*jail
 	*session
 	*Command
-	backend backend
+	scope   scope
 	outcome Outcome
 	// conn leads to the PID 1 or the reaper that starts the command.
 	conn               *pid1.Conn
@@ -55,9 +55,9 @@ type process struct {
 	ended      chan struct{}
 
 	// Each timer is nil until it applies: the command's timeout, the Grace after a cancel, the next look at
-	// whether its group has ended, the next call of backend.end, and the killTimeout.
+	// whether its group has ended, the next call of scope.end, and the killTimeout.
 	timeout, grace, linger, again, overdue <-chan time.Time
-	// finishing is true once the backend was told to end.
+	// finishing is true once the scope was told to end.
 	finishing bool
 	// exited is what was used up to the command's exit, and finished in all.
 	exited, finished *pid1.Finished
@@ -68,10 +68,7 @@ func (p *process) run() error {
 	if p.lasts() {
 		return p.runUnderReaper()
 	}
-	p.backend, p.conn, p.exceeded = native{}, p.init.Conn, p.watch.Exceeded
-	if p.hasGuestKernel() {
-		p.backend = &guestKernel{}
-	}
+	p.scope, p.conn, p.exceeded = wholeJail{}, p.init.Conn, p.watch.Exceeded
 	return p.supervise()
 }
 
@@ -85,6 +82,7 @@ func (p *process) supervise() error {
 	p.failure = p.launch()
 	if p.events = receive[any](eventSource{p.conn}); p.failure == nil {
 		p.follow()
+		p.awaitOutput()
 	}
 	close(p.ended)
 	p.conclude()
@@ -109,12 +107,16 @@ func (p *process) launch() (err error) {
 	if p.NullStdin {
 		defer launch.Stdio[0].Close()
 	}
-	launch.Cgroups, err = p.group.JoinFiles()
+	launch.Cgroups, err = p.joinFiles()
 	defer closeAll(launch.Cgroups)
 	if err != nil {
 		return fmt.Errorf("open the cgroup: %w", err)
 	}
-	return p.backend.start(p, launch)
+	if err := p.scope.prepare(p, launch); err != nil {
+		return err
+	}
+	p.outcome.warn(p.kernel.Warnings()...)
+	return p.begin(launch)
 }
 
 // begin starts the command, and its clock.
@@ -194,18 +196,52 @@ func (p *process) follow() {
 		case <-p.grace:
 			p.finish()
 		case <-p.again:
-			p.backend.end(p)
+			p.scope.end(p)
 		case <-p.overdue:
-			p.backend.kill(p)
+			p.scope.kill(p)
+		}
+	}
+}
+
+// awaitOutput waits for output that a guest still holds. On the host's kernel the command would
+// itself be waiting to write it, so the timeout and a cancel still apply.
+func (p *process) awaitOutput() {
+	flushed, orders := p.kernel.Flush(p.attached[:3]), p.orders
+	var patience <-chan time.Time
+	for o := &p.outcome; flushed != nil; {
+		if patience == nil && (o.Exceeded != "" || o.Canceled != 0 || p.abandoned) {
+			patience = time.After(killTimeout)
+		}
+		select {
+		case <-flushed:
+			return
+		case <-p.terminated:
+			return
+		case <-patience:
+			o.warn("the last of the output was dropped, because nothing read it")
+			return
+		case <-p.timeout: // guard: a guest's output does not outlast the timeout
+			o.Exceeded = cmp.Or(o.Exceeded, limits.Timeout)
+		case order, open := <-orders:
+			if !open {
+				orders, p.abandoned = nil, true
+				p.restoreTerminal()
+			} else if order.Cancel {
+				o.Canceled = cmp.Or(o.Canceled, order.Signal)
+			}
 		}
 	}
 }
 
 func (p *process) handle(event any) {
-	p.backend.handle(p, event)
 	switch e := event.(type) {
 	case pid1.Filtered:
-		p.pid = e.Pid
+		if p.pid = e.Pid; e.Listener != nil {
+			go p.listener.Serve(e.Listener)
+		} else if !p.traits().Guest {
+			p.outcome.warn("a sandbox around box has the one seccomp listener, so refused system calls fail with ENOSYS and are not listed, " +
+				"nor are refused addresses and ports, there is no audit, and renaming one of the host's folders fails with EXDEV")
+		}
 	case pid1.Failed:
 		if e.AtExec() {
 			p.outcome.ExecError = e.Errno
@@ -267,7 +303,7 @@ func (p *process) exceed(limit string) {
 // signal: a shell may die of it at once while its child is still tidying.
 func (p *process) finishUnlessCleaningUp() {
 	if p.outcome.Canceled != 0 && !p.finishing {
-		if p.backend.inGroup(p) > 0 {
+		if _, inGroup := p.procs.Running(p.pid); inGroup > 0 {
 			p.linger = time.After(lingerPause)
 			return
 		}
@@ -279,12 +315,12 @@ func (p *process) finish() {
 	if !p.finishing {
 		p.finishing, p.overdue = true, time.After(killTimeout)
 		p.outcome.Usage.WallMS = new(time.Since(p.launched).Milliseconds())
-		p.backend.end(p)
+		p.scope.end(p)
 	}
 }
 
 func (p *process) conclude() {
-	verdict := p.backend.conclude(p)
+	verdict := p.scope.conclude(p)
 	if p.outcome.Network = p.gateway.End(p.traffic); p.launched.IsZero() {
 		return
 	}

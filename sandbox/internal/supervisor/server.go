@@ -26,7 +26,7 @@ func (sup *supervisor) serve(first *session) {
 		go sup.accept(sup.serveSession)
 		go func() {
 			// PID 1 has nothing more to say, so this is its end.
-			_, _ = sup.template.init.Receive()
+			_, _ = sup.template.commandInit().Receive()
 			sup.halt()
 		}()
 		first.report(Report{Ready: true})

@@ -27,7 +27,7 @@ func (sup *supervisor) start(first *session) error {
 	}
 	err := inOrder(t.buildTemplate, func() error { return sup.awaitFilter(first) })
 	if err == nil && !sup.Clones {
-		err = inOrder(func() error { return t.init.BecomeJail(sup.walls) }, t.share, t.equip)
+		err = inOrder(func() error { return t.init.BecomeJail(sup.walls) }, t.equip, t.share)
 	}
 	if err != nil || sup.Home == "" {
 		return err
@@ -47,7 +47,7 @@ func (j *jail) buildTemplate() error {
 	}
 	fillRoot := sync.OnceValue(func() error {
 		// A guest kernel builds these walls for itself.
-		if !j.hasGuestKernel() {
+		if !j.traits().Guest {
 			j.walls = template.Walls(j.Policy.Syscalls, j.root.Owner)
 			j.walls.EntersImage = j.plan.Image != nil
 		}
@@ -92,10 +92,13 @@ func (j *jail) share() error {
 	if !j.lasts() {
 		return nil
 	}
-	cgroups, err := j.group.JoinFiles()
+	if err := j.startKernel(nil); err != nil {
+		return err
+	}
+	cgroups, err := j.joinFiles()
 	defer closeAll(cgroups)
 	if err == nil {
-		err = j.init.Share(pid1.Launch{IDs: j.commandIDs(), Cgroups: cgroups})
+		err = j.commandInit().Share(pid1.Launch{IDs: j.commandIDs(), Cgroups: cgroups})
 	}
 	if err != nil {
 		return fmt.Errorf("start the box: %w", err)

@@ -4,11 +4,13 @@
 #include "pid1.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -23,16 +25,21 @@
 
 int box_shared_user = -1, box_shared_cgroup = -1;
 
+static char *take_string(char **cursor)
+{
+	char *taken = *cursor;
+	*cursor += strlen(taken) + 1;
+	return taken;
+}
+
 // take_strings lists the next count strings and moves the cursor past them.
 static char **take_strings(char **cursor, uint32_t count)
 {
 	char **list = calloc(count + 1, sizeof *list);
 	if (!list)
 		box_fail("read the launch spec");
-	for (uint32_t i = 0; i < count; i++) {
-		list[i] = *cursor;
-		*cursor += strlen(*cursor) + 1;
-	}
+	for (uint32_t i = 0; i < count; i++)
+		list[i] = take_string(cursor);
 	return list;
 }
 
@@ -47,7 +54,7 @@ static void attach_stdio(const int *fds, int terminal)
 	for (int i = 0; i < 3; i++)
 		if (dup2(fds[BOX_FD_STDIN + i], i) < 0)
 			box_fail("attach the standard streams");
-	// A guest's kernel is new, so nothing there is ignored.
+	// The caller may have ignored some signals. A guest starts with none ignored, and its calls are slow.
 	for (int number = 1; number < NSIG && !box_is_guest; number++)
 		signal(number, SIG_DFL);
 	sigemptyset(&signals);
@@ -74,15 +81,19 @@ static void empty_bounding_set(void)
 		box_fail("drop capabilities");
 }
 
+static void keep_capabilities(uint32_t kept)
+{
+	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {{.effective = kept, .permitted = kept}};
+	if (syscall(SYS_capset, &header, sets) < 0)
+		box_fail("drop capabilities");
+}
+
 void box_drop_capabilities(void)
 {
-	// That set counts only at an exec, so a guest's PID 1 is spared the slow calls.
-	if (!box_is_guest || getpid() != 1)
+	if (!box_is_guest) // box_confine_guest has done it
 		empty_bounding_set();
-	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
-	if (syscall(SYS_capset, &header, none) < 0)
-		box_fail("drop capabilities");
+	keep_capabilities(0);
 }
 
 // load_filter returns the listener, or -1 where an outer sandbox already has the
@@ -125,31 +136,61 @@ void box_enter_new_namespaces(const struct box_spec *spec, const int *cgroups, i
 		box_fail("create the command's user namespace");
 }
 
+// gVisor has no setns, so a guest's PID 1 enters the commands' user namespace and root itself, and they inherit both.
+void box_confine_guest(const struct box_spec *spec)
+{
+	box_enter_new_namespaces(spec, NULL, 0);
+	if (chroot(BOX_INNER_ROOT) < 0 || chdir("/") < 0 || prctl(PR_SET_DUMPABLE, 0) < 0)
+		box_fail("confine PID 1");
+	// gVisor lets a command reopen what PID 1 has open, so that must not be the kernel's log or console.
+	int root = open("/", O_RDONLY | O_CLOEXEC);
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (dup2(root, fd) < 0) // guard: a guest's log is out of reach
+			box_fail("close PID 1's streams");
+	close(root);
+	empty_bounding_set();
+	keep_capabilities(1 << CAP_SYS_PTRACE); // each reaper drops it once it traces its command
+}
+
+// gVisor's own /dev/tty opens nothing, so the command keeps its terminal open, and /dev/tty is a link to that.
+// A named box has one link for all commands, which works only in a process that inherited the descriptor.
+static void provide_tty(int terminal)
+{
+	const int kept = 200;
+	char target[32];
+	snprintf(target, sizeof target, getppid() == 1 ? "/proc/%2$d/fd/%1$d" : "/proc/self/fd/%d", kept, getpid());
+	if (dup2(terminal, kept) < 0 || (symlink(target, "/dev/tty") < 0 && errno != EEXIST))
+		box_fail("provide /dev/tty");
+}
+
 void box_become_command(const int *fds, int count, int terminal, int flags)
 {
 	const struct box_spec *spec = box_map(fds[BOX_FD_SPEC], NULL);
 	struct sock_fprog filter = {spec->filter_bytes / sizeof(struct sock_filter), (struct sock_filter *)(spec + 1)};
 	char *cursor = strings_of(spec);
-	char *directory = take_strings(&cursor, 3)[2]; // after the two id maps
+	take_string(&cursor); // the uid map
+	take_string(&cursor); // the gid map
+	char *directory = take_string(&cursor);
 	char **arguments = take_strings(&cursor, spec->argc);
 	// execvp searches this environment's PATH.
 	environ = take_strings(&cursor, spec->envc);
 
 	attach_stdio(fds, terminal);
 	if (box_is_guest && terminal >= 0)
-		box_provide_tty(terminal);
-	if (box_shared_user < 0) {
+		provide_tty(terminal);
+	if (box_is_guest) {
+		if (setresuid(geteuid(), -1, geteuid()) < 0) // guard: a guest's command loses PID 1's user id
+			box_fail("take the command's user id");
+	} else if (box_shared_user < 0) {
 		box_enter_new_namespaces(spec, fds + BOX_FD_CGROUPS, count - BOX_FD_CGROUPS);
 	} else {
 		join_cgroup(fds + BOX_FD_CGROUPS, count - BOX_FD_CGROUPS);
 		if (setns(box_shared_user, CLONE_NEWUSER) < 0 || setns(box_shared_cgroup, CLONE_NEWCGROUP) < 0)
 			box_fail("join the box's user namespace");
 	}
-	if (box_is_guest && chroot(BOX_INNER_ROOT) < 0)
-		box_fail("enter the command's root");
-	// After the user namespace, which makes the count the command's alone. gVisor counts PID 1 too.
+	// After the user namespace, which makes the count the command's alone.
 	if (spec->max_tasks) // guard: pids, by an rlimit
-		lower_rlimit(RLIMIT_NPROC, spec->max_tasks + box_is_guest);
+		lower_rlimit(RLIMIT_NPROC, spec->max_tasks);
 	// Unlike 0, a limit of 1 also keeps dumps from the host's core_pattern program.
 	lower_rlimit(RLIMIT_CORE, 1); // guard: no core dumps
 	prctl(PR_SET_TIMERSLACK, spec->timer_slack);

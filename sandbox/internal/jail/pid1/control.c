@@ -14,21 +14,37 @@ union descriptors {
 	char space[CMSG_SPACE(BOX_FD_MAX * sizeof(int))];
 };
 
-void box_send(struct box_message message, int fd)
+int box_is_guest;
+int (*box_poll)(struct pollfd *, nfds_t, int) = poll;
+
+void box_exit(int code)
 {
-	struct iovec data = {&message, sizeof message};
+	// A guest's PID 1 still has its last message and the command's output to relay. The supervisor then ends it.
+	if (box_is_guest && getpid() == 1 && close(BOX_CONTROL_FD) == 0)
+		box_poll(NULL, 0, -1);
+	_exit(code);
+}
+
+int box_send_packet(int socket, void *bytes, size_t length, const int *fds, int count)
+{
+	struct iovec data = {bytes, length};
 	struct msghdr packet = {.msg_iov = &data, .msg_iovlen = 1};
 	union descriptors attached = {0};
-	if (fd >= 0) {
-		attached.header.cmsg_len = CMSG_LEN(sizeof fd);
+	if (count > 0) {
+		attached.header.cmsg_len = CMSG_LEN(count * sizeof *fds);
 		attached.header.cmsg_level = SOL_SOCKET;
 		attached.header.cmsg_type = SCM_RIGHTS;
-		memcpy(CMSG_DATA(&attached.header), &fd, sizeof fd);
+		memcpy(CMSG_DATA(&attached.header), fds, count * sizeof *fds);
 		packet.msg_control = &attached;
-		packet.msg_controllen = CMSG_SPACE(sizeof fd);
+		packet.msg_controllen = CMSG_SPACE(count * sizeof *fds);
 	}
-	// A reaper outlives its socket. Any other process sees the end when it reads.
-	if (sendmsg(BOX_CONTROL_FD, &packet, MSG_NOSIGNAL) < 0 && message.kind == BOX_FILTERED)
+	return sendmsg(socket, &packet, MSG_NOSIGNAL);
+}
+
+void box_send(struct box_message message, int fd)
+{
+	// No command may start unreported. Other failures show at the next read, and a reaper outlives its socket.
+	if (box_send_packet(BOX_CONTROL_FD, &message, sizeof message, &fd, fd >= 0) < 0 && message.kind == BOX_FILTERED)
 		_exit(1);
 }
 
@@ -37,7 +53,7 @@ void box_fail(const char *step)
 	struct box_message message = {.kind = BOX_FAILED, .value = errno};
 	strncpy(message.text, step, sizeof message.text - 1);
 	box_send(message, -1);
-	_exit(1);
+	box_exit(1);
 }
 
 int box_receive(struct box_message *message, int fds[BOX_FD_MAX])

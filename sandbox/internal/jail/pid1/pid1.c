@@ -15,9 +15,15 @@ void box_run_pid1(void)
 	for (;;) {
 		struct box_message message;
 		int fds[BOX_FD_MAX];
+		if (box_is_guest)
+			box_poll(&(struct pollfd){BOX_CONTROL_FD, POLLIN, 0}, 1, -1);
 		int count = box_receive(&message, fds);
 		if (count < 0)
 			_exit(1);
+		if (message.kind == BOX_SIGNAL_FOREGROUND) // a key, pressed while the guest was booting
+			continue;
+		if (box_is_guest && count > BOX_FD_SPEC)
+			box_confine_guest(box_map(fds[BOX_FD_SPEC], NULL));
 		if (message.kind == BOX_LAUNCH)
 			box_run_reaper(fds, count, message.value);
 		if (message.kind == BOX_SHARE)

@@ -27,13 +27,7 @@ import (
 )
 
 // Conn is the supervisor's end of the control socket.
-type Conn struct {
-	socket interface {
-		syscall.Conn
-		io.Closer
-		SetReadDeadline(time.Time) error
-	}
-}
+type Conn struct{ socket *os.File }
 
 // NewConn also returns the end that must be PID 1's descriptor 3.
 func NewConn() (*Conn, *os.File, error) {
@@ -57,6 +51,8 @@ const (
 	InnerRoot  = C.BOX_INNER_ROOT
 	// GuestRoot is a copy of the outer root, for a guest's PID 1 to start in.
 	GuestRoot = PrivateDir + "/guest"
+	// GuestSocket is where a guest's relay connects to its supervisor.
+	GuestSocket = C.BOX_GUEST_SOCKET
 )
 
 // Launch describes the command to start.
@@ -64,7 +60,8 @@ type Launch struct {
 	Args, Env []string
 	Dir       string
 	Umask     int
-	Flags     Flags
+	// StartsKernel leaves the program its capabilities, and has PID 1 report each TerminalSignal.
+	StartsKernel bool
 	// IDs maps the command's user namespace into the jail's, where PID 1 is root.
 	IDs idmap.Map
 	// Filter is a compiled seccomp program.
@@ -78,11 +75,15 @@ type Launch struct {
 
 // Launch starts the command. Receive reports how that went.
 func (c *Conn) Launch(l Launch) error {
-	return c.sendFiles(C.BOX_LAUNCH, l.Flags, l.encode(), slices.Concat(l.Stdio[:], l.Cgroups))
+	var flags C.int32_t
+	if l.StartsKernel {
+		flags = C.BOX_STARTS_KERNEL
+	}
+	return c.sendFiles(C.BOX_LAUNCH, flags, l.encode(), slices.Concat(l.Stdio[:], l.Cgroups))
 }
 
 // sendFiles sends a spec, unless it is nil, and then the files.
-func (c *Conn) sendFiles(kind C.int32_t, flags Flags, content []byte, files []*os.File) error {
+func (c *Conn) sendFiles(kind, flags C.int32_t, content []byte, files []*os.File) error {
 	if content != nil {
 		fd, err := unix.MemfdCreate("box-spec", unix.MFD_CLOEXEC)
 		if err != nil {
@@ -98,7 +99,7 @@ func (c *Conn) sendFiles(kind C.int32_t, flags Flags, content []byte, files []*o
 	if len(files) > C.BOX_FD_MAX {
 		return fmt.Errorf("the jail has more than %d writable places", C.BOX_FD_MAX-C.BOX_FD_TREES)
 	}
-	return c.send(C.struct_box_message{kind: kind, value: C.int32_t(flags)}, files)
+	return c.send(C.struct_box_message{kind: kind, value: flags}, files)
 }
 
 func (l Launch) encode() []byte {
@@ -125,6 +126,11 @@ func (c *Conn) SignalGroup(signal syscall.Signal) error {
 // SignalAll signals every process in the jail but PID 1.
 func (c *Conn) SignalAll(signal syscall.Signal) error {
 	return c.order(C.BOX_SIGNAL_ALL, signal)
+}
+
+// SignalForeground signals the foreground group of a guest's terminal.
+func (c *Conn) SignalForeground(signal syscall.Signal) error {
+	return c.order(C.BOX_SIGNAL_FOREGROUND, signal)
 }
 
 // Finish has PID 1 kill what is left, report Finished and exit.
@@ -172,6 +178,8 @@ type (
 		Step  string
 		Errno syscall.Errno
 	}
+	// TerminalSignal is a signal from a guest kernel's console, which the guest cannot get by itself.
+	TerminalSignal struct{ Signal syscall.Signal }
 	// Stopped says that the command was suspended.
 	Stopped struct{ Signal syscall.Signal }
 	// Exited says that the command's first process has ended.
@@ -216,6 +224,8 @@ func (c *Conn) Receive() (any, error) {
 		return Exited{Status: syscall.WaitStatus(message.value), SoFar: used}, nil
 	case C.BOX_FINISHED:
 		return used, nil
+	case C.BOX_TERMINAL_SIGNAL:
+		return TerminalSignal{syscall.Signal(message.value)}, nil
 	}
-	return guestEvent(&message)
+	return nil, fmt.Errorf("unknown message %d from the jail's PID 1", message.kind)
 }

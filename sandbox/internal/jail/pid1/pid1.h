@@ -2,6 +2,7 @@
 #ifndef BOX_PID1_H
 #define BOX_PID1_H
 
+#include <poll.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -20,19 +21,19 @@
 // Where the command's root is not the one that PID 1 starts in, it waits here.
 #define BOX_PRIVATE_DIR "/.box"
 #define BOX_INNER_ROOT BOX_PRIVATE_DIR "/root"
-// A PID 1 under another kernel finds its supervisor here.
-#define BOX_LINE BOX_PRIVATE_DIR "/line"
+// A guest's relay connects to its supervisor here.
+#define BOX_GUEST_SOCKET BOX_PRIVATE_DIR "/socket"
 
 enum box_kind {
-	// From the supervisor. The first message says what part a PID 1 plays.
+	// From the supervisor. The first message decides what a PID 1 does.
 	BOX_LAUNCH = 1,   // run one command; value: box_launch_flag; descriptors: see box_launch_fd
 	BOX_MAKE_JAIL,    // build the walls, and answer BOX_READY; descriptors: see box_jail_fd
 	BOX_SHARE,        // take many commands; descriptors: a spec, then the cgroup files
 	BOX_REAPER,       // start a reaper for one of those; descriptor: its socket
 	BOX_SIGNAL_GROUP, // value: a signal for the command's process group
 	BOX_SIGNAL_ALL,   // value: a signal for every process
-	BOX_SIGNAL_FRONT, // value: a signal for the terminal's foreground group
-	BOX_ANSWER,       // the reply to a BOX_QUERY, in the same form
+	BOX_SIGNAL_FOREGROUND, // in a guest; value: a signal for the terminal's foreground group
+	BOX_KILL,         // in a guest's named box; kill the pids, up to the first 0
 	BOX_FINISH,       // kill what is left, answer BOX_FINISHED and exit
 
 	// To the supervisor.
@@ -42,20 +43,11 @@ enum box_kind {
 	BOX_STOPPED,  // value: the wait status of the suspended command
 	BOX_EXITED,   // value: the wait status; cpu_us and max_rss_kb so far
 	BOX_FINISHED, // cpu_us and max_rss_kb, over all processes
-	BOX_TYPED,    // value: a signal from the terminal, for the guest
-	BOX_CENSUS,   // from a guest: census
-	BOX_QUERY,    // from a guest: a DNS query in text, of value bytes, from port
+	BOX_TERMINAL_SIGNAL, // value: a signal from a guest kernel's console
 };
 
 enum box_launch_flag {
-	// The first three bits tell a guest which streams are the terminal that it was booted with.
-	BOX_STARTS_KERNEL = 1 << 3, // the program is a kernel, which keeps its capabilities
-	BOX_RELAYS_DNS = 1 << 4,    // the guest has a network of its own, and so no resolver
-};
-
-// The command's tasks, and its live processes: all, those in its group, and those that PID 1 has not adopted.
-struct box_census {
-	int32_t tasks, alive, in_group, with_parent;
+	BOX_STARTS_KERNEL = 1, // the program is a guest kernel, which keeps its capabilities
 };
 
 struct box_message {
@@ -63,8 +55,7 @@ struct box_message {
 	int32_t value;
 	int64_t cpu_us;
 	int64_t max_rss_kb;
-	struct box_census census;
-	uint32_t port;
+	int32_t pids[32];
 	char text[324];
 };
 
@@ -112,6 +103,11 @@ struct box_spec {
 // Each file calls only those that are listed before it.
 
 // control.c
+extern int box_is_guest;
+// box_poll is poll, except in a guest's PID 1, which runs the relay while it waits.
+extern int (*box_poll)(struct pollfd *watched, nfds_t count, int timeout);
+_Noreturn void box_exit(int code);
+int box_send_packet(int socket, void *bytes, size_t length, const int *fds, int count);
 void box_send(struct box_message message, int fd);
 // box_receive returns how many descriptors came with the message, or -1 at the socket's end.
 int box_receive(struct box_message *message, int fds[BOX_FD_MAX]);
@@ -119,24 +115,22 @@ _Noreturn void box_fail(const char *step);
 void *box_map(int fd, size_t *size);
 void box_close_all(const int *fds, int count);
 
-// automount.c
-// Both sides of the fork call box_start_tracing, with its result: PID 1 first.
-void box_start_tracing(int command);
+// trace.c
+// box_fork_traced is fork for a guest's reaper.
+int box_fork_traced(int must_trace);
 // box_resume_traced returns 1 if a stop was only the tracing's.
 int box_resume_traced(int task, int status);
 
+// census.c: each entry is the pid of a process's parent or reaper, a space, its stat file and a NUL.
+size_t box_list_processes(char *list, size_t room);
+
+// relay.c
+void box_start_relay(int supervisor, int control);
+// box_leave_relay is for a child of PID 1 that does not exec.
+void box_leave_relay(void);
+
 // guest.c
-extern int box_is_guest;
 void box_boot_guest(void);
-#define BOX_CENSUS_MS 25
-// box_take_census returns the milliseconds until the next one, or -1 if this is no guest.
-int box_take_census(int command);
-void box_provide_tty(int terminal);
-int box_fork_guest(void);
-void box_confine_guest(void);
-int box_open_resolver(void);
-void box_relay_query(int resolver);
-void box_relay_answer(int resolver, const struct box_message *answer);
 
 // ids.c
 int box_map_ids(const char *uid_map, const char *gid_map);
@@ -148,6 +142,7 @@ int box_unshare_user(int flags);
 extern int box_shared_user, box_shared_cgroup;
 void box_drop_capabilities(void);
 void box_enter_new_namespaces(const struct box_spec *spec, const int *cgroups, int count);
+void box_confine_guest(const struct box_spec *spec);
 _Noreturn void box_become_command(const int *fds, int count, int terminal, int flags);
 
 // reaper.c

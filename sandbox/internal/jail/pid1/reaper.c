@@ -21,7 +21,8 @@ static int take_terminal(const int *fds)
 	for (int i = BOX_FD_STDIN; i <= BOX_FD_STDERR; i++) { // guard: box's own pty (2)
 		if (!isatty(fds[i]))
 			continue;
-		if (!box_is_guest && ioctl(fds[i], TIOCSCTTY, 0) < 0)
+		// A guest's console refuses, since it came with the session.
+		if (ioctl(fds[i], TIOCSCTTY, 0) < 0 && !box_is_guest)
 			box_fail("take the terminal");
 		return fds[i];
 	}
@@ -37,23 +38,22 @@ void box_hide(void)
 
 static pid_t launch(const int *fds, int count, int flags)
 {
-	for (int i = 0; i < 3; i++)
-		if (flags & 1 << i && dup3(STDIN_FILENO, fds[BOX_FD_STDIN + i], O_CLOEXEC) < 0)
-			box_fail("attach the terminal");
 	int terminal = take_terminal(fds);
-	pid_t command = box_is_guest ? box_fork_guest() : fork();
+	// BOX_SIGNAL_FOREGROUND needs the terminal.
+	if (box_is_guest && terminal >= 0 && dup2(terminal, STDIN_FILENO) < 0)
+		box_fail("keep the terminal");
+	int adopts = getpid() == 1 || prctl(PR_SET_CHILD_SUBREAPER, 1) == 0;
+	pid_t command = box_is_guest ? box_fork_traced(!adopts) : adopts ? fork() : -1;
 	if (command < 0)
 		box_fail("fork");
 	// Both do this, since a signal must find the group whoever runs first.
 	if (command > 0)
 		setpgid(command, command);
 	if (command == 0)
-		// In a kernel's place, PID 1 stays in the foreground and reports what is typed.
+		// A guest kernel does not get the foreground: PID 1 keeps it, to report the terminal's signals.
 		box_become_command(fds, count, flags & BOX_STARTS_KERNEL ? -1 : terminal, flags);
 	box_close_all(fds, count);
-	if (box_is_guest)
-		box_confine_guest();
-	if (getpid() == 1)
+	if (getpid() == 1 || box_is_guest)
 		box_hide();
 	return command;
 }
@@ -76,6 +76,14 @@ static void report(enum box_kind kind, int status)
 	}, -1);
 }
 
+// gVisor closes the host's files in batches of 100, and an overlay cannot refresh a file that is open.
+// Each look-up here opens and closes two, so the batch fills, and a named box's next command reads fresh files.
+static void release_host_files(void)
+{
+	for (int i = 0; i < 50; i++)
+		access("/etc/hosts", F_OK);
+}
+
 // reap returns 1 once the command has ended.
 static int reap(pid_t command)
 {
@@ -85,7 +93,8 @@ static int reap(pid_t command)
 		if (box_resume_traced(child, status) || child != command)
 			continue;
 		ended = !WIFSTOPPED(status);
-		box_take_census(command);
+		if (ended && box_is_guest && getpid() != 1)
+			release_host_files();
 		report(ended ? BOX_EXITED : BOX_STOPPED, status);
 	}
 	if (child < 0 && getpid() != 1) {
@@ -102,11 +111,11 @@ void box_finish(void)
 	while (waitpid(-1, NULL, __WALL) > 0)
 		continue;
 	report(BOX_FINISHED, 0);
-	_exit(0);
+	box_exit(0);
 }
 
 // obey returns 0 at the end of the socket.
-static int obey(pid_t command, int resolver)
+static int obey(pid_t command)
 {
 	struct box_message message;
 	int unused[BOX_FD_MAX];
@@ -122,12 +131,9 @@ static int obey(pid_t command, int resolver)
 	case BOX_SIGNAL_ALL:
 		kill(-1, message.value);
 		break;
-	case BOX_SIGNAL_FRONT:
+	case BOX_SIGNAL_FOREGROUND:
 		if (tcgetpgrp(STDIN_FILENO) > 1)
 			kill(-tcgetpgrp(STDIN_FILENO), message.value);
-		break;
-	case BOX_ANSWER:
-		box_relay_answer(resolver, &message);
 		break;
 	default:
 		box_finish();
@@ -157,24 +163,21 @@ void box_run_reaper(const int *fds, int count, int flags)
 	if (count < BOX_FD_CGROUPS)
 		_exit(1);
 	int children = box_watch_children(flags);
-	int resolver = flags & BOX_RELAYS_DNS ? box_open_resolver() : -1;
 	pid_t command = launch(fds, count, flags);
-	// Once the command has ended, its pid may come round again.
+	// Once the command has ended, its pid may be reused.
 	pid_t awaited = command;
-	struct pollfd watched[] = {{BOX_CONTROL_FD, POLLIN, 0}, {children, POLLIN, 0}, {resolver, POLLIN, 0}};
-	for (int pause = box_is_guest ? BOX_CENSUS_MS : -1;; pause = box_take_census(command)) {
-		if (poll(watched, 3, pause) < 0 && errno != EINTR)
+	struct pollfd watched[] = {{BOX_CONTROL_FD, POLLIN, 0}, {children, POLLIN, 0}};
+	for (;;) {
+		if (box_poll(watched, 2, -1) < 0 && errno != EINTR)
 			box_fail("wait in PID 1");
 		struct signalfd_siginfo arrived;
 		if (watched[1].revents && read(children, &arrived, sizeof arrived) > 0) {
 			if (arrived.ssi_signo != SIGCHLD)
-				box_send((struct box_message){.kind = BOX_TYPED, .value = arrived.ssi_signo}, -1);
+				box_send((struct box_message){.kind = BOX_TERMINAL_SIGNAL, .value = arrived.ssi_signo}, -1);
 			else if (reap(awaited))
 				awaited = 0;
 		}
-		if (watched[2].revents)
-			box_relay_query(resolver);
-		if (watched[0].revents && !obey(command, resolver)) {
+		if (watched[0].revents && !obey(command)) {
 			if (getpid() == 1) // guard: PID 1 exits with its socket
 				_exit(1);
 			watched[0].fd = -1; // a reaper stays for what the command left running

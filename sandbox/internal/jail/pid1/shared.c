@@ -8,7 +8,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -47,7 +46,9 @@ static _Noreturn void become_reaper(int socket, int children)
 		_exit(1);
 	close(socket);
 	close(children);
-	if (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+	if (box_is_guest)
+		box_leave_relay();
+	if (setsid() < 0)
 		box_fail("start a reaper");
 	box_send((struct box_message){.kind = BOX_READY, .value = getpid()}, -1);
 	struct box_message message;
@@ -64,6 +65,9 @@ static void obey(int children)
 		_exit(1);
 	if (message.kind == BOX_SIGNAL_ALL)
 		kill(-1, message.value);
+	else if (message.kind == BOX_KILL)
+		for (size_t i = 0; i < sizeof message.pids / sizeof *message.pids && message.pids[i] > 1; i++)
+			kill(message.pids[i], SIGKILL);
 	else if (message.kind != BOX_REAPER || count != 1)
 		box_finish();
 	else if (fork() == 0)
@@ -74,13 +78,15 @@ static void obey(int children)
 void box_share(const int *fds, int count)
 {
 	int children = box_watch_children(0);
-	make_namespaces(fds, count);
+	if (!box_is_guest) { // box_confine_guest has done both
+		make_namespaces(fds, count);
+		box_hide();
+	}
 	box_close_all(fds, count);
-	box_hide();
 	box_send((struct box_message){.kind = BOX_READY, .value = 1}, -1);
 	struct pollfd watched[] = {{.fd = BOX_CONTROL_FD, .events = POLLIN}, {.fd = children, .events = POLLIN}};
 	for (;;) {
-		if (poll(watched, 2, -1) < 0 && errno != EINTR)
+		if (box_poll(watched, 2, -1) < 0 && errno != EINTR)
 			box_fail("wait in PID 1");
 		struct signalfd_siginfo unused;
 		if (watched[1].revents && read(children, &unused, sizeof unused) > 0)

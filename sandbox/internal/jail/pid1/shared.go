@@ -6,6 +6,7 @@ import "C"
 import (
 	"errors"
 	"os"
+	"slices"
 	"time"
 )
 
@@ -20,6 +21,18 @@ func (c *Conn) Share(l Launch) error {
 
 // Reaper has a named box's PID 1 start a reaper, which then takes a launch as a PID 1 does.
 func (c *Conn) Reaper() (*Conn, Ready, error) { return c.branch(C.BOX_REAPER, nil, nil) }
+
+// KillProcesses has a named box's PID 1 send SIGKILL to some of its processes.
+func (c *Conn) KillProcesses(pids []int) (err error) {
+	for chunk := range slices.Chunk(pids, len(C.struct_box_message{}.pids)) {
+		message := C.struct_box_message{kind: C.BOX_KILL}
+		for i, pid := range chunk {
+			message.pids[i] = C.int32_t(pid)
+		}
+		err = c.send(message, nil)
+	}
+	return err
+}
 
 // branch orders a new process, and returns the connection to that one.
 func (c *Conn) branch(kind C.int32_t, spec []byte, files []*os.File) (*Conn, Ready, error) {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +26,7 @@ type Procs struct {
 	dir *os.File
 	// reapers holds the pids of box's own processes, beside PID 1.
 	reapers sync.Map
+	guest   atomic.Pointer[guest]
 }
 
 // OpenProcs opens the /proc of the jail whose PID 1 has this pid on the host.
@@ -44,8 +46,7 @@ func (p *Procs) NoteReaper(pid int) (forget func()) {
 
 // below returns a reaper, and the processes that descend from it.
 func (p *Procs) below(pid int) (reaper process, descendants []process) {
-	reaper, _ = parseStat(pid, p.read(pid, "stat"))
-	_, all := p.list()
+	reaper, all := p.commands(pid)
 	return reaper, descendantsOf(pid, all)
 }
 
@@ -65,8 +66,16 @@ func descendantsOf(pid int, all []process) []process {
 // KillBelow kills the processes that descend from a reaper now, and wakes it.
 func (p *Procs) KillBelow(reaper int) {
 	_, descendants := p.below(reaper)
+	var pids []int
 	for _, proc := range descendants {
-		p.signal(proc.pid, unix.SIGKILL)
+		pids = append(pids, proc.pid)
+	}
+	if g := p.guest.Load(); g != nil { // guard: a guest's pids stay off the host
+		_ = g.kill(pids) // the caller repeats it until they are gone
+		return
+	}
+	for _, pid := range pids {
+		p.signal(pid, unix.SIGKILL)
 	}
 	p.signal(reaper, unix.SIGCONT)
 }
@@ -122,12 +131,12 @@ func (p *Procs) read(pid int, file string) []byte {
 	return text[:max(n, 0)]
 }
 
-// list returns PID 1 and the command's processes.
+// list returns the jail's PID 1, and its other processes on the host's kernel.
 func (p *Procs) list() (pid1 process, others []process) {
 	for _, pid := range p.numbers(".") {
 		proc, err := parseStat(pid, p.read(pid, "stat"))
 		switch _, isReaper := p.reapers.Load(pid); {
-		case err != nil || isReaper:
+		case err != nil || isReaper && p.guest.Load() == nil:
 		case pid == 1:
 			pid1 = proc
 		default:
@@ -226,7 +235,7 @@ func (p *Procs) signal(pid int, signal unix.Signal) {
 
 // Running counts the command's live processes: all, and those in one group.
 func (p *Procs) Running(group int) (all, inGroup int) {
-	_, procs := p.list()
+	_, procs := p.commands(1)
 	for _, proc := range procs {
 		if proc.alive() {
 			all++

@@ -124,12 +124,14 @@ func (j Jail) MaxTasks() int64 {
 
 // Start begins sampling. The disk has a loop of its own, since a walk can be slow.
 func (w *Watch) Start() {
+	samples := []func() time.Duration{w.sampler.sample, w.disk.sample}
 	if w.jail.Guest {
 		w.sampler.excludeBoot()
+		samples = append(samples, w.sampleGuest)
 	}
 	var ctx context.Context
 	ctx, w.stop = context.WithCancel(context.Background())
-	for _, sample := range []func() time.Duration{w.sampler.sample, w.disk.sample} {
+	for _, sample := range samples {
 		w.sampling.Go(func() {
 			for timer := time.NewTimer(shortestPause); ; timer.Reset(sample()) {
 				select {
@@ -159,25 +161,15 @@ func (w *Watch) CountOrphans(adopter int) {
 	if w.jail.MaxTasks() == 0 {
 		return
 	}
-	_, all := w.jail.Procs.list()
-	if left := descendantsOf(adopter, all); len(left) > 0 {
-		w.JudgeOrphans(countTasks(all), !slices.ContainsFunc(left, func(p process) bool { return p.parent != adopter }))
-	}
-}
-
-// JudgeOrphans is CountOrphans with a guest's own count. allAdopted is true if each orphan is a direct child of the adopter.
-func (w *Watch) JudgeOrphans(tasks int64, allAdopted bool) {
+	_, all := w.jail.Procs.commands(adopter)
+	left, tasks := descendantsOf(adopter, all), countTasks(all)
 	// The command's own children were alive while it was, so it counts too. Grandchildren may have started after it ended.
-	if allAdopted { // guard: orphans prove a pids hit
+	if !slices.ContainsFunc(left, func(p process) bool { return p.parent != adopter }) { // guard: orphans prove a pids hit
 		tasks++
 	}
-	w.judgeTasks(tasks)
-}
-
-// NoteTasks takes a guest's count of its tasks.
-func (w *Watch) NoteTasks(tasks int64) {
-	w.sampler.peakTasks = max(w.sampler.peakTasks, tasks)
-	w.judgeTasks(tasks)
+	if len(left) > 0 {
+		w.judgeTasks(tasks)
+	}
 }
 
 func (w *Watch) judgeTasks(tasks int64) {

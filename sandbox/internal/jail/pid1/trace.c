@@ -1,5 +1,6 @@
-// Debian 12's gVisor refuses to stat with AT_NO_AUTOMOUNT, which ls and stat always
-// pass. Under such a kernel, PID 1 traces the command to clear that flag.
+// Debian 12's gVisor has two gaps, which a reaper fills by tracing its command and all that this starts:
+//  - stat fails with AT_NO_AUTOMOUNT, which ls and stat always pass. The reaper clears that flag.
+//  - There is no PR_SET_CHILD_SUBREAPER. A traced orphan can still be waited for, and /proc names its tracer.
 #define _GNU_SOURCE
 #include "pid1.h"
 
@@ -32,18 +33,28 @@ static int is_tracing;
 	BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, AT_NO_AUTOMOUNT, 0, 1), \
 	BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRACE)
 
-void box_start_tracing(int command)
+int box_fork_traced(int must_trace)
 {
-	struct stat unused;
-	is_tracing = fstatat(AT_FDCWD, "/", &unused, AT_NO_AUTOMOUNT) < 0 && errno == EINVAL;
+	struct stat info;
+	is_tracing = must_trace || (fstatat(AT_FDCWD, "/", &info, AT_NO_AUTOMOUNT) < 0 && errno == EINVAL);
 	if (!is_tracing)
-		return;
+		return fork();
+	// The child waits until the parent closes this pipe.
+	int attached[2];
+	int command = pipe2(attached, O_CLOEXEC) < 0 ? -1 : fork();
+	if (command < 0)
+		return command;
+	if (command > 0 && ptrace(PTRACE_SEIZE, command, 0, PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE) < 0) {
+		kill(command, SIGKILL);
+		box_fail("trace the command");
+	}
+	close(attached[1]);
 	struct sock_filter code[] = {TRACE_IF_SET(SYS_statx, 2), TRACE_IF_SET(SYS_newfstatat, 3), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
 	struct sock_fprog filter = {sizeof code / sizeof *code, code};
-	if (command > 0 && ptrace(PTRACE_SEIZE, command, 0, PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE) < 0)
-		box_fail("trace the command");
-	if (command == 0 && syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter) < 0)
+	if (command == 0 && (read(attached[0], &info, 1) < 0 || syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter) < 0))
 		box_fail("ask to be traced");
+	close(attached[0]);
+	return command;
 }
 
 static void clear_flag(int task)

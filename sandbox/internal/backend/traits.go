@@ -1,0 +1,76 @@
+package backend
+
+import (
+	"cmp"
+	"fmt"
+
+	"box/policy"
+)
+
+// Feature is a set of things that a policy or a caller can ask for, and that not every backend has.
+type Feature uint
+
+// The features.
+const (
+	Audit Feature = 1 << iota
+	CommandRules
+	// PidsByCgroup is limits.pids under limits.strict.
+	PidsByCgroup
+	// CPUsByPausing is limits.cpus on a host with no cgroup for it.
+	CPUsByPausing
+	DirectChanges
+	NamedBoxes
+)
+
+// Traits is what a backend declares about itself. Whatever is not in Features is refused.
+type Traits struct {
+	Features Feature
+	// Why holds the reason for each feature that is missing.
+	Why map[Feature]string
+	// Guest is true if commands run on a kernel of their own. The host then sees only that kernel's processes.
+	Guest bool
+}
+
+// Has reports whether the backend has a feature.
+func (t Traits) Has(feature Feature) bool { return t.Features&feature != 0 }
+
+// Use is what a policy does not say about a jail.
+type Use struct {
+	Named bool
+	// LacksCPUCgroup is true once it is known that the host has none to give. NoCgroup then says why.
+	LacksCPUCgroup bool
+	NoCgroup       string
+}
+
+// Refuse names the first thing that is asked for and that the backend cannot enforce.
+func (t Traits) Refuse(p *policy.Policy, use Use) error {
+	for _, option := range []struct {
+		set          bool
+		needs        Feature
+		name, detail string
+	}{
+		{p.Audit, Audit, "audit", ""},
+		{len(p.Commands.Deny) > 0, CommandRules, "commands.deny", ""},
+		{len(p.Commands.Ask) > 0, CommandRules, "commands.ask", ""},
+		{p.Limits.Strict && p.Limits.Pids != policy.None, PidsByCgroup, "limits.strict", ""},
+		{p.Limits.CPUs != policy.None && use.LacksCPUCgroup, CPUsByPausing, "limits.cpus", "that takes a cgroup, and " + use.NoCgroup},
+		{p.Filesystem.Changes == policy.Direct, DirectChanges, "filesystem.changes", ""},
+		{use.Named, NamedBoxes, "a named box", ""},
+	} {
+		if option.set && !t.Has(option.needs) { // guard: a backend refuses what it cannot enforce
+			reason := cmp.Or(option.detail, t.Why[option.needs], "it has no such feature")
+			return fmt.Errorf("isolation %s cannot enforce %s: %s; leave one of the two out", p.Isolation, option.name, reason)
+		}
+	}
+	return nil
+}
+
+// CgroupLimits returns the limits for the jail's cgroup. A guest kernel needs
+// host tasks of its own, and some for each of the command's.
+func (t Traits) CgroupLimits(set policy.Limits) policy.Limits {
+	const kernelTasks, perGuestTask, mostTasks = 1024, 16, 4 << 20
+	if t.Guest && set.Pids != policy.None {
+		set.Pids = min(kernelTasks+perGuestTask*min(set.Pids, mostTasks), mostTasks)
+	}
+	return set
+}
