@@ -48,7 +48,7 @@ type Kernel interface {
 	Init() *pid1.Conn
 	// Warnings go into each command's receipt.
 	Warnings() []string
-	// Processes lists those of a guest, in the form of census.c.
+	// Processes lists those of a guest, in the form of processes.c.
 	Processes() []byte
 	// Flush returns a channel that closes when all that a command has written so far is in its streams.
 	// It is nil where commands write to those themselves.

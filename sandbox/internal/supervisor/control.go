@@ -12,19 +12,19 @@ import (
 	"box/sandbox/internal/workspace/layers"
 )
 
-// controls is the state of the orders that a named box takes between commands.
+// controls is what a named box needs to answer a Control.
 type controls struct {
-	// paused is held while the processes are stopped, and shared by commands that start.
+	// paused is write-locked while the processes are stopped, and read-locked to start a command.
 	paused sync.RWMutex
 	copies layers.Copies
-	// marks are cleared once the disk has the layers.
+	// marks are the files that flag layers as unsynced. They are removed after the sync.
 	marks []string
-	// controlling is shared by the callers who may still be writing the box's record.
+	// controlling is read-locked for each caller who may still be writing the box's record.
 	controlling sync.RWMutex
 }
 
-// hold keeps the Recorders from changing the live layer, once they have stored its baselines.
-func (sup *supervisor) hold() (release func(), err error) {
+// holdRecorders has the recorders store their baselines, and keeps them from changing the live layer until release.
+func (sup *supervisor) holdRecorders() (release func(), err error) {
 	for _, recorder := range sup.template.recorders {
 		err = errors.Join(err, recorder.Hold())
 	}
@@ -51,7 +51,7 @@ func (sup *supervisor) control(caller *session, order Order) {
 		status.Stopped = true
 	case order.Control == Checkpoint:
 		resume := sup.pause()
-		release, err := sup.hold()
+		release, err := sup.holdRecorders()
 		if err := errors.Join(err, boxes.Mark(order.Layer), sup.copies.Make(order.Layer, sup.Live), baseline.Merge(order.Layer, sup.Live)); err != nil {
 			status.Failure = "copy the files of the running box: " + err.Error()
 		}
@@ -61,10 +61,10 @@ func (sup *supervisor) control(caller *session, order Order) {
 		resume()
 	case order.Control == Pause:
 		defer sup.pause()()
-		release, _ := sup.hold() // what it has not stored is taken late
+		release, _ := sup.holdRecorders() // a baseline that was not stored is recorded later
 		defer release()
 	case order.Control == Record:
-		release, _ := sup.hold()
+		release, _ := sup.holdRecorders()
 		release()
 	}
 	caller.report(Report{Status: status})
@@ -77,7 +77,7 @@ func (sup *supervisor) pause() (resume func()) {
 	if left, _ := sup.template.procs.Running(0); left == 0 {
 		return sup.paused.Unlock
 	}
-	_ = sup.template.commandInit().SignalAll(unix.SIGSTOP) // a copy of moving files may still be of use
+	_ = sup.template.commandInit().SignalAll(unix.SIGSTOP) // if it fails, the files are copied while they may change
 	time.Sleep(lingerPause)
 	return func() {
 		_ = sup.template.commandInit().SignalAll(unix.SIGCONT)

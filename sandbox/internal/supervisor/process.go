@@ -23,7 +23,7 @@ import (
 const (
 	// Grace is how long a canceled command has to clean up.
 	Grace = 5 * time.Second
-	// lingerPause spaces the looks at processes that have yet to end.
+	// lingerPause is the time between checks on processes that have yet to end.
 	lingerPause = 10 * time.Millisecond
 	// killTimeout is how long a command's processes have to end before the whole jail's are killed.
 	killTimeout = 2 * time.Second
@@ -54,12 +54,12 @@ type process struct {
 	unanswered []question
 	ended      chan struct{}
 
-	// Each timer is nil until it applies: the command's timeout, the Grace after a cancel, the next look at
+	// Each timer is nil until it applies: the command's timeout, the Grace after a cancel, the next check of
 	// whether its group has ended, the next call of scope.end, and the killTimeout.
-	timeout, grace, linger, again, overdue <-chan time.Time
+	timeout, grace, groupCheck, endAgain, overdue <-chan time.Time
 	// finishing is true once the scope was told to end.
 	finishing bool
-	// exited is what was used up to the command's exit, and finished in all.
+	// exited is the usage when the command exited, and finished that when all its processes had.
 	exited, finished *pid1.Finished
 }
 
@@ -145,7 +145,7 @@ func (p *process) stdio() (stdio [3]*os.File, err error) {
 		return stdio, fmt.Errorf("receive the command's streams: %w", unix.EMFILE)
 	}
 	for _, stream := range stdio {
-		// They are box's own pipes or pty. Only their owner can open /dev/stdout.
+		// These are box's own pipes or pty, and the command can open /dev/stdout only if it owns them.
 		if owner := p.root.Owner; owner.StandIn {
 			if err := stream.Chown(owner.UID, owner.GID); err != nil {
 				return stdio, err
@@ -176,14 +176,14 @@ func (p *process) follow() {
 			}
 			p.handle(event)
 		case order, open := <-orders:
-			if p.obey(order); !open {
+			if p.handleOrder(order); !open {
 				orders, p.abandoned = nil, true
 				p.finish()
 				p.restoreTerminal()
 			}
 		case <-terminated:
 			terminated = nil
-			p.obey(Order{Signal: p.terminatedBy, Cancel: true})
+			p.handleOrder(Order{Signal: p.terminatedBy, Cancel: true})
 		case q := <-p.questions:
 			p.unanswered = append(p.unanswered, q)
 			p.report(Report{Question: q.text})
@@ -191,11 +191,11 @@ func (p *process) follow() {
 			p.exceed(limit)
 		case <-p.timeout:
 			p.exceed(limits.Timeout)
-		case <-p.linger:
+		case <-p.groupCheck:
 			p.finishUnlessCleaningUp()
 		case <-p.grace:
 			p.finish()
-		case <-p.again:
+		case <-p.endAgain:
 			p.scope.end(p)
 		case <-p.overdue:
 			p.scope.kill(p)
@@ -262,7 +262,7 @@ func (p *process) handle(event any) {
 	}
 }
 
-func (p *process) obey(order Order) {
+func (p *process) handleOrder(order Order) {
 	switch {
 	case order.Terminal != nil:
 		p.terminal = order.Terminal
@@ -280,7 +280,7 @@ func (p *process) obey(order Order) {
 	}
 }
 
-// restoreTerminal acts for a caller that was killed, unless its shell already has.
+// restoreTerminal takes the terminal out of raw mode for a caller that was killed, unless its shell already has.
 func (p *process) restoreTerminal() {
 	if !p.Keyboard || p.terminal == nil {
 		return
@@ -299,12 +299,12 @@ func (p *process) exceed(limit string) {
 	p.finish()
 }
 
-// finishUnlessCleaningUp gives the whole grace period to those who got the
-// signal: a shell may die of it at once while its child is still tidying.
+// finishUnlessCleaningUp gives the whole grace period to the canceled command's process
+// group: a shell may die of it at once while its child is still tidying.
 func (p *process) finishUnlessCleaningUp() {
 	if p.outcome.Canceled != 0 && !p.finishing {
 		if _, inGroup := p.procs.Running(p.pid); inGroup > 0 {
-			p.linger = time.After(lingerPause)
+			p.groupCheck = time.After(lingerPause)
 			return
 		}
 	}

@@ -19,7 +19,7 @@ type scope interface {
 	// prepare is the last step before the launch.
 	prepare(p *process, command pid1.Launch) error
 	// end is called once the command has exited or must stop. It ends the remaining processes, but
-	// a named box keeps those of a command that exited. To be called again later, it sets p.again.
+	// a named box keeps those of a command that exited. To be called again later, it sets p.endAgain.
 	end(p *process)
 	// kill is the last resort, for processes that outlive end.
 	kill(p *process)
@@ -133,7 +133,7 @@ func (b *belowReaper) end(p *process) {
 		return
 	}
 	p.procs.KillBelow(b.reaper)
-	p.again = time.After(lingerPause)
+	p.endAgain = time.After(lingerPause)
 }
 
 func (*belowReaper) kill(p *process) {

@@ -12,11 +12,11 @@ import (
 	"box/sandbox/internal/state/boxes"
 )
 
-// start makes the template, and whatever else must stand before the first command.
+// start makes the template, and all else that the first command needs.
 func (sup *supervisor) start(first *session) error {
 	sup.template = sup.newJail(sup.ID, sup.Policy.Limits)
 	t := sup.template
-	// This cgroup only finds the place for those of the clones, any of which may set a CPU rate.
+	// The clones' cgroups are made beside this one. Any clone may set a CPU rate, so ask for that controller.
 	if sup.Clones && t.limits.CPUs == policy.None {
 		t.limits.CPUs, t.limits.Strict = 1, false
 	}
@@ -40,13 +40,13 @@ func (sup *supervisor) start(first *session) error {
 
 // buildTemplate fills the root while systemd answers and libcontainer's child boots.
 func (j *jail) buildTemplate() error {
-	// Not sooner: removing a cgroup and the shield over the cgroups make each other fail.
+	// The sweep of dead runs must wait: removing their cgroups while Group.Shield is in place makes both fail.
 	defer j.sweeping.Go(j.Store.Sweep) // guard: the sweep waits for the start
 	if err := inOrder(pid1.SupervisorError, j.makeFolder, j.prepareTrust, j.openStage, j.prepareRoot, func() error { return j.root.Share() }); err != nil {
 		return err
 	}
 	fillRoot := sync.OnceValue(func() error {
-		// A guest kernel builds these walls for itself.
+		// These walls guard the host kernel's /proc and keyrings, which a guest's commands never see.
 		if !j.traits().Guest {
 			j.walls = template.Walls(j.Policy.Syscalls, j.root.Owner)
 			j.walls.EntersImage = j.plan.Image != nil

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// resizePause spaces the looks at a terminal's size. No SIGWINCH reaches the supervisor.
+// resizePause is the time between checks of a terminal's size. No SIGWINCH reaches the supervisor.
 const resizePause = 50 * time.Millisecond
 
 // takeTerminal returns the settings for the guest's pty, and makes the host's pass bytes through unchanged.

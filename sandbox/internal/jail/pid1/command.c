@@ -47,7 +47,7 @@ static void attach_stdio(const int *fds, int terminal)
 {
 	sigset_t signals;
 	sigfillset(&signals);
-	// Blocked, SIGTTOU lets a background group take the terminal.
+	// A background group can take the terminal only while it blocks SIGTTOU.
 	sigprocmask(SIG_SETMASK, &signals, NULL);
 	if (setpgid(0, 0) < 0 || (terminal >= 0 && tcsetpgrp(terminal, getpid()) < 0))
 		box_fail("start a process group");
@@ -76,7 +76,7 @@ static void empty_bounding_set(void)
 	int capability = 0;
 	while (prctl(PR_CAPBSET_DROP, capability) == 0)
 		capability++;
-	// Only the number after the last capability may fail.
+	// The loop must have ended with EINVAL, which means that it passed the last capability.
 	if (errno != EINVAL || capability == 0)
 		box_fail("drop capabilities");
 }
@@ -188,7 +188,7 @@ void box_become_command(const int *fds, int count, int terminal, int flags)
 		if (setns(box_shared_user, CLONE_NEWUSER) < 0 || setns(box_shared_cgroup, CLONE_NEWCGROUP) < 0)
 			box_fail("join the box's user namespace");
 	}
-	// After the user namespace, which makes the count the command's alone.
+	// Set after entering the user namespace, so that only the command's tasks are counted.
 	if (spec->max_tasks) // guard: pids, by an rlimit
 		lower_rlimit(RLIMIT_NPROC, spec->max_tasks);
 	// Unlike 0, a limit of 1 also keeps dumps from the host's core_pattern program.

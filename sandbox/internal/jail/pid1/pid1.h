@@ -18,7 +18,7 @@
 // A SOCK_SEQPACKET socket that carries one box_message per packet.
 #define BOX_CONTROL_FD 3
 
-// Where the command's root is not the one that PID 1 starts in, it waits here.
+// With an image or a guest kernel, PID 1 starts in an outer root, and the command's root is mounted here.
 #define BOX_PRIVATE_DIR "/.box"
 #define BOX_INNER_ROOT BOX_PRIVATE_DIR "/root"
 // A guest's relay connects to its supervisor here.
@@ -28,8 +28,8 @@ enum box_kind {
 	// From the supervisor. The first message decides what a PID 1 does.
 	BOX_LAUNCH = 1,   // run one command; value: box_launch_flag; descriptors: see box_launch_fd
 	BOX_MAKE_JAIL,    // build the walls, and answer BOX_READY; descriptors: see box_jail_fd
-	BOX_SHARE,        // take many commands; descriptors: a spec, then the cgroup files
-	BOX_REAPER,       // start a reaper for one of those; descriptor: its socket
+	BOX_SHARE,        // become a named box's PID 1; descriptors: a spec, then the cgroup files
+	BOX_REAPER,       // start a reaper for one of its commands; descriptor: its socket
 	BOX_SIGNAL_GROUP, // value: a signal for the command's process group
 	BOX_SIGNAL_ALL,   // value: a signal for every process
 	BOX_SIGNAL_FOREGROUND, // in a guest; value: a signal for the terminal's foreground group
@@ -121,7 +121,7 @@ int box_fork_traced(int must_trace);
 // box_resume_traced returns 1 if a stop was only the tracing's.
 int box_resume_traced(int task, int status);
 
-// census.c: each entry is the pid of a process's parent or reaper, a space, its stat file and a NUL.
+// processes.c: each entry is the pid of a process's parent or reaper, a space, its stat file and a NUL.
 size_t box_list_processes(char *list, size_t room);
 
 // relay.c
@@ -147,7 +147,7 @@ _Noreturn void box_become_command(const int *fds, int count, int terminal, int f
 
 // reaper.c
 int box_watch_children(int flags);
-void box_hide(void);
+void box_lock_down(void);
 _Noreturn void box_finish(void);
 _Noreturn void box_run_reaper(const int *fds, int count, int flags);
 

@@ -29,7 +29,7 @@ static int take_terminal(const int *fds)
 	return -1;
 }
 
-void box_hide(void)
+void box_lock_down(void)
 {
 	box_drop_capabilities(); // guard: PID 1's capabilities
 	if (prctl(PR_SET_DUMPABLE, 0) < 0)
@@ -46,7 +46,7 @@ static pid_t launch(const int *fds, int count, int flags)
 	pid_t command = box_is_guest ? box_fork_traced(!adopts) : adopts ? fork() : -1;
 	if (command < 0)
 		box_fail("fork");
-	// Both do this, since a signal must find the group whoever runs first.
+	// Parent and child both set the group, so that it exists for a signal whichever runs first.
 	if (command > 0)
 		setpgid(command, command);
 	if (command == 0)
@@ -54,7 +54,7 @@ static pid_t launch(const int *fds, int count, int flags)
 		box_become_command(fds, count, flags & BOX_STARTS_KERNEL ? -1 : terminal, flags);
 	box_close_all(fds, count);
 	if (getpid() == 1 || box_is_guest)
-		box_hide();
+		box_lock_down();
 	return command;
 }
 
@@ -63,7 +63,7 @@ static int64_t microseconds(struct timeval t)
 	return (int64_t)t.tv_sec * 1000000 + t.tv_usec;
 }
 
-// report adds what the reaped processes used.
+// report sends a message with the CPU time and the peak memory of the processes reaped so far.
 static void report(enum box_kind kind, int status)
 {
 	struct rusage used;
@@ -104,7 +104,7 @@ static int reap(pid_t command)
 	return ended;
 }
 
-// It reaps before it reports, so that the figures cover every process.
+// box_finish reaps before it reports, so that the figures cover every process.
 void box_finish(void)
 {
 	kill(-1, SIGKILL);
@@ -114,8 +114,8 @@ void box_finish(void)
 	box_exit(0);
 }
 
-// obey returns 0 at the end of the socket.
-static int obey(pid_t command)
+// handle_message returns 0 at the end of the socket.
+static int handle_message(pid_t command)
 {
 	struct box_message message;
 	int unused[BOX_FD_MAX];
@@ -141,7 +141,7 @@ static int obey(pid_t command)
 	return 1;
 }
 
-// It blocks every signal, since the kernel shields only a PID 1 from them.
+// box_watch_children returns a signalfd. It blocks every signal, since the kernel protects only a PID 1 from them, not a reaper.
 int box_watch_children(int flags)
 {
 	sigset_t signals;
@@ -177,7 +177,7 @@ void box_run_reaper(const int *fds, int count, int flags)
 			else if (reap(awaited))
 				awaited = 0;
 		}
-		if (watched[0].revents && !obey(command)) {
+		if (watched[0].revents && !handle_message(command)) {
 			if (getpid() == 1) // guard: PID 1 exits with its socket
 				_exit(1);
 			watched[0].fd = -1; // a reaper stays for what the command left running

@@ -169,7 +169,7 @@ static void pass_query(void)
 		send_frame(DNS, 0, ntohs(from.sin_port), length);
 }
 
-static void obey(struct header h, char *payload)
+static void handle_frame(struct header h, char *payload)
 {
 	struct channel *c = find(h.channel);
 	struct winsize size;
@@ -203,7 +203,7 @@ static void receive_frame(void)
 	if (!payload)
 		_exit(1);
 	transfer(payload, h.length, 0);
-	obey(h, payload);
+	handle_frame(h, payload);
 	free(payload);
 }
 
@@ -223,7 +223,7 @@ static void pass_output(struct channel *c)
 {
 	struct termios modes = {0};
 	ssize_t length = read(c->fd, out.payload, MAX_DATA);
-	// A socket whose peer left a message unread reports that once, and may still hold the peer's last words.
+	// A socket whose peer left a message unread reports that once, and may still hold the peer's last message.
 	int has_ended = length == 0 || (length < 0 && errno != EAGAIN && errno != ECONNRESET);
 	if (length > 0 && c->kind == TERMINAL)
 		tcgetattr(c->fd, &modes);

@@ -56,7 +56,7 @@ static _Noreturn void become_reaper(int socket, int children)
 	box_run_reaper(fds, box_receive(&message, fds), 0);
 }
 
-static void obey(int children)
+static void handle_message(int children)
 {
 	struct box_message message;
 	int fds[BOX_FD_MAX];
@@ -80,7 +80,7 @@ void box_share(const int *fds, int count)
 	int children = box_watch_children(0);
 	if (!box_is_guest) { // box_confine_guest has done both
 		make_namespaces(fds, count);
-		box_hide();
+		box_lock_down();
 	}
 	box_close_all(fds, count);
 	box_send((struct box_message){.kind = BOX_READY, .value = 1}, -1);
@@ -93,6 +93,6 @@ void box_share(const int *fds, int count)
 			while (waitpid(-1, NULL, WNOHANG | __WALL) > 0)
 				continue;
 		if (watched[0].revents)
-			obey(children);
+			handle_message(children);
 	}
 }

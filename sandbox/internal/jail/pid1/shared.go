@@ -20,7 +20,7 @@ func (c *Conn) Share(l Launch) error {
 }
 
 // Reaper has a named box's PID 1 start a reaper, which then takes a launch as a PID 1 does.
-func (c *Conn) Reaper() (*Conn, Ready, error) { return c.branch(C.BOX_REAPER, nil, nil) }
+func (c *Conn) Reaper() (*Conn, Ready, error) { return c.forkChild(C.BOX_REAPER, nil, nil) }
 
 // KillProcesses has a named box's PID 1 send SIGKILL to some of its processes.
 func (c *Conn) KillProcesses(pids []int) (err error) {
@@ -34,8 +34,8 @@ func (c *Conn) KillProcesses(pids []int) (err error) {
 	return err
 }
 
-// branch orders a new process, and returns the connection to that one.
-func (c *Conn) branch(kind C.int32_t, spec []byte, files []*os.File) (*Conn, Ready, error) {
+// forkChild has PID 1 fork a reaper or a jail's PID 1, and returns the connection to it.
+func (c *Conn) forkChild(kind C.int32_t, spec []byte, files []*os.File) (*Conn, Ready, error) {
 	conn, theirs, err := NewConn()
 	if err != nil {
 		return nil, Ready{}, err

@@ -54,13 +54,13 @@ static int bind_all(const char *from, const char *to)
 	return mount(from, to, NULL, MS_BIND | MS_REC, NULL);
 }
 
-// enter_image leaves the root in which box can start, with the host's libraries, for the image's.
+// enter_image pivots from the outer root, which has the host's libraries for box, into the image's.
 static int enter_image(void)
 {
 	// A mount that came from another user namespace cannot become the root, but a copy of it can.
 	if (bind_all(BOX_INNER_ROOT, BOX_INNER_ROOT) < 0 || chdir(BOX_INNER_ROOT) < 0)
 		return -1;
-	// The masks come along.
+	// A recursive bind keeps the mounts that mask parts of /proc.
 	if (bind_all("/proc", "proc") < 0 || bind_all("/dev/pts", "dev/pts") < 0) // guard: masks in an image's /proc
 		return -1;
 	return syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 ? -1 : chdir("/");

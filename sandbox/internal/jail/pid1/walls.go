@@ -26,7 +26,7 @@ type Walls struct {
 // steps is a list of box_step.
 type steps []byte
 
-// add takes a path, or for a step that has none the words for its failure.
+// add appends a step for each path. A step that needs no path takes its error message instead.
 func (s *steps) add(step byte, paths ...string) {
 	for _, path := range paths {
 		*s = append(append(append(*s, step), path...), 0)
@@ -70,7 +70,7 @@ func (i *Init) BecomeJail(w Walls) error {
 }
 
 // CloneJail makes a jail in new namespaces, and leaves the template as it is.
-// Trees are detached mounts, each named for its place in the jail.
+// Trees are detached mounts, each file named for its mount point in the jail.
 func (i *Init) CloneJail(w Walls, trees []*os.File) (*Init, error) {
 	var all steps
 	all.add(C.BOX_LOOPBACK, "start the job's loopback") // guard: a job's network namespace
@@ -80,7 +80,7 @@ func (i *Init) CloneJail(w Walls, trees []*os.File) (*Init, error) {
 	all.add(C.BOX_PROC, "/proc")
 	all.add(C.BOX_PTS, "/dev/pts")
 	all.addWalls(w)
-	conn, ready, err := i.branch(C.BOX_MAKE_JAIL, all, trees)
+	conn, ready, err := i.forkChild(C.BOX_MAKE_JAIL, all, trees)
 	if err != nil {
 		return nil, err
 	}

@@ -14,7 +14,7 @@ import (
 // clone returns a detached copy of the mounts at path, with the attributes set
 // on all of them. A plain read-only bind would leave those below it writable.
 func clone(path string, attributes uint64) (int, error) {
-	// A plan's paths have no links, so one that appears here was swapped in.
+	// The plan has resolved its paths, so a symlink here was put there since, and is refused.
 	place, err := openWithoutLinks(unix.AT_FDCWD, path, 0)
 	if err != nil {
 		return -1, fmt.Errorf("open %s: %w", path, err)
@@ -35,7 +35,7 @@ func setAttributes(mount int, attributes unix.MountAttr) error {
 	return unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attributes) // guard: read-only all the way down
 }
 
-// openWithoutLinks opens a link itself if it is the last part of the path.
+// openWithoutLinks follows no symlink. If the path ends in one, it opens the link itself.
 func openWithoutLinks(dir int, path string, resolve uint64) (int, error) {
 	return unix.Openat2(dir, path, &unix.OpenHow{
 		Flags:   unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC,
@@ -53,11 +53,11 @@ func (r *Root) has(path string) bool {
 	if err == nil {
 		_ = unix.Close(fd)
 	}
-	// What is closed to box is closed to the command too.
+	// A path that box cannot reach needs no cover, since the command cannot reach it either.
 	return !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EACCES)
 }
 
-// attach puts a detached mount in its place, and closes it.
+// attach moves a detached mount to m.Path, and closes its descriptor.
 func (r *Root) attach(source int, m plan.Mount) error {
 	defer unix.Close(source)
 	target, err := r.open(m.Path)
@@ -112,7 +112,7 @@ func (r *Root) makeOwnFolder(parent int, name string, mode uint32) error {
 	if err := unix.Mkdirat(parent, name, mode); err != nil {
 		return err
 	}
-	return r.handOver(parent, name)
+	return r.chownToOwner(parent, name)
 }
 
 func (r *Root) makeFile(path, text string) error {
@@ -123,12 +123,12 @@ func (r *Root) makeFile(path, text string) error {
 		}
 		file := os.NewFile(uintptr(fd), path)
 		_, err = file.WriteString(text)
-		return errors.Join(err, file.Close(), r.handOver(parent, name))
+		return errors.Join(err, file.Close(), r.chownToOwner(parent, name))
 	})
 }
 
-// unlessTaken lets a folder that lasts keep what an earlier command left in it.
-func unlessTaken(err error) error {
+// ignoreExisting is for a named box or a session, where an earlier command may have put something at the path.
+func ignoreExisting(err error) error {
 	if errors.Is(err, unix.EEXIST) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
 		return nil
 	}
@@ -139,8 +139,8 @@ func (r *Root) makeLink(m plan.Mount) error {
 	return r.inParent(m.Path, func(parent int, name string) error { return unix.Symlinkat(m.Text, parent, name) })
 }
 
-// handOver gives a new entry to the jail's user, where that is not its maker.
-func (r *Root) handOver(parent int, name string) error {
+// chownToOwner matters only for root, whose jail runs as the stand-in id.
+func (r *Root) chownToOwner(parent int, name string) error {
 	if !r.Owner.StandIn {
 		return nil
 	}

@@ -15,26 +15,27 @@ import (
 	"box/sandbox/internal/plan"
 )
 
-// A plan with an outer root is built in pid1.InnerRoot, which lies in a tmpfs at pid1.PrivateDir.
+// With an image or a guest kernel, PID 1 starts in an outer root that has only the host's libraries.
+// The command's root is then built in pid1.InnerRoot, which lies in a tmpfs at pid1.PrivateDir.
 
 func (r *Root) fillOuter() error {
 	return errors.Join(r.mountAll(r.plan.Outer), os.Mkdir(r.Top+pid1.PrivateDir, 0o755), os.MkdirAll(r.Top+"/tmp", 0o755))
 }
 
-// makeInner mounts the command's root, with a place for each mount and nothing in them yet.
+// makeInner mounts the command's root, with an empty mount point for each of the plan's mounts.
 func (r *Root) makeInner() error {
 	private, inner, skeleton := r.Top+pid1.PrivateDir, r.Top+pid1.InnerRoot, r.scratch+"/skeleton"
-	if err := errors.Join(mountMemory(private), r.handOver(unix.AT_FDCWD, private), os.Mkdir(inner, 0o755), r.fillGuest(), r.makeSkeleton(skeleton)); err != nil {
+	if err := errors.Join(mountMemory(private), r.chownToOwner(unix.AT_FDCWD, private), os.Mkdir(inner, 0o755), r.fillGuest(), r.makeSkeleton(skeleton)); err != nil {
 		return err
 	}
 	base, err := r.base(skeleton)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(r.workIn(r.Top), r.attach(base, plan.Mount{Path: pid1.InnerRoot})); err != nil {
+	if err := errors.Join(r.resolvePathsIn(r.Top), r.attach(base, plan.Mount{Path: pid1.InnerRoot})); err != nil {
 		return err
 	}
-	if err := r.workIn(inner); err != nil || r.plan.Image == nil {
+	if err := r.resolvePathsIn(inner); err != nil || r.plan.Image == nil {
 		return err
 	}
 	dev, err := clone(skeleton+"/dev", readOnly)
@@ -49,32 +50,32 @@ func (r *Root) fillGuest() error {
 		return nil
 	}
 	guest := r.Top + pid1.GuestRoot
-	if err := errors.Join(r.makeOwnFolder(unix.AT_FDCWD, guest, 0o755), r.workIn(guest)); err != nil {
+	if err := errors.Join(r.makeOwnFolder(unix.AT_FDCWD, guest, 0o755), r.resolvePathsIn(guest)); err != nil {
 		return err
 	}
 	return r.mountAll(r.plan.Outer)
 }
 
 // makeSkeleton makes box's own files and the mount points. As a layer over an
-// image, it also keeps that image's links from leading a mount astray.
+// image, it also hides any symlink of the image's that would redirect a mount.
 func (r *Root) makeSkeleton(folder string) error {
 	if err := os.Mkdir(folder, 0o755); err != nil {
 		return err
 	}
-	err := errors.Join(r.workIn(folder), r.makeKernelsPlaces())
+	err := errors.Join(r.resolvePathsIn(folder), r.makeKernelMountPoints())
 	if r.console >= 0 {
 		err = errors.Join(err, r.makeFile(consolePath, ""))
 	}
 	var placed []plan.Mount
 	for _, m := range r.plan.Mounts {
 		if m.Kind != plan.Image && !slices.ContainsFunc(placed, func(above plan.Mount) bool { return plan.Within(m.Path, above.Path) }) {
-			placed, err = append(placed, m), errors.Join(err, r.makePlace(m))
+			placed, err = append(placed, m), errors.Join(err, r.addToSkeleton(m))
 		}
 	}
 	return err
 }
 
-func (r *Root) makePlace(m plan.Mount) error {
+func (r *Root) addToSkeleton(m plan.Mount) error {
 	if m.Kind == plan.Link || m.Kind == plan.File {
 		return r.mount(m)
 	}
@@ -103,18 +104,18 @@ func (r *Root) base(skeleton string) (int, error) {
 	}
 	layer := r.newLayer(plan.Mount{Kind: plan.Image, Path: "/"})
 	layer.Frozen = slices.Concat(layer.Frozen, []string{skeleton}, system)
-	if err := errors.Join(r.blendIn(skeleton, system), unlessTaken(r.makeOwnFolder(unix.AT_FDCWD, layer.Upper, 0o755))); err != nil {
+	if err := errors.Join(r.copyImageModes(skeleton, system), ignoreExisting(r.makeOwnFolder(unix.AT_FDCWD, layer.Upper, 0o755))); err != nil {
 		return -1, err
 	}
 	merged, err := r.overlay(layer, nil)
 	if err != nil {
-		return -1, r.blameStateFolder(err)
+		return -1, r.explainStateFolder(err)
 	}
 	r.Others, r.Private = append(r.Others, layer), append(r.Private, layer)
 	return clone(merged, writable)
 }
 
-// imageFolders returns the image's layers, as the jail's own.
+// imageFolders returns the image's layers, ID-mapped if need be so that the jail's user owns them.
 func (r *Root) imageFolders() ([]string, error) {
 	images := r.plan.Cache
 	if !r.Owner.StandIn {
@@ -124,11 +125,11 @@ func (r *Root) imageFolders() ([]string, error) {
 	if err := os.MkdirAll(mapped.LayersDir(), 0o755); err != nil {
 		return nil, err
 	}
-	return mapped.Folders(r.plan.Image.Layers), r.stage(plan.Mount{Kind: plan.Writable, Path: images.LayersDir(), Callers: true}, mapped.LayersDir())
+	return mapped.Folders(r.plan.Image.Layers), r.mountLower(plan.Mount{Kind: plan.Writable, Path: images.LayersDir(), Callers: true}, mapped.LayersDir())
 }
 
-// blendIn gives the skeleton's folders the modes that the image has for them, and adds those that every system needs.
-func (r *Root) blendIn(skeleton string, system []string) error {
+// copyImageModes gives the skeleton's folders the modes that the image has for them, and adds those that every system needs.
+func (r *Root) copyImageModes(skeleton string, system []string) error {
 	inImage := func(path string) fs.FileInfo {
 		for _, folder := range system {
 			if info, err := os.Lstat(folder + path); err == nil {
@@ -154,7 +155,7 @@ func (r *Root) blendIn(skeleton string, system []string) error {
 		case !model.IsDir():
 			r.Warnings = append(r.Warnings, "a folder of box's stands in place of the image's "+at)
 		case at == home:
-			// Fedora's is read-only, which would not stop a root with capabilities.
+			// Fedora's /root is read-only. A real root ignores that, but the command has no capabilities.
 			return os.Chmod(path, model.Mode()|0o200)
 		default:
 			return os.Chmod(path, model.Mode())

@@ -22,9 +22,9 @@ type Layer struct {
 	Host string
 	// Upper is the folder that takes the changes.
 	Upper string
-	// Frozen lists the folders between that and the host, the newest first.
+	// Frozen lists the read-only layers between Upper and Host, the newest first.
 	Frozen []string
-	// Merged is the overlay's place on the stage.
+	// Merged is where the overlay is mounted, below StagePath.
 	Merged string
 	// Masks is the folder among Frozen that hides files, or "".
 	Masks string
@@ -45,8 +45,8 @@ func (r *Root) newLayer(m plan.Mount) Layer {
 // isStacked is true in a named box, and in a job that starts from one.
 func (r *Root) isStacked() bool { return r.options.Top != "" || len(r.options.Frozen) > 0 }
 
-// cache cuts the caches in home out of one overlay of all of it, since each
-// overlay costs start-up time. The rest of that overlay never enters the jail.
+// cache returns a writable view of a cache folder. Each overlay costs start-up time, so one
+// covers all of home, and only the caches are bound from it into the jail.
 func (r *Root) cache(m plan.Mount) (int, error) {
 	tops := []string{m.Path}
 	// Frozen layers lie in home, and the kernel refuses a layer inside another.
@@ -61,7 +61,7 @@ func (r *Root) cache(m plan.Mount) (int, error) {
 			return clone(merged+strings.TrimPrefix(m.Path, top), writable)
 		}
 	}
-	// This keeps the host's copy just as safe.
+	// Read-only protects the host's cache as well as an overlay would.
 	r.Warnings = append(r.Warnings, "the cache "+m.Path+" is read-only, because no overlay can be mounted on it")
 	return r.hostTree(m, readOnly)
 }
@@ -93,9 +93,9 @@ func (r *Root) makeUpper(lower, upper string) error {
 	return unix.UtimesNano(upper, []unix.Timespec{stat.Atim, stat.Mtim})
 }
 
-// handDown gives the top of an upper layer what decides the group and the ACL of new files in the host's folder.
-// An ordinary user cannot name other users and groups here, so an apply has that folder add those.
-func handDown(lower, upper string) {
+// inheritGroupAndACL copies a folder's setgid bit and default ACL to the top of an upper layer, so that new files inherit them.
+// In an ordinary user's namespace, ACL entries for other users cannot be set. The host's folder adds those at the apply.
+func inheritGroupAndACL(lower, upper string) {
 	var stat unix.Stat_t
 	if unix.Stat(lower, &stat) == nil && stat.Mode&unix.S_ISGID != 0 {
 		_ = unix.Chmod(upper, stat.Mode&0o7777) // mkdir leaves the bit out
@@ -106,7 +106,7 @@ func handDown(lower, upper string) {
 	if n < header || unix.Setxattr(upper, tree.DefaultACL, acl[:n], 0) == nil {
 		return
 	}
-	// What is left still decides the modes, in the umask's place.
+	// Set the ACL without those entries: it still overrides the umask.
 	const namedUser, namedGroup = 2, 8
 	kept := slices.Clone(acl[:header])
 	for entry := range slices.Chunk(acl[header:n], entrySize) {
@@ -118,15 +118,15 @@ func handDown(lower, upper string) {
 }
 
 // overlay mounts a layer over the host's folder, or with a nil host over nothing,
-// and returns the mount's place on the stage.
+// and returns the mount's path.
 func (r *Root) overlay(layer Layer, host *plan.Mount) (string, error) {
-	merged, work := r.next(r.scratch+"/layer"), r.next(r.options.Folder+"/work")
+	merged, work := r.uniqueName(r.scratch+"/layer"), r.uniqueName(r.options.Folder+"/work")
 	if err := errors.Join(os.Mkdir(merged, 0o755), os.Mkdir(work, 0o700)); err != nil {
 		return "", err
 	}
 	lower := layer.Frozen
 	if host != nil {
-		if err := r.stage(*host, merged); err != nil {
+		if err := r.mountLower(*host, merged); err != nil {
 			return "", err
 		}
 		lower = append(slices.Clip(lower), merged)
@@ -137,8 +137,8 @@ func (r *Root) overlay(layer Layer, host *plan.Mount) (string, error) {
 	return merged, nil
 }
 
-// stage shows a host folder, read-only, at a place outside the root.
-func (r *Root) stage(host plan.Mount, place string) error {
+// mountLower binds a host folder, read-only, at a path outside the root.
+func (r *Root) mountLower(host plan.Mount, place string) error {
 	tree, err := r.hostTree(host, readOnly)
 	if err != nil {
 		return err

@@ -16,8 +16,8 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// StandInID owns nothing: it is above the ranges that distributions and
-// container runtimes hand out, and below those that programs take as negative.
+// StandInID is the uid and gid of a jail that root starts. It owns nothing: it is
+// above the ranges that distributions and container runtimes hand out, and below those that programs take as negative.
 const StandInID = 2_000_000_000
 
 var standIn = idmap.IDs{UID: StandInID, GID: StandInID}
@@ -57,7 +57,7 @@ func (r *Root) hostTree(m plan.Mount, attributes uint64) (int, error) {
 	if err != nil || !r.Owner.StandIn || !m.Callers {
 		return fd, err
 	}
-	// Unmapped, a read-only tree still shows what any user may read.
+	// If the mapping fails, a read-only tree is still of use: it shows the world-readable files.
 	if err := r.idmaps.apply(fd); err != nil && m.Kind == plan.Writable {
 		_ = unix.Close(fd)
 		return -1, fmt.Errorf("its filesystem has no ID-mapped mounts (%w), which root needs to write there; run box as an ordinary user", err)
@@ -71,7 +71,7 @@ type idmaps struct {
 	namespaces map[idmap.IDs]int
 }
 
-// apply shows the owner of a detached mount's top as the stand-in.
+// apply ID-maps a detached mount, so that the files of its top folder's owner appear as the stand-in's.
 func (m *idmaps) apply(mount int) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -105,8 +105,9 @@ func mappingNamespace(ids idmap.Map) (int, error) {
 	return namespace, err
 }
 
-// hideRootOnlyFiles serves a root that has no stand-in, as in most containers.
-// It is slow, because it has to look at every file of the system.
+// hideRootOnlyFiles is for a jail that runs as uid 0, as root's does in most containers.
+// It covers each system file that is not world-readable.
+// That is slow, because it has to look at every file of the system.
 func (r *Root) hideRootOnlyFiles(mounts []plan.Mount) error {
 	if !r.Owner.IsRoot() { // guard: root's stand-in (2); root's files, without a stand-in
 		return nil

@@ -26,9 +26,9 @@ const (
 type Options struct {
 	// Folder is an empty folder on disk.
 	Folder string
-	// Top is a layer that lasts, to take the writes in Folder's place.
+	// Top is a named box's live layer, which takes the writes instead of Folder.
 	Top string
-	// Tmp is a folder that lasts, to be /tmp.
+	// Tmp is a session's shared folder, to be mounted as /tmp.
 	Tmp string
 	// Frozen lists the layers between the writes and the host, the newest first.
 	Frozen []string
@@ -47,9 +47,9 @@ type Root struct {
 	Top, Path string
 	// Memory is the path of the tmpfs behind /dev/shm, or "".
 	Memory string
-	// Layers lists the overlays whose changes count, and Others the rest that have frozen layers.
+	// Layers lists the workspace's overlays, whose changes are reported. Others lists those of an image, /tmp and home.
 	Layers, Others []Layer
-	// Private lists the places whose writes end with the jail, but for caches.
+	// Private lists the folders, other than caches, whose writes never reach the host.
 	Private  []Layer
 	Warnings []string
 
@@ -77,13 +77,13 @@ func (s *Stage) NewRoot(pl *plan.Plan, options Options) (*Root, error) {
 		err = os.Mkdir(r.Path, 0o755)
 	}
 	if err == nil {
-		err = r.workIn(r.Top)
+		err = r.resolvePathsIn(r.Top)
 	}
 	return r, err
 }
 
-// workIn makes a folder the one in which the jail's paths are looked up.
-func (r *Root) workIn(folder string) error {
+// resolvePathsIn makes a folder the one in which the jail's paths are looked up.
+func (r *Root) resolvePathsIn(folder string) error {
 	fd, err := unix.Open(folder, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err == nil {
 		_, r.fd, r.Path = unix.Close(r.fd), fd, folder
@@ -94,10 +94,10 @@ func (r *Root) workIn(folder string) error {
 // Share readies the root for libcontainer. What is mounted there later also
 // appears in mount namespaces that were copied from this one meanwhile.
 func (r *Root) Share() error {
-	return errors.Join(unix.Mount("", r.scratch, "", unix.MS_SHARED, ""), r.makeKernelsPlaces())
+	return errors.Join(unix.Mount("", r.scratch, "", unix.MS_SHARED, ""), r.makeKernelMountPoints())
 }
 
-func (r *Root) makeKernelsPlaces() error {
+func (r *Root) makeKernelMountPoints() error {
 	return errors.Join(os.Mkdir(r.Path+"/proc", 0o755), os.MkdirAll(r.Path+"/dev/pts", 0o755))
 }
 
@@ -145,11 +145,11 @@ func (r *Root) Close() {
 func (r *Root) mount(m plan.Mount) error {
 	switch {
 	case m.Kind == plan.Image:
-		return nil // it came with the inner root
+		return nil // makeInner has mounted it
 	case m.Kind == plan.Link:
-		return unlessTaken(r.makeLink(m))
+		return ignoreExisting(r.makeLink(m))
 	case m.Kind == plan.File && m.Create:
-		return unlessTaken(r.makeFile(m.Path, m.Text))
+		return ignoreExisting(r.makeFile(m.Path, m.Text))
 	case (m.Kind == plan.File || m.Kind == plan.Hidden) && !r.has(m.Path):
 		return nil
 	}
@@ -178,7 +178,7 @@ func (r *Root) source(m plan.Mount) (int, error) {
 	case plan.Memory:
 		return r.memory()
 	case plan.File:
-		file := r.next(r.scratch + "/file")
+		file := r.uniqueName(r.scratch + "/file")
 		if err := os.WriteFile(file, []byte(m.Text), 0o644); err != nil {
 			return -1, err
 		}
@@ -192,8 +192,8 @@ func (r *Root) source(m plan.Mount) (int, error) {
 	return -1, fmt.Errorf("unknown kind of mount %d", m.Kind)
 }
 
-// next returns a name that this root has not used.
-func (r *Root) next(prefix string) string {
+// uniqueName returns a name that this root has not used.
+func (r *Root) uniqueName(prefix string) string {
 	r.serial++
 	return prefix + strconv.Itoa(r.serial)
 }
@@ -240,7 +240,7 @@ func (r *Root) memory() (int, error) {
 }
 
 // Pin makes a path in the jail a mount point, which cannot be renamed or
-// removed, and with frozen also read-only. It shows nothing that was not shown.
+// removed, and with frozen also read-only. It binds the path onto itself, so it exposes nothing new.
 func (r *Root) Pin(path string, frozen bool) error {
 	attributes := uint64(writable)
 	if frozen {

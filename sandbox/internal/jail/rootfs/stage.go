@@ -12,11 +12,11 @@ import (
 )
 
 const (
-	// StagePath is a tmpfs for box's own use. It lies over a folder that every
-	// host has, every user can enter, and nothing in a plan comes from.
+	// StagePath is where the supervisor mounts a tmpfs for its own use. It covers /dev/pts
+	// because every host has that folder, every user can enter it, and no plan binds anything from it.
 	StagePath = "/dev/pts"
 
-	// There, ttyname(3) finds the command's terminal.
+	// The command's terminal is bound here, so that ttyname(3) finds it.
 	consolePath = "/dev/console"
 
 	emptyFile   = StagePath + "/empty-file"
@@ -34,7 +34,7 @@ type Stage struct {
 	roots   atomic.Int64
 }
 
-// OpenStage takes this mount namespace over. console is the host path of a terminal, or "".
+// OpenStage makes this mount namespace private, and mounts StagePath. console is the host path of a terminal, or "".
 func OpenStage(workspace, console string) (s *Stage, err error) {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return nil, fmt.Errorf("make a private mount namespace: %w", err)
@@ -42,7 +42,7 @@ func OpenStage(workspace, console string) (s *Stage, err error) {
 	s = &Stage{idmaps: &idmaps{namespaces: map[idmap.IDs]int{}}, console: -1}
 	s.Owner = s.chooseOwner(workspace)
 	if console != "" {
-		// Before the stage covers it.
+		// The terminal is in /dev/pts, which the tmpfs is about to cover.
 		if s.console, err = clone(console, device); err != nil {
 			return nil, err
 		}

@@ -23,7 +23,7 @@ func (r *Root) workspace(m plan.Mount) (int, error) {
 	if err := r.prepareLayers(&layer); err != nil {
 		return -1, err
 	}
-	merged, err := r.overlayAround(m, &layer)
+	merged, err := r.overlayOrCopy(m, &layer)
 	if err != nil && slices.Contains(r.plan.InnerMounts, m.Path) {
 		r.Warnings = append(r.Warnings, fmt.Sprintf("%s looks empty to the command, because it can have no overlay: %v", m.Path, err))
 		return clone(emptyFolder, readOnly)
@@ -37,12 +37,11 @@ func (r *Root) workspace(m plan.Mount) (int, error) {
 	return clone(merged, writable)
 }
 
-// overlayAround also serves a folder with mounts inside. An ordinary user may
-// not look beneath those, so the kernel refuses the folder as a layer, and a
-// copy without them takes its place.
-func (r *Root) overlayAround(m plan.Mount, layer *Layer) (merged string, err error) {
+// overlayOrCopy mounts the workspace's overlay. If the folder has mounts inside, the kernel refuses it as
+// an ordinary user's lower layer, since that would reveal what they cover. A copy without them is used then.
+func (r *Root) overlayOrCopy(m plan.Mount, layer *Layer) (merged string, err error) {
 	inner := slices.DeleteFunc(slices.Clone(r.plan.InnerMounts), func(path string) bool { return path == m.Path || !plan.Within(path, m.Path) })
-	// Beneath a mounted file, even root would see another.
+	// An overlay would show the file that a mounted file covers, so that case needs the copy even for root.
 	hasFile := slices.ContainsFunc(inner, func(path string) bool { info, err := os.Stat(path); return err == nil && !info.IsDir() })
 	if !hasFile {
 		merged, err = r.overlay(*layer, &m)
@@ -55,18 +54,18 @@ func (r *Root) overlayAround(m plan.Mount, layer *Layer) (merged string, err err
 		}
 		merged, err = r.overlay(*layer, &m)
 	}
-	if err != nil && r.takesOverlays() {
+	if err != nil && r.stateSupportsOverlays() {
 		return "", fmt.Errorf("%w; the workspace's filesystem cannot lie under one, as when it is on two overlays already; "+
 			"move the workspace to a volume, or use --changes direct", err)
 	} else if err != nil {
-		return "", r.blameStateFolder(err)
+		return "", r.explainStateFolder(err)
 	}
 	return merged, nil
 }
 
-// takesOverlays tries one that lies wholly in the state folder.
-func (r *Root) takesOverlays() bool {
-	upper, lower := r.next(r.options.Folder+"/trial"), r.next(r.options.Folder+"/trial")
+// stateSupportsOverlays mounts one wholly in the state folder, to tell whether that or the workspace is at fault.
+func (r *Root) stateSupportsOverlays() bool {
+	upper, lower := r.uniqueName(r.options.Folder+"/trial"), r.uniqueName(r.options.Folder+"/trial")
 	if errors.Join(os.Mkdir(upper, 0o700), os.Mkdir(lower, 0o700)) != nil {
 		return false
 	}
@@ -74,7 +73,7 @@ func (r *Root) takesOverlays() bool {
 	return err == nil
 }
 
-func (r *Root) blameStateFolder(err error) error {
+func (r *Root) explainStateFolder(err error) error {
 	return fmt.Errorf("%w; changes are kept in %s, which must be on a local filesystem such as ext4, XFS or Btrfs, "+
 		"not on NFS or another overlay; point XDG_STATE_HOME at one", err, filepath.Dir(filepath.Dir(r.options.Folder)))
 }
@@ -103,7 +102,7 @@ func (r *Root) copyWithoutMounts(host string) (string, error) {
 		return e.IsDir() && (path == host || !slices.Contains(r.plan.InnerMounts, path)) && r.plan.Shows(path), nil
 	}}
 	defer copier.Close()
-	name := r.next("copy")
+	name := r.uniqueName("copy")
 	return filepath.Join(r.options.Folder, name), copier.Copy(top, to, name)
 }
 
@@ -121,14 +120,14 @@ func (r *Root) prepareLayers(layer *Layer) error {
 		if err := r.makeUpper(model, layer.Upper); err != nil {
 			return err
 		}
-		handDown(model, layer.Upper)
+		inheritGroupAndACL(model, layer.Upper)
 	}
-	// What lasts, or was there before, must not be hidden with the host's files.
+	// The masks must hide only the host's files. Where there are other layers, they get a layer of their own, below those.
 	masks := *layer
 	if r.isStacked() || len(r.options.Given) > 0 {
-		masks.Upper = r.next(r.scratch + "/masks")
+		masks.Upper = r.uniqueName(r.scratch + "/masks")
 	}
-	if err := errors.Join(r.mask(masks), r.give(layer)); err != nil {
+	if err := errors.Join(r.mask(masks), r.addGivenLayer(layer)); err != nil {
 		return err
 	}
 	if masks.Upper != layer.Upper && unix.Access(masks.Upper, unix.F_OK) == nil {
@@ -137,8 +136,8 @@ func (r *Root) prepareLayers(layer *Layer) error {
 	return nil
 }
 
-// mask marks as deleted what the command may not see, before the overlay is
-// mounted. The command can make its own files in those places.
+// mask writes a whiteout for each path that the command may not see, before the overlay is
+// mounted. The command can make its own files at those paths.
 func (r *Root) mask(layer Layer) error {
 	hidden := slices.Clone(r.plan.Hidden) // guard: filesystem.hide
 	for _, home := range r.plan.Homes {   // guard: home's dot-entries in the workspace
@@ -156,14 +155,14 @@ func (r *Root) mask(layer Layer) error {
 		}
 	}
 	for host, content := range r.options.Replace {
-		if err := r.inUpper(layer, host, func(path string) error { return r.writeLike(host, path, content) }); err != nil {
+		if err := r.inUpper(layer, host, func(path string) error { return r.writeLikeHost(host, path, content) }); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// inUpper calls create with the upper layer's place for a host path, if it has one.
+// inUpper calls create with a host path's counterpart in the upper layer, if the path is in this overlay.
 func (r *Root) inUpper(layer Layer, host string, create func(path string) error) error {
 	at, inside := strings.CutPrefix(host, layer.Host+"/")
 	if !inside {
@@ -182,14 +181,14 @@ func (r *Root) inUpper(layer Layer, host string, create func(path string) error)
 	if err := makeParents(); err != nil {
 		return err
 	}
-	// Making them again puts their times back.
+	// create changes the parents' times, and the second makeParents restores them.
 	return errors.Join(create(filepath.Join(layer.Upper, at)), makeParents())
 }
 
-func (r *Root) writeLike(host, path string, content []byte) error {
+func (r *Root) writeLikeHost(host, path string, content []byte) error {
 	info, err := os.Stat(host)
 	if err != nil {
 		return err
 	}
-	return errors.Join(os.WriteFile(path, content, info.Mode().Perm()), r.handOver(unix.AT_FDCWD, path), os.Chtimes(path, info.ModTime(), info.ModTime()))
+	return errors.Join(os.WriteFile(path, content, info.Mode().Perm()), r.chownToOwner(unix.AT_FDCWD, path), os.Chtimes(path, info.ModTime(), info.ModTime()))
 }

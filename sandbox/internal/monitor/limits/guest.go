@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// guestPause spaces the counts of a guest's tasks.
+// guestPause is the least time between counts of a guest's tasks.
 const guestPause = 25 * time.Millisecond
 
 // guest reaches the processes on a guest kernel, which the jail's /proc does not show.

@@ -14,7 +14,7 @@ import (
 	"box/sandbox/internal/plan"
 )
 
-// FillTemplate mounts what all clones share, and makes the places for the rest.
+// FillTemplate mounts what all clones share, and makes the mount points for the rest.
 func (r *Root) FillTemplate() error {
 	if r.plan.Outer != nil {
 		return r.fillOuter()
@@ -30,10 +30,10 @@ func (r *Root) FillTemplate() error {
 	return r.hideRootOnlyFiles(shared)
 }
 
-// FillClone mounts what one clone has of its own. then may add to that. It returns
-// detached mounts, each named for its place in the template's root.
+// FillClone mounts what one clone has of its own. then may add more mounts. It returns
+// them detached, each file named for its mount point in the template's root.
 func (r *Root) FillClone(then func() error) (trees []*os.File, err error) {
-	tops, err := r.fillJob()
+	tops, err := r.mountCloneOwn()
 	if err := errors.Join(err, then()); err != nil {
 		return nil, err
 	}
@@ -47,7 +47,7 @@ func (r *Root) FillClone(then func() error) (trees []*os.File, err error) {
 	return trees, nil
 }
 
-func (r *Root) fillJob() ([]plan.Mount, error) {
+func (r *Root) mountCloneOwn() ([]plan.Mount, error) {
 	if r.plan.Outer != nil {
 		if err := errors.Join(os.Mkdir(r.Top+pid1.PrivateDir, 0o755), r.makeInner()); err != nil {
 			return nil, err
@@ -61,9 +61,8 @@ func (r *Root) fillJob() ([]plan.Mount, error) {
 	return tops, r.mountAll(slices.Concat(tops, below))
 }
 
-// give makes a layer of the given files that belong in an overlay. Lying below
-// the upper one, they are no change of the command's.
-func (r *Root) give(layer *Layer) error {
+// addGivenLayer writes a job's input files into a lower layer, so that they are not listed as the command's changes.
+func (r *Root) addGivenLayer(layer *Layer) error {
 	folder := ""
 	for path, text := range r.options.Given {
 		at, _ := filepath.Rel(layer.Host, path) // both are absolute
@@ -71,14 +70,14 @@ func (r *Root) give(layer *Layer) error {
 			continue
 		}
 		if folder == "" {
-			folder = r.next(r.scratch + "/given")
+			folder = r.uniqueName(r.scratch + "/given")
 		}
 		mode := os.FileMode(0o644)
 		if len(text) > 1 && text[:2] == "#!" {
 			mode = 0o755
 		}
 		file := filepath.Join(folder, at)
-		if err := errors.Join(r.makeLike(*layer, folder, filepath.Dir(at)), os.WriteFile(file, []byte(text), mode), r.handOver(unix.AT_FDCWD, file)); err != nil {
+		if err := errors.Join(r.mkdirLikeLower(*layer, folder, filepath.Dir(at)), os.WriteFile(file, []byte(text), mode), r.chownToOwner(unix.AT_FDCWD, file)); err != nil {
 			return fmt.Errorf("write the job's file %s: %w", at, err)
 		}
 	}
@@ -88,10 +87,10 @@ func (r *Root) give(layer *Layer) error {
 	return nil
 }
 
-// makeLike makes a folder, and those above it, with the mode that it has below.
-func (r *Root) makeLike(layer Layer, top, at string) error {
+// mkdirLikeLower makes a folder, and its parents, with the modes that they have in the lower layers.
+func (r *Root) mkdirLikeLower(layer Layer, top, at string) error {
 	if at != "." {
-		if err := r.makeLike(layer, top, filepath.Dir(at)); err != nil {
+		if err := r.mkdirLikeLower(layer, top, filepath.Dir(at)); err != nil {
 			return err
 		}
 	}
