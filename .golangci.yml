@@ -80,7 +80,7 @@ linters:
         workspace:
           files: ["**/sandbox/internal/workspace/**"]
           list-mode: lax
-          allow: [box/sandbox/internal/workspace, box/sandbox/internal/image/cache, box/sandbox/internal/jail, box/sandbox/internal/plan, box/sandbox/internal/state]
+          allow: [box/sandbox/internal/workspace, box/sandbox/internal/image/cache, box/sandbox/internal/jail, box/sandbox/internal/plan, box/sandbox/internal/state, box/sandbox/internal/wire]
           deny: *upwards
         verdict:
           files: ["**/sandbox/internal/verdict/**"]

@@ -1,7 +1,10 @@
 package cmd_test
 
 import (
+	"bufio"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -9,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 // named finds a process below another by its name, or returns 0.
@@ -67,9 +72,9 @@ func TestGatewayHasNoPrivilegeAndNoFiles(t *testing.T) {
 	if top, _ := filepath.Glob(root + "/*"); !slices.Equal(top, []string{root + "/etc"}) {
 		t.Errorf("the gateway's root has %q", top)
 	}
-	links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", gateway))
-	for _, link := range append(links, fmt.Sprintf("/proc/%d/cwd", gateway)) {
-		if target, _ := os.Readlink(link); !regexp.MustCompile(`^(socket:|pipe:|anon_inode:|/memfd:log|/dev/pts/gateway)`).MatchString(target) {
+	folder, _ := os.Readlink(fmt.Sprintf("/proc/%d/cwd", gateway))
+	for target := range strings.Lines(descriptorsOf(gateway) + folder) {
+		if !regexp.MustCompile(`^(socket:|pipe:|anon_inode:|/memfd:log|/dev/pts/gateway)`).MatchString(target) {
 			t.Errorf("the gateway holds %q", target)
 		}
 	}
@@ -77,7 +82,7 @@ func TestGatewayHasNoPrivilegeAndNoFiles(t *testing.T) {
 	r.finish(t, "status=canceled", "denied.0.target=unlisted.test")
 }
 
-func TestRunThatNeedsNoHelperStartsNone(t *testing.T) {
+func TestCallsToLoopbackStartNoGateway(t *testing.T) {
 	t.Parallel()
 	r := startShellLine(t, newScratch(t), `(echo >/dev/tcp/127.0.0.1/1) 2>/dev/null; echo ready; sleep 100`)
 	if named(r.Process.Pid, "box-gateway") != 0 {
@@ -101,4 +106,133 @@ func TestGatewaysDeathEndsTheCommandAndLosesNothing(t *testing.T) {
 	}
 	must(t, s.command("box", "apply").Run())
 	s.prints("kept\n", "cat", "file")
+}
+
+// A worker may keep CHOWN, DAC_OVERRIDE, FOWNER, FSETID, LEASE and SETFCAP.
+var workersCapabilities = []string{`CapEff:\s0+9000001b`, `CapPrm:\s0+9000001b`, `CapInh:\s0+`, `CapAmb:\s0+`}
+
+func (r *running) awaitWorker(t *testing.T) (pid int) {
+	t.Helper()
+	eventually(t, "the worker is watching", func() bool {
+		pid = named(r.Process.Pid, "box-worker")
+		return strings.Contains(descriptorsOf(pid), "inotify")
+	})
+	return pid
+}
+
+func descriptorsOf(pid int) (targets string) {
+	links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+	for _, link := range links {
+		target, _ := os.Readlink(link)
+		targets += target + "\n"
+	}
+	return targets
+}
+
+func TestJailsWorkerHasOnlyFileCapabilities(t *testing.T) {
+	t.Parallel()
+	r := startShellLine(t, newScratch(t), `echo ready; sleep 100`)
+	worker := r.awaitWorker(t)
+	assertEachThread(t, worker, append(filteredOnceMore(t), workersCapabilities...)...)
+	if held := descriptorsOf(worker); strings.Count(held, "socket:") != 1 {
+		t.Errorf("the worker has more than its parent's socket:\n%s", held)
+	}
+	must(t, r.Process.Signal(syscall.SIGTERM))
+	r.finish(t, "status=canceled")
+}
+
+func TestTasksWorkerHasOnlyFileCapabilities(t *testing.T) {
+	t.Parallel()
+	s := newScratch(t)
+	must(t, s.command("box", "run", "-q", "--", "sh", "-c", "seq 200000 >file").Run())
+	// The diff is too long for the pipes, so its worker waits.
+	diff := s.command("box", "diff")
+	patch, err := diff.StdoutPipe()
+	must(t, errors.Join(err, diff.Start()))
+	_, err = patch.Read(make([]byte, 1))
+	must(t, err)
+	assertEachThread(t, named(diff.Process.Pid, "box-worker"), append(filteredOnceMore(t), workersCapabilities...)...)
+	_, err = io.Copy(io.Discard, patch)
+	must(t, errors.Join(err, diff.Wait()))
+}
+
+func TestWorkersDeathEndsTheCommandAndLosesNothing(t *testing.T) {
+	t.Parallel()
+	s := newScratch(t)
+	r := startShellLine(t, s, `echo kept >file; echo ready; sleep 20; echo went on`)
+	must(t, syscall.Kill(r.awaitWorker(t), syscall.SIGKILL))
+	if out := r.finish(t, "status=error", "exit_code=125", "message~box-worker", "message~their files are in", "changes.state=held"); out != "" {
+		t.Errorf("the command %s", out)
+	}
+	s.prints("kept\n", "sh", "-c", "cat ~/.local/state/box/runs/*/*/file")
+	if s.command("box", "apply").Run() == nil {
+		t.Error("changes that were never judged were applied")
+	}
+}
+
+func TestNamedBoxOutlivesItsHelpers(t *testing.T) {
+	t.Parallel()
+	for _, helper := range []string{"box-gateway", "box-worker"} {
+		s := newScratch(t)
+		s.shell("box create work")
+		r := startShellLineWith(t, s, []string{"box", "run", "--in", "work"}, `echo kept >file; getent hosts unlisted.test; echo ready; sleep 20`)
+		pid := named((&soak{state: s.home + "/.local/state/box"}).supervisorOf("work").Pid, helper)
+		if pid == 0 {
+			t.Fatalf("there is no %s", helper)
+		}
+		must(t, syscall.Kill(pid, syscall.SIGKILL))
+		r.finish(t, "status=error", "exit_code=125", "message~"+helper)
+		s.prints("kept\n", "sh", "-c", "box run -q --in work -- cat file && box apply work >/dev/null && test -e file && box rm work >/dev/null")
+	}
+}
+
+func TestBatchGetsANewWorker(t *testing.T) {
+	t.Parallel()
+	s := newScratch(t)
+	box := s.command("box", "batch")
+	jobs, inErr := box.StdinPipe()
+	printed, outErr := box.StdoutPipe()
+	must(t, errors.Join(inErr, outErr, box.Start()))
+	receipts := bufio.NewReader(printed)
+	run := func(line string, meanwhile func(), claims ...string) {
+		_, err := fmt.Fprintf(jobs, `{"command": ["sh", "-c", %q]}`+"\n", line)
+		meanwhile()
+		text, readErr := receipts.ReadString('\n')
+		seen, findErr := findReceipt(text)
+		must(t, errors.Join(err, readErr, findErr))
+		must(t, seen.check(claims...))
+	}
+	run("sleep 20", func() { must(t, syscall.Kill((&running{Cmd: box}).awaitWorker(t), syscall.SIGKILL)) }, "status=error", "message~box-worker")
+	run("touch file", func() {}, "status=exited", "changes.files.0.path=file")
+	_, _ = jobs.Close(), box.Wait()
+}
+
+// A worker that was taken over could name any folder in the manifest that it writes.
+func TestApplyStaysInTheWorkspaceOfItsReceipt(t *testing.T) {
+	t.Parallel()
+	s := newScratch(t)
+	s.shell(`mkdir ~/other; box run -q -- touch planted; cd ~/other; box run -q -- touch file
+		cd ~/.local/state/box/runs; first=$(dirname $(grep -l planted */receipt.json)); last=$(ls | grep -v $first)
+		sed "s/$first/$last/" $first/receipt.json >receipt; mv receipt $last/receipt.json; echo $last >~/id`)
+	applied := s.command("sh", "-c", "box apply $(cat ~/id)").Run() == nil
+	if _, err := os.Stat(s.home + "/other/file"); (applied || err == nil) && hasLandlock() {
+		t.Error("the apply wrote outside its workspace")
+	}
+}
+
+func hasLandlock() bool {
+	version, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	return errno == 0 && version >= 2
+}
+
+// Such a command ends before its worker would start.
+func TestChangeInTheFirstMomentIsListed(t *testing.T) {
+	t.Parallel()
+	s := newScratch(t)
+	s.shell("chmod 755 .")
+	for line, path := range map[string]string{"chmod 700 .": ".", ": >file": "file"} {
+		seen, err := findReceipt(s.output("sh", "-c", `box run -- sh -c "$0" 2>&1`, line))
+		must(t, err)
+		must(t, seen.check("changes.total=1", "changes.files.0.path="+path))
+	}
 }

@@ -80,7 +80,7 @@ func (h *History) capture(ctx context.Context, stored *boxes.Box, paths []string
 	if commit := cmp.Or(result.Commit, r.plan.Repository.Commit()); commit != "" {
 		r.receipt.GitCommit = &commit
 	}
-	r.receipt.Changes = result.Changes
+	r.receipt.Changes = receipt.Changes(result.Changes)
 	r.receipt.Status, r.receipt.Message = receipt.Exited, "the changes of box "+stored.Name
 	return &store.Record{Receipt: *r.receipt}, r.save(r.request())
 }

@@ -73,7 +73,7 @@ func (r *run) place(pl *plan.Plan) {
 }
 
 func sendSetup(client *supervisor.Client, setup *supervisor.Setup) error {
-	client.Send(supervisor.Opening{Setup: setup}) // guard: commands.deny
+	client.Send(setup) // guard: commands.deny
 	assisted := seccomp.CanListen()
 	if rules := setup.Policy.Commands; !assisted && len(rules.Deny)+len(rules.Ask) > 0 {
 		return verdict.Refuse(errors.New("commands.deny and commands.ask need the one seccomp listener, which a sandbox around box has; run box outside it"))

@@ -7,8 +7,11 @@ import (
 	"io"
 	"os"
 
+	"box/sandbox/internal/jail/helper"
+	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/store"
-	"box/sandbox/internal/supervisor"
+	"box/sandbox/internal/wire"
+	"box/sandbox/internal/workspace/git"
 	"box/sandbox/internal/workspace/worker"
 )
 
@@ -17,7 +20,7 @@ var (
 	errNoResult = errors.New("box's keeper process was killed")
 )
 
-// perform has a supervisor do a task, and returns its result even beside an error.
+// perform has a worker do a task, and returns its result even beside an error.
 // output and progress may be nil.
 func perform(ctx context.Context, task worker.Task, output io.Writer, progress func(done, total int)) (*worker.Result, error) {
 	ours, theirs, err := os.Pipe()
@@ -39,30 +42,43 @@ func delegate(ctx context.Context, task worker.Task, attached []*os.File, progre
 	if !initialized.Load() {
 		return none, errNoInit
 	}
-	client, err := supervisor.Start(false)
+	pid, peer, err := startWorker(task, false, progress)
 	if err != nil {
 		return none, err
 	}
-	defer client.Close()
-	client.Send(supervisor.Opening{Task: supervisor.Pack(&task)}, attached...)
+	defer helper.Reap(pid)
+	wait := worker.Do.Start(peer, task, attached...)
 	_ = attached[0].Close()
-	defer context.AfterFunc(ctx, func() { client.Send(supervisor.Order{Cancel: true}) })()
-	result := none
-	for report := range client.Reports {
-		if report.Progress != nil && progress != nil {
-			progress(report.Progress[0], report.Progress[1])
-		}
-		result = cmp.Or(report.Result.Unpack(), result)
-	}
+	defer context.AfterFunc(ctx, func() { worker.Cancel.Try(peer, false) })()
+	answer, gone := wait()
+	// The worker's end closes its pipe.
+	peer.HangUp()
+	result := &answer
 	switch err := <-carried; {
 	case err != nil:
 		return result, err
-	case result == none:
+	case gone != nil:
 		return none, errNoResult
 	case result.Failure != "":
 		return result, errors.New(result.Failure)
 	}
 	return result, nil
+}
+
+func startWorker(task worker.Task, outlasts bool, progress func(done, total int)) (pid int, peer *wire.Peer, err error) {
+	pid, socket, err := helper.StartAlone(string(helper.Worker), outlasts)
+	if err != nil {
+		return 0, nil, err
+	}
+	peer = wire.NewPeer(socket)
+	worker.Triggers.Answer(peer, func(top string) git.Triggers { return cmp.Or(task.Plan, &plan.Plan{}).Git.Triggers(top) })
+	worker.Progress.Do(peer, func(counts [2]int) {
+		if progress != nil {
+			progress(counts[0], counts[1])
+		}
+	})
+	go peer.ServeUntrusted(worker.LargestMessage)
+	return pid, peer, nil
 }
 
 // Recover settles any apply or undo that was interrupted, and says what it did.
@@ -83,10 +99,12 @@ func Recover(ctx context.Context) []string {
 	return result.Notes
 }
 
-// pruneInBackground leaves a supervisor to it, so that no run waits for a prune.
+// pruneInBackground leaves a worker to it, so that no run waits for a prune.
 func pruneInBackground(state store.Store) {
-	if client, err := supervisor.Start(true); err == nil {
-		client.Send(supervisor.Opening{Task: supervisor.Pack(&worker.Task{Op: worker.Prune, Store: state, MaxAge: store.MaxAge})})
-		go client.Close()
+	task := worker.Task{Op: worker.Prune, Store: state, MaxAge: store.MaxAge}
+	if pid, peer, err := startWorker(task, true, nil); err == nil {
+		worker.Do.Start(peer, task)
+		peer.HangUp()
+		go helper.Reap(pid)
 	}
 }

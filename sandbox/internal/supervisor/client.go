@@ -4,14 +4,13 @@ import (
 	"bytes"
 	"encoding/gob"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"sync"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/jail/helper"
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/wire"
 )
@@ -35,34 +34,18 @@ func newClient(socket *os.File, pid int) *Client {
 	return c
 }
 
-// Start starts a supervisor, which then waits for its opening. It writes to stderr
-// only if it crashes, and one that may outlast the caller must not hold that open.
+// Start starts a supervisor, which then waits for its Setup.
 func Start(outlasts bool) (*Client, error) {
 	if !outlasts {
 		if pid, socket := pid1.TakeEarlySupervisor(); socket != nil {
 			return newClient(socket, pid), nil
 		}
 	}
-	ours, theirs, err := wire.Pair()
+	pid, socket, err := helper.StartAlone(pid1.SupervisorName, outlasts)
 	if err != nil {
 		return nil, err
 	}
-	defer theirs.Close()
-	const closed = ^uintptr(0)
-	files := []uintptr{closed, closed, uintptr(unix.Stderr), theirs.Fd()}
-	if outlasts {
-		files[2] = closed
-	}
-	pid, err := syscall.ForkExec("/proc/self/exe", []string{pid1.SupervisorName}, &syscall.ProcAttr{
-		Dir: "/", Files: files, Env: pid1.SupervisorEnv,
-		// In its own session, the supervisor gets no signal from the terminal.
-		Sys: &syscall.SysProcAttr{Setsid: true},
-	})
-	if err != nil {
-		_ = ours.Close()
-		return nil, fmt.Errorf("start box's supervisor process: %w", err)
-	}
-	return newClient(ours, pid), nil
+	return newClient(socket, pid), nil
 }
 
 // Dial returns nil if no supervisor listens in a folder.
@@ -88,7 +71,7 @@ func atSocket(home string, use func(path string) error) error {
 	return use(fmt.Sprintf("/proc/self/fd/%d/socket", dir))
 }
 
-// Send sends an Opening or an Order. A supervisor that is gone shows in Reports, not here.
+// Send sends a Setup, and then Orders. A supervisor that is gone shows in Reports, not here.
 func (c *Client) Send(message any, attached ...*os.File) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -109,7 +92,7 @@ func (c *Client) Close() {
 	c.link.CloseWrite()
 	for range c.Reports {
 	}
-	c.reap()
+	helper.Reap(c.pid)
 	_ = c.link.Socket.Close()
 }
 
@@ -119,14 +102,6 @@ func (c *Client) Leave() {
 	go func() {
 		for range c.Reports {
 		}
-		c.reap()
+		helper.Reap(c.pid)
 	}()
-}
-
-func (c *Client) reap() {
-	for c.pid != 0 {
-		if _, err := unix.Wait4(c.pid, nil, 0, nil); !errors.Is(err, unix.EINTR) {
-			return
-		}
-	}
 }

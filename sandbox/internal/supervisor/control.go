@@ -8,39 +8,30 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/sandbox/internal/state/boxes"
-	"box/sandbox/internal/workspace/baseline"
-	"box/sandbox/internal/workspace/layers"
+	"box/sandbox/internal/workspace/worker"
 )
 
 // controls is what a named box needs to answer a Control.
 type controls struct {
 	// paused is write-locked while the processes are stopped, and read-locked to start a command.
 	paused sync.RWMutex
-	copies layers.Copies
 	// marks are the files that flag layers as unsynced. They are removed after the sync.
 	marks []string
 	// controlling is read-locked for each caller who may still be writing the box's record.
 	controlling sync.RWMutex
 }
 
-// holdRecorders has the recorders store their baselines, and keeps them from changing the live layer until release.
-func (sup *supervisor) holdRecorders() (release func(), err error) {
-	for _, recorder := range sup.template.recorders {
-		err = errors.Join(err, recorder.Hold())
-	}
-	return func() {
-		for _, recorder := range sup.template.recorders {
-			recorder.Release()
-		}
-	}, err
+// holdWorker keeps the worker from changing the live layer, once it has stored the baselines.
+func (sup *supervisor) holdWorker() (release func(), err error) {
+	return func() { _, _ = callWorker(sup.template, worker.Release, sup.ID) }, failureOf(callWorker(sup.template, worker.Hold, sup.ID))
 }
 
 func (sup *supervisor) control(caller *session, order Order) {
 	sup.controlling.RLock()
 	defer sup.controlling.RUnlock()
 	status := &BoxStatus{Commands: sup.running()}
-	status.Processes, _ = sup.template.procs.Running(0)
-	isQuiet := func() bool { left, _ := sup.template.procs.Running(0); return sup.commands+left == 0 }
+	status.Processes = sup.processes()
+	isQuiet := func() bool { return sup.commands+sup.processes() == 0 }
 	switch stops := order.Control == Stop || order.Control == Abandon; {
 	case sup.closeIf(func() bool { return stops || order.Control == Checkpoint && isQuiet() }):
 		if order.Control == Abandon {
@@ -51,8 +42,9 @@ func (sup *supervisor) control(caller *session, order Order) {
 		status.Stopped = true
 	case order.Control == Checkpoint:
 		resume := sup.pause()
-		release, err := sup.holdRecorders()
-		if err := errors.Join(err, boxes.Mark(order.Layer), sup.copies.Make(order.Layer, sup.Live), baseline.Merge(order.Layer, sup.Live)); err != nil {
+		release, err := sup.holdWorker()
+		copying := worker.CopyRequest{Jail: sup.ID, From: sup.Live, To: order.Layer}
+		if err := errors.Join(err, boxes.Mark(order.Layer), failureOf(callWorker(sup.template, worker.Copy, copying))); err != nil {
 			status.Failure = "copy the files of the running box: " + err.Error()
 		}
 		marks, _ := boxes.Marks(order.Layer)
@@ -61,10 +53,10 @@ func (sup *supervisor) control(caller *session, order Order) {
 		resume()
 	case order.Control == Pause:
 		defer sup.pause()()
-		release, _ := sup.holdRecorders() // a baseline that was not stored is recorded later
+		release, _ := sup.holdWorker() // a baseline that was not stored is recorded later
 		defer release()
 	case order.Control == Record:
-		release, _ := sup.holdRecorders()
+		release, _ := sup.holdWorker()
 		release()
 	}
 	caller.report(Report{Status: status})
@@ -74,7 +66,7 @@ func (sup *supervisor) control(caller *session, order Order) {
 
 func (sup *supervisor) pause() (resume func()) {
 	sup.paused.Lock()
-	if left, _ := sup.template.procs.Running(0); left == 0 {
+	if sup.processes() == 0 {
 		return sup.paused.Unlock
 	}
 	_ = sup.template.commandInit().SignalAll(unix.SIGSTOP) // if it fails, the files are copied while they may change
@@ -83,4 +75,9 @@ func (sup *supervisor) pause() (resume func()) {
 		_ = sup.template.commandInit().SignalAll(unix.SIGCONT)
 		sup.paused.Unlock()
 	}
+}
+
+func (sup *supervisor) processes() int {
+	left, _ := sup.template.procs.Running(0)
+	return left
 }

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,7 +24,6 @@ import (
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/boxes"
 	"box/sandbox/internal/state/store"
-	"box/sandbox/internal/workspace/baseline"
 	"box/sandbox/internal/workspace/changes"
 )
 
@@ -41,21 +39,13 @@ type jail struct {
 	folder *store.Active
 	// sessionDir is the session's folder, or nil.
 	sessionDir *os.File
-	index      *changes.PinnedIndex
 	group      *cgroup.Group
 	root       *rootfs.Root
-	protection *changes.Protection
-	snapshot   *changes.Snapshot
 	init       *pid1.Init
 	// kernel is nil until the commands' kernel has started.
 	kernel backend.Kernel
-	// changed tells what each command changes in a jail that lasts.
-	changed   changes.Survey
-	surveying sync.Mutex
-	cleaned   bool
-	// recorders has one for each of root.Layers.
-	recorders []*baseline.Recorder
-	reading   readingTime
+	workspace
+	cleaned bool
 
 	procs   *limits.Procs
 	watch   *limits.Watch
@@ -63,6 +53,8 @@ type jail struct {
 	gateway *netns.Network
 	// lost is the failure of the gateway or the worker, which ended the jail.
 	lost atomic.Pointer[error]
+	// isEquipped is true once there is a PID 1 to end for that.
+	isEquipped atomic.Bool
 }
 
 func (sup *supervisor) newJail(id string, limits policy.Limits) *jail {
@@ -126,15 +118,15 @@ func (j *jail) makeCgroup(create func(cgroup.Request) (*cgroup.Group, error)) (e
 }
 
 // guardProtectedPaths freezes them where no overlay stands between them and the command.
-func (j *jail) guardProtectedPaths() (err error) {
-	j.protection = changes.NewProtection(j.plan)
+func (j *jail) guardProtectedPaths() error {
 	if j.Policy.Filesystem.Changes != policy.Direct {
 		return nil
 	}
-	if j.snapshot, err = changes.TakeSnapshot(j.protection); err != nil {
-		return fmt.Errorf("look for protected paths: %w", err)
+	j.describeWorkspace()
+	if err := j.openWorkspace(); err != nil {
+		return err
 	}
-	frozen, pinned := j.snapshot.Guarded()
+	frozen, pinned := j.opened.Frozen, j.opened.Pinned
 	for i, path := range append(pinned, frozen...) {
 		if err := j.root.Pin(filepath.Join(j.plan.Workspace, path), i >= len(pinned)); err != nil { // guard: protected paths in direct mode
 			return err
@@ -173,8 +165,8 @@ func (j *jail) equip() (err error) {
 	if j.watch, err = limits.NewWatch(limited); err != nil {
 		return err
 	}
-	if err := j.record(); err != nil {
-		return fmt.Errorf("record the workspace's state: %w", err)
+	if err := j.watchWorkspace(); err != nil {
+		return err
 	}
 	overlays := map[string][]string{}
 	for _, layer := range slices.Concat(j.root.Layers, j.root.Others) {
@@ -189,8 +181,9 @@ func (j *jail) equip() (err error) {
 	}
 	if err = j.openGateway(); err == nil && j.lasts() {
 		j.watch.Start()
-		j.changed.Protection = j.protection
-		_ = j.look(&receipt.Changes{}) // the first command's look reports it
+	}
+	if j.isEquipped.Store(true); j.lost.Load() != nil {
+		return *j.lost.Load()
 	}
 	return err
 }
@@ -198,7 +191,9 @@ func (j *jail) equip() (err error) {
 // helperFailed ends the jail, since what its commands did from now on could not be served or recorded.
 func (j *jail) helperFailed(cause error) {
 	j.lost.CompareAndSwap(nil, new(fmt.Errorf("%w, and the jail was ended with it", cause)))
-	j.init.Kill() // guard: a helper's death ends the command
+	if j.isEquipped.Load() {
+		j.init.Kill() // guard: a helper's death ends the command
+	}
 }
 
 // describe puts what holds for every command of the jail into an outcome.
@@ -215,13 +210,10 @@ func (j *jail) unequip() {
 	if j.mover != nil {
 		j.mover.Stop()
 	}
-	for _, recorder := range j.recorders {
-		recorder.Close()
-	}
+	j.closeWorkspace()
 	if j.procs != nil {
 		j.procs.Close()
 	}
-	j.index.Close()
 }
 
 // cleanUp does nothing the second time.

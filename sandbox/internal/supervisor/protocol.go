@@ -8,8 +8,6 @@
 package supervisor
 
 import (
-	"bytes"
-	"encoding/gob"
 	"syscall"
 	"time"
 
@@ -23,41 +21,12 @@ import (
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/workspace/baseline"
-	"box/sandbox/internal/workspace/worker"
 )
 
 const controlFD = 3
 
-// Opening is the first message to a new supervisor. Messages to it travel as gob,
-// which unlike JSON keeps arguments and paths that are not UTF-8.
-type Opening struct {
-	Setup *Setup
-	// Task comes in place of a plan, for work on the store. Its input or output is attached,
-	// and then any lock that must last as long as it does.
-	Task packed[worker.Task]
-}
-
-// packed is a message inside another, as gob. Encoders study every type that a message
-// could hold, and a run should not wait for those of the work on the store.
-type packed[T any] []byte
-
-// Pack returns a message for a field of another.
-func Pack[T any](message *T) []byte {
-	var data bytes.Buffer
-	_ = gob.NewEncoder(&data).Encode(message) // what is empty does not unpack
-	return data.Bytes()
-}
-
-// Unpack returns nil if there is no message.
-func (p packed[T]) Unpack() *T {
-	message := new(T)
-	if gob.NewDecoder(bytes.NewReader(p)).Decode(message) != nil {
-		return nil
-	}
-	return message
-}
-
-// Setup is all that the supervisor needs to build a jail.
+// Setup is the first message to a new supervisor, and all that it needs to build a jail. Messages
+// to it travel as gob, which unlike JSON keeps arguments and paths that are not UTF-8.
 type Setup struct {
 	ID     string
 	Store  store.Store
@@ -175,9 +144,6 @@ type Report struct {
 	// Question is for the user to answer with yes or no.
 	Question string
 	Outcome  *Outcome
-	// Progress, as done and total, and Result answer a task.
-	Progress *[2]int
-	Result   packed[worker.Result]
 }
 
 // Outcome is the facts of a run.

@@ -11,6 +11,7 @@ import (
 	"box/policy"
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/monitor/limits"
+	"box/sandbox/internal/workspace/worker"
 )
 
 // A scope is the set of processes that belong to a command: the whole jail, or in a named box
@@ -95,9 +96,7 @@ type belowReaper struct {
 
 func (p *process) runUnderReaper() error {
 	p.paused.RLock()
-	for _, recorder := range p.recorders {
-		defer recorder.Begin()()
-	}
+	_, _ = callWorker(p.jail, worker.Begin, p.id) // its failure ends the box
 	conn, ready, err := p.commandInit().Reaper()
 	p.paused.RUnlock()
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"box/sandbox/internal/state/boxes"
+	"box/sandbox/internal/workspace/worker"
 )
 
 // serve is a supervisor's whole life. first is the caller that started it.
@@ -47,9 +48,7 @@ func (sup *supervisor) serve(first *session) {
 func (sup *supervisor) halt() {
 	sup.halting.Do(func() {
 		sup.template.init.Stop()
-		for _, recorder := range sup.template.recorders {
-			_ = recorder.Finish() // what it has not stored is taken late
-		}
+		_, _ = callWorker(sup.template, worker.Finish, sup.ID) // the next worker records what this one has not
 		close(sup.halted)
 	})
 }

@@ -20,37 +20,37 @@ import (
 	"box/sandbox/internal/net/netns"
 	"box/sandbox/internal/net/secrets"
 	"box/sandbox/internal/wire"
+	"box/sandbox/internal/workspace/worker"
 )
 
 // Enter plays this process's part if box re-executed itself, and reports whether it did.
 func Enter() bool {
 	template.Enter()
-	if helper.Gateway.Is() {
+	switch {
+	case helper.Gateway.Is():
 		gateway.Main()
-		return true
-	}
-	if !pid1.IsSupervisor() {
+	case helper.Worker.Is():
+		worker.Main()
+	case pid1.IsSupervisor():
+		supervise()
+	default:
 		return false
 	}
+	return true
+}
+
+func supervise() {
 	unix.CloseOnExec(controlFD)
 	control := &wire.Link{Socket: os.NewFile(controlFD, "caller")}
 	decoder := gob.NewDecoder(control)
-	var opening Opening
-	if decoder.Decode(&opening) != nil {
-		return true
+	var setup Setup
+	if decoder.Decode(&setup) != nil {
+		return
 	}
-	caller := newSession(control, decoder)
-	if opening.Setup == nil {
-		if task := opening.Task.Unpack(); task != nil {
-			caller.work(*task)
-		}
-		return true
-	}
-	sup := &supervisor{Setup: opening.Setup, umask: unix.Umask(0), terminated: make(chan struct{}), halted: make(chan struct{})}
+	sup := &supervisor{Setup: &setup, umask: unix.Umask(0), terminated: make(chan struct{}), halted: make(chan struct{})}
 	sup.gatewayRoot.Dir = rootfs.StagePath + "/gateway"
-	sup.serve(caller)
+	sup.serve(newSession(control, decoder))
 	sup.sweeping.Wait()
-	return true
 }
 
 // supervisor is what all the jails of this process have in common.
@@ -66,6 +66,7 @@ type supervisor struct {
 	halted  chan struct{}
 	halting sync.Once
 	controls
+	workers workers
 
 	// umask is the caller's, for the commands.
 	umask       int

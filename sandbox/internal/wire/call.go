@@ -22,10 +22,11 @@ type Peer struct {
 	// Done closes when the other side has hung up, or has broken the protocol.
 	Done chan struct{}
 
-	link    *Link
-	limited io.LimitedReader
-	decoder *gob.Decoder
-	serving chan struct{}
+	link     *Link
+	limited  io.LimitedReader
+	decoder  *gob.Decoder
+	serving  chan struct{}
+	handling sync.WaitGroup
 	// handlers and waiting hold functions that decode the body of a message: by method, and by the number of a call.
 	handlers map[string]func(header) error
 	waiting  sync.Map
@@ -52,13 +53,14 @@ func NewPeer(socket Socket) *Peer {
 	return p
 }
 
-// Serve takes messages until the connection ends.
+// Serve takes messages until the connection ends, and then waits for the handlers.
 func (p *Peer) Serve() { p.serve(p.link, math.MaxInt64) }
 
 // ServeUntrusted takes no descriptors, and hangs up at a message of much more than limit bytes.
 func (p *Peer) ServeUntrusted(limit int64) { p.serve(p.link.Socket, limit) }
 
 func (p *Peer) serve(from io.Reader, limit int64) {
+	defer p.handling.Wait()
 	defer close(p.Done)
 	defer p.link.CloseWrite()
 	for {
@@ -112,10 +114,10 @@ func (m Method[Q, A]) Handle(p *Peer, answer func(Q, []*os.File) A) {
 		}
 		files := p.link.Take(h.Files)
 		p.serving <- struct{}{}
-		go func() {
+		p.handling.Go(func() {
 			_ = p.send(header{Call: h.Call}, body[A]{answer(request.Value, files)}, nil, nil) // a caller that is gone shows in Done
 			<-p.serving
-		}()
+		})
 		return nil
 	}
 }
@@ -140,25 +142,31 @@ func (m Method[Q, A]) Try(p *Peer, request Q) A {
 }
 
 // Call waits for the answer, which is zero beside an error. An error means that Done is closed.
-func (m Method[Q, A]) Call(p *Peer, request Q, files ...*os.File) (none A, err error) {
+func (m Method[Q, A]) Call(p *Peer, request Q, files ...*os.File) (A, error) {
+	return m.Start(p, request, files...)()
+}
+
+// Start sends a call, and returns what waits for its answer.
+func (m Method[Q, A]) Start(p *Peer, request Q, files ...*os.File) (wait func() (A, error)) {
 	answers := make(chan A, 1)
-	err = p.send(header{Method: string(m), Files: len(files)}, body[Q]{request}, files, func(header) (err error) {
+	if p.send(header{Method: string(m), Files: len(files)}, body[Q]{request}, files, func(header) (err error) {
 		var answer body[A]
 		if err = p.decoder.Decode(&answer); err == nil {
 			answers <- answer.Value
 		}
 		return err
-	})
-	if err != nil {
+	}) != nil {
 		p.HangUp()
 	}
-	select {
-	case answer := <-answers:
-		return answer, nil
-	case <-p.Done:
-		if len(answers) > 0 {
-			return <-answers, nil
+	return func() (none A, err error) {
+		select {
+		case answer := <-answers:
+			return answer, nil
+		case <-p.Done:
+			if len(answers) > 0 {
+				return <-answers, nil
+			}
+			return none, ErrGone
 		}
-		return none, ErrGone
 	}
 }

@@ -31,12 +31,7 @@ type extractor struct {
 	times map[string]int64
 }
 
-func extract(folder string, untrustedTar io.Reader) error {
-	root, err := os.Open(folder)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
+func extract(root *os.File, untrustedTar io.Reader) error {
 	x := &extractor{root: root, made: map[string]bool{".": true}, devices: map[string]bool{}, times: map[string]int64{}}
 	archive := tar.NewReader(untrustedTar)
 	for entries, room := 0, int64(MaxLayerBytes); ; entries++ {

@@ -71,7 +71,9 @@ func FuzzLayerStaysInItsRoot(f *testing.F) {
 		}
 		before := surroundings(outside)
 		for _, recipe := range [][]byte{lower, upper} {
-			_ = extract(root, layerOf(t, recipe[:min(len(recipe), 60)], outside)) // a refusal is fine
+			folder, _ := os.Open(root)
+			_ = extract(folder, layerOf(t, recipe[:min(len(recipe), 60)], outside)) // a refusal is fine
+			_ = folder.Close()
 		}
 		if after := surroundings(outside); after != before {
 			t.Fatalf("outside the root:\n%s\nbecame:\n%s", before, after)

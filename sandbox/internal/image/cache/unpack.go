@@ -26,7 +26,8 @@ type Unpacking struct {
 
 // Do unpacks the layer, and must run in a private mount namespace. It writes through an overlay on
 // the layers below, so that the kernel makes the whiteouts, and hard links find their targets.
-func (u Unpacking) Do(untrustedTar io.Reader) (err error) {
+// confine is called once nothing more is to be mounted, and before the tar is read.
+func (u Unpacking) Do(untrustedTar io.Reader, confine func(overlay string) error) (err error) {
 	part := u.Cache.layer(u.Name) + partSuffix
 	files, work := filepath.Join(part, filesName), filepath.Join(part, "work")
 	defer func() {
@@ -39,7 +40,7 @@ func (u Unpacking) Do(untrustedTar io.Reader) (err error) {
 		os.WriteFile(filepath.Join(part, parentName), []byte(parent), 0o600)); err != nil {
 		return err
 	}
-	if err := u.fill(files, work, untrustedTar); err != nil {
+	if err := u.fill(files, work, untrustedTar, confine); err != nil {
 		return err
 	}
 	// A power cut must not leave a layer that looks whole.
@@ -49,18 +50,27 @@ func (u Unpacking) Do(untrustedTar io.Reader) (err error) {
 	return os.Rename(part, u.Cache.layer(u.Name))
 }
 
-func (u Unpacking) fill(files, work string, untrustedTar io.Reader) error {
+func (u Unpacking) fill(files, work string, untrustedTar io.Reader, confine func(string) error) error {
 	if len(u.Below) > 0 {
 		if err := layers.Mount(files, files, work, u.Cache.Folders(u.Below)); err != nil {
 			return fmt.Errorf("%w; %s must be on a local filesystem such as ext4, XFS or Btrfs, so point XDG_CACHE_HOME at one", err, u.Cache.Dir)
 		}
-		defer unix.Unmount(files, unix.MNT_DETACH) //nolint:errcheck // if it fails, so does the rename
+	}
+	// A confined process cannot unmount, so it gets a detached copy of the mount, which ends with its descriptor.
+	fd, err := unix.OpenTree(unix.AT_FDCWD, files, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if _ = unix.Unmount(files, unix.MNT_DETACH); err != nil { // the first layer has no overlay
+		return fmt.Errorf("detach the layer's mount: %w", err)
+	}
+	root := os.NewFile(uintptr(fd), files)
+	defer root.Close()
+	if err := confine(fmt.Sprint("/proc/self/fd/", fd)); err != nil {
+		return err
 	}
 	// Beside the files' bytes, the tar has up to 4096 bytes of headers for each entry.
 	stream := &io.LimitedReader{R: untrustedTar, N: MaxLayerBytes + maxLayerEntries*4096}
 	hash := sha256.New()
 	hashed := bufio.NewReaderSize(io.TeeReader(stream, hash), 1<<20)
-	if err := extract(files, hashed); err != nil {
+	if err := extract(root, hashed); err != nil {
 		return err
 	}
 	if _, err := io.Copy(io.Discard, hashed); err != nil || stream.N == 0 {

@@ -48,7 +48,7 @@ func (k Kind) Confine(files Grants) error {
 	defer pinner.Unpin()
 	pinner.Pin(header)
 	pinner.Pin(data)
-	if _, _, errno := psx.Syscall3(unix.SYS_CAPSET, uintptr(unsafe.Pointer(header)), uintptr(unsafe.Pointer(data)), 0); errno != 0 {
+	if _, _, errno := psx.Syscall3(unix.SYS_CAPSET, uintptr(unsafe.Pointer(header)), uintptr(unsafe.Pointer(data)), 0); errno != 0 { // guard: a helper's capabilities
 		return fmt.Errorf("drop the capabilities of %s: %w", k, errno)
 	}
 	profile := seccomp.ForGateway

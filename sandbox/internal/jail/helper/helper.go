@@ -101,10 +101,8 @@ func (p *Process) parent(socket *os.File, failed func(error)) error {
 		said, _, _ = bytes.Cut(said, []byte("\n"))
 		failed(fmt.Errorf("%s was killed or failed (%q)", p.kind, said))
 	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		_, err = unix.Wait4(pid, nil, 0, nil)
-	}
-	return err
+	Reap(pid)
+	return nil
 }
 
 // fork returns the helper's pid, and the file that takes its crash report in place of the user's terminal.

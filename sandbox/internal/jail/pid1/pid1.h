@@ -8,6 +8,7 @@
 
 #define BOX_STAGE_VARIABLE "_BOX_STAGE"
 #define BOX_STAGE_SUPERVISOR "supervisor"
+#define BOX_STAGE_HELPER "helper"
 #define BOX_STAGE_PID1 "pid1"
 #define BOX_STAGE_GUEST "guest"
 #define BOX_STAGE_EXIT "exit"

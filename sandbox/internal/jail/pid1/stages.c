@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 int box_supervisor_error;
@@ -37,6 +38,9 @@ __attribute__((constructor)) static void enter_stage(int count, char **args)
 			box_start_early_supervisor(args + 1);
 		return;
 	}
+	// What box's caller left open, such as a folder or a socket, must not reach a helper.
+	if (strcmp(stage, BOX_STAGE_SUPERVISOR) == 0 || strcmp(stage, BOX_STAGE_HELPER) == 0)
+		syscall(SYS_close_range, BOX_CONTROL_FD + 1, ~0U, 0);
 	if (strcmp(stage, BOX_STAGE_SUPERVISOR) == 0)
 		prepare_supervisor();
 	if (strcmp(stage, BOX_STAGE_PID1) == 0 && getpid() == 1)

@@ -20,7 +20,7 @@ var (
 	// SupervisorEnv gives the process a user and a mount namespace of its own.
 	SupervisorEnv = []string{C.BOX_SUPERVISOR_THREADS, C.BOX_STAGE_VARIABLE + "=" + C.BOX_STAGE_SUPERVISOR}
 	// HelperEnv is for a supervisor's helpers. Go's own resolver loads no library of the host's, and its runtime need not hold the cgroup's files open.
-	HelperEnv = []string{C.BOX_SUPERVISOR_THREADS, C.BOX_STAGE_VARIABLE + "=helper", "GODEBUG=netdns=go,containermaxprocs=0"}
+	HelperEnv = []string{C.BOX_SUPERVISOR_THREADS, C.BOX_STAGE_VARIABLE + "=" + C.BOX_STAGE_HELPER, "GODEBUG=netdns=go,containermaxprocs=0"}
 	// ExitEnv is for a process that is wanted only for its namespaces.
 	ExitEnv = []string{C.BOX_STAGE_VARIABLE + "=" + C.BOX_STAGE_EXIT}
 )

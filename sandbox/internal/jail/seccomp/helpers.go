@@ -47,7 +47,7 @@ var ForGateway Allowlist = func() []guard {
 	)
 }
 
-// ForWorker has files, and can make no socket.
+// ForWorker has files, and can make no socket that leads anywhere.
 var ForWorker Allowlist = func() []guard {
 	return append(forGo(),
 		always("reading trees", "openat openat2 getdents64 readlinkat faccessat faccessat2 statfs fstatfs getcwd getgroups fadvise64 getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr"),
@@ -55,6 +55,7 @@ var ForWorker Allowlist = func() []guard {
 			setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr`),
 		always("writing files", "pwrite64 ftruncate fallocate copy_file_range sendfile fsync fdatasync syncfs sync_file_range flock"),
 		always("watching trees", "inotify_init1 inotify_add_watch inotify_rm_watch poll ppoll"),
+		only("to close inotify in the background; a datagram socket could send to any address", "socketpair", 1, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC),
 		only("its own limits", "prlimit64", 0, 0),
 		only("leases and locks show who has a file open", "fcntl", 1, unix.F_SETLEASE, unix.F_GETLEASE, unix.F_SETSIG, unix.F_GETLK, unix.F_OFD_GETLK, unix.F_OFD_SETLK),
 		only("reflinks, and sizes", "ioctl", 1, unix.FICLONE, unix.TIOCINQ),

@@ -24,25 +24,26 @@ func (s Store) LockRun(id string, exclusive bool) (*os.File, error) {
 	return held, err
 }
 
-func (s Store) pendingDir() string { return filepath.Join(s.Dir, "pending") }
+// PendingDir is the folder that Pending lists.
+func (s Store) PendingDir() string { return filepath.Join(s.Dir, "pending") }
 
 // LockHost waits until no other box is writing to a workspace. There is one lock
 // for all of them, because workspaces can nest and share a git folder.
-func (s Store) LockHost() (*os.File, error) { return LockNew(s.pendingDir(), unix.LOCK_EX) }
+func (s Store) LockHost() (*os.File, error) { return LockNew(s.PendingDir(), unix.LOCK_EX) }
 
 // Pending lists the runs whose apply or undo has begun and not ended.
-func (s Store) Pending() []string { return List(s.pendingDir()) }
+func (s Store) Pending() []string { return List(s.PendingDir()) }
 
 // IsPending reports whether a run is among Pending.
 func (s Store) IsPending(id string) bool {
-	_, err := os.Lstat(filepath.Join(s.pendingDir(), id))
+	_, err := os.Lstat(filepath.Join(s.PendingDir(), id))
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
 // SetPending adds a run to Pending, or takes it off.
 func (s Store) SetPending(id string, pending bool) error {
 	if pending {
-		return os.WriteFile(filepath.Join(s.pendingDir(), id), nil, 0o600)
+		return os.WriteFile(filepath.Join(s.PendingDir(), id), nil, 0o600)
 	}
-	return os.Remove(filepath.Join(s.pendingDir(), id))
+	return os.Remove(filepath.Join(s.PendingDir(), id))
 }

@@ -76,7 +76,8 @@ func (s *Set) load(folders []string, lasting bool) error {
 		s.Contents.Include(folder + contents.Suffix)
 		if i == 0 && lasting {
 			s.log = folder + logSuffix
-			_ = os.Truncate(s.log, int64(len(intact))) // there may be none yet
+			file, _ := os.OpenFile(s.log, os.O_WRONLY, 0) // there may be none yet
+			_, _ = file.Truncate(int64(len(intact))), file.Close()
 		}
 	}
 	return nil

@@ -48,7 +48,9 @@ func (r *Recorder) recordTop(fresh bool) error {
 		return nil
 	}
 	base := &Base{Stamp: stamp.Of(top), Take: lateTake}
-	if fresh {
+	if r.Start != nil {
+		base.Stamp.Mode = r.Start.TopMode // guard: a chmod before the worker starts
+	} else if fresh {
 		base.Stamp.Mode = own.Mode
 	}
 	r.put(".", base)

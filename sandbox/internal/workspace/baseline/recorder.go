@@ -45,6 +45,10 @@ type Options struct {
 	Delay time.Duration
 	// Copied is zero unless the overlay lies over a copy of the host's files. It is when the copying began.
 	Copied time.Time
+	// Start is nil unless the command has started already.
+	Start *Start
+	// Refresh does layers.Refresh for Merged, which takes a capability.
+	Refresh func()
 	// Box is nil unless some of the layers are a named box's.
 	Box *Box
 }
@@ -93,7 +97,7 @@ type Recorder struct {
 	refreshState
 }
 
-// Open begins to record. The command must not have started yet.
+// Open begins to record. The command must not have started yet, unless there is a Start.
 func Open(options Options) (r *Recorder, err error) {
 	r = &Recorder{Options: options, Set: Set{Top: &Tree{}, slot: filepath.Base(options.Layers[0])}}
 	if r.host, err = tree.Open(r.Host); err == nil {
@@ -108,6 +112,9 @@ func Open(options Options) (r *Recorder, err error) {
 		r.archive.Room, r.deleted = 0, deletedBytes
 	}
 	r.clock, r.upper.dirty = readClock(r.host, !r.Discard), watch.Everything()
+	if r.Start != nil {
+		r.clock = clock{since: r.Start.Since, read: r.Start.Read}
+	}
 	r.refreshState = refreshState{pending: map[string]bool{}, stale: map[string]*staleness{}, ownWrites: map[string]*stamp.Stamp{}, databases: map[string]string{}}
 	r.forgetHostChanges()
 	if err := r.recordEarlier(); err != nil {

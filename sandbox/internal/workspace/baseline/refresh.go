@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/sandbox/internal/workspace/git"
-	"box/sandbox/internal/workspace/layers"
 	"box/sandbox/internal/workspace/stamp"
 	"box/sandbox/internal/workspace/tree"
 	"box/sandbox/internal/workspace/watch"
@@ -47,12 +46,12 @@ type staleness struct {
 	ended       bool
 }
 
-// Begin readies a named box for a command, which then sees the host as it is now. Call end after it.
-func (r *Recorder) Begin() (end func()) {
+// Begin readies a named box for a command, which then sees the host as it is now. Call End after it.
+func (r *Recorder) Begin() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.ending.Load() {
-		return func() {}
+		return
 	}
 	now := readClock(r.host, true)
 	_ = r.sync() // the command's end reports it
@@ -67,11 +66,13 @@ func (r *Recorder) Begin() (end func()) {
 		r.markSeen(changed)
 	}
 	r.watcher.SetAlarm(r.nextLook())
-	return func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.commands--
-	}
+}
+
+// End follows each Begin.
+func (r *Recorder) End() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.commands--
 }
 
 // markSeen notes that the next command starts with the host's present version of the paths that had changed.
@@ -185,7 +186,7 @@ func (r *Recorder) nextLook() time.Time {
 }
 
 func (r *Recorder) refresh() {
-	layers.Refresh(r.Merged)
+	r.Refresh()
 	r.outdated, r.refreshed, r.lastRefresh = false, true, time.Now()
 }
 

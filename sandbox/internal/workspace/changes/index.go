@@ -16,27 +16,35 @@ import (
 // PinnedIndex holds the workspace's git index open, so that box can read that version after git has replaced the file.
 type PinnedIndex struct {
 	Path string
+	// Context is as in baseline.Index. File is nil if there is no index yet.
+	Context string
+	File    *os.File
 
-	plan    *plan.Plan
-	context string
-	// file is nil if there is no index yet.
-	file *os.File
+	plan *plan.Plan
 }
 
 // PinIndex opens the index, and returns nil if the plan has no repository.
 func PinIndex(pl *plan.Plan) *PinnedIndex {
+	x := AdoptIndex(pl, "", nil)
+	if x != nil {
+		x.Context = pl.Repository.Context()
+		x.File, _ = os.OpenFile(x.Path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW, 0)
+	}
+	return x
+}
+
+// AdoptIndex is PinIndex for an index that another process has pinned.
+func AdoptIndex(pl *plan.Plan, context string, file *os.File) *PinnedIndex {
 	if pl.Repository == nil {
 		return nil
 	}
-	x := &PinnedIndex{Path: pl.Repository.Dir + "/index", plan: pl, context: pl.Repository.Context()}
-	x.file, _ = os.OpenFile(x.Path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW, 0)
-	return x
+	return &PinnedIndex{Path: pl.Repository.Dir + "/index", Context: context, File: file, plan: pl}
 }
 
 // Close closes the index, unless For has given it to a Recorder.
 func (x *PinnedIndex) Close() {
 	if x != nil {
-		_ = x.file.Close()
+		_ = x.File.Close()
 	}
 }
 
@@ -50,10 +58,10 @@ func masks(pl *plan.Plan, name string) bool {
 // see are assumed unchanged, or nil if there are none. Git would otherwise take
 // them for deleted, and `git add -A` would make that true.
 func (x *PinnedIndex) Mask() []byte {
-	if x == nil || x.file == nil || len(x.plan.Hidden) == 0 && x.plan.Repository.Top == x.plan.Workspace {
+	if x == nil || x.File == nil || len(x.plan.Hidden) == 0 && x.plan.Repository.Top == x.plan.Workspace {
 		return nil
 	}
-	data, _ := io.ReadAll(io.NewSectionReader(x.file, 0, git.MaxIndex)) // what is cut short does not parse
+	data, _ := io.ReadAll(io.NewSectionReader(x.File, 0, git.MaxIndex)) // what is cut short does not parse
 	index := git.ReadIndex(data, func(name string) []byte { return git.ReadFile(x.plan.Repository.Dir + "/" + name) })
 	if index == nil || !index.AssumeUnchanged(func(name string) bool { return masks(x.plan, name) }) {
 		return nil
@@ -66,8 +74,8 @@ func (x *PinnedIndex) For(host, maskLayer string) *baseline.Index {
 	if x == nil || !plan.Within(x.Path, host) {
 		return nil
 	}
-	index := &baseline.Index{Path: x.Path[len(host)+1:], File: x.file, Context: x.context, Mask: maskLayer, Masks: func(name string) bool { return masks(x.plan, name) }}
-	x.file = nil
+	index := &baseline.Index{Path: x.Path[len(host)+1:], File: x.File, Context: x.Context, Mask: maskLayer, Masks: func(name string) bool { return masks(x.plan, name) }}
+	x.File = nil
 	return index
 }
 

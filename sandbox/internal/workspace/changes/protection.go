@@ -27,6 +27,9 @@ var gitTriggers = []string{"config", "config.worktree", "commondir", "hooks"}
 // what only the files can tell: where the host's links and git settings lead,
 // which folders git would use as a git folder, and which changes are harmless.
 type Protection struct {
+	// Triggers reads git's settings for a work tree.
+	Triggers func(top string) git.Triggers
+
 	rules policy.Filesystem
 	plan  *plan.Plan
 	// aliases maps a path to the protected one that it acts as, such as a link's target to .git/hooks.
@@ -41,7 +44,7 @@ type Protection struct {
 
 // NewProtection applies a plan's rules to its workspace.
 func NewProtection(pl *plan.Plan) *Protection {
-	return &Protection{rules: pl.Rules.Filesystem, plan: pl, aliases: map[string]string{}, gitFolders: map[string]bool{}, packageKeys: map[string][]string{}}
+	return &Protection{Triggers: pl.Git.Triggers, rules: pl.Rules.Filesystem, plan: pl, aliases: map[string]string{}, gitFolders: map[string]bool{}, packageKeys: map[string][]string{}}
 }
 
 // Learn reads the host's links and git settings in each folder above a path. Call it before Covers.
@@ -168,7 +171,7 @@ func (p *Protection) wakesHostsFiles(folder string) bool {
 	}
 	// The user's core.hooksPath may name a folder in the new work tree. In the workspace's top, that is protected anyway.
 	top := filepath.Join(p.plan.Workspace, path.Dir(folder))
-	return path.Base(folder) == ".git" && folder != ".git" && slices.ContainsFunc(p.plan.Git.Triggers(top).Hooks, func(hooks string) bool {
+	return path.Base(folder) == ".git" && folder != ".git" && slices.ContainsFunc(p.Triggers(top).Hooks, func(hooks string) bool {
 		_, err := os.Lstat(hooks)
 		return err == nil && plan.Within(hooks, top)
 	})
@@ -214,7 +217,7 @@ func (p *Protection) followLinksIn(folder string) {
 
 // followGitIn adds aliases for the hook folders and settings files that git uses in a work tree.
 func (p *Protection) followGitIn(top string) {
-	triggers := p.plan.Git.Triggers(top)
+	triggers := p.Triggers(top)
 	for _, hooks := range triggers.Hooks {
 		if p.alias(hooks, ".git/hooks"); plan.Destination(hooks) == p.plan.Workspace {
 			for _, name := range git.HookNames {

@@ -5,7 +5,6 @@ import (
 	"compress/zlib"
 	"encoding/hex"
 	"io"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -47,21 +46,27 @@ func OpenObjects(host, run string) *Objects {
 	return o
 }
 
-// open opens object folders, and their alternates.
-func (o *Objects) open(paths ...string) (folders []objectFolder) {
+// ObjectFolders returns an object folder, if it exists, and those that it borrows from.
+func ObjectFolders(first string) []string {
 	const mostFolders = 20
-	for i := 0; i < min(len(paths), mostFolders) && paths[i] != ""; i++ {
-		resolved, _ := filepath.EvalSymlinks(paths[i])
-		cursor, err := tree.NewCursor(resolved)
+	paths := slices.DeleteFunc([]string{from("", first)}, func(path string) bool { return path == "" })
+	for i := 0; i < len(paths); i++ {
+		for line := range strings.Lines(string(readFile(paths[i]+"/info/alternates", maxSmallFile))) {
+			if other := from(paths[i], strings.TrimSpace(line)); other != "" && len(paths) < mostFolders {
+				paths = append(paths, other)
+			}
+		}
+	}
+	return paths
+}
+
+func (o *Objects) open(first string) (folders []objectFolder) {
+	for _, path := range ObjectFolders(first) {
+		cursor, err := tree.NewCursor(path)
 		if err != nil {
 			continue
 		}
 		folder := objectFolder{Folder: Folder{cursor, "."}}
-		for line := range strings.Lines(string(folder.Read("info/alternates"))) {
-			if other := from(resolved, strings.TrimSpace(line)); other != "" {
-				paths = append(paths, other)
-			}
-		}
 		for _, name := range folder.List("pack") {
 			if p := openPack(folder.Folder, "pack/"+name); p != nil {
 				folder.packs = append(folder.packs, p)

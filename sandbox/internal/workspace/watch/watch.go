@@ -105,7 +105,7 @@ func (w *Watcher) Close() {
 	if w == nil {
 		return
 	}
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	if err == nil {
 		defer unix.Close(pair[0])
 		defer unix.Close(pair[1])

@@ -43,7 +43,7 @@ func (w *worker) withBox(work func(*boxReader) error) error {
 }
 
 func (b *boxReader) newScan() changes.Scan {
-	return changes.Scan{Protection: changes.NewProtection(b.Plan), StandIn: rootfs.StandInID, Only: b.Choice.Paths, List: changes.List{Stop: b.Canceled}}
+	return changes.Scan{Protection: b.newProtection(b.Plan), StandIn: rootfs.StandInID, Only: b.Choice.Paths, List: changes.List{Stop: b.Canceled}}
 }
 
 // sources returns one for each overlay of the workspace that some layers have. applied is as in baseline.Box.
@@ -71,17 +71,19 @@ func (b *boxReader) sources(all []string, applied string) (sources []changes.Sou
 // capture holds a copy of a named box's chosen changes, as a run's.
 func (b *boxReader) capture() error {
 	sources, err := b.sources(b.Box.All(), b.Box.Applied())
-	held := Holding{Store: b.Store, ID: b.ID, Scan: b.newScan()}
-	held.Manifest.Record = filepath.Join(b.Box.Applied(), fmt.Sprintf("%d-%s.", time.Now().UnixNano(), b.ID))
+	scan, targets := b.newScan(), []string{}
+	scan.Manifest.Record = filepath.Join(b.Box.Applied(), fmt.Sprintf("%d-%s.", time.Now().UnixNano(), b.ID))
 	for _, source := range sources {
 		if source.Target = filepath.Join(b.scratch, filepath.Base(source.Layers[0])); err == nil {
-			err = held.Add(source)
+			targets, err = append(targets, source.Target), add(&scan, source)
 		}
 	}
-	if err = errors.Join(err, b.pause()); err == nil {
-		b.Changes, err = held.Finish(nil, true)
-		b.Notes, b.Commit = append(b.Notes, held.Warnings...), held.Commit
+	if err = errors.Join(err, b.pause()); err != nil {
+		return err
 	}
+	c, err := conclude(&scan, b.scratch, nil, true)
+	err = Keep(b.Store, b.ID, b.scratch, targets, &c, err)
+	b.Changes, b.Notes, b.Commit = Changes(c), append(b.Notes, scan.Warnings...), scan.Commit
 	return err
 }
 

@@ -12,53 +12,42 @@ import (
 	"box/sandbox/internal/workspace/contents"
 )
 
-// Holding scans overlays' layers, and stores their changes as a held run.
-type Holding struct {
-	changes.Scan
-	Store store.Store
-	ID    string
-
-	targets []string
-}
-
-// Add scans one overlay. Finish moves its Target into the store.
-func (h *Holding) Add(source changes.Source) error {
-	h.targets = append(h.targets, source.Target)
+func add(scan *changes.Scan, source changes.Source) error {
 	defer source.Bases.Contents.Flush()
-	return h.Scan.Add(source)
+	return scan.Add(source)
 }
 
-// Incomplete wraps an error that broke off a list of changes. It returns nil for nil.
-func Incomplete(err error) error {
-	if err != nil {
-		return fmt.Errorf("the list of changes is not complete: %w", err)
-	}
-	return nil
-}
-
-// Finish takes the error of the scans, and with keep stores the changes. After an
-// error it still stores the files, without a manifest, for the user to fetch.
-func (h *Holding) Finish(scanErr error, keep bool) (receipt.Changes, error) {
-	c := receipt.Changes{State: receipt.Discarded, Total: h.List.Total, Files: h.List.Files()}
-	if c.Total == 0 && scanErr == nil {
+// conclude takes the error of a scan. With hold, it writes the manifest into a folder, for Keep.
+func conclude(scan *changes.Scan, folder string, scanErr error, hold bool) (receipt.Changes, error) {
+	c, err := receipt.Changes{State: receipt.Discarded, Total: scan.List.Total, Files: scan.List.Files()}, incomplete(scanErr)
+	if c.Total == 0 && err == nil {
 		c.State = receipt.NoChanges
-	}
-	if c.State == receipt.NoChanges || !keep {
-		return c, Incomplete(scanErr)
-	}
-	for i, target := range h.targets {
-		err := h.Store.Keep(h.ID, target, changes.NewSide(i))
-		if kept := h.Store.Keep(h.ID, target+contents.Suffix, changes.Contents(i)); err != nil || kept != nil && !errors.Is(kept, fs.ErrNotExist) {
-			return c, errors.Join(Incomplete(scanErr), fmt.Errorf("hold the changes: %w", errors.Join(err, kept)))
+	} else if hold {
+		if c.State = receipt.Held; err == nil {
+			err = store.WriteFile(filepath.Join(folder, changes.ManifestFile), false, scan.Manifest.Encode)
 		}
 	}
-	c.State, c.Held = receipt.Held, c.Total
-	err := Incomplete(scanErr)
-	if err == nil {
-		err = store.WriteFile(filepath.Join(h.Store.Run(h.ID), changes.ManifestFile), false, h.Manifest.Encode)
+	return c, err
+}
+
+// Keep moves held changes to where stored runs are, which a jail's worker cannot reach. After a
+// failure it still stores the files, without a manifest, for the user to fetch.
+func Keep(s store.Store, id, folder string, targets []string, c *receipt.Changes, failure error) error {
+	if c.State != receipt.Held {
+		return failure
 	}
-	if err != nil {
-		return c, fmt.Errorf("%w; the changes cannot be applied, but their files are in %s", err, h.Store.Run(h.ID))
+	for i, target := range targets {
+		err := s.Keep(id, target, changes.NewSide(i))
+		if kept := s.Keep(id, target+contents.Suffix, changes.Contents(i)); err != nil || kept != nil && !errors.Is(kept, fs.ErrNotExist) {
+			c.State = receipt.Discarded
+			return errors.Join(failure, fmt.Errorf("hold the changes: %w", errors.Join(err, kept)))
+		}
 	}
-	return c, nil
+	if c.Held = c.Total; failure == nil {
+		failure = s.Keep(id, filepath.Join(folder, changes.ManifestFile), changes.ManifestFile)
+	}
+	if failure != nil {
+		return fmt.Errorf("%w; the changes cannot be applied, but their files are in %s", failure, s.Run(id))
+	}
+	return nil
 }

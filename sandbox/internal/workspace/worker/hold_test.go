@@ -18,7 +18,7 @@ func TestCaptureThatReachedTheWorkspaceIsNotForgotten(t *testing.T) {
 		t.Fatal(err)
 	}
 	for id, kept := range map[string]bool{"reviewed": false, "midway": true, "applied": true} {
-		if Do(Task{Op: Forget, Store: state, ID: id}, Desk{}); state.Has(id) != kept {
+		if _ = (&worker{Task: Task{Op: Forget, Store: state, ID: id}}).doConfined(); state.Has(id) != kept {
 			t.Errorf("the %s capture is kept: %v", id, !kept)
 		}
 	}

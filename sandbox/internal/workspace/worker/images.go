@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/jail/helper"
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/state/boxes"
 )
@@ -17,7 +18,9 @@ func (w *worker) unpack() error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("make a private mount namespace: %w", err)
 	}
-	return w.Unpacking.Do(w.Stream)
+	return w.Unpacking.Do(w.Stream, func(overlay string) error {
+		return helper.Worker.Confine(helper.Grants{Write: []string{overlay, w.Unpacking.Cache.LayersDir()}})
+	})
 }
 
 // pruneImages removes nothing while a box's record cannot be read, since that box may need any image.

@@ -32,8 +32,8 @@ func TestWhatANewerBoxStoredIsRefusedAndKept(t *testing.T) {
 		}
 	}
 	for _, op := range []Op{Diff, Export, Move, Discard, Collect, Recover} {
-		result := Do(Task{Op: op, Store: state, ID: "held", Dir: t.TempDir()}, Desk{})
-		if said := cmp.Or(result.Failure, strings.Join(result.Notes, "")); !strings.Contains(said, "has format 99; open it with the newer box") || strings.Contains(said, "damaged") {
+		result := &worker{Task: Task{Op: op, Store: state, ID: "held", Dir: t.TempDir()}}
+		if said := cmp.Or(describe(result.doConfined()), strings.Join(result.Notes, "")); !strings.Contains(said, "has format 99; open it with the newer box") || strings.Contains(said, "damaged") {
 			t.Errorf("operation %d said %q", op, said)
 		}
 	}

@@ -89,7 +89,7 @@ func (b *boxReader) scan(folders []string, applied string) (all []change, opened
 	scan.List.OnlyTotal = true
 	for i, source := range sources {
 		if err := scan.Add(source); err != nil {
-			return nil, opened, Incomplete(err)
+			return nil, opened, incomplete(err)
 		}
 		v := &versions{Layer: scan.Manifest.Layers[i], host: openTree(source.Host), kept: source.Bases.Contents, stop: b.Canceled}
 		for _, folder := range source.Layers {

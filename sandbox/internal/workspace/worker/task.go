@@ -1,15 +1,11 @@
-// Package worker does the work on stored runs. It runs in a supervisor process,
-// whose user namespace lets it read and move the caller's files whatever their mode.
 package worker
 
 import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
-	"box/receipt"
 	"box/sandbox/internal/image/cache"
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/boxes"
@@ -88,61 +84,60 @@ type Result struct {
 	// Protected lists the protected paths that are still held.
 	Protected []string
 	Files     []FileStat
-	Changes   receipt.Changes
+	Changes   Changes
 	// Prepared is from PrepareMerges.
 	Prepared []Merge
 	// Commit is the one that a captured box began from, or that a run left HEAD at.
 	Commit string
 }
 
-// Desk is a task's link to its caller.
-type Desk struct {
+// worker does one task.
+type worker struct {
+	Task
+	Result
+	*process
 	// Stream takes a diff, or brings a layer.
 	Stream   io.ReadWriter
 	Progress func(done, total int)
 	Canceled func() bool
 }
 
-type worker struct {
-	Task
-	Desk
-	Result
-}
-
-// Do carries a task out.
-func Do(task Task, desk Desk) *Result {
-	w := &worker{Task: task, Desk: desk}
-	if err := w.do(); err != nil {
-		w.Failure = strings.ReplaceAll(err.Error(), "\n", "; ")
-	}
-	return &w.Result
-}
-
 func (w *worker) do() error {
-	switch w.Op {
-	case Prune:
-		w.Count, w.Bytes = w.Store.Prune(w.MaxAge, store.MaxBytes)
-		_ = boxes.Collect(w.Store) // `box ls` tells of a box that cannot be read
-		w.pruneImages()
-		return nil
-	case Unpack:
+	if w.Op == Unpack {
 		return w.unpack()
-	case Capture:
-		return w.withBox((*boxReader).capture)
-	case Compact:
-		return w.compact()
-	case Collect:
-		return boxes.Collect(w.Store)
 	}
+	// Only under this lock is it known which workspaces have an apply to settle.
 	if w.Op == Recover || w.Op == Move {
 		host, err := w.Store.LockHost()
 		if err != nil {
 			return err
 		}
 		defer host.Close()
-		if w.recover(); w.Op == Recover {
-			return nil
-		}
+	}
+	if err := w.confine(); err != nil {
+		return err
+	}
+	return w.doConfined()
+}
+
+func (w *worker) doConfined() error {
+	switch w.Op {
+	case Recover:
+		w.recover()
+		return nil
+	case Move:
+		w.recover()
+	case Prune:
+		w.Count, w.Bytes = w.Store.Prune(w.MaxAge, store.MaxBytes)
+		_ = boxes.Collect(w.Store) // `box ls` tells of a box that cannot be read
+		w.pruneImages()
+		return nil
+	case Capture:
+		return w.withBox((*boxReader).capture)
+	case Compact:
+		return w.compact()
+	case Collect:
+		return boxes.Collect(w.Store)
 	}
 	review := map[Op]func([]change) error{Diff: w.diff, Stat: w.diff, Paths: w.paths, Export: w.export}[w.Op]
 	if w.Box != nil {

@@ -1,0 +1,182 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"box/policy"
+	"box/sandbox/internal/jail/helper"
+	"box/sandbox/internal/jail/rootfs"
+	"box/sandbox/internal/workspace/baseline"
+	"box/sandbox/internal/workspace/changes"
+	"box/sandbox/internal/workspace/layers"
+	"box/sandbox/internal/workspace/worker"
+)
+
+// A command that ends sooner than watchDelay, and writes nothing, is spared the worker. Discarded changes
+// need it only for fresh reads, and many short jobs would use up the user's inotify instances.
+const watchDelay, lateWatchDelay = 10 * time.Millisecond, 250 * time.Millisecond
+
+// workspace is a jail's use of the worker.
+type workspace struct {
+	index     *changes.PinnedIndex
+	described worker.Jail
+	// untouched describes what box itself put in the upper layers, by path.
+	untouched [][2]string
+	timer     *time.Timer
+
+	// opening guards the fields below, until openWorkspace has run.
+	opening sync.Mutex
+	isTried bool
+	opened  worker.Opened
+	unread  error
+	// shown lists the mounts on the workerStage.
+	shown []string
+	// worker is nil until it has been told of the jail.
+	worker atomic.Pointer[helper.Process]
+}
+
+func (j *jail) describeWorkspace() (canWait bool) {
+	mode := j.Policy.Filesystem.Changes
+	d := &j.described
+	*d = worker.Jail{ID: j.id, Folder: j.folder.Dir, Mode: mode, Lasts: j.lasts(), Delay: watchDelay, Untracked: mode == policy.Discard && len(j.Frozen)+len(j.given) > 0}
+	if mode == policy.Discard || j.Clones {
+		d.Delay = lateWatchDelay
+	}
+	if j.root.Owner.StandIn {
+		d.StandIn = rootfs.StandInID
+	}
+	if j.lasts() || len(j.Frozen) > 0 {
+		d.Box = &worker.Box{Began: j.Began, Applies: j.Applies, Applied: j.Applied}
+	}
+	canWait = d.Box == nil || d.Untracked
+	for _, layer := range j.root.Layers {
+		o := worker.Overlay{Host: layer.Host, Upper: layer.Upper, Merged: layer.Merged, Masks: layer.Masks, Frozen: slices.Clone(layer.Frozen), Copied: layer.Copied}
+		// What is held must be whole without the box that the job started from.
+		if o.Inherited = layers.InSlot(filepath.Base(o.Upper), j.Frozen...); len(o.Inherited) > 0 {
+			o.Target = o.Upper + "-whole"
+		} else if mode != policy.Discard {
+			o.Target = o.Upper
+		}
+		if canWait {
+			o.Start = baseline.NoteStart(o.Host, o.Upper)
+		}
+		d.Overlays, canWait = append(d.Overlays, o), o.Start != nil
+	}
+	return canWait
+}
+
+// watchWorkspace has the worker record the host's versions and keep reads fresh, now or once the command has run a moment.
+func (j *jail) watchWorkspace() error {
+	if j.isTried {
+		return nil
+	}
+	if !j.describeWorkspace() {
+		return j.openWorkspace()
+	}
+	for _, layer := range j.root.Layers {
+		_ = filepath.WalkDir(layer.Upper, func(path string, _ fs.DirEntry, _ error) error {
+			j.untouched = append(j.untouched, [2]string{path, fingerprint(path)})
+			return nil
+		})
+	}
+	delay := j.described.Delay
+	j.described.Delay = 0
+	j.timer = time.AfterFunc(delay, func() { _ = j.openWorkspace() }) // the listing reports it
+	return nil
+}
+
+// isTouched reads only what box itself made, since anything new shows in a folder above it.
+func (j *jail) isTouched() bool {
+	return j.timer == nil || slices.ContainsFunc(j.untouched, func(was [2]string) bool { return fingerprint(was[0]) != was[1] })
+}
+
+// fingerprint has a folder's first names too, since a command can start within one tick of the clock that stamps files.
+func fingerprint(path string) string {
+	var s unix.Stat_t
+	var names []string
+	if unix.Lstat(path, &s) == nil && s.Mode&unix.S_IFMT == unix.S_IFDIR {
+		if folder, err := os.Open(path); err == nil {
+			names, _ = folder.Readdirnames(1000)
+			_ = folder.Close()
+		}
+	}
+	return fmt.Sprint(s.Ino, s.Mode, s.Size, s.Mtim, s.Ctim, strings.Join(names, "/"))
+}
+
+// openWorkspace tells the worker of the jail, once.
+func (j *jail) openWorkspace() error {
+	j.opening.Lock()
+	defer j.opening.Unlock()
+	if j.isTried {
+		return j.unread
+	}
+	j.isTried = true
+	process, err := j.needWorker()
+	if j.unread = errors.Join(err, j.showOverlays()); j.unread != nil {
+		return j.unread
+	}
+	var index []*os.File
+	if j.index != nil {
+		j.described.IndexContext = j.index.Context
+		index = slices.DeleteFunc([]*os.File{j.index.File}, func(f *os.File) bool { return f == nil })
+	}
+	if j.opened, err = worker.Open.Call(process.Peer, j.described, index...); err != nil {
+		process.Stop()
+	}
+	j.worker.Store(process)
+	j.unread = failureOf(j.opened.Failure, err)
+	return j.unread
+}
+
+// showOverlays mounts a clone's part of the stage where the worker may go. Its grants were fixed before this jail was made.
+func (j *jail) showOverlays() (err error) {
+	show := func(path *string) {
+		if j.Clones && strings.HasPrefix(*path, rootfs.StagePath+"/") {
+			place := fmt.Sprintf("%s/%s-%s", workerStage, j.id, filepath.Base(*path))
+			if !slices.Contains(j.shown, place) {
+				j.shown = append(j.shown, place)
+				err = errors.Join(err, os.Mkdir(place, 0o700), unix.Mount(*path, place, "", unix.MS_BIND, ""))
+			}
+			*path = place
+		}
+	}
+	for i := range j.described.Overlays {
+		o := &j.described.Overlays[i]
+		show(&o.Merged)
+		show(&o.Masks)
+		for k := range o.Frozen {
+			show(&o.Frozen[k])
+		}
+	}
+	return err
+}
+
+func (j *jail) closeWorkspace() {
+	if j.timer != nil {
+		j.timer.Stop()
+	}
+	if j == j.template {
+		j.workers.stop()
+	}
+	j.opening.Lock()
+	defer j.opening.Unlock()
+	if j.isTried = true; j != j.template {
+		_, _ = callWorker(j, worker.Close, j.id)
+		j.workers.served.Delete(j.id)
+	}
+	for _, place := range j.shown {
+		_, _ = unix.Unmount(place, unix.MNT_DETACH), unix.Rmdir(place) // else they end with the supervisor
+	}
+	j.index.Close()
+}
