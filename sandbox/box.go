@@ -97,6 +97,12 @@ func (b *Box) Policy() *policy.Policy { return b.stored.Policy.Clone() }
 // and output may differ. Those can be lowered, and raised only where the box has
 // the default. Command.Workspace is not used.
 func (b *Box) Run(ctx context.Context, p *policy.Policy, command Command) (*receipt.Receipt, error) {
+	r := b.newRun(p, command)
+	err := r.execute(ctx)
+	return r.receipt, err
+}
+
+func (b *Box) newRun(p *policy.Policy, command Command) *run {
 	command.Workspace = b.stored.Workspace
 	r := newRun(p, command)
 	r.server = &server{home: b.stored.Dir(), start: func(ctx context.Context) error {
@@ -110,8 +116,7 @@ func (b *Box) Run(ctx context.Context, p *policy.Policy, command Command) (*rece
 		r.command.Dir = plan.Destination(r.command.Dir)
 	}
 	r.receipt.Workdir, r.receipt.Sandbox.Image = r.command.Dir, describeImage(b.stored.Image)
-	err := r.execute(ctx)
-	return r.receipt, err
+	return r
 }
 
 func (b *Box) submit(ctx context.Context, r *run) error {
@@ -124,6 +129,12 @@ func (b *Box) submit(ctx context.Context, r *run) error {
 	}
 	if err := r.policy.Narrows(base, "limits.timeout", "limits.cpu_time", "limits.output", "env.set"); err != nil {
 		return fmt.Errorf("in box %s, %w; for another policy, create another box", b.Name(), err)
+	}
+	if r.started != nil {
+		status, letGo := control(b.stored, supervisor.Status, "")
+		if letGo(); status != nil && status.Protocol == 0 {
+			return fmt.Errorf("an earlier release of box is still running box %s, and lacks this call; `box snapshot` stops a box that has no processes", b.Name())
+		}
 	}
 	if err := r.server.submit(ctx, r); err != nil {
 		return err

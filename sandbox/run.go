@@ -37,6 +37,8 @@ type run struct {
 	// submit hands the command to a server. Without one, the run has a supervisor of its own.
 	server *server
 	submit func(context.Context) error
+	// started takes the pid of a command that came through Start, and is else nil.
+	started chan int
 	// given holds a job's files, by host path.
 	given map[string]string
 
@@ -136,7 +138,8 @@ func (r *run) openStore() (err error) {
 func (r *run) openStreams() (err error) {
 	c := r.command
 	r.streams, err = stdio.Open(stdio.Options{
-		Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Capture: c.Capture, Limit: r.policy.Limits.Output, Outlived: r.receipt.Box != "",
+		Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Size: (*stdio.Size)(c.Terminal), Capture: c.Capture,
+		Limit: r.policy.Limits.Output, Outlived: r.receipt.Box != "",
 	})
 	if err == nil && r.streams.Terminal != nil {
 		r.streams.Terminal.OnRaw = func(original, raw unix.Termios) {
@@ -159,6 +162,9 @@ func (r *run) follow(ctx context.Context) error {
 		case report, open := <-r.supervisor.Reports:
 			if !open {
 				return errSupervisorKilled
+			}
+			if report.Pid != 0 {
+				r.started <- report.Pid
 			}
 			if report.Suspended && r.streams.Terminal.Suspend() {
 				r.supervisor.Send(supervisor.Order{Signal: unix.SIGCONT})

@@ -28,6 +28,8 @@ type Command struct {
 	// stream that is a terminal, the command gets a pty.
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
+	// Terminal gives the command a pty of that size for all three streams, and its output goes to Stdout.
+	Terminal *Size
 	// Capture puts the output in the receipt instead of Stdout and Stderr.
 	Capture bool
 

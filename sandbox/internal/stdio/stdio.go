@@ -20,6 +20,8 @@ import (
 type Options struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
+	// Size gives the command a pty for all its streams, though the caller has no terminal. It may be nil.
+	Size *Size
 	// Capture puts the output in the receipt instead.
 	Capture bool
 	// Limit bounds the output, unless it is negative.
@@ -106,7 +108,20 @@ func isNull(stat *unix.Stat_t) bool {
 	return stat.Mode&unix.S_IFMT == unix.S_IFCHR && stat.Rdev == unix.Mkdev(1, 3)
 }
 
+// openPty feeds the pty from Stdin, and passes all that it prints to Stdout.
+func (s *Streams) openPty() (err error) {
+	if s.Terminal, err = newTerminal(); err != nil {
+		return err
+	}
+	t := s.Terminal
+	t.typed, s.stdout.from, s.merged, s.Jail = s.options.Stdin, t.master, true, [3]*os.File{t.slave, t.slave, t.slave}
+	return t.SetSize(*s.options.Size)
+}
+
 func (s *Streams) openTerminal() (err error) {
+	if s.options.Size != nil {
+		return s.openPty()
+	}
 	keyboard := terminalOf(s.options.Stdin)
 	screen, shown := terminalOf(s.options.Stdout), s.stdout
 	if screen == nil {

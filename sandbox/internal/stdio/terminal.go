@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"sync"
@@ -32,6 +33,8 @@ type Terminal struct {
 	Insisted chan struct{}
 
 	screen, master, slave *os.File
+	// typed is the input of a pty that follows no terminal of the caller's. It may be nil.
+	typed io.Reader
 	// interactive is true when box has both the keyboard and stdout. In a
 	// pipeline it stays out of raw mode, since a pager may want the keys.
 	interactive bool
@@ -47,23 +50,44 @@ type Terminal struct {
 	lastInterrupt, lastSuspend time.Time
 }
 
-func openTerminal(keyboard, screen *os.File, isStdout bool) (*Terminal, error) {
-	t := &Terminal{
-		Keyboard: keyboard, Insisted: make(chan struct{}, 1),
-		screen: screen, interactive: keyboard != nil && isStdout, signals: make(chan os.Signal, 1),
-	}
+// Size is in characters.
+type Size struct{ Rows, Cols uint16 }
+
+func newTerminal() (t *Terminal, err error) {
+	t = &Terminal{Insisted: make(chan struct{}, 1), signals: make(chan os.Signal, 1)}
 	t.ended = make(chan struct{})
 	t.end = sync.OnceFunc(func() { close(t.ended) })
-	modes, err := unix.IoctlGetTermios(int(screen.Fd()), unix.TCGETS)
-	if err != nil {
-		return nil, fmt.Errorf("read the terminal's modes: %w", err)
-	}
 	if t.stop, err = newStopper(); err != nil {
 		return nil, err
 	}
 	if t.master, t.slave, err = pty.Open(); err != nil {
 		return nil, fmt.Errorf("open a pty: %w", err)
 	}
+	return t, nil
+}
+
+// SetSize is for a pty that follows no terminal of the caller's.
+func (t *Terminal) SetSize(size Size) (err error) {
+	raw, err := t.master.SyscallConn()
+	if err != nil {
+		return err
+	}
+	closed := raw.Control(func(fd uintptr) {
+		err = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Cols})
+	})
+	return errors.Join(closed, err)
+}
+
+func openTerminal(keyboard, screen *os.File, isStdout bool) (*Terminal, error) {
+	modes, err := unix.IoctlGetTermios(int(screen.Fd()), unix.TCGETS)
+	if err != nil {
+		return nil, fmt.Errorf("read the terminal's modes: %w", err)
+	}
+	t, err := newTerminal()
+	if err != nil {
+		return nil, err
+	}
+	t.Keyboard, t.screen, t.interactive = keyboard, screen, keyboard != nil && isStdout
 	if !t.interactive {
 		// The caller's terminal does these already.
 		modes.Oflag &^= unix.OPOST
@@ -90,6 +114,10 @@ func (t *Terminal) start() {
 			t.resize()
 		}
 	})
+	if t.typed != nil {
+		// A plain reader cannot be interrupted, so close does not wait for it.
+		go io.Copy(t.master, t.typed) //nolint:errcheck // the command has ended
+	}
 	if t.Keyboard != nil {
 		t.claim()
 		t.working.Go(t.forwardKeys)

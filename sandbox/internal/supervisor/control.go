@@ -29,7 +29,7 @@ func (sup *supervisor) holdWorker() (release func(), err error) {
 func (sup *supervisor) control(caller *session, order Order) {
 	sup.controlling.RLock()
 	defer sup.controlling.RUnlock()
-	status := &BoxStatus{Commands: sup.running()}
+	status := &BoxStatus{Protocol: 1, Commands: sup.running()}
 	status.Processes = sup.processes()
 	isQuiet := func() bool { return sup.commands+sup.processes() == 0 }
 	switch stops := order.Control == Stop || order.Control == Abandon; {

@@ -236,7 +236,10 @@ func (p *process) awaitOutput() {
 func (p *process) handle(event any) {
 	switch e := event.(type) {
 	case pid1.Filtered:
-		if p.pid = e.Pid; e.Listener != nil {
+		if p.pid = e.Pid; p.ReportsPid {
+			p.report(Report{Pid: e.Pid})
+		}
+		if e.Listener != nil {
 			go p.listener.Serve(e.Listener)
 		} else if !p.traits().Guest {
 			p.outcome.warn("a sandbox around box has the one seccomp listener, so refused system calls fail with ENOSYS and are not listed, " +

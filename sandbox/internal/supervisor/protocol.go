@@ -92,9 +92,10 @@ type Command struct {
 	// Given holds files for a job's workspace, by host path.
 	Given map[string]string
 	// NullStdin gives the command /dev/null in place of the stream.
-	NullStdin bool
-	Keyboard  bool
-	Attached  int
+	NullStdin  bool
+	Keyboard   bool
+	ReportsPid bool
+	Attached   int
 }
 
 // Control is something that a named box's supervisor does between commands.
@@ -116,6 +117,8 @@ const (
 
 // BoxStatus answers a Control.
 type BoxStatus struct {
+	// Protocol is 0 from a supervisor of the first release, which reports no pid and has no file calls.
+	Protocol            int
 	Commands, Processes int
 	// Stopped is true once nothing can write to the live layer.
 	Stopped bool
@@ -140,7 +143,9 @@ type Report struct {
 	// Ready says that a supervisor of many commands takes them now, and Accepted that it has taken one.
 	Ready, Accepted bool
 	Status          *BoxStatus
-	Suspended       bool
+	// Pid says that the command has started, if it ReportsPid.
+	Pid       int
+	Suspended bool
 	// Question is for the user to answer with yes or no.
 	Question string
 	Outcome  *Outcome

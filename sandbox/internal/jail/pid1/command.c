@@ -203,6 +203,7 @@ void box_become_command(const int *fds, int count, int terminal, int flags)
 	// Last, so that a policy can deny the calls above.
 	struct box_message filtered = {.kind = BOX_FILTERED, .value = getpid()};
 	box_send(filtered, load_filter(&filter));
+	box_try_file_call(arguments, spec->argc);
 	execvp(arguments[0], arguments);
 	box_fail(BOX_STEP_EXEC);
 }

@@ -138,6 +138,9 @@ int box_map_ids(const char *uid_map, const char *gid_map);
 // box_unshare_user enters a new user namespace in which the process has its present ids, and every capability.
 int box_unshare_user(int flags);
 
+// files.c: it returns only if the arguments name no file call.
+void box_try_file_call(char **args, int count);
+
 // command.c
 // The namespaces that a named box's commands join, or -1.
 extern int box_shared_user, box_shared_cgroup;
