@@ -10,6 +10,7 @@ import (
 
 	"box/policy"
 	"box/receipt"
+	"box/sandbox/internal/jail/helper"
 	"box/sandbox/internal/jail/host"
 	"box/sandbox/internal/monitor/limits"
 	"box/sandbox/internal/state/store"
@@ -87,6 +88,9 @@ func (r *run) checkIsolation(workspace string) []Check {
 		require("seccomp", strings.Contains(seen, "Seccomp:\t2\n"), "the system call filter is in force"),
 		require("network", strings.Contains(interfaces, "lo:") && !strings.Contains(interfaces, "eth"), "loopback only"),
 		require("overlay", r.receipt.Changes.Total == 1 && onHost != nil, "a write is listed and does not reach the host"),
+	}
+	if !helper.CanLimitFiles() {
+		checks = append(checks, Check{"landlock", Absent, "box's worker, which reads the command's files, is not kept from your others", "use Linux 5.19 or later, with landlock in its lsm= list"})
 	}
 	if r.receipt.DeniedTotal == 0 {
 		checks = append(checks, Check{"denials", Degraded, "refused system calls are not listed in receipts", "run box outside the sandbox that holds the seccomp listener"})

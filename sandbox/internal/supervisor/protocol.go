@@ -1,10 +1,9 @@
 // Package supervisor is the process that builds jails, watches them and clears them
 // away, and the caller's handle on that process.
 //
-// The supervisor has a user and a mount namespace of its own. That lets an ordinary
-// user assemble a root, read whatever a command wrote regardless of its mode,
-// and start libcontainer without copying the binary. It also outlives a caller
-// that is killed, and cleans up after it.
+// The supervisor has a user and a mount namespace of its own. That lets an ordinary user assemble a root,
+// and start libcontainer without copying the binary. It outlives a caller that is killed, and cleans up
+// after it. It leaves the parsing of a command's bytes to its two helpers, the gateway and the worker.
 package supervisor
 
 import (
