@@ -164,7 +164,8 @@ func (w *Watch) CountOrphans(adopter int) {
 	_, all := w.jail.Procs.commands(adopter)
 	left, tasks := descendantsOf(adopter, all), countTasks(all)
 	// The command's own children were alive while it was, so it counts too. Grandchildren may have started after it ended.
-	if !slices.ContainsFunc(left, func(p process) bool { return p.parent != adopter }) { // guard: orphans prove a pids hit
+	allAdopted := !slices.ContainsFunc(left, func(p process) bool { return p.parent != adopter })
+	if allAdopted { // guard: orphans prove a pids hit
 		tasks++
 	}
 	if len(left) > 0 {
