@@ -46,8 +46,10 @@ test-full: build .tools/clients .tools/released
 	@if [ "$$(id -u)" = 0 ]; then set -x; $(HEAVY) 'TestScripts|$(CLIENTS)' -ordinary-user; fi
 	.ci/test-in-vm
 
+# BENCH picks some by name. BenchmarkEarlier's peer is the commit EARLIER, by default the first release.
 bench: build .tools/peers
 	@.ci/install test bench
+	$(call build-commit,$(or $(EARLIER),$(RELEASED)),.tools/earlier)
 	$(BUILT) go test ./cmd -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 30m -ordinary-user
 
 # Builds box without each guard in turn, and sees that a test fails. GUARDS picks some by name,
@@ -96,11 +98,14 @@ $(LINTER):
 	GOBIN=$(CURDIR)/.tools go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(lastword $(subst -, ,$@))
 	mv .tools/golangci-lint $@
 
+# build-commit builds an earlier commit as a file.
+build-commit = source=$$(mktemp -d) && trap 'rm -r "$$source"' EXIT && git archive $(1) | tar -x -C "$$source" && \
+	$(MAKE) -C "$$source" build VERSION=$(1) && install -D "$$source/box" $(2)
+
 # The first release, for the tests to upgrade from.
 .tools/released:
 	@git cat-file -e '$(RELEASED)^{commit}' || { echo "the upgrade tests build commit $(RELEASED), which is not here; use a full clone, or git fetch --unshallow" >&2; exit 1; }
-	source=$$(mktemp -d) && trap 'rm -r "$$source"' EXIT && git archive $(RELEASED) | tar -x -C "$$source" && \
-		$(MAKE) -C "$$source" build VERSION=$(RELEASED) && install -D "$$source/box" $@
+	$(call build-commit,$(RELEASED),$@)
 
 # Other people's programs, for tests and benchmarks to run.
 .tools/%: testdata/%/package.json
