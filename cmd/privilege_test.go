@@ -236,3 +236,29 @@ func TestChangeInTheFirstMomentIsListed(t *testing.T) {
 		must(t, seen.check("changes.total=1", "changes.files.0.path="+path))
 	}
 }
+
+func TestBatchOutlastsItsWorkspacesFolder(t *testing.T) {
+	t.Parallel()
+	s := newScratch(t)
+	s.prints(`(?s)^1\n1\n$`, "sh", "-c", `mkfifo ~/turn; job='{"command": ["touch", "file"]}'
+		(echo "$job"; read line <~/turn; mv "$PWD" "$PWD.old"; mkdir "$PWD"; echo "$job") | box batch 2>/dev/null |
+			(read -r first; echo >~/turn; printf '%s\n' "$first"; cat) | jq 'select(.status == "exited") | .changes.total'`)
+}
+
+func TestCompactedBoxIsWholeAndSharesItsFiles(t *testing.T) {
+	t.Parallel()
+	s := newScratch(t)
+	defer s.shell("box rm work")
+	s.shell(`box create work; box run -q --in work -- sh -c 'echo kept >large'
+		for i in $(seq 25); do box run -q --in work -- touch $i; box snapshot work s$i; done; box run -q --in work -- true`)
+	s.prints(`^2\n2\n$`, "sh", "-c", "find ~/.local/state/box/layers -name large -printf '%n\\n'")
+	s.prints("^kept\n$", "sh", "-c", "box apply work >/dev/null && cat large")
+}
+
+func TestBranchFromASubfolderObeysTheRepositorysRules(t *testing.T) {
+	t.Parallel()
+	s := newScratch(t)
+	s.shell(`git init -q; git config user.name a; git config user.email a@b.test; mkdir part; echo top >.gitignore; echo own >part/.gitignore
+		git add -A; git commit -qm first; cd part; box run -q --workspace . -- touch top own wanted; box apply --branch new`)
+	s.prints("^part/wanted\n$", "git", "diff", "--name-only", "HEAD", "new")
+}

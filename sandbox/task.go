@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"sync"
 
 	"box/sandbox/internal/jail/helper"
 	"box/sandbox/internal/plan"
@@ -46,6 +47,9 @@ func delegate(ctx context.Context, task worker.Task, attached []*os.File, progre
 	if err != nil {
 		return none, err
 	}
+	var serving sync.WaitGroup
+	serving.Go(func() { peer.ServeUntrusted(worker.LargestMessage) })
+	defer serving.Wait()
 	defer helper.Reap(pid)
 	wait := worker.Do.Start(peer, task, attached...)
 	_ = attached[0].Close()
@@ -77,7 +81,6 @@ func startWorker(task worker.Task, outlasts bool, progress func(done, total int)
 			progress(counts[0], counts[1])
 		}
 	})
-	go peer.ServeUntrusted(worker.LargestMessage)
 	return pid, peer, nil
 }
 

@@ -97,7 +97,7 @@ func (p *process) onCancel(hurry func()) (done func()) {
 			case <-p.terminated:
 				order = Order{Signal: p.terminatedBy, Cancel: true}
 			case <-listed:
-				signal <- Order{}
+				close(signal)
 				return
 			}
 		}
@@ -106,7 +106,10 @@ func (p *process) onCancel(hurry func()) (done func()) {
 	}()
 	return func() {
 		close(listed)
-		p.outcome.Canceled = cmp.Or(p.outcome.Canceled, (<-signal).Signal)
+		if order, hurried := <-signal; hurried {
+			p.outcome.Canceled = cmp.Or(p.outcome.Canceled, order.Signal)
+			_, _ = callWorker(p.jail, worker.Relax, p.id)
+		}
 	}
 }
 

@@ -221,7 +221,7 @@ func (j *jail) cleanUp() (warnings []string) {
 	if j.cleaned {
 		return nil
 	}
-	if j.cleaned = true; j.lasts() && j.gateway != nil {
+	if j.cleaned = true; j.gateway != nil {
 		j.gateway.Close(true)
 	}
 	j.unequip()

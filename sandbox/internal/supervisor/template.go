@@ -45,6 +45,8 @@ func (j *jail) buildTemplate() error {
 	if err := inOrder(pid1.SupervisorError, j.makeFolder, j.prepareTrust, j.openStage, j.prepareRoot, func() error { return j.root.Share() }); err != nil {
 		return err
 	}
+	var placed sync.WaitGroup
+	placed.Add(1)
 	fillRoot := sync.OnceValue(func() error {
 		// These walls guard the host kernel's /proc and keyrings, which a guest's commands never see.
 		if !j.traits().Guest {
@@ -54,11 +56,16 @@ func (j *jail) buildTemplate() error {
 		if j.Clones {
 			return j.root.FillTemplate()
 		}
-		return inOrder(j.root.Fill, j.guardProtectedPaths)
+		if err := j.root.Fill(); err != nil {
+			return err
+		}
+		// A worker that started while the supervisor changes cgroup would stay behind, and block the controllers.
+		placed.Wait()
+		return j.guardProtectedPaths()
 	})
 	go fillRoot() //nolint:errcheck // the calls below wait for it and get its error
 	err := j.makeCgroup(cgroup.Create)
-	if err == nil {
+	if placed.Done(); err == nil {
 		// Catching signals is slow, so it is done while libcontainer's child works.
 		go j.catchSignals()
 		err = j.group.Shield(func() (err error) {

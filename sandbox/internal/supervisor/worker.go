@@ -2,9 +2,13 @@ package supervisor
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"box/sandbox/internal/jail/helper"
 	"box/sandbox/internal/jail/rootfs"
@@ -21,6 +25,10 @@ const workerStage = rootfs.StagePath + "/worker"
 type workers struct {
 	mu      sync.Mutex
 	current *helper.Process
+	// granted identifies the folders that it may read, since Landlock goes by inode and a batch's workspace may be replaced.
+	granted string
+	// started has every worker so far, to stop at the end.
+	started []*helper.Process
 	stopped bool
 	// served has the jails that it serves, by id.
 	served sync.Map
@@ -33,12 +41,19 @@ func (j *jail) needWorker() (*helper.Process, error) {
 	if w.stopped {
 		return nil, wire.ErrGone
 	}
-	if w.current == nil {
+	var places string
+	for _, place := range worker.PlacesIn(j.plan) {
+		var s unix.Stat_t
+		_ = unix.Stat(place, &s) // the worker reports one that is gone
+		places += fmt.Sprintln(s.Dev, s.Ino)
+	}
+	if w.current == nil || w.granted != places {
 		started, err := helper.Worker.Start(worker.LargestMessage, j.serveWorker, w.failed)
 		if err != nil {
 			return nil, err
 		}
-		w.current = started
+		w.retireIfIdle()
+		w.current, w.granted, w.started = started, places, append(w.started, started)
 	}
 	w.served.Store(j.id, j)
 	return w.current, nil
@@ -55,17 +70,29 @@ func (w *workers) failed(cause error) {
 	w.current = nil
 }
 
+// retireIfIdle needs w.mu.
+func (w *workers) retireIfIdle() {
+	for range w.served.Range {
+		return
+	}
+	for _, idle := range w.started {
+		go idle.Stop()
+	}
+	w.started = nil
+}
+
 func (w *workers) stop() {
 	w.mu.Lock()
-	current := w.current
 	w.stopped = true
 	w.mu.Unlock()
-	current.Stop()
+	for _, started := range w.started {
+		started.Stop()
+	}
 }
 
 // grants lets the worker read the workspace, and write only the jail's own layers.
 func (j *jail) grants() helper.Grants {
-	g := helper.Grants{Probe: worker.PlacesIn(j.plan), Read: append([]string{"/proc/sys/fs/inotify"}, j.Frozen...), Write: []string{j.folder.Dir}}
+	g := helper.Grants{Probe: worker.PlacesIn(j.plan), Read: slices.Clone(j.Frozen), Write: []string{j.folder.Dir}}
 	if j.Applied != "" {
 		g.Read = append(g.Read, filepath.Dir(j.Applied), j.Store.PendingDir())
 		_ = os.Mkdir(j.Store.PendingDir(), 0o700) // the first apply would make it

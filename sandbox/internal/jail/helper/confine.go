@@ -64,7 +64,7 @@ func (k Kind) Confine(files Grants) error {
 	return nil
 }
 
-// Grants are the folders and files that a worker may open. Those that do not exist are left out.
+// Grants are the folders that a worker may open. Those that do not exist are left out.
 type Grants struct {
 	Read, Write []string
 	// Probe may be read, and have empty folders made and removed in it.
@@ -82,20 +82,21 @@ func (g Grants) enforce() error {
 		return nil
 	}
 	var rules []landlock.Rule
-	add := func(paths []string, folders, files func(...string) landlock.FSRule) {
+	add := func(paths []string, rule func(...string) landlock.FSRule) {
 		for _, path := range paths {
-			if info, err := os.Stat(path); err == nil && info.IsDir() {
-				rules = append(rules, folders(path).IgnoreIfMissing())
-			} else if err == nil {
-				rules = append(rules, files(path).IgnoreIfMissing())
+			rules = append(rules, rule(path).IgnoreIfMissing())
+			// A rule is for an inode, and 9p makes a new one for each look-up of a folder that nobody holds open.
+			var volume unix.Statfs_t
+			if unix.Statfs(path, &volume) == nil && volume.Type == unix.V9FS_MAGIC {
+				_, _ = unix.Open(path, unix.O_PATH, 0)
 			}
 		}
 	}
-	add(g.Read, landlock.RODirs, landlock.ROFiles)
-	add(g.Write, func(path ...string) landlock.FSRule { return landlock.RWDirs(path...).WithRefer() }, landlock.RWFiles)
+	add(g.Read, landlock.RODirs)
+	add(g.Write, func(path ...string) landlock.FSRule { return landlock.RWDirs(path...).WithRefer() })
 	add(g.Probe, func(path ...string) landlock.FSRule {
 		return landlock.PathAccess(abi.AccessFSReadFile|abi.AccessFSReadDir|abi.AccessFSMakeDir|abi.AccessFSRemoveDir, path...)
-	}, landlock.ROFiles)
+	})
 	if err := landlock.V3.BestEffort().RestrictPaths(rules...); err != nil { // guard: the worker has only its files
 		return fmt.Errorf("limit the files of %s: %w", Worker, err)
 	}

@@ -147,6 +147,9 @@ func (n *Network) Flush() { callWithin(n.startedGateway(false), gateway.Flush, f
 // Close ends every connection, once what the command sent has left. Call it
 // when the jail's processes are gone. In a hurry, it waits only a moment.
 func (n *Network) Close(hurry bool) {
+	if n.ctx.Err() != nil {
+		return
+	}
 	if n.peerSocket != nil {
 		_ = n.peerSocket.Close()
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -20,10 +21,11 @@ import (
 // the disk has all of it. A mark from an earlier boot means that the machine stopped in between.
 const markPrefix = "unsynced."
 
-func thisBoot() string {
+// BootID is read once, so that a process that will lose /proc can ask first.
+var BootID = sync.OnceValue(func() string {
 	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without /proc, no jail starts
 	return strings.TrimSpace(string(id))
-}
+})
 
 // NewLayer makes an empty layer. The caller must keep the box locked until its record lists that, or Collect would remove it.
 func (b *Box) NewLayer() (string, error) {
@@ -38,7 +40,7 @@ func Mark(layer string) error {
 		return err
 	}
 	defer dir.Close()
-	return errors.Join(os.WriteFile(filepath.Join(layer, markPrefix+thisBoot()+"."+store.NewID()), nil, 0o600), dir.Sync())
+	return errors.Join(os.WriteFile(filepath.Join(layer, markPrefix+BootID()+"."+store.NewID()), nil, 0o600), dir.Sync())
 }
 
 // Marks returns some layers' marks: those of this boot, and those of earlier ones.
@@ -46,7 +48,7 @@ func Marks(layers ...string) (current, stale []string) {
 	for _, layer := range layers {
 		// A layer that is gone is reported when it is used.
 		for _, name := range store.List(layer) {
-			if rest, isMark := strings.CutPrefix(name, markPrefix); isMark && strings.HasPrefix(rest, thisBoot()) {
+			if rest, isMark := strings.CutPrefix(name, markPrefix); isMark && strings.HasPrefix(rest, BootID()) {
 				current = append(current, filepath.Join(layer, name))
 			} else if isMark {
 				stale = append(stale, filepath.Join(layer, name))

@@ -4,11 +4,12 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 
+	"box/policy"
 	"box/sandbox/internal/jail/helper"
 	"box/sandbox/internal/plan"
+	"box/sandbox/internal/state/boxes"
 	"box/sandbox/internal/workspace/changes"
 	"box/sandbox/internal/workspace/git"
 )
@@ -36,8 +37,14 @@ func (w *worker) confine() error {
 			g.Write = append(g.Write, merge.Folder)
 		}
 	case Prune, Collect:
-		g.Write = append(g.Write, inStore("boxes", "layers", "sessions")...)
-		g.Write = append(g.Write, w.Unpacking.Cache.Dir)
+		g.Write = append(g.Write, append(inStore("boxes", "layers", "sessions"), w.Unpacking.Cache.Dir)...)
+	case Compact:
+		// Landlock allows a hard link only from a folder that may be written.
+		g.Write = append(g.Write, inStore("layers")...)
+		boxes.BootID()
+	case PrepareBranch:
+		// It copies the rules for adding files, from the repository's top down.
+		g.Read = append(append(g.Read, w.Repository.Top), w.placesOf(w.ID)...)
 	default:
 		if g.Probe = w.placesOf(w.ID); w.Plan != nil {
 			g.Probe = PlacesIn(w.Plan)
@@ -49,9 +56,7 @@ func (w *worker) confine() error {
 		}
 		g.Write = append(g.Write, w.Dir)
 	}
-	for _, place := range slices.Concat(g.Write, g.Probe) {
-		g.Read = append(g.Read, git.ObjectFolders(place+"/objects")...)
-	}
+	g.Read = append(g.Read, w.borrowed...)
 	return helper.Worker.Confine(g) // guard: a task's worker is confined
 }
 
@@ -84,11 +89,26 @@ func (w *worker) placesOf(id string) (places []string) {
 		places, _ = filepath.Glob(strings.ReplaceAll(literal, "\uFFFD", "?"))
 	}
 	for _, top := range places {
-		for ; len(top) > 1; top = filepath.Dir(top) {
-			if repository := git.Open(top); repository != nil {
-				places = append(places, repository.Common)
-			}
+		own := git.Open(top)
+		places = w.addRepository(places, own)
+		// A second layer is the git folder of the repository around the workspace, even if the run made one of its own.
+		if _, err := os.Lstat(filepath.Join(w.Store.Run(id), changes.NewSide(1))); err == nil && (own == nil || own.Common == top+"/.git") {
+			project, _ := policy.Discover(filepath.Dir(top)) // a bad policy file is no matter here
+			places = w.addRepository(places, git.Open(project.Repository))
 		}
 	}
 	return places
+}
+
+// addRepository also notes the object folders that it borrows from. An applied run may have written that list, so it cannot name just any folder.
+func (w *worker) addRepository(places []string, repository *git.Repository) []string {
+	if repository == nil {
+		return places
+	}
+	for _, folder := range git.ObjectFolders(repository.Common + "/objects") {
+		if filepath.Base(folder) == "objects" {
+			w.borrowed = append(w.borrowed, folder)
+		}
+	}
+	return append(places, repository.Common)
 }

@@ -49,8 +49,10 @@ type jail struct {
 
 func (p *process) serveJails() {
 	find := func(id string) *jail {
-		j, _ := p.jails.Load(id)
-		return j.(*jail)
+		if j, found := p.jails.Load(id); found {
+			return j.(*jail)
+		}
+		return &jail{} // it has been closed
 	}
 	each := func(do func(*baseline.Recorder)) func(string) {
 		return func(id string) {
@@ -61,12 +63,10 @@ func (p *process) serveJails() {
 	}
 	p.setup = sync.OnceValue(p.configure)
 	Open.Handle(p.parent, p.open)
-	Begin.Do(p.parent, func(id string) {
-		find(id).deadline.Store(0)
-		each((*baseline.Recorder).Begin)(id)
-	})
+	Begin.Do(p.parent, each((*baseline.Recorder).Begin))
 	List.Answer(p.parent, func(request ListRequest) Listed { return find(request.Jail).list(request) })
 	Hurry.Do(p.parent, func(id string) { find(id).stopReadingAt(time.Now()) })
+	Relax.Do(p.parent, func(id string) { find(id).deadline.Store(0) })
 	Hold.Answer(p.parent, func(id string) string { return describe(find(id).all((*baseline.Recorder).Hold)) })
 	Copy.Answer(p.parent, func(c CopyRequest) string {
 		return describe(errors.Join(find(c.Jail).copies.Make(c.To, c.From), baseline.Merge(c.To, c.From)))
@@ -90,6 +90,7 @@ func (p *process) configure() *Setup {
 	if helper.Must(err); setup.Many {
 		runtime.GOMAXPROCS(runtime.NumCPU())
 	}
+	watch.Share()                                    // it reads /proc, once
 	helper.Must(helper.Worker.Confine(setup.Grants)) // guard: a jail's worker is confined
 	return setup
 }

@@ -30,7 +30,8 @@ const (
 	// Begin readies a named box for a command. List ends that command's turn, and lists what it changed.
 	Begin wire.Method[string, wire.None]   = "begin"
 	List  wire.Method[ListRequest, Listed] = "list"
-	// Hurry ends the reading of changed files soon.
+	// Hurry ends the reading of changed files soon. Relax takes back one that may have come after its List.
+	Relax wire.Method[string, wire.None] = "relax"
 	Hurry wire.Method[string, wire.None] = "hurry"
 	// Hold stores a named box's baselines, and leaves its layer alone until Release. Copy, between the two, copies that layer.
 	Hold    wire.Method[string, string]      = "hold"

@@ -100,6 +100,8 @@ type worker struct {
 	Stream   io.ReadWriter
 	Progress func(done, total int)
 	Canceled func() bool
+	// borrowed lists the object folders that its repositories use.
+	borrowed []string
 }
 
 func (w *worker) do() error {
