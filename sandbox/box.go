@@ -131,8 +131,8 @@ func (b *Box) submit(ctx context.Context, r *run) error {
 		return fmt.Errorf("in box %s, %w; for another policy, create another box", b.Name(), err)
 	}
 	if r.started != nil {
-		status, letGo := control(b.stored, supervisor.Status, "")
-		if letGo(); status != nil && status.Protocol == 0 {
+		status, hangUp := control(b.stored, supervisor.Status, "")
+		if hangUp(); status != nil && status.Protocol == 0 {
 			return fmt.Errorf("an earlier release of box is still running box %s, and lacks this call; `box snapshot` stops a box that has no processes", b.Name())
 		}
 	}
@@ -152,8 +152,8 @@ func (b *Box) locked(work func(*boxes.Box) error) error {
 	return inOrder(stored.Lock, stored.Reload, func() error { return work(stored) })
 }
 
-// control returns nil if no supervisor is running. Else the caller must let go of the supervisor.
-func control(stored *boxes.Box, what supervisor.Control, layer string) (status *supervisor.BoxStatus, letGo func()) {
+// control sends a Control to a box's supervisor. The status is nil if none is running. A Pause lasts until hangUp is called.
+func control(stored *boxes.Box, what supervisor.Control, layer string) (status *supervisor.BoxStatus, hangUp func()) {
 	client := supervisor.Dial(stored.Dir())
 	if client == nil {
 		return nil, func() {}
@@ -163,8 +163,8 @@ func control(stored *boxes.Box, what supervisor.Control, layer string) (status *
 
 // start starts a locked box's supervisor, unless it has one.
 func start(ctx context.Context, stored *boxes.Box) (err error) {
-	status, letGo := control(stored, supervisor.Status, "")
-	if letGo(); status != nil && !status.Stopped {
+	status, hangUp := control(stored, supervisor.Status, "")
+	if hangUp(); status != nil && !status.Stopped {
 		return nil
 	}
 	if len(stored.Frozen) >= maxLayers {
@@ -226,13 +226,13 @@ func RemoveBox(ctx context.Context, name string) error {
 	if err := stored.Lock(); err != nil {
 		return err
 	}
-	_, letGo := control(stored, supervisor.Abandon, "")
+	_, hangUp := control(stored, supervisor.Abandon, "")
 	err = stored.Remove()
-	letGo()
+	hangUp()
 	if stored.Unlock(); err != nil {
 		return err
 	}
-	// The box is gone whatever becomes of this, and a later collection tries again.
+	// This only frees its layers' disk space. If it fails, the next prune does that.
 	_ = collect(ctx, state)
 	return nil
 }
@@ -265,8 +265,8 @@ func ListBoxes() ([]BoxInfo, error) {
 			for _, snapshot := range stored.Snapshots {
 				info.Snapshots = append(info.Snapshots, snapshot.Tag)
 			}
-			status, letGo := control(stored, supervisor.Status, "")
-			if letGo(); status != nil && !status.Stopped {
+			status, hangUp := control(stored, supervisor.Status, "")
+			if hangUp(); status != nil && !status.Stopped {
 				info.Running, info.Processes = true, status.Processes
 			}
 		}

@@ -66,9 +66,9 @@ func (h *History) capture(ctx context.Context, stored *boxes.Box, paths []string
 	if paths, err = history.RelativePaths(r.plan.Workspace, paths); err != nil {
 		return nil, err
 	}
-	_, letGo := control(stored, supervisor.Pause, "")
+	_, hangUp := control(stored, supervisor.Pause, "")
 	result, err := h.perform(ctx, worker.Task{Op: worker.Capture, ID: r.receipt.ID, Box: stored, Plan: r.plan, Choice: apply.Choice{Paths: paths}}, nil, nil)
-	switch letGo(); {
+	switch hangUp(); {
 	case err != nil:
 		return nil, err
 	case result.Changes.Total == 0 && len(paths) > 0:

@@ -82,7 +82,7 @@ func (r *run) holdImage(ctx context.Context) (err error) {
 	}
 	ctx, stopWatching := r.cancelOnSignal(ctx)
 	if r.cache = puller.Cache; r.image != nil {
-		r.heldImage, err = puller.Regain(ctx, r.image)
+		r.heldImage, err = puller.HoldAgain(ctx, r.image)
 	} else {
 		r.heldImage, err = puller.Get(ctx, r.policy.Image, false)
 	}

@@ -21,12 +21,12 @@ import (
 // Pool runs many jobs under one policy. Each has the walls of Run and sees
 // nothing of the others, and starts far sooner, from a jail that is kept ready.
 type Pool struct {
-	// model has the policy, the place and the secrets that the jobs share.
+	// model is a run that never starts. It holds the policy, the folders and the secrets that the jobs share.
 	model *run
 	from  *boxes.Box
 
 	server server
-	// owner is the connection with which the supervisor ends. It and plan need server.mu.
+	// Closing owner ends the supervisor. owner and plan are guarded by server.mu.
 	owner *supervisor.Client
 	plan  *plan.Plan
 }
@@ -189,7 +189,7 @@ func (p *Pool) Close() {
 	}
 	p.model.heldImage.Release()
 	if p.from != nil {
-		_ = p.from.Remove() // the collection does it too
+		_ = p.from.Remove() // a later prune does it too
 		p.from.Unlock()
 		_ = collect(context.Background(), p.from.Store)
 	}

@@ -109,8 +109,8 @@ func (h *History) review(ctx context.Context, id string, task worker.Task, optio
 		if task.Op == worker.Diff {
 			how = supervisor.Record
 		}
-		_, letGo := control(task.Box, how, "")
-		defer letGo()
+		_, hangUp := control(task.Box, how, "")
+		defer hangUp()
 	}
 	result.Result, err = h.perform(ctx, task, output, nil)
 	return result, err

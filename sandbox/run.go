@@ -34,7 +34,7 @@ type run struct {
 	began   time.Time
 	// unrecorded is true for a run of box's own, which the store does not keep.
 	unrecorded bool
-	// submit hands the command to a server. Without one, the run has a supervisor of its own.
+	// server is nil if the run has a supervisor of its own. submit hands the command to either kind.
 	server *server
 	submit func(context.Context) error
 	// started takes the pid of a command that came through Start, and is else nil.
@@ -139,7 +139,7 @@ func (r *run) openStreams() (err error) {
 	c := r.command
 	r.streams, err = stdio.Open(stdio.Options{
 		Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Size: (*stdio.Size)(c.Terminal), Capture: c.Capture,
-		Limit: r.policy.Limits.Output, Outlived: r.receipt.Box != "",
+		Limit: r.policy.Limits.Output, LeavesProcesses: r.receipt.Box != "",
 	})
 	if err == nil && r.streams.Terminal != nil {
 		r.streams.Terminal.OnRaw = func(original, raw unix.Termios) {
@@ -153,9 +153,9 @@ func (r *run) openStreams() (err error) {
 func (r *run) follow(ctx context.Context) error {
 	r.streams.Start()
 	done, exceeded, signals := ctx.Done(), r.streams.Exceeded, r.command.Signals
-	var insisted <-chan struct{}
+	var interrupted <-chan struct{}
 	if r.streams.Terminal != nil {
-		insisted = r.streams.Terminal.Insisted
+		interrupted = r.streams.Terminal.Interrupted
 	}
 	for r.outcome == nil {
 		select {
@@ -179,7 +179,7 @@ func (r *run) follow(ctx context.Context) error {
 			} else if !open {
 				signals = nil
 			}
-		case <-insisted:
+		case <-interrupted:
 			r.supervisor.Send(supervisor.Order{Signal: unix.SIGINT, Cancel: true})
 		case <-done:
 			done = nil

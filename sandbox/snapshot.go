@@ -23,8 +23,8 @@ func (b *Box) withState(work func(stored *boxes.Box, now boxes.State) error) err
 		if err != nil {
 			return err
 		}
-		status, letGo := control(stored, supervisor.Checkpoint, stored.Paths(layer)[0])
-		defer letGo()
+		status, hangUp := control(stored, supervisor.Checkpoint, stored.Paths(layer)[0])
+		defer hangUp()
 		if status == nil || status.Stopped {
 			_ = os.Remove(stored.Paths(layer)[0]) // on failure, the next collection removes it
 			stored.Freeze()
@@ -76,8 +76,8 @@ func (b *Box) Rollback(ctx context.Context, tag string) (ended int, err error) {
 		if err != nil {
 			return err
 		}
-		status, letGo := control(stored, supervisor.Stop, "")
-		defer letGo()
+		status, hangUp := control(stored, supervisor.Stop, "")
+		defer hangUp()
 		if status != nil {
 			ended = status.Processes
 		}
@@ -94,8 +94,8 @@ func (b *Box) Rollback(ctx context.Context, tag string) (ended int, err error) {
 // Stop ends the box's processes. Its files stay, and the next command starts it again.
 func (b *Box) Stop() error {
 	return b.locked(func(stored *boxes.Box) error {
-		_, letGo := control(stored, supervisor.Stop, "")
-		letGo()
+		_, hangUp := control(stored, supervisor.Stop, "")
+		hangUp()
 		return nil
 	})
 }

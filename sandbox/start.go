@@ -13,7 +13,7 @@ import (
 	"box/sandbox/internal/verdict"
 )
 
-// startAlone starts the supervisor before there is a plan, to boot while that is made.
+// startAlone starts a supervisor for this run alone. It does so first, so that the supervisor boots while the plan is made.
 func (r *run) startAlone(ctx context.Context) (err error) {
 	if r.supervisor, err = supervisor.Start(false); err != nil {
 		return err
@@ -50,7 +50,7 @@ func (r *run) makeSetup(program string) (*supervisor.Setup, error) {
 	caller := r.withoutSecrets(describeCaller(r.command, r.store))
 	caller.Image, caller.Cache, caller.Programs, caller.SharesTmp = r.image, r.cache, r.programs, r.command.Session != ""
 	pl, err := plan.New(granted, caller, program)
-	// Only a folder that exists can be hidden, and the command must not be the one to make it.
+	// A mount can hide box's cache folder only if it exists. Otherwise the command could create it, and plant an image there.
 	if cache, _ := store.Locate("XDG_CACHE_HOME", ".cache"); err == nil && cache != "" && pl.Shows(plan.Destination(cache)) { // guard: a cache that is not there yet
 		if _, err = store.OpenCache(); err == nil {
 			pl, err = plan.New(granted, caller, program)
@@ -65,7 +65,7 @@ func (r *run) makeSetup(program string) (*supervisor.Setup, error) {
 	}, err
 }
 
-// place notes where the command will run.
+// place copies a plan's folders and warnings into the run and its receipt.
 func (r *run) place(pl *plan.Plan) {
 	r.plan, r.planned, r.receipt.Workdir, r.receipt.Workspace = pl, true, pl.Dir, pl.Workspace
 	r.command.Dir, r.command.Workspace = pl.Dir, pl.Workspace

@@ -34,7 +34,7 @@ func perform(ctx context.Context, task worker.Task, output io.Writer, progress f
 	})
 }
 
-// delegate closes the first attached file, a pipe whose other end carry serves.
+// delegate runs a task in a worker. attached[0] is the worker's end of a pipe, and carry reads or writes the other end.
 func delegate(ctx context.Context, task worker.Task, attached []*os.File, progress func(done, total int), carry func() error) (*worker.Result, error) {
 	none := &worker.Result{}
 	carried := make(chan error, 1)
@@ -55,7 +55,7 @@ func delegate(ctx context.Context, task worker.Task, attached []*os.File, progre
 	_ = attached[0].Close()
 	defer context.AfterFunc(ctx, func() { worker.Cancel.Try(peer, false) })()
 	answer, gone := wait()
-	// The worker's end closes its pipe.
+	// The worker then exits, which closes its end of the pipe and so ends carry.
 	peer.HangUp()
 	result := &answer
 	switch err := <-carried; {
@@ -84,7 +84,7 @@ func startWorker(task worker.Task, outlasts bool, progress func(done, total int)
 	return pid, peer, nil
 }
 
-// Recover settles any apply or undo that was interrupted, and says what it did.
+// Recover finishes or takes back any apply or undo that was interrupted, and says what it did.
 // Run and the methods of History do this by themselves.
 func Recover(ctx context.Context) []string {
 	dir, err := store.Locate("XDG_STATE_HOME", ".local/state")

@@ -111,15 +111,15 @@ func (p Place) guard(spelled, dir string) error {
 	}
 	// Some tools resolve ".." before any link is followed, and some leave it to the kernel. Check both results.
 	for _, target := range []string{destination(path), destination(filepath.Clean(path))} {
-		if !isNote(target) && p.At(filepath.Dir(target)).keeps(target) { // guard: file tools
+		if !isNote(target) && p.At(filepath.Dir(target)).isClosed(target) { // guard: file tools
 			return fmt.Errorf("%.200s is protected, because it can run code outside the sandbox or widen it; ask the user to make this change", spelled)
 		}
 	}
 	return nil
 }
 
-// keeps reports whether a resolved path is closed to the file tools.
-func (p Place) keeps(target string) bool {
+// isClosed reports whether a resolved path is closed to the file tools.
+func (p Place) isClosed(target string) bool {
 	_, inside := below(p.Workspace, target)
 	if sandbox.IsProtected(p.Policy, p.Workspace, target) || !inside && (policy.Filesystem{}).Protects(target) {
 		return true

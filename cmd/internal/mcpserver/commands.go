@@ -98,7 +98,7 @@ func (s *Server) run(ctx context.Context, box *sandbox.Box, options runOptions, 
 
 func first[T any](list []T) []T { return list[:min(len(list), mostListed)] }
 
-// lowered holds to the server's timeout, where a box alone would let a default be raised.
+// lowered lets a tool only lower the server's timeout. Box.Run alone would let it raise a default one.
 func (s *Server) lowered(timeout string) (*policy.Policy, error) {
 	p := s.Policy.Clone()
 	if timeout == "" {

@@ -22,8 +22,8 @@ const (
 // only by making the real terminal reply to a query. So its output is held during a question, input
 // from before the question is dropped, and only a line that is exactly y or yes counts.
 type questions struct {
-	// floor is the right to write to the screen. A question locks it, and the command's outputs take the read lock.
-	floor sync.RWMutex
+	// screenLock is the right to write to the screen. A question locks it, and the command's outputs take the read lock.
+	screenLock sync.RWMutex
 
 	keysMu sync.Mutex
 	// keys is nil unless a question has the keyboard.
@@ -95,8 +95,8 @@ func (t *Terminal) prompt(question string) (string, error) {
 	if !t.claim() {
 		return "", errUnanswered // box is in the background, or a pager has the keys
 	}
-	t.floor.Lock()         // guard: the command cannot answer
-	defer t.floor.Unlock() // guard: the command cannot answer (2)
+	t.screenLock.Lock()         // guard: the command cannot answer
+	defer t.screenLock.Unlock() // guard: the command cannot answer (2)
 	keys := make(chan byte, 4096)
 	t.takeKeys(keys)
 	defer t.takeKeys(nil)

@@ -59,8 +59,8 @@ type output struct {
 	to           io.Writer
 	budget       *budget
 	commandEnded *stopper
-	// floor holds output back during a question. It is nil without a terminal.
-	floor *sync.RWMutex
+	// screenLock holds output back during a question. It is nil without a terminal.
+	screenLock *sync.RWMutex
 
 	// mu lets the figures be read while pump is still blocked on a stalled reader.
 	mu     sync.Mutex
@@ -104,9 +104,9 @@ func (o *output) pump() {
 }
 
 func (o *output) pass(data []byte) bool {
-	if o.floor != nil {
-		o.floor.RLock()
-		defer o.floor.RUnlock()
+	if o.screenLock != nil {
+		o.screenLock.RLock()
+		defer o.screenLock.RUnlock()
 	}
 	allowed := data[:o.budget.take(len(data))]
 	var written int

@@ -26,8 +26,8 @@ type Options struct {
 	Capture bool
 	// Limit bounds the output, unless it is negative.
 	Limit int64
-	// Outlived is true in a named box, where background processes may keep the command's outputs open after it ends.
-	Outlived bool
+	// LeavesProcesses is true in a named box, where background processes may keep the command's outputs open after it ends.
+	LeavesProcesses bool
 }
 
 // Streams carries one command's input and output.
@@ -49,7 +49,7 @@ type Streams struct {
 	merged         bool
 	input          *input
 	pumping        sync.WaitGroup
-	// commandEnded is nil unless Options.Outlived is set. It tells the pumps not to wait for the end of the pipe.
+	// commandEnded is nil unless Options.LeavesProcesses is set. It tells the pumps not to wait for the end of the pipe.
 	commandEnded *stopper
 }
 
@@ -60,7 +60,7 @@ func Open(options Options) (*Streams, error) {
 	}
 	s := &Streams{options: options, budget: newBudget(options.Limit), merged: sameDestination(options.Stdout, options.Stderr)}
 	s.Exceeded = s.budget.exceeded
-	if options.Outlived {
+	if options.LeavesProcesses {
 		var err error
 		if s.commandEnded, err = newStopper(); err != nil {
 			return nil, err
@@ -139,7 +139,7 @@ func (s *Streams) openTerminal() (err error) {
 	}
 	shown.from = s.Terminal.master
 	for _, o := range s.outputs {
-		o.floor = &s.Terminal.floor
+		o.screenLock = &s.Terminal.screenLock
 	}
 	for i, attached := range []bool{keyboard != nil, shown == s.stdout, shown == s.stderr} {
 		if attached {
@@ -201,7 +201,7 @@ func (s *Streams) closeOutputEnds() {
 	}
 }
 
-// ForSupervisor lists the command's ends, the keyboard if there is one, and with Outlived the
+// ForSupervisor lists the command's ends, the keyboard if there is one, and with LeavesProcesses the
 // read ends, which the supervisor drains so that background processes do not get SIGPIPE.
 func (s *Streams) ForSupervisor() []*os.File {
 	files := s.Jail[:]
@@ -209,7 +209,7 @@ func (s *Streams) ForSupervisor() []*os.File {
 		files = append(files, s.Terminal.Keyboard)
 	}
 	for _, o := range s.outputs {
-		if o.from != nil && s.options.Outlived {
+		if o.from != nil && s.options.LeavesProcesses {
 			files = append(files, o.from)
 		}
 	}

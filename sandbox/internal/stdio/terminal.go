@@ -29,8 +29,8 @@ type Terminal struct {
 	Keyboard *os.File
 	// OnRaw is told the keyboard's modes whenever box makes it raw.
 	OnRaw func(original, raw unix.Termios)
-	// Insisted delivers when the user keeps pressing Ctrl-C at a command that ignores it.
-	Insisted chan struct{}
+	// Interrupted delivers when the user keeps pressing Ctrl-C at a command that ignores it.
+	Interrupted chan struct{}
 
 	screen, master, slave *os.File
 	// typed is the input of a pty that follows no terminal of the caller's. It may be nil.
@@ -54,7 +54,7 @@ type Terminal struct {
 type Size struct{ Rows, Cols uint16 }
 
 func newTerminal() (t *Terminal, err error) {
-	t = &Terminal{Insisted: make(chan struct{}, 1), signals: make(chan os.Signal, 1)}
+	t = &Terminal{Interrupted: make(chan struct{}, 1), signals: make(chan os.Signal, 1)}
 	t.ended = make(chan struct{})
 	t.end = sync.OnceFunc(func() { close(t.ended) })
 	if t.stop, err = newStopper(); err != nil {
@@ -227,7 +227,7 @@ func (t *Terminal) noteKeys(keys []byte, modes *unix.Termios) {
 	t.interrupts, t.lastInterrupt = t.interrupts+presses, time.Now()
 	if t.interrupts >= pressesToCancel {
 		select {
-		case t.Insisted <- struct{}{}:
+		case t.Interrupted <- struct{}{}:
 		default:
 		}
 	}

@@ -26,7 +26,7 @@ func (j *jail) startKernel(console *os.File) error {
 	n := j.Policy.Network
 	kernel, err := Backend(&j.Policy).Start(backend.Jail{
 		Init: j.init, Group: j.group, Top: j.root.Top, Programs: j.plan.Programs, Filter: j.kernelFilter, Console: console,
-		Named: j.lasts(), SharesNetwork: len(n.Allow)+len(n.Publish) > 0 || n.Ask || j.Session != "",
+		Named: j.isNamed(), SharesNetwork: len(n.Allow)+len(n.Publish) > 0 || n.Ask || j.Session != "",
 		Assist: (&notify.Listener{Reserve: j.watch.Reserve, Mover: j.mover, Gateway: j.gateway}).Serve, Resolve: j.gateway.Reply,
 	})
 	if err != nil {

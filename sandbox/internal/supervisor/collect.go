@@ -18,13 +18,13 @@ import (
 func (p *process) collect(failure error) {
 	var unlisted error
 	switch {
-	case p.lasts():
+	case p.isNamed():
 		unlisted = p.list(p.accepted, nil)
 	case p.outcome.Built && !p.abandoned:
 		p.listDropped()
 		unlisted = p.listAndKeep()
 	}
-	if lost := p.lost.Load(); lost != nil {
+	if lost := p.helperError.Load(); lost != nil {
 		failure = *lost
 	}
 	p.outcome.fail(errors.Join(failure, unlisted))

@@ -51,10 +51,10 @@ type jail struct {
 	watch   *limits.Watch
 	mover   *dirmove.Mover
 	gateway *netns.Network
-	// lost is the failure of the gateway or the worker, which ended the jail.
-	lost atomic.Pointer[error]
-	// isEquipped is true once there is a PID 1 to end for that.
-	isEquipped atomic.Bool
+	// helperError is the failure of the gateway or the worker, for which the jail was ended.
+	helperError atomic.Pointer[error]
+	// isReady is true once helperFailed may use init.
+	isReady atomic.Bool
 }
 
 func (sup *supervisor) newJail(id string, limits policy.Limits) *jail {
@@ -99,7 +99,7 @@ func (j *jail) makeCgroup(create func(cgroup.Request) (*cgroup.Group, error)) (e
 		return err
 	}
 	// A template that only clones runs no command, and each clone has limits of its own.
-	asked, use := j.Policy, backend.Use{Named: j.lasts(), LacksCPUCgroup: (j != j.template || !j.Clones) && !j.group.Has(cgroup.CPU), NoCgroup: j.group.Missing}
+	asked, use := j.Policy, backend.Use{Named: j.isNamed(), LacksCPUCgroup: (j != j.template || !j.Clones) && !j.group.Has(cgroup.CPU), NoCgroup: j.group.Missing}
 	asked.Limits.CPUs = j.limits.CPUs
 	if err := j.traits().Refuse(&asked, use); err != nil {
 		return refusal{err}
@@ -117,7 +117,7 @@ func (j *jail) makeCgroup(create func(cgroup.Request) (*cgroup.Group, error)) (e
 	return nil
 }
 
-// guardProtectedPaths freezes them where no overlay stands between them and the command.
+// guardProtectedPaths mounts the protected paths read-only in direct mode, where no overlay would hold a write back.
 func (j *jail) guardProtectedPaths() error {
 	if j.Policy.Filesystem.Changes != policy.Direct {
 		return nil
@@ -135,7 +135,7 @@ func (j *jail) guardProtectedPaths() error {
 	return nil
 }
 
-// limited describes the jail to its watch, with one command's limits.
+// limited describes the jail to package limits, with one command's limits.
 func (j *jail) limited(set policy.Limits) limits.Jail {
 	limited := limits.Jail{
 		Limits: set, Group: j.group, Procs: j.procs, Folder: cmp.Or(j.Live, j.folder.Dir), SharedMemory: j.root.Memory,
@@ -152,15 +152,15 @@ func (j *jail) limited(set policy.Limits) limits.Jail {
 	return limited
 }
 
-// equip starts what serves the jail's processes.
-func (j *jail) equip() (err error) {
+// startServices starts what a jail's commands need around them: the limits' sampler, the worker, the folder mover and the network.
+func (j *jail) startServices() (err error) {
 	if j.procs, err = limits.OpenProcs(j.init.Pid); err != nil {
 		return err
 	}
 	limited := j.limited(j.limits)
-	if j.lasts() {
+	if j.isNamed() {
 		// Each command has a cpu_time of its own.
-		limited.Lasting, limited.FrozenBytes, limited.Limits.CPUTime = true, boxes.FrozenBytes(j.Frozen...), policy.None
+		limited.Named, limited.FrozenBytes, limited.Limits.CPUTime = true, boxes.FrozenBytes(j.Frozen...), policy.None
 	}
 	if j.watch, err = limits.NewWatch(limited); err != nil {
 		return err
@@ -179,19 +179,19 @@ func (j *jail) equip() (err error) {
 	if j.mover, err = dirmove.New(j.init.Pid, inner, overlays); err != nil {
 		return err
 	}
-	if err = j.openGateway(); err == nil && j.lasts() {
+	if err = j.openGateway(); err == nil && j.isNamed() {
 		j.watch.Start()
 	}
-	if j.isEquipped.Store(true); j.lost.Load() != nil {
-		return *j.lost.Load()
+	if j.isReady.Store(true); j.helperError.Load() != nil {
+		return *j.helperError.Load()
 	}
 	return err
 }
 
 // helperFailed ends the jail, since what its commands did from now on could not be served or recorded.
 func (j *jail) helperFailed(cause error) {
-	j.lost.CompareAndSwap(nil, new(fmt.Errorf("%w, and the jail was ended with it", cause)))
-	if j.isEquipped.Load() {
+	j.helperError.CompareAndSwap(nil, new(fmt.Errorf("%w, and the jail was ended with it", cause)))
+	if j.isReady.Load() {
 		j.init.Kill() // guard: a helper's death ends the command
 	}
 }
@@ -202,8 +202,8 @@ func (j *jail) describe(o *Outcome) {
 	o.NoCgroup, o.RunsAsRoot, o.Unmatched = j.group.Missing, j.root.Owner.IsRoot(), j.plan.Unmatched
 }
 
-// unequip needs the jail's processes gone.
-func (j *jail) unequip() {
+// stopServices must wait until the jail's processes are gone.
+func (j *jail) stopServices() {
 	if j.watch != nil {
 		j.watch.Stop()
 	}
@@ -224,7 +224,7 @@ func (j *jail) cleanUp() (warnings []string) {
 	if j.cleaned = true; j.gateway != nil {
 		j.gateway.Close(true)
 	}
-	j.unequip()
+	j.stopServices()
 	var errs []error
 	if j.root != nil {
 		j.root.Close()
@@ -238,7 +238,7 @@ func (j *jail) cleanUp() (warnings []string) {
 	if err := errors.Join(errs...); err != nil {
 		warnings = []string{"the next run will try again to clean up: " + err.Error()}
 	}
-	// Last, so that the kernel takes the namespaces down beside the work above.
+	// Waiting for PID 1 comes last, so that the kernel destroys its namespaces during the work above.
 	if j.init != nil {
 		j.init.Stop()
 	}

@@ -10,8 +10,8 @@ import (
 	"box/sandbox/internal/wire"
 )
 
-// homePause spaces the looks at whether a supervisor is idle, or its folder gone.
-const homePause = time.Second
+// idlePause spaces the checks of whether a supervisor is idle, or its folder gone.
+const idlePause = time.Second
 
 // admission takes callers at a supervisor's socket, and counts their commands. The socket
 // is in the state folder, which only its owner can enter and no jail can see.
@@ -30,7 +30,7 @@ func (sup *supervisor) listen() error {
 	a := &sup.admission
 	a.lastUsed = time.Now()
 	return atSocket(sup.Home, func(path string) (err error) {
-		_ = os.Remove(path) // that of a supervisor that is gone
+		_ = os.Remove(path) // a killed supervisor leaves its socket behind
 		if a.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path}); err != nil {
 			return err
 		}
@@ -102,7 +102,7 @@ func (sup *supervisor) awaitEnd(first *session) {
 		first.close()
 		owner = nil
 	}
-	for ticks := time.Tick(min(homePause, sup.Idle)); ; {
+	for ticks := time.Tick(min(idlePause, sup.Idle)); ; {
 		select {
 		case <-owner:
 			return

@@ -9,8 +9,8 @@ import (
 	"box/sandbox/internal/net/secrets"
 )
 
-// prepareTrust gives the jail the authorities that it needs beyond the system's:
-// the caller's own, and box's where box stands in for a server.
+// prepareTrust gives the jail the certificate authorities that it needs beyond the system's:
+// the caller's own, and box's if the gateway is to decrypt TLS for a secret or an HTTP rule.
 func (sup *supervisor) prepareTrust() (err error) {
 	extra := sup.Host.Authorities
 	if len(sup.Host.Secrets) > 0 || len(sup.Policy.Network.HTTP) > 0 {

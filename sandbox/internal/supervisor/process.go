@@ -65,7 +65,7 @@ type process struct {
 
 // run returns when the command has ended. In a jail that lasts, its other processes may go on.
 func (p *process) run() error {
-	if p.lasts() {
+	if p.isNamed() {
 		return p.runUnderReaper()
 	}
 	p.scope, p.conn, p.exceeded = wholeJail{}, p.init.Conn, p.watch.Exceeded
@@ -174,7 +174,7 @@ func (p *process) follow() {
 			if !open {
 				return
 			}
-			p.handle(event)
+			p.handleEvent(event)
 		case order, open := <-orders:
 			if p.handleOrder(order); !open {
 				orders, p.abandoned = nil, true
@@ -233,7 +233,7 @@ func (p *process) awaitOutput() {
 	}
 }
 
-func (p *process) handle(event any) {
+func (p *process) handleEvent(event any) {
 	switch e := event.(type) {
 	case pid1.Filtered:
 		if p.pid = e.Pid; p.ReportsPid {

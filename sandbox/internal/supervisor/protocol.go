@@ -60,7 +60,7 @@ type Order struct {
 	// Filter follows the Setup, so that it is compiled while the jail is built.
 	// KernelFilter is for a guest kernel's own processes.
 	Filter, KernelFilter []byte
-	// Unassisted says that the filter can have no listener.
+	// Unassisted is true inside another sandbox that has the one seccomp listener that the kernel allows.
 	Unassisted bool
 	Command    *Command
 	// Control is for a named box. A checkpoint may fill Layer.
@@ -107,10 +107,10 @@ const (
 	Pause
 	// Checkpoint stops the supervisor if the box has no processes, and else copies its live layer.
 	Checkpoint
-	// Stop ends the box's processes and the supervisor. Abandon also spares it the syncing.
+	// Stop ends the box's processes and the supervisor. Abandon does so without syncing the layers to disk.
 	Stop
 	Abandon
-	// Record stores the baselines of all that the box has taken so far.
+	// Record stores the baselines of all the paths that the box has written so far.
 	Record
 )
 
@@ -155,9 +155,9 @@ type Outcome struct {
 	// Failure says what box could not do. With Refused, the policy forbade going on.
 	Failure string
 	Refused bool
-	// Built is true if the jail stood, so that a failure is not the host's refusal.
+	// Built is true once the jail was complete. An earlier failure may mean that the host forbids jails.
 	Built bool
-	// ExecError is why the program could not be started in a whole jail.
+	// ExecError is why exec failed, in a jail that was complete.
 	ExecError syscall.Errno
 	Status    *syscall.WaitStatus
 	// Canceled is the signal that ended the run from outside.
@@ -170,7 +170,7 @@ type Outcome struct {
 	Limits         map[string]receipt.Limit
 	Changes        receipt.Changes
 	ProcessesEnded *int
-	// Commit is the workspace's, where the caller made no plan.
+	// Commit is the workspace's HEAD. It is set for a named box's command and for a job, whose callers do not read it.
 	Commit   string
 	Denied   []receipt.Denial
 	Network  netns.Summary
@@ -180,7 +180,7 @@ type Outcome struct {
 	Dropped          []receipt.Dropped
 	DroppedTotal     int
 	Stale, Unmatched []string
-	// NoCgroup says why a limit has no cgroup. RunsAsRoot is true if root had no stand-in.
+	// NoCgroup says why a limit has no cgroup. RunsAsRoot is true if a root caller's jail had to run as uid 0.
 	NoCgroup   string
 	RunsAsRoot bool
 }

@@ -91,7 +91,7 @@ func (p *process) guestRanOutOfMemory() bool {
 // belowReaper is the scope of one command in a named box.
 type belowReaper struct {
 	reaper int
-	term   *limits.Term
+	watch  *limits.CommandWatch
 }
 
 func (p *process) runUnderReaper() error {
@@ -103,8 +103,8 @@ func (p *process) runUnderReaper() error {
 		return err
 	}
 	forget := p.procs.NoteReaper(ready.Pid)
-	below := &belowReaper{reaper: ready.Pid, term: p.watch.Begin(ready.Pid, p.Limits.CPUTime)} // guard: cpu_time in a named box
-	p.scope, p.conn, p.exceeded = below, conn, below.term.Exceeded
+	below := &belowReaper{reaper: ready.Pid, watch: p.watch.Begin(ready.Pid, p.Limits.CPUTime)} // guard: cpu_time in a named box
+	p.scope, p.conn, p.exceeded = below, conn, below.watch.Exceeded
 	err = p.supervise()
 	go func() {
 		if p.launched.IsZero() {
@@ -161,5 +161,5 @@ func (b *belowReaper) conclude(p *process) limits.Verdict {
 		p.outcome.Usage.WallMS = new(time.Since(p.launched).Milliseconds())
 	}
 	p.gateway.Flush()
-	return b.term.End(p.finished)
+	return b.watch.End(p.finished)
 }

@@ -26,14 +26,14 @@ func (sup *supervisor) serve(first *session) {
 	default:
 		go sup.accept(sup.serveSession)
 		go func() {
-			// PID 1 has nothing more to say, so this is its end.
+			// PID 1 sends no more messages, so this returns only when it has ended.
 			_, _ = sup.template.commandInit().Receive()
 			sup.halt()
 		}()
 		first.report(Report{Ready: true})
 		sup.awaitEnd(first)
 		sup.drain()
-		// No other supervisor may start until nothing here can write.
+		// A closed listener lets the next supervisor start, so first nothing here may be able to write to the layers.
 		sup.halt()
 		_ = sup.listener.Close()
 		sup.clones.Wait()
@@ -57,7 +57,7 @@ func (sup *supervisor) serveSession(caller *session) {
 	defer caller.close()
 	// Any other order was for a command that has ended.
 	for order := range caller.orders {
-		if order.Control != 0 && sup.lasts() {
+		if order.Control != 0 && sup.isNamed() {
 			sup.control(caller, order)
 		} else if order.Command != nil && !sup.runCommand(caller, order.Command) {
 			return

@@ -23,7 +23,7 @@ import (
 	"box/sandbox/internal/workspace/worker"
 )
 
-// Enter plays this process's part if box re-executed itself, and reports whether it did.
+// Enter runs the supervisor, a helper or libcontainer's child, if box started this process as one. It reports whether it did.
 func Enter() bool {
 	template.Enter()
 	switch {
@@ -90,7 +90,7 @@ type session struct {
 	reports *json.Encoder
 	// abandoned is true once the caller is gone.
 	abandoned bool
-	// outputs are those of a command that may have left processes running.
+	// outputs are the read ends of a named box's command's output pipes, which its leftover processes may still write to.
 	outputs []*os.File
 	// clearing is held while the jail of its last command is cleared away.
 	clearing sync.Mutex
@@ -100,7 +100,7 @@ func newSession(l *wire.Link, decoder *gob.Decoder) *session {
 	return &session{link: l, orders: receive[Order](decoder), reports: json.NewEncoder(l.Socket)}
 }
 
-// report ignores a caller who is gone, which shows in the orders.
+// report ignores a write error: if the caller is gone, orders closes.
 func (s *session) report(r Report) { _ = s.reports.Encode(r) }
 
 func (s *session) close() {
@@ -131,7 +131,7 @@ func (sup *supervisor) openStage() (err error) {
 	return err
 }
 
-// catchSignals serves the end of a login session, when systemd sends these.
+// catchSignals turns the signals that systemd sends at a logout into a cancel.
 func (sup *supervisor) catchSignals() {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
@@ -147,8 +147,7 @@ func (sup *supervisor) awaitFilter(caller *session) error {
 	return nil
 }
 
-// lasts is true for a named box.
-func (sup *supervisor) lasts() bool { return sup.Live != "" }
+func (sup *supervisor) isNamed() bool { return sup.Live != "" }
 
 // refusal is an error for which the policy forbids going on.
 type refusal struct{ error }

@@ -20,19 +20,19 @@ func (sup *supervisor) start(first *session) error {
 	if sup.Clones && t.limits.CPUs == policy.None {
 		t.limits.CPUs, t.limits.Strict = 1, false
 	}
-	if sup.lasts() {
+	if sup.isNamed() {
 		if err := boxes.Mark(sup.Live); err != nil {
 			return err
 		}
 	}
 	err := inOrder(t.buildTemplate, func() error { return sup.awaitFilter(first) })
 	if err == nil && !sup.Clones {
-		err = inOrder(func() error { return t.init.BecomeJail(sup.walls) }, t.equip, t.share)
+		err = inOrder(func() error { return t.init.BecomeJail(sup.walls) }, t.startServices, t.share)
 	}
 	if err != nil || sup.Home == "" {
 		return err
 	}
-	if sup.lasts() {
+	if sup.isNamed() {
 		sup.marks, _ = boxes.Marks(append([]string{sup.Live}, sup.Frozen...)...)
 	}
 	return sup.listen()
@@ -40,7 +40,7 @@ func (sup *supervisor) start(first *session) error {
 
 // buildTemplate fills the root while systemd answers and libcontainer's child boots.
 func (j *jail) buildTemplate() error {
-	// The sweep of dead runs must wait: removing their cgroups while Group.Shield is in place makes both fail.
+	// The sweep of dead runs must wait: removing their cgroups while Group.WithReadOnlyCgroups is in place makes both fail.
 	defer j.sweeping.Go(j.Store.Sweep) // guard: the sweep waits for the start
 	if err := inOrder(pid1.SupervisorError, j.makeFolder, j.prepareTrust, j.openStage, j.prepareRoot, func() error { return j.root.Share() }); err != nil {
 		return err
@@ -68,7 +68,7 @@ func (j *jail) buildTemplate() error {
 	if placed.Done(); err == nil {
 		// Catching signals is slow, so it is done while libcontainer's child works.
 		go j.catchSignals()
-		err = j.group.Shield(func() (err error) {
+		err = j.group.WithReadOnlyCgroups(func() (err error) {
 			j.init, err = template.Start(j.id, j.root, fillRoot)
 			return err
 		})
@@ -91,12 +91,12 @@ func (sup *supervisor) cloneJail(command *Command) (*jail, error) {
 	if j.init, err = sup.template.init.CloneJail(sup.walls, trees); err != nil {
 		return j, fmt.Errorf("start the job's jail: %w", err)
 	}
-	return j, j.equip()
+	return j, j.startServices()
 }
 
 // share readies the PID 1 of a jail that lasts for many commands.
 func (j *jail) share() error {
-	if !j.lasts() {
+	if !j.isNamed() {
 		return nil
 	}
 	if err := j.startKernel(nil); err != nil {

@@ -97,7 +97,7 @@ func (j *jail) grants() helper.Grants {
 		g.Read = append(g.Read, filepath.Dir(j.Applied), j.Store.PendingDir())
 		_ = os.Mkdir(j.Store.PendingDir(), 0o700) // the first apply would make it
 	}
-	if j.lasts() {
+	if j.isNamed() {
 		g.Write = append(g.Write, filepath.Dir(j.Live)) // a snapshot is a new layer beside it
 	}
 	if j.Clones {
@@ -120,7 +120,7 @@ func (j *jail) serveWorker(peer *wire.Peer) {
 			layers.Refresh(j.(*jail).root.Layers[id.Index].Merged)
 		}
 	})
-	worker.Busy.Answer(peer, func(wire.None) bool { return sup.lasts() && sup.processes() > 0 })
+	worker.Busy.Answer(peer, func(wire.None) bool { return sup.isNamed() && sup.processes() > 0 })
 }
 
 // callWorker returns once a worker's failure has ended the jail. Without a worker, there is nothing to do.

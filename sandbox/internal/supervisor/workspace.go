@@ -49,14 +49,14 @@ type workspace struct {
 func (j *jail) describeWorkspace() (canWait bool) {
 	mode := j.Policy.Filesystem.Changes
 	d := &j.described
-	*d = worker.Jail{ID: j.id, Folder: j.folder.Dir, Mode: mode, Lasts: j.lasts(), Delay: watchDelay, Untracked: mode == policy.Discard && len(j.Frozen)+len(j.given) > 0}
+	*d = worker.Jail{ID: j.id, Folder: j.folder.Dir, Mode: mode, Named: j.isNamed(), Delay: watchDelay, Untracked: mode == policy.Discard && len(j.Frozen)+len(j.given) > 0}
 	if mode == policy.Discard || j.Clones {
 		d.Delay = lateWatchDelay
 	}
 	if j.root.Owner.StandIn {
 		d.StandIn = rootfs.StandInID
 	}
-	if j.lasts() || len(j.Frozen) > 0 {
+	if j.isNamed() || len(j.Frozen) > 0 {
 		d.Box = &worker.Box{Began: j.Began, Applies: j.Applies, Applied: j.Applied}
 	}
 	canWait = d.Box == nil || d.Untracked

@@ -72,8 +72,8 @@ func (p *Puller) Get(ctx context.Context, reference string, refresh bool) (held 
 	return held, nil
 }
 
-// Regain holds an image that was fetched before, and fetches that very one again if the cache has lost it.
-func (p *Puller) Regain(ctx context.Context, image *cache.Image) (*Held, error) {
+// HoldAgain holds an image that was fetched before, and fetches that very one again if the cache has lost it.
+func (p *Puller) HoldAgain(ctx context.Context, image *cache.Image) (*Held, error) {
 	if held := p.hold(image); held != nil {
 		return held, nil
 	}

@@ -186,7 +186,7 @@ func fill(from *tree.Entry, to *tree.Dir, name string, each func(*tree.Entry, *t
 	}
 	defer below.Close()
 	err = from.Each(func(child *tree.Entry) error { return each(child, below, child.Name) })
-	if err := errors.Join(err, made.Imitate(from)); err != nil {
+	if err := errors.Join(err, made.CopyAttributesOf(from)); err != nil {
 		return err
 	}
 	return from.Unlink()

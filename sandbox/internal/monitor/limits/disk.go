@@ -57,7 +57,7 @@ func newDiskMeter(w *Watch) (*diskMeter, error) {
 		}
 	}
 	var err error
-	if d.Lasting {
+	if d.Named {
 		d.own = -d.FrozenBytes
 		d.used, err = d.measure()
 		d.tolerated = d.used
@@ -80,10 +80,10 @@ func (d *diskMeter) sample() time.Duration {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.noteGrowth()
-	if (d.growth > 0 || !d.Lasting) && (d.mayExceed(0) || time.Now().After(d.nextWalk)) {
+	if (d.growth > 0 || !d.Named) && (d.mayExceed(0) || time.Now().After(d.nextWalk)) {
 		d.walk()
 	}
-	if d.Limits.Disk == policy.None || d.Lasting && d.growth == 0 && len(d.watch.openTerms()) == 0 && d.used > d.Limits.Disk {
+	if d.Limits.Disk == policy.None || d.Named && d.growth == 0 && len(d.watch.openCommands()) == 0 && d.used > d.Limits.Disk {
 		return longestPause
 	}
 	return timeToFill(float64(d.Limits.Disk-d.used-d.growth), fastestFill)
@@ -130,7 +130,7 @@ func (d *diskMeter) walk() {
 	if d.Limits.Disk != policy.None && (used > max(d.Limits.Disk, d.tolerated) || err != nil) { // guard: disk
 		d.watch.exceed(Disk)
 	}
-	if d.Lasting {
+	if d.Named {
 		d.tolerated = min(d.tolerated, used)
 	}
 }

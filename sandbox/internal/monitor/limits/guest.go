@@ -49,7 +49,7 @@ func (p *Procs) commands(reaperPid int) (reaper process, all []process) {
 // sampleGuest counts a guest's tasks, and returns the pause until the next count.
 func (w *Watch) sampleGuest() time.Duration {
 	// An idle box has no command to report a hit for, and its rlimit holds anyway.
-	if w.jail.Lasting && len(w.openTerms()) == 0 {
+	if w.jail.Named && len(w.openCommands()) == 0 {
 		return guestPause
 	}
 	_, procs := w.jail.Procs.commands(1)

@@ -43,8 +43,8 @@ type Jail struct {
 	// and to the host paths in Direct.
 	Folder, SharedMemory string
 	Direct               []string
-	// Lasting is true for a named box, whose Folder already has files. FrozenBytes is the size of its lower layers.
-	Lasting     bool
+	// Named is true for a named box, whose Folder already has files. FrozenBytes is the size of its lower layers.
+	Named       bool
 	FrozenBytes int64
 	// Guest is true if the command runs on a kernel of its own. Procs then lists that kernel's host processes.
 	Guest bool
@@ -67,7 +67,7 @@ type Watch struct {
 	mu       sync.Mutex
 	hits     []string
 	warnings []string
-	terms    []*Term
+	commands []*CommandWatch
 }
 
 // NewWatch takes the first measurements. Call it before the command starts.
@@ -225,7 +225,7 @@ func (w *Watch) judgeCgroup(since cgroupEvents, hits, warnings *[]string) {
 // hit records a limit that the command may survive.
 func (w *Watch) hit(limit string) {
 	w.addOnce(&w.hits, limit)
-	for _, term := range w.openTerms() {
+	for _, term := range w.openCommands() {
 		w.addOnce(&term.hits, limit)
 	}
 }
@@ -244,8 +244,8 @@ func (w *Watch) addOnce(list *[]string, item string) {
 func (w *Watch) exceed(limit string) {
 	w.hit(limit)
 	trySend(w.Exceeded, limit)
-	if w.jail.Lasting {
-		for _, term := range w.openTerms() {
+	if w.jail.Named {
+		for _, term := range w.openCommands() {
 			trySend(term.Exceeded, limit)
 		}
 		_ = w.jail.SignalAll(syscall.SIGKILL) // after a failure, the next sample sends it again

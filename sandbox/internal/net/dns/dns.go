@@ -12,7 +12,7 @@ import (
 	"box/sandbox/internal/net/rules"
 )
 
-// StandIns is set aside for benchmarks, so no real server is there.
+// StandIns has the addresses that allowed names get in the jail. RFC 2544 reserves them, so no real server is there.
 var StandIns = netip.MustParsePrefix("198.18.0.0/15")
 
 const (
@@ -79,7 +79,7 @@ func (r *Resolver) Reply(untrusted []byte) []byte {
 
 func (r *Resolver) answer(question dnsmessage.Question) ([]dnsmessage.Resource, dnsmessage.RCode) {
 	asked := question.Name.String()
-	// Programs look up their own addresses all the time, and it reaches for nothing.
+	// Programs often look up the names of their own addresses. That is no attempt to get out, so it is not listed.
 	if question.Type == dnsmessage.TypePTR && strings.HasSuffix(asked, ".arpa.") {
 		return nil, dnsmessage.RCodeNameError
 	}

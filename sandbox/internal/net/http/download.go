@@ -9,7 +9,7 @@ import (
 	"box/sandbox/internal/net/tcp"
 )
 
-// largeDownload is the size from which a body is worth a new connection afterwards.
+// largeDownload is the size from which a body is spliced. That uses the server's connection up, so a smaller one is copied.
 const largeDownload = 4 << 20
 
 // fetchPlain sends a request without TLS, and lets a large body skip box's memory.

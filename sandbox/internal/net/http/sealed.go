@@ -16,7 +16,7 @@ import (
 
 // fetchSealed puts the secrets into a request, and takes them out of the response.
 func (s *site) fetchSealed(request *http.Request) (*http.Response, error) {
-	// The mask must see an echo unpacked and whole.
+	// A server may echo a secret. It can be masked only if it comes uncompressed, and not split over ranges.
 	for _, name := range []string{"Accept-Encoding", "Sec-WebSocket-Extensions", "Range", "If-Range"} { // guard: no Range
 		request.Header.Del(name)
 	}
@@ -62,7 +62,7 @@ func (m *maskedBody) Write(data []byte) (int, error) {
 
 func (m *maskedBody) CloseWrite() error { return tcp.CloseWrite(m.body) }
 
-// Close is when the trailers are there.
+// Close also masks the trailers, which arrive after the body.
 func (m *maskedBody) Close() error {
 	err := m.body.Close()
 	m.mask.Header(m.response.Trailer)

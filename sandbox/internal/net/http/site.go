@@ -57,7 +57,7 @@ func (t *session) newSite(target, named rules.Target, isHTTP2 bool) *site {
 	return s
 }
 
-// dialServer takes no address from the request.
+// dialServer dials the target that was judged, whatever address the request names.
 func (s *site) dialServer(ctx context.Context, _, _ string) (net.Conn, error) {
 	server, err := s.Dial(ctx, s.target, s.transport.Proxy == nil)
 	if err != nil {
@@ -111,7 +111,7 @@ func (s *site) forward(reply http.ResponseWriter, request *http.Request) {
 			}
 		},
 	}
-	// The proxy breaks off a response that was cut only under a server's context.
+	// ReverseProxy aborts a response that the server cut short only if the context has an http.Server.
 	request = request.WithContext(context.WithValue(request.Context(), http.ServerContextKey, &http.Server{}))
 	proxy.ServeHTTP(untouched{reply}, request)
 }

@@ -24,12 +24,12 @@ const largestMessage = 16 << 20
 func (n *Network) needGateway() *helper.Process {
 	n.starting.Lock()
 	defer n.starting.Unlock()
-	if !n.settled {
+	if !n.isFinal {
 		var err error
 		if n.gateway, err = helper.Gateway.Start(largestMessage, n.serveGateway, n.Failed); err != nil {
 			n.Failed(err)
 		}
-		n.settled = true
+		n.isFinal = true
 	}
 	return n.gateway
 }
@@ -38,7 +38,7 @@ func (n *Network) needGateway() *helper.Process {
 func (n *Network) startedGateway(last bool) *helper.Process {
 	n.starting.Lock()
 	defer n.starting.Unlock()
-	n.settled = n.settled || last
+	n.isFinal = n.isFinal || last
 	return n.gateway
 }
 

@@ -29,8 +29,8 @@ const (
 	maxRoutes = 10_000
 )
 
-// listeners take the command's connections, inside the jail. A listener keeps the command
-// from a wildcard bind of its port, so each is open only while a connection is due.
+// listeners take the command's connections, inside the jail. While one is open, the command cannot
+// bind its port on 0.0.0.0, so each opens at a connect call and closes once that connection has come.
 type listeners struct {
 	mu     sync.Mutex
 	open   map[netip.AddrPort]*listener
@@ -73,7 +73,7 @@ func (n *Network) expect(address netip.AddrPort) error {
 	arrived := func(count int) {
 		all.mu.Lock()
 		defer all.mu.Unlock()
-		// A listener that is in nobody's way stays for the next connection.
+		// A listener on a port that the command cannot bind anyway stays until its timeout.
 		if d.due -= min(count, d.due); all.open[address] == d && d.due == 0 && (count > 1 || address.Port() >= n.lowestPort) {
 			delete(all.open, address)
 			d.timer.Stop()
@@ -85,7 +85,7 @@ func (n *Network) expect(address netip.AddrPort) error {
 	return nil
 }
 
-// route runs inside.
+// route makes an address local to the jail. It must run in the jail's namespace.
 func (all *listeners) route(address netip.Addr) error {
 	if address.IsLoopback() || dns.StandIns.Contains(address) || all.routed[address] {
 		return nil
@@ -122,8 +122,8 @@ func (all *listeners) haveWaiting() (waiting bool) {
 	return waiting
 }
 
-// listen runs inside. Where the command's own server has the port, the listener goes
-// beside it: a socket under repair may share any port. On loopback, its server wins.
+// listen must run in the jail's namespace. If the command's own server has the port, it tries again with
+// TCP_REPAIR, which lets a socket share any port. On loopback it does not, so that server gets the connection.
 func (n *Network) listen(address netip.AddrPort) (*net.TCPListener, error) {
 	var listener net.Listener
 	var err error
@@ -149,7 +149,7 @@ func (n *Network) listen(address netip.AddrPort) (*net.TCPListener, error) {
 	return nil, err
 }
 
-// endRepair makes an ordinary connection of one that came through a shared port.
+// endRepair turns TCP_REPAIR off on a connection that inherited it from its listener.
 func endRepair(conn *net.TCPConn) {
 	wire.Control(conn, func(fd int) {
 		if on, _ := unix.GetsockoptInt(fd, unix.SOL_TCP, unix.TCP_REPAIR); on != 0 {

@@ -57,10 +57,10 @@ type Network struct {
 	peerSocket *net.UnixListener
 	ownSocket  string
 
-	// starting guards gateway, which is nil until it is needed. Once settled, it no longer changes.
+	// starting guards gateway, which is nil until it is needed. Once isFinal is set, it no longer changes.
 	starting sync.Mutex
 	gateway  *helper.Process
-	settled  bool
+	isFinal  bool
 }
 
 // Open serves the network namespace of a process.
@@ -84,7 +84,7 @@ func Open(pid int, config Config) (n *Network, err error) {
 
 func (n *Network) hasWayOut() bool { return len(n.Network.Allow) > 0 || n.Network.Ask }
 
-// startResolver runs inside. The command cannot bind port 53 itself, so this is never in its way.
+// startResolver must run in the jail's namespace. The command cannot bind port 53 itself, so this is never in its way.
 func (n *Network) startResolver() error {
 	if n.hasWayOut() {
 		if err := addStandIns(); err != nil {

@@ -13,7 +13,7 @@ import (
 	"box/sandbox/internal/wire"
 )
 
-// peerTimeout passes over a supervisor that is stopped.
+// peerTimeout bounds the wait for a peer whose supervisor is suspended.
 const peerTimeout = time.Second
 
 // The jails of one session are peers. Each has a socket in the

@@ -49,7 +49,7 @@ func (n *Network) dialInside(port uint16) (server *os.File) {
 	return server
 }
 
-// permitBinding lets the command have a port that is for root alone.
+// permitBinding lets the command bind a published port below 1024.
 func (n *Network) permitBinding(port uint16) error {
 	if port >= n.lowestPort {
 		return nil

@@ -50,7 +50,7 @@ func (r *Rules) CheckRequest(t Target, method string, address *url.URL) *Refusal
 
 func (r *Rules) permits(t Target, method, clean, unsplit string) bool {
 	matches := func(glob string) bool {
-		// A rule that spells out an escaped slash means it.
+		// A rule with an escaped slash in it matches that spelling.
 		return doublestar.MatchUnvalidated(glob, unsplit) && (strings.Contains(glob, "%2F") || doublestar.MatchUnvalidated(glob, clean))
 	}
 	return slices.ContainsFunc(r.http, func(rule httpRule) bool {
@@ -67,7 +67,7 @@ func normalise(decoded string) string {
 	return clean
 }
 
-// isAmbiguous finds what some servers take for a step up: backslashes, dots
+// isAmbiguous finds what some servers read as "..": backslashes, dots
 // with a parameter or a space, a second layer of escapes, and overlong UTF-8.
 func isAmbiguous(decoded string) bool {
 	lower := strings.ToLower(decoded)

@@ -27,7 +27,7 @@ func ParseHost(untrusted string, port uint16) (Target, bool) {
 	if address, err := netip.ParseAddr(untrusted); err == nil {
 		return Target{Address: address.Unmap(), Port: port}, address.Zone() == ""
 	}
-	// What the rule parser would forgive or convert is no name on the wire.
+	// The rule parser accepts forms, such as Unicode, that a name from the network must not have.
 	parsed, err := policy.ParseRules(untrusted)
 	if err != nil || len(parsed) != 1 || strings.ContainsFunc(untrusted, func(r rune) bool { return r > 127 }) {
 		return Target{}, false

@@ -37,7 +37,7 @@ func (all Secrets) Mask() Mask {
 	return mask
 }
 
-// cover stars, in out, each place where in has a secret. The two are as long as each other.
+// cover writes stars into out wherever in has a secret. The two have the same length.
 func (m Mask) cover(out, in []byte) {
 	for _, form := range m {
 		for at := 0; ; at++ {
@@ -91,8 +91,8 @@ const passedEarly = 3
 type maskedReader struct {
 	mask Mask
 	from io.Reader
-	// raw is what was read lately, and masked its masked copy. Up to given it
-	// was handed on, and up to ready it may be.
+	// raw holds the recent input, and masked its masked copy. masked[:given]
+	// has been returned, and masked[:ready] is safe to return.
 	raw, masked  []byte
 	given, ready int
 	err          error

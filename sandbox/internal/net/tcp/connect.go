@@ -29,7 +29,7 @@ func (s *Server) Judge(destination netip.AddrPort) Verdict {
 	return Verdict{ListenFor: target.HostPort()}
 }
 
-// targetOf takes the jail's loopback for the host's, by its name unless a rule has the address.
+// targetOf returns what a connection is for. The jail's loopback stands for the host's, and is called localhost unless a rule allows its address.
 func (s *Server) targetOf(destination netip.AddrPort) rules.Target {
 	target := s.TargetAt(destination)
 	if address := destination.Addr(); (address == netip.IPv6Loopback() || address == netip.AddrFrom4([4]byte{127, 0, 0, 1})) && s.check(target) != nil {

@@ -26,7 +26,7 @@ const (
 // /etc/hosts, and it ties up no thread.
 var resolver = &net.Resolver{PreferGo: true}
 
-// rooted keeps the host's search domains from making another name of a checked one.
+// rooted adds a final dot, so that the resolver cannot append a search domain to a name that was checked.
 func rooted(name string) string {
 	if strings.Contains(name, ".") {
 		return name + "."

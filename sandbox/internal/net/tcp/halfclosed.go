@@ -6,9 +6,9 @@ import (
 	"time"
 )
 
-// halfClosed lists the connections whose client has sent its last, the oldest
-// first. It may be waiting for an answer or long gone, and nothing tells which,
-// so they stay until their room is needed.
+// halfClosed lists the connections whose client has sent a FIN, the oldest first.
+// Such a client may be waiting for an answer or be long gone, and nothing tells
+// which, so they stay until a limit on connections is reached.
 type halfClosed struct {
 	mu    sync.Mutex
 	conns []*Conn
@@ -41,7 +41,7 @@ func (h *halfClosed) Evict() bool {
 	return true
 }
 
-// HalfClosed notes that a client has sent its last.
+// HalfClosed notes that a client has sent a FIN.
 func (s *Server) HalfClosed(c *Client) {
 	s.add(c.Conn)
 	time.AfterFunc(burstTime, c.sent)

@@ -35,7 +35,7 @@ func CallersProxies() (Proxies, error) {
 		if !strings.Contains(text, "://") {
 			text = "http://" + text
 		}
-		// The library would go without it in silence. Its error would quote the password.
+		// httpproxy would silently ignore a bad URL. url.Parse's own error would quote the password.
 		if _, err := url.Parse(text); err != nil {
 			return Proxies{}, errors.New(name + " is not a URL; write it as http://user:password@host:port, with special characters escaped")
 		}
@@ -113,7 +113,7 @@ func connectThrough(conn net.Conn, via *url.URL, target rules.Target) error {
 	if err := request.Write(conn); err != nil {
 		return err
 	}
-	// A byte at a time, since a server that speaks first is right behind the answer.
+	// Read a byte at a time: a buffer would swallow the first bytes of a server that speaks first, as SSH does.
 	response, err := http.ReadResponse(bufio.NewReader(iotest.OneByteReader(io.LimitReader(conn, MaxGreeting))), request)
 	if err == nil && response.StatusCode != http.StatusOK {
 		err = fmt.Errorf("it answered %d %s", response.StatusCode, http.StatusText(response.StatusCode))

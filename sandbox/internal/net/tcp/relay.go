@@ -58,7 +58,7 @@ func (s *Server) relay(c *Conn, command *net.TCPConn, server *Upstream) {
 	both.Go(func() {
 		defer c.sent()
 		defer s.relaying.Add(-1)
-		// Until the command's last byte has left, a close must not look like its end.
+		// Until all is sent, a close must reset the connection, or the server would take a cut upload for a whole one.
 		lingerIfTCP(server.Conn, 0)
 		switch err := pump(server.Conn, command, server.addSent); {
 		case err == nil:

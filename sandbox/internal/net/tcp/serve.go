@@ -16,7 +16,7 @@ const (
 	// GreetingTime and MaxGreeting bound a TLS hello, or a request's headers.
 	GreetingTime = 10 * time.Second
 	MaxGreeting  = 64 << 10
-	// sniffTime is how long a secret's host waits, on another port than 443, to see whether it is TLS.
+	// sniffTime is how long to wait for a TLS hello on a connection to a secret's host, on another port than 443.
 	sniffTime    = time.Second
 	tlsHandshake = 0x16
 )
@@ -64,7 +64,7 @@ func (s *Server) inspects(c *Client) bool {
 	return c.Target.Port == 80 || s.Rules.Load().Restricts(c.Named) || s.Rules.Load().Restricts(c.Target) || c.IsTLS && s.Inspector.HasSecrets(c.Named)
 }
 
-// greet reads the TLS hello where there must or may be one, and follows its name.
+// greet reads the TLS hello where there must or may be one, and judges its server name.
 func (s *Server) greet(c *Client) error {
 	required := c.Target.Port == 443 || s.Rules.Load().Restricts(c.Target)
 	if c.Target.Port == 80 || !required && !s.Inspector.HasSecrets(c.Target) {

@@ -31,7 +31,7 @@ const (
 
 // Supervisor keeps the receipt's records, and knows what the gateway cannot see.
 type Supervisor interface {
-	// Deny lists a refusal. Without counts, it is half of an attempt whose other half counts.
+	// Deny lists a refusal. counts is false for the IPv6 twin of an IPv4 attempt, so that the pair counts once.
 	Deny(refusal *rules.Refusal, counts bool)
 	Warn(warning string)
 	// HasRoomFor refuses a destination that a receipt could not list. Reached does the same, and else records a connection.
@@ -101,7 +101,7 @@ func (s *Server) Join(accepted, dialled *net.TCPConn, isInbound bool) {
 	s.take(accepted, func(c *Conn) { s.relay(c, command, &Upstream{Conn: server, Count: func(_, _ int64) {}}) }, dialled)
 }
 
-// take closes the others with the connection.
+// take serves a connection in the background, within MaxConnections. It closes the others with it.
 func (s *Server) take(conn *net.TCPConn, serve func(*Conn), others ...*net.TCPConn) {
 	s.sending.Add(1)
 	c := &Conn{TCPConn: conn, sent: sync.OnceFunc(func() { s.sending.Add(-1) })}
@@ -125,7 +125,7 @@ func (s *Server) take(conn *net.TCPConn, serve func(*Conn), others ...*net.TCPCo
 // Conn is one accepted connection.
 type Conn struct {
 	*net.TCPConn
-	// sent says that it holds nothing more from the command.
+	// sent is called once all that the command wrote to it has been passed on.
 	sent    func()
 	Context context.Context
 	end     context.CancelFunc

@@ -91,7 +91,7 @@ func (s *Scan) copy(at string, e *tree.Entry) error {
 	if !e.IsDir() {
 		err = s.copier.Copy(e, dir, name)
 	} else if made := dir.Get(name); made != nil {
-		err = made.Imitate(e)
+		err = made.CopyAttributesOf(e)
 	}
 	_, cleanErr := s.sanitize(dir.Get(name), true, true)
 	return errors.Join(err, cleanErr)

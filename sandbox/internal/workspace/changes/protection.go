@@ -80,7 +80,7 @@ func (p *Protection) coversChange(at string, old, current *tree.Entry) bool {
 	case name == ".git" && current != nil && !current.IsDir():
 		return !p.linksInside(at, current) // guard: a .git file that leads elsewhere
 	case name == "head" && old == nil && p.gitFolders[path.Dir(at)]:
-		return p.wakesHostsFiles(path.Dir(at)) // guard: a git folder made in two runs
+		return p.activatesHostsHooks(path.Dir(at)) // guard: a git folder made in two runs
 	case name == "git-rebase-todo" && current != nil:
 		todo, err := current.Read(maxGitFile)
 		return err != nil || current.Type() != unix.S_IFREG || git.TodoRunsCommands(todo) // guard: a rebase's exec lines
@@ -161,9 +161,9 @@ func (p *Protection) linksInside(at string, link *tree.Entry) bool {
 	return err == nil && link.Type() == unix.S_IFREG && path.Dir(at) != "." && p.gitFolders[relative]
 }
 
-// wakesHostsFiles reports whether a folder that is about to become a git folder
+// activatesHostsHooks reports whether a folder that is about to become a git folder
 // already holds hooks or settings. One run could plant them, and the next add HEAD.
-func (p *Protection) wakesHostsFiles(folder string) bool {
+func (p *Protection) activatesHostsHooks(folder string) bool {
 	for _, name := range gitTriggers {
 		if _, err := os.Lstat(filepath.Join(p.plan.Workspace, folder, name)); err == nil && path.Base(folder) != ".git" {
 			return true

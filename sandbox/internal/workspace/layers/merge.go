@@ -55,7 +55,7 @@ func (m *merger) folder(found Found, stack Stack, to *tree.Dir, name string) err
 	if err == nil && found.Opaque {
 		err = unix.Lsetxattr(made.Link(), opaqueMark, []byte("y"), 0)
 	}
-	return errors.Join(err, made.Imitate(found.Top))
+	return errors.Join(err, made.CopyAttributesOf(found.Top))
 }
 
 func (m *merger) entry(stack Stack, to *tree.Dir, name string) error {

@@ -164,8 +164,8 @@ func (e *Entry) Xattrs() []string {
 	return strings.FieldsFunc(string(list[:max(n, 0)]), func(r rune) bool { return r == 0 })
 }
 
-// Imitate gives the entry another's owner, extended attributes, mode and time.
-func (e *Entry) Imitate(model *Entry) error { return e.copyAttributes(model, false) }
+// CopyAttributesOf gives the entry another's owner, extended attributes, mode and time.
+func (e *Entry) CopyAttributesOf(model *Entry) error { return e.copyAttributes(model, false) }
 
 // DefaultACL is the extended attribute from which a folder's new entries get their ACL.
 const DefaultACL = "system.posix_acl_default"
@@ -182,7 +182,7 @@ func (e *Entry) copyXattrs(model *Entry, withoutACLs bool) {
 	}
 }
 
-// copyAttributes is Imitate. With inherit, it leaves the owner and the ACLs that the entry got from its folder.
+// copyAttributes is CopyAttributesOf. With inherit, it leaves the owner and the ACLs that the entry got from its folder.
 func (e *Entry) copyAttributes(model *Entry, inherit bool) error {
 	if !inherit {
 		e.Chown(model.Uid, model.Gid)

@@ -75,7 +75,7 @@ func (w *worker) placesOf(id string) (places []string) {
 	}
 	record, err := w.Store.Load(id)
 	if err != nil {
-		// An interrupted apply must be settled even so.
+		// An interrupted apply must be finished or taken back even so.
 		if manifest, _ := changes.ReadManifest(w.Store.Run(id)); manifest != nil && w.Store.IsPending(id) {
 			for _, layer := range manifest.Layers {
 				places = append(places, layer.Host)

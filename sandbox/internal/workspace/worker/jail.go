@@ -125,7 +125,7 @@ func (p *process) open(described Jail, attached []*os.File) (opened Opened) {
 		}
 		j.recorders = append(j.recorders, recorder)
 	}
-	if j.Lasts {
+	if j.Named {
 		_, _ = j.listSinceLastLook(receipt.Held) // the first command's look reports it
 	}
 	return opened
@@ -142,7 +142,7 @@ func (p *process) optionsFor(j *jail, i int, index *changes.PinnedIndex) baselin
 	if j.Box != nil {
 		options.Box = &baseline.Box{Began: j.Box.Began, Applies: j.Box.Applies, Applied: j.Box.Applied}
 	}
-	if j.Lasts {
+	if j.Named {
 		options.Box.Live = &baseline.Live{
 			Busy:     func() bool { return Busy.Try(p.parent, false) },
 			Applying: func() bool { return len(p.setup().Store.Pending()) > 0 },
@@ -175,7 +175,7 @@ func (j *jail) list(request ListRequest) (listed Listed) {
 	var c receipt.Changes
 	var err error
 	switch {
-	case j.Lasts:
+	case j.Named:
 		for _, recorder := range j.recorders {
 			recorder.End()
 		}
@@ -201,7 +201,7 @@ func (j *jail) listSinceLastLook(state receipt.State) (c receipt.Changes, err er
 		look := func(written *watch.Dirty, isCopy func(string) bool) error {
 			return j.survey.Look(changes.Overlay{Host: o.Host, Upper: o.Upper, Frozen: o.Frozen, Written: written, IsCopy: isCopy})
 		}
-		if j.Lasts {
+		if j.Named {
 			err = errors.Join(err, j.recorders[i].Look(look))
 		} else {
 			err = errors.Join(err, look(watch.Everything(), nil))

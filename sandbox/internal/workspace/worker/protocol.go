@@ -72,11 +72,11 @@ type Jail struct {
 	Overlays   []Overlay
 	// Untracked says that the changes are only listed, against whatever lies below the upper layers.
 	Untracked bool
-	// StandIn is as in changes.Scan, and Delay and Box as in baseline.Options. With Lasts, it is the named box itself.
+	// StandIn is as in changes.Scan, and Delay and Box as in baseline.Options. With Named, it is the named box itself.
 	StandIn uint32
 	Delay   time.Duration
 	Box     *Box
-	Lasts   bool
+	Named   bool
 	// IndexContext is that of the pinned index.
 	IndexContext string
 }

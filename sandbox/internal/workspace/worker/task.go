@@ -47,7 +47,7 @@ type Task struct {
 	Op    Op
 	Store store.Store
 	ID    string
-	// Choice is for Move. A review keeps to its Paths and leaves out its Except, and with Chosen keeps to all of it.
+	// Choice selects the changes to Move. A diff or an export obeys only its Paths and Except, unless Chosen is set.
 	Choice apply.Choice
 	Chosen bool
 	// Resolution and Merges are for Move.
@@ -108,7 +108,7 @@ func (w *worker) do() error {
 	if w.Op == Unpack {
 		return w.unpack()
 	}
-	// Only under this lock is it known which workspaces have an apply to settle.
+	// Only under this lock is it known which workspaces have an interrupted apply.
 	if w.Op == Recover || w.Op == Move {
 		host, err := w.Store.LockHost()
 		if err != nil {

@@ -10,9 +10,9 @@ import (
 	"box/sandbox/internal/jail/pid1"
 )
 
-// Term watches one command in a named box. If the box hits a limit while the command
+// CommandWatch watches one command in a named box. If the box hits a limit while the command
 // runs, that is reported for the command, whichever process caused it.
-type Term struct {
+type CommandWatch struct {
 	// Exceeded delivers the first limit for which the command must be stopped.
 	Exceeded chan string
 
@@ -25,10 +25,10 @@ type Term struct {
 }
 
 // Begin starts to watch the command that runs below a reaper.
-func (w *Watch) Begin(reaper int, cpuTime time.Duration) *Term {
-	t := &Term{Exceeded: make(chan string, 1), watch: w, reaper: reaper, cpuTime: cpuTime, before: w.cgroupEvents(), ended: make(chan struct{})}
+func (w *Watch) Begin(reaper int, cpuTime time.Duration) *CommandWatch {
+	t := &CommandWatch{Exceeded: make(chan string, 1), watch: w, reaper: reaper, cpuTime: cpuTime, before: w.cgroupEvents(), ended: make(chan struct{})}
 	w.mu.Lock()
-	w.terms = append(slices.Clip(w.terms), t)
+	w.commands = append(slices.Clip(w.commands), t)
 	w.mu.Unlock()
 	if cpuTime != policy.None {
 		go t.enforceCPUTime()
@@ -36,13 +36,13 @@ func (w *Watch) Begin(reaper int, cpuTime time.Duration) *Term {
 	return t
 }
 
-func (w *Watch) openTerms() []*Term {
+func (w *Watch) openCommands() []*CommandWatch {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.terms
+	return w.commands
 }
 
-func (t *Term) enforceCPUTime() {
+func (t *CommandWatch) enforceCPUTime() {
 	var counter cpuCounter
 	for {
 		used := counter.sum(t.watch.jail.Procs.below(t.reaper))
@@ -58,7 +58,7 @@ func (t *Term) enforceCPUTime() {
 }
 
 // End takes the last measurements. The box's peaks include other commands, so CPU and memory are the reaper's figures.
-func (t *Term) End(reaped *pid1.Finished) Verdict {
+func (t *CommandWatch) End(reaped *pid1.Finished) Verdict {
 	close(t.ended)
 	w, usage := t.watch, receipt.Usage{DiskBytes: t.watch.disk.measureIfCheap()}
 	var warnings []string
@@ -71,6 +71,6 @@ func (t *Term) End(reaped *pid1.Finished) Verdict {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.terms = slices.DeleteFunc(slices.Clone(w.terms), func(other *Term) bool { return other == t })
+	w.commands = slices.DeleteFunc(slices.Clone(w.commands), func(other *CommandWatch) bool { return other == t })
 	return Verdict{Usage: usage, Hits: t.hits, Warnings: append(warnings, w.warnings...)} // guard: a named box tells of the caller's task limit
 }
