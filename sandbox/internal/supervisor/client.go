@@ -93,12 +93,12 @@ func (c *Client) Close() {
 	for range c.Reports {
 	}
 	helper.Reap(c.pid)
-	_ = c.link.Socket.Close()
+	_ = c.link.Close()
 }
 
 // Leave hangs up on a supervisor that goes on.
 func (c *Client) Leave() {
-	_ = c.link.Socket.Close()
+	_ = c.link.Close()
 	go func() {
 		for range c.Reports {
 		}

@@ -122,6 +122,7 @@ func (p *process) launch() (err error) {
 // begin starts the command, and its clock.
 func (p *process) begin(command pid1.Launch) error {
 	p.launched = time.Now()
+	p.openWorkspaceLater()
 	if err := p.conn.Launch(command); err != nil {
 		return err
 	}

@@ -96,11 +96,15 @@ type belowReaper struct {
 
 func (p *process) runUnderReaper() error {
 	p.paused.RLock()
-	_, _ = callWorker(p.jail, worker.Begin, p.id) // its failure ends the box
+	// The worker brings the overlays up to date while PID 1 forks the reaper.
+	awaitWorker := startCall(p.jail, worker.Begin, p.id)
 	conn, ready, err := p.commandInit().Reaper()
+	_, lost := awaitWorker()
 	p.paused.RUnlock()
 	if err != nil {
 		return err
+	} else if lost != nil {
+		return errors.Join(lost, conn.Close())
 	}
 	forget := p.procs.NoteReaper(ready.Pid)
 	below := &belowReaper{reaper: ready.Pid, watch: p.watch.Begin(ready.Pid, p.Limits.CPUTime)} // guard: cpu_time in a named box

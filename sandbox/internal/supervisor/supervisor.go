@@ -104,7 +104,7 @@ func newSession(l *wire.Link, decoder *gob.Decoder) *session {
 func (s *session) report(r Report) { _ = s.reports.Encode(r) }
 
 func (s *session) close() {
-	_ = s.link.Socket.Close()
+	_ = s.link.Close()
 	for range s.orders {
 	}
 	closeAll(s.link.Take(wire.MostFiles))

@@ -123,14 +123,25 @@ func (j *jail) serveWorker(peer *wire.Peer) {
 	worker.Busy.Answer(peer, func(wire.None) bool { return sup.isNamed() && sup.processes() > 0 })
 }
 
-// callWorker returns once a worker's failure has ended the jail. Without a worker, there is nothing to do.
-func callWorker[Q, A any](j *jail, method wire.Method[Q, A], request Q, files ...*os.File) (answer A, err error) {
-	if w := j.worker.Load(); w != nil {
-		if answer, err = method.Call(w.Peer, request, files...); err != nil {
+// startCall returns what waits for the answer. If the worker has failed, that returns once the jail has been ended for it.
+// Without a worker, there is nothing to do.
+func startCall[Q, A any](j *jail, method wire.Method[Q, A], request Q) func() (A, error) {
+	w := j.worker.Load()
+	if w == nil {
+		return func() (none A, _ error) { return none, nil }
+	}
+	wait := method.Start(w.Peer, request)
+	return func() (A, error) {
+		answer, err := wait()
+		if err != nil {
 			w.Stop()
 		}
+		return answer, err
 	}
-	return answer, err
+}
+
+func callWorker[Q, A any](j *jail, method wire.Method[Q, A], request Q) (A, error) {
+	return startCall(j, method, request)()
 }
 
 // failureOf joins what a worker said to the error of the call.

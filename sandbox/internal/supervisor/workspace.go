@@ -33,7 +33,9 @@ type workspace struct {
 	described worker.Jail
 	// untouched describes what box itself put in the upper layers, by path.
 	untouched [][2]string
-	timer     *time.Timer
+	// delay is 0 if the worker was told of the jail before the command.
+	delay time.Duration
+	timer *time.Timer
 
 	// opening guards the fields below, until openWorkspace has run.
 	opening sync.Mutex
@@ -76,7 +78,7 @@ func (j *jail) describeWorkspace() (canWait bool) {
 	return canWait
 }
 
-// watchWorkspace has the worker record the host's versions and keep reads fresh, now or once the command has run a moment.
+// watchWorkspace tells the worker of the jail, or notes what it needs to be told later.
 func (j *jail) watchWorkspace() error {
 	if j.isTried {
 		return nil
@@ -90,15 +92,20 @@ func (j *jail) watchWorkspace() error {
 			return nil
 		})
 	}
-	delay := j.described.Delay
-	j.described.Delay = 0
-	j.timer = time.AfterFunc(delay, func() { _ = j.openWorkspace() }) // the listing reports it
+	j.delay, j.described.Delay = j.described.Delay, 0
 	return nil
+}
+
+// openWorkspaceLater is called as the command starts.
+func (j *jail) openWorkspaceLater() {
+	if j.delay > 0 {
+		j.timer = time.AfterFunc(j.delay, func() { _ = j.openWorkspace() }) // the listing reports it
+	}
 }
 
 // isTouched reads only what box itself made, since anything new shows in a folder above it.
 func (j *jail) isTouched() bool {
-	return j.timer == nil || slices.ContainsFunc(j.untouched, func(was [2]string) bool { return fingerprint(was[0]) != was[1] })
+	return j.delay == 0 || slices.ContainsFunc(j.untouched, func(was [2]string) bool { return fingerprint(was[0]) != was[1] })
 }
 
 // fingerprint has a folder's first names too, since a command can start within one tick of the clock that stamps files.
