@@ -20,7 +20,7 @@ type rung struct {
 	cache string
 }
 
-func (r rung) run(args ...string) []string {
+func (r rung) run() []string {
 	return slices.Concat([]string{"env", "XDG_CACHE_HOME=" + r.cache, "box", "run", "--isolation=" + r.isolation, "--image=" + r.image}, args)
 }
 

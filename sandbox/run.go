@@ -141,7 +141,11 @@ func (r *run) openStreams() (err error) {
 		Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Size: (*stdio.Size)(c.Terminal), Capture: c.Capture,
 		Limit: r.policy.Limits.Output, LeavesProcesses: r.receipt.Box != "",
 	})
-	if err == nil && r.streams.Terminal != nil {
+	if err != nil {
+		return err
+	}
+	r.streams.OnBroken = func(place int) { r.supervisor.Send(supervisor.Order{Broken: place}) }
+	if r.streams.Terminal != nil {
 		r.streams.Terminal.OnRaw = func(original, raw unix.Termios) {
 			r.supervisor.Send(supervisor.Order{Terminal: &supervisor.TerminalModes{Original: original, Raw: raw}})
 		}

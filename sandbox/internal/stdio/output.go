@@ -59,6 +59,8 @@ type output struct {
 	to           io.Writer
 	budget       *budget
 	commandEnded *stopper
+	// broken is nil unless the supervisor holds a copy of from.
+	broken func()
 	// screenLock holds output back during a question. It is nil without a terminal.
 	screenLock *sync.RWMutex
 
@@ -91,7 +93,9 @@ func (o *output) pump() {
 		n, err := o.from.Read(buffer)
 		if n > 0 && !o.pass(buffer[:n]) {
 			// The command then gets SIGPIPE, as it would without box.
-			_ = o.from.Close()
+			if _ = o.from.Close(); o.broken != nil {
+				o.broken()
+			}
 			return
 		}
 		if err != nil {

@@ -39,6 +39,8 @@ type Streams struct {
 	NullStdin bool
 	// Terminal is nil unless one of the caller's streams is a terminal.
 	Terminal *Terminal
+	// OnBroken is told when the reader of an output has gone, with that read end's place in ForSupervisor.
+	OnBroken func(place int)
 	// Exceeded closes when the output passes its limit.
 	Exceeded <-chan struct{}
 
@@ -210,7 +212,8 @@ func (s *Streams) ForSupervisor() []*os.File {
 	}
 	for _, o := range s.outputs {
 		if o.from != nil && s.options.LeavesProcesses {
-			files = append(files, o.from)
+			place := len(files)
+			files, o.broken = append(files, o.from), func() { s.OnBroken(place) }
 		}
 	}
 	return files

@@ -273,6 +273,8 @@ func (p *process) handleOrder(order Order) {
 	case order.Answer != 0 && len(p.unanswered) > 0:
 		p.unanswered[0].answer <- order.Answer == Yes
 		p.unanswered = p.unanswered[1:]
+	case order.Broken >= p.ownFiles() && order.Broken < len(p.attached):
+		_ = p.attached[order.Broken].Close()
 	case order.Exceeded != "":
 		p.exceed(order.Exceeded)
 	case order.Signal != 0:

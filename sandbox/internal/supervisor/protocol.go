@@ -72,6 +72,8 @@ type Order struct {
 	Cancel bool
 	// Exceeded stops the run for a limit that the caller watches.
 	Exceeded string
+	// Broken is the place, among a Command's attached files, of an output whose reader has gone. Closing it gives the command SIGPIPE.
+	Broken int
 	// Answer follows a Report's Question.
 	Answer Answer
 	// Terminal says how to restore the caller's terminal, should the caller die.

@@ -131,10 +131,10 @@ func (n *Network) accept(listener *net.TCPListener, route func(*net.TCPConn) (ga
 			defer func() { _, _ = conn.Close(), <-n.handovers }()
 			way, other := route(conn)
 			defer other.Close()
-			file, err := conn.File()
+			file, _ := conn.File() // nil if box is out of descriptors
 			defer file.Close()
 			n.Root.refresh()
-			if err != nil || way == gateway.Published && other == nil || !call(n.needGateway(), gateway.Take, way, file, other) {
+			if file == nil || way == gateway.Published && other == nil || !call(n.needGateway(), gateway.Take, way, file, other) {
 				_ = conn.SetLinger(0)
 			}
 		}()

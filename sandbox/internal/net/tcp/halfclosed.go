@@ -29,7 +29,8 @@ func (h *halfClosed) remove(c *Conn) {
 }
 
 // Evict ends the oldest half-closed connection, and reports whether there was any.
-func (h *halfClosed) Evict() bool {
+func (s *Server) Evict() bool {
+	h := &s.halfClosed
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if len(h.conns) == 0 {
@@ -43,6 +44,6 @@ func (h *halfClosed) Evict() bool {
 
 // HalfClosed notes that a client has sent a FIN.
 func (s *Server) HalfClosed(c *Client) {
-	s.add(c.Conn)
+	s.halfClosed.add(c.Conn)
 	time.AfterFunc(burstTime, c.sent)
 }

@@ -13,9 +13,10 @@ import (
 )
 
 const (
-	// GreetingTime and MaxGreeting bound a TLS hello, or a request's headers.
+	// GreetingTime bounds the wait for a TLS hello, or for a request's headers.
 	GreetingTime = 10 * time.Second
-	MaxGreeting  = 64 << 10
+	// MaxGreeting bounds their size.
+	MaxGreeting = 64 << 10
 	// sniffTime is how long to wait for a TLS hello on a connection to a secret's host, on another port than 443.
 	sniffTime    = time.Second
 	tlsHandshake = 0x16

@@ -66,7 +66,7 @@ type Server struct {
 	// sending counts the connections that may still hold bytes from the command.
 	// relaying counts those of them that are passing bytes on.
 	sending, relaying atomic.Int64
-	halfClosed
+	halfClosed        halfClosed
 }
 
 // Drain waits until what the command sent has left, calls cancel, and waits for the connections to end.

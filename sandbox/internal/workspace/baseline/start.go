@@ -19,9 +19,12 @@ type Start struct {
 // NoteStart returns nil where the Recorder must itself be open before the command: on a filesystem with a clock of its own, or a coarse one.
 func NoteStart(host, upper string) *Start {
 	top, err := tree.Open(host)
+	if err != nil {
+		return nil
+	}
 	defer top.Close()
 	var own unix.Stat_t
-	if err != nil || !top.IsLocal() || unix.Lstat(upper, &own) != nil {
+	if !top.IsLocal() || unix.Lstat(upper, &own) != nil {
 		return nil
 	}
 	if c := readClock(top, false); c.resolution == 0 {
