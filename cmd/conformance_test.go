@@ -3,7 +3,6 @@ package cmd_test
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -21,7 +20,7 @@ type rung struct {
 }
 
 func (r rung) run() []string {
-	return slices.Concat([]string{"env", "XDG_CACHE_HOME=" + r.cache, "box", "run", "--isolation=" + r.isolation, "--image=" + r.image}, args)
+	return []string{"env", "XDG_CACHE_HOME=" + r.cache, "box", "run", "--isolation=" + r.isolation, "--image=" + r.image}
 }
 
 // TestConformance holds every rung to the same tests. Its scripts also have the
