@@ -31,6 +31,7 @@ CLIENTS := TestNetwork|TestConformance|TestDebian|TestUpgrade
 test-clients: build .tools/clients .tools/released
 	@.ci/install test clients
 	$(HEAVY) '$(CLIENTS)' -ordinary-user
+	BOX_TEST_FULL=1 go test -count=1 ./sandbox
 
 test-toolchains: build
 	@.ci/install test toolchains

@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/wire"
 )
 
 // PtsOptions are those of a jail's /dev/pts.
@@ -88,7 +90,9 @@ func (i *Init) CloneJail(w Walls, trees []*os.File) (*Init, error) {
 }
 
 // Kill ends PID 1, whereupon the kernel ends everything in the jail. It may be gone already.
-func (i *Init) Kill() { _ = unix.PidfdSendSignal(int(i.Handle.Fd()), unix.SIGKILL, nil, 0) }
+func (i *Init) Kill() {
+	wire.Control(i.Handle, func(fd int) { _ = unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0) })
+}
 
 // Stop returns when no process of the jail is left.
 func (i *Init) Stop() {
