@@ -204,9 +204,14 @@ func startResidents(s *soak) *residents {
 	}()
 	must(s.t, errors.Join(r.residentJob(), r.residentCommand()))
 	boxSupervisor, batchSupervisor := s.supervisorOf(r.name).Pid, childOf(s.t, r.batch.Process.Pid)
+	// A batch starts its worker at the first job that writes, and keeps it.
+	_, err = fmt.Fprintln(jobs, `{"id": "warm-up", "command": ["touch", "file"]}`)
+	must(s.t, err)
+	eventually(s.t, "the batch has its worker", func() bool { return named(batchSupervisor, "box-worker") != 0 })
 	r.pids = map[string]int{
-		"the box's supervisor": boxSupervisor, "the box's PID 1": childOf(s.t, boxSupervisor),
-		"the batch": r.batch.Process.Pid, "the batch's supervisor": batchSupervisor, "the batch's PID 1": childOf(s.t, batchSupervisor),
+		"the batch's worker":   named(batchSupervisor, "box-worker"),
+		"the box's supervisor": boxSupervisor, "the box's PID 1": named(boxSupervisor, "box-init"), "the box's worker": named(boxSupervisor, "box-worker"),
+		"the batch": r.batch.Process.Pid, "the batch's supervisor": batchSupervisor, "the batch's PID 1": named(batchSupervisor, "box-init"),
 	}
 	r.atFirst = r.holdings()
 	return r
