@@ -46,7 +46,7 @@ func newPuller(progress func(done, total int64)) (*pull.Puller, error) {
 	return &pull.Puller{Cache: cache, Unpack: unpack, Progress: progress}, err
 }
 
-// unpack leaves the tar to a supervisor, which can mount and can write whatever the modes are.
+// unpack leaves the tar to a worker, which can mount and can write whatever the modes are.
 func unpack(ctx context.Context, u cache.Unpacking, tar io.Reader, claim *os.File) error {
 	theirs, ours, err := os.Pipe()
 	if err != nil {
@@ -56,7 +56,7 @@ func unpack(ctx context.Context, u cache.Unpacking, tar io.Reader, claim *os.Fil
 	_, err = delegate(ctx, worker.Task{Op: worker.Unpack, Unpacking: u}, []*os.File{theirs, claim}, nil, func() error {
 		_, err := io.Copy(ours, tar)
 		if errors.Is(err, syscall.EPIPE) {
-			err = nil // the supervisor says why it stopped reading
+			err = nil // the worker says why it stopped reading
 		}
 		if err != nil {
 			// An error, such as a wrong digest, may come after the last byte. Extra bytes make the layer's own digest fail too.

@@ -21,7 +21,7 @@ func Backend(p *policy.Policy) backend.Backend {
 
 func (j *jail) traits() backend.Traits { return Backend(&j.Policy).Traits() }
 
-// startKernel needs an equipped jail. console is the terminal of the jail's only command, or nil.
+// startKernel must follow startServices. console is the terminal of the jail's only command, or nil.
 func (j *jail) startKernel(console *os.File) error {
 	n := j.Policy.Network
 	kernel, err := Backend(&j.Policy).Start(backend.Jail{

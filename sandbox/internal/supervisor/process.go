@@ -18,6 +18,7 @@ import (
 	"box/sandbox/internal/monitor/limits"
 	"box/sandbox/internal/monitor/notify"
 	"box/sandbox/internal/net/netns"
+	"box/sandbox/internal/wire"
 )
 
 const (
@@ -63,7 +64,7 @@ type process struct {
 	exited, finished *pid1.Finished
 }
 
-// run returns when the command has ended. In a jail that lasts, its other processes may go on.
+// run returns when the command has ended. In a named box, its other processes may go on.
 func (p *process) run() error {
 	if p.isNamed() {
 		return p.runUnderReaper()
@@ -108,7 +109,7 @@ func (p *process) launch() (err error) {
 		defer launch.Stdio[0].Close()
 	}
 	launch.Cgroups, err = p.joinFiles()
-	defer closeAll(launch.Cgroups)
+	defer wire.CloseAll(launch.Cgroups)
 	if err != nil {
 		return fmt.Errorf("open the cgroup: %w", err)
 	}

@@ -93,8 +93,9 @@ type Command struct {
 	// Given holds files for a job's workspace, by host path.
 	Given map[string]string
 	// NullStdin gives the command /dev/null in place of the stream.
-	NullStdin  bool
-	Keyboard   bool
+	NullStdin bool
+	Keyboard  bool
+	// ReportsPid asks for a Report with the pid.
 	ReportsPid bool
 	Attached   int
 }
@@ -172,7 +173,7 @@ type Outcome struct {
 	Limits         map[string]receipt.Limit
 	Changes        receipt.Changes
 	ProcessesEnded *int
-	// Commit is the workspace's HEAD. It is set for a named box's command and for a job, whose callers do not read it.
+	// Commit is the workspace's HEAD. It is set for a named box's command and for a job. A plain run's caller reads HEAD itself.
 	Commit   string
 	Denied   []receipt.Denial
 	Network  netns.Summary

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/term"
 
 	"box/policy"
+	"box/sandbox/internal/jail/helper"
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/monitor/limits"
 	"box/sandbox/internal/workspace/worker"
@@ -97,7 +98,7 @@ type belowReaper struct {
 func (p *process) runUnderReaper() error {
 	p.paused.RLock()
 	// The worker brings the overlays up to date while PID 1 forks the reaper.
-	awaitWorker := startCall(p.jail, worker.Begin, p.id)
+	awaitWorker := helper.StartCall(p.worker.Load(), worker.Begin, p.id)
 	conn, ready, err := p.commandInit().Reaper()
 	_, lost := awaitWorker()
 	p.paused.RUnlock()

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"box/sandbox/internal/state/boxes"
+	"box/sandbox/internal/wire"
 	"box/sandbox/internal/workspace/worker"
 )
 
@@ -70,7 +71,7 @@ func (sup *supervisor) runCommand(caller *session, command *Command) bool {
 	p := &process{jail: sup.template, session: caller, Command: command, accepted: time.Now(), attached: caller.link.Take(command.Attached)}
 	leave, admitted := sup.admit()
 	if !admitted {
-		closeAll(p.attached)
+		wire.CloseAll(p.attached)
 		<-sup.halted // the caller then starts the next supervisor
 		return false
 	}
@@ -91,7 +92,7 @@ func (sup *supervisor) runCommand(caller *session, command *Command) bool {
 		p.outcome.warn(p.cleanUp()...)
 	}
 	own := p.attached[:min(len(p.attached), command.ownFiles())]
-	closeAll(own)
+	wire.CloseAll(own)
 	caller.outputs = append(caller.outputs, p.attached[len(own):]...)
 	leave()
 	caller.report(Report{Outcome: &p.outcome})

@@ -107,7 +107,7 @@ func (s *session) close() {
 	_ = s.link.Close()
 	for range s.orders {
 	}
-	closeAll(s.link.Take(wire.MostFiles))
+	wire.CloseAll(s.link.Take(wire.MostFiles))
 	// What those processes print from now on must not block them.
 	for _, output := range s.outputs {
 		go func() {
@@ -159,8 +159,6 @@ func (o *Outcome) fail(err error) {
 		o.Failure, o.Refused = strings.ReplaceAll(err.Error(), "\n", "; "), errors.As(err, &refusal{})
 	}
 }
-
-var closeAll = wire.CloseAll
 
 // receive delivers a stream of messages, and closes the channel at its end.
 func receive[T any](decoder interface{ Decode(any) error }) <-chan T {

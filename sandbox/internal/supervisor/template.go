@@ -10,6 +10,7 @@ import (
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/jail/template"
 	"box/sandbox/internal/state/boxes"
+	"box/sandbox/internal/wire"
 )
 
 // start makes the template, and all else that the first command needs.
@@ -84,7 +85,7 @@ func (sup *supervisor) cloneJail(command *Command) (*jail, error) {
 		return j, err
 	}
 	trees, err := j.root.FillClone(j.guardProtectedPaths)
-	defer closeAll(trees)
+	defer wire.CloseAll(trees)
 	if err != nil {
 		return j, err
 	}
@@ -94,7 +95,7 @@ func (sup *supervisor) cloneJail(command *Command) (*jail, error) {
 	return j, j.startServices()
 }
 
-// share readies the PID 1 of a jail that lasts for many commands.
+// share readies the PID 1 of a named box for many commands.
 func (j *jail) share() error {
 	if !j.isNamed() {
 		return nil
@@ -103,7 +104,7 @@ func (j *jail) share() error {
 		return err
 	}
 	cgroups, err := j.joinFiles()
-	defer closeAll(cgroups)
+	defer wire.CloseAll(cgroups)
 	if err == nil {
 		err = j.commandInit().Share(pid1.Launch{IDs: j.commandIDs(), Cgroups: cgroups})
 	}

@@ -70,7 +70,7 @@ func (w *workers) failed(cause error) {
 	w.current = nil
 }
 
-// retireIfIdle needs w.mu.
+// retireIfIdle stops the earlier workers if they serve no jail. The caller holds w.mu.
 func (w *workers) retireIfIdle() {
 	for range w.served.Range {
 		return
@@ -123,28 +123,12 @@ func (j *jail) serveWorker(peer *wire.Peer) {
 	worker.Busy.Answer(peer, func(wire.None) bool { return sup.isNamed() && sup.processes() > 0 })
 }
 
-// startCall returns what waits for the answer. If the worker has failed, that returns once the jail has been ended for it.
-// Without a worker, there is nothing to do.
-func startCall[Q, A any](j *jail, method wire.Method[Q, A], request Q) func() (A, error) {
-	w := j.worker.Load()
-	if w == nil {
-		return func() (none A, _ error) { return none, nil }
-	}
-	wait := method.Start(w.Peer, request)
-	return func() (A, error) {
-		answer, err := wait()
-		if err != nil {
-			w.Stop()
-		}
-		return answer, err
-	}
-}
-
+// callWorker does nothing if the worker was never told of the jail.
 func callWorker[Q, A any](j *jail, method wire.Method[Q, A], request Q) (A, error) {
-	return startCall(j, method, request)()
+	return helper.StartCall(j.worker.Load(), method, request)()
 }
 
-// failureOf joins what a worker said to the error of the call.
+// failureOf returns the failure that a worker reported, or else the error of the call.
 func failureOf(said string, err error) error {
 	if said != "" {
 		return errors.New(said)

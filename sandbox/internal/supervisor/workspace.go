@@ -41,7 +41,7 @@ type workspace struct {
 	opening sync.Mutex
 	isTried bool
 	opened  worker.Opened
-	unread  error
+	openErr error
 	// shown lists the mounts on the workerStage.
 	shown []string
 	// worker is nil until it has been told of the jail.
@@ -126,24 +126,21 @@ func (j *jail) openWorkspace() error {
 	j.opening.Lock()
 	defer j.opening.Unlock()
 	if j.isTried {
-		return j.unread
+		return j.openErr
 	}
 	j.isTried = true
 	process, err := j.needWorker()
-	if j.unread = errors.Join(err, j.showOverlays()); j.unread != nil {
-		return j.unread
+	if j.openErr = errors.Join(err, j.showOverlays()); j.openErr != nil {
+		return j.openErr
 	}
-	var index []*os.File
+	var index *os.File
 	if j.index != nil {
-		j.described.IndexContext = j.index.Context
-		index = slices.DeleteFunc([]*os.File{j.index.File}, func(f *os.File) bool { return f == nil })
+		j.described.IndexContext, index = j.index.Context, j.index.File
 	}
-	if j.opened, err = worker.Open.Call(process.Peer, j.described, index...); err != nil {
-		process.Stop()
-	}
+	j.opened, err = helper.StartCall(process, worker.Open, j.described, index)()
 	j.worker.Store(process)
-	j.unread = failureOf(j.opened.Failure, err)
-	return j.unread
+	j.openErr = failureOf(j.opened.Failure, err)
+	return j.openErr
 }
 
 // showOverlays mounts a clone's part of the stage where the worker may go. Its grants were fixed before this jail was made.

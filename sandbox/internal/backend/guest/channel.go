@@ -88,9 +88,7 @@ func (c *channel) sendPackets() {
 			return
 		}
 		frames, opened, err := c.open(attached.Files)
-		for _, file := range attached.Files {
-			_ = file.Close()
-		}
+		wire.CloseAll(attached.Files)
 		c.send(append(frames, frame{frameData, c.id, packets, packet[:n]})...)
 		for _, other := range opened {
 			go other.run()

@@ -16,6 +16,7 @@ import (
 	"box/sandbox/internal/backend"
 	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/jail/pid1"
+	"box/sandbox/internal/wire"
 )
 
 // bootTimeout is far longer than a kernel takes, even on an emulated CPU.
@@ -83,9 +84,7 @@ func (k *kernel) launch() (console os.FileInfo, err error) {
 		console, err = streams.Stat()
 	}
 	cgroups, joinErr := k.jail.Group.JoinFiles()
-	for _, file := range cgroups {
-		defer file.Close()
-	}
+	defer wire.CloseAll(cgroups)
 	if err = cmp.Or(err, joinErr); err != nil {
 		return nil, err
 	}

@@ -151,3 +151,19 @@ func (p *Process) Stop() {
 	}
 	<-p.ended
 }
+
+// StartCall sends a call with those of the files that are not nil, and returns what waits for the answer. If the
+// helper has failed, that returns only after the failure was reported. With a nil helper, the answer is zero.
+func StartCall[Q, A any](p *Process, method wire.Method[Q, A], request Q, files ...*os.File) func() (A, error) {
+	if p == nil {
+		return func() (none A, _ error) { return none, nil }
+	}
+	wait := method.Start(p.Peer, request, slices.DeleteFunc(files, func(f *os.File) bool { return f == nil })...)
+	return func() (A, error) {
+		answer, err := wait()
+		if err != nil {
+			p.Stop()
+		}
+		return answer, err
+	}
+}

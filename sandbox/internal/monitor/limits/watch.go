@@ -225,8 +225,8 @@ func (w *Watch) judgeCgroup(since cgroupEvents, hits, warnings *[]string) {
 // hit records a limit that the command may survive.
 func (w *Watch) hit(limit string) {
 	w.addOnce(&w.hits, limit)
-	for _, term := range w.openCommands() {
-		w.addOnce(&term.hits, limit)
+	for _, command := range w.openCommands() {
+		w.addOnce(&command.hits, limit)
 	}
 }
 
@@ -245,8 +245,8 @@ func (w *Watch) exceed(limit string) {
 	w.hit(limit)
 	trySend(w.Exceeded, limit)
 	if w.jail.Named {
-		for _, term := range w.openCommands() {
-			trySend(term.Exceeded, limit)
+		for _, command := range w.openCommands() {
+			trySend(command.Exceeded, limit)
 		}
 		_ = w.jail.SignalAll(syscall.SIGKILL) // after a failure, the next sample sends it again
 	}

@@ -3,7 +3,6 @@ package netns
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"time"
 
@@ -43,14 +42,8 @@ func (n *Network) startedGateway(last bool) *helper.Process {
 }
 
 // call returns zero if the gateway is gone, and Failed has then been called.
-func call[Q, A any](to *helper.Process, method wire.Method[Q, A], request Q, files ...*os.File) (answer A) {
-	if to == nil {
-		return answer
-	}
-	answer, err := method.Call(to.Peer, request, slices.DeleteFunc(files, func(f *os.File) bool { return f == nil })...)
-	if err != nil {
-		to.Stop()
-	}
+func call[Q, A any](to *helper.Process, method wire.Method[Q, A], request Q, files ...*os.File) A {
+	answer, _ := helper.StartCall(to, method, request, files...)()
 	return answer
 }
 
