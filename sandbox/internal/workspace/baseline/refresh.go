@@ -136,6 +136,7 @@ func (r *Recorder) showHost(starting bool) time.Time {
 	case r.outdated && age < refreshPause:
 		return time.Now().Add(refreshPause - age)
 	}
+	r.reloadApplied() // an apply that is yet to be read would put off the index, and with it each branch
 	// The index goes first. With the host's new ref and the old index, the command's next commit would revert the host's.
 	if r.Index != nil && r.pending[r.Index.Path] && r.Top.Find(r.Index.Path) != nil {
 		r.showPending(r.Index.Path, starting)
@@ -144,7 +145,6 @@ func (r *Recorder) showHost(starting bool) time.Time {
 	if refreshes {
 		r.refresh()
 	}
-	r.reloadApplied()
 	// In reverse order, a folder comes after its entries, and may be empty by then.
 	for _, at := range slices.Backward(slices.Sorted(maps.Keys(r.pending))) {
 		if (refreshes || !r.isStale(at)) && !r.ending.Load() {
