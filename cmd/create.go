@@ -17,7 +17,7 @@ func newCreate() *cobra.Command {
 		Short: "Make a named box, whose files and processes last between commands",
 		Long: `Make a named box. Its workspace, /tmp, home, loopback and background processes
 last from one "box run --in NAME" to the next, and the host stays untouched until
-"box apply NAME". The policy is fixed now.`,
+"box apply NAME". Only "box update" changes its policy.`,
 		Example: `  box create work --allow-net @npm
   box run --in work -- sh -c 'npm install && (npm start &)'
   box run --in work -- curl localhost:3000

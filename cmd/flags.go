@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -27,7 +28,7 @@ var keyFlags = []struct{ name, short, key, usage string }{
 	{"write", "", "filesystem.write", "let it write one more host `PATH` directly; repeatable"},
 	{"hide", "", "filesystem.hide", "hide the paths, in the workspace or a grant, that match `GLOB`; repeatable"},
 	{"env", "e", "env.pass", "pass the variable `NAME`, or set NAME=VALUE; repeatable"},
-	{"allow-net", "", "network.allow", "let it reach `RULE`: host[:port], *.host, an IP or CIDR, localhost:PORT, @pypi, @npm, @go, @crates or @github; repeatable"},
+	{"allow-net", "", "network.allow", "let it reach `RULE`: host[:port], *.host, an IP or CIDR, localhost:PORT, @pypi, @npm, @go, @crates, @github, @anthropic, @openai or @gemini; repeatable"},
 	{"publish", "", "network.publish", "lead `PORT[:INNER]` on the host's loopback to its server; repeatable"},
 	{"image", "", "image", "use the system in `REF`: a registry's image, an OCI layout, a docker save archive or a root folder"},
 	{"isolation", "", "isolation", "`NAME` of the wall: namespaces (the default) or gvisor"},
@@ -44,8 +45,16 @@ type policyFlags struct {
 }
 
 func (f *policyFlags) register(flags *pflag.FlagSet) {
+	f.registerKeys(flags)
+	flags.StringVarP(&f.file, "policy", "p", "", "policy `FILE` (default: the nearest sandbox.toml)")
+}
+
+func (f *policyFlags) registerKeys(flags *pflag.FlagSet, except ...string) {
 	flags.SortFlags = false
 	for _, k := range keyFlags {
+		if slices.Contains(except, k.name) {
+			continue
+		}
 		collect := func(value string) error {
 			f.overrides = append(f.overrides, override{"--" + k.name, k.key, value})
 			return nil
@@ -56,7 +65,6 @@ func (f *policyFlags) register(flags *pflag.FlagSet) {
 			flags.FuncP(k.name, k.short, k.usage, collect)
 		}
 	}
-	flags.StringVarP(&f.file, "policy", "p", "", "policy `FILE` (default: the nearest sandbox.toml)")
 }
 
 // applyTo sets the flags' values in a project's policy, in the order given.

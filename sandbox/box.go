@@ -38,7 +38,7 @@ type BoxOptions struct {
 	Pulling func(done, total int64)
 }
 
-// CreateBox makes a box with a policy that is then fixed, and starts it.
+// CreateBox makes a box with a policy that only Update changes, and starts it.
 func CreateBox(ctx context.Context, name string, p *policy.Policy, options BoxOptions) (*Box, error) {
 	r := newRun(p, Command{Workspace: options.Workspace, Pulling: options.Pulling})
 	if err := inOrder(func() error { return boxes.CheckName("name for a box", name) }, r.sealSecrets, r.checkHost, r.openStore); err != nil {
@@ -87,6 +87,9 @@ func OpenBox(name string) (*Box, error) {
 // Name returns the box's name.
 func (b *Box) Name() string { return b.stored.Name }
 
+// Workspace returns the folder that the box works on.
+func (b *Box) Workspace() string { return b.stored.Workspace }
+
 // Policy returns a copy of the box's policy.
 func (b *Box) Policy() *policy.Policy { return b.stored.Policy.Clone() }
 
@@ -128,7 +131,7 @@ func (b *Box) submit(ctx context.Context, r *run) error {
 		base.Limits.Output = policy.None
 	}
 	if err := r.policy.Narrows(base, "limits.timeout", "limits.cpu_time", "limits.output", "env.set"); err != nil {
-		return fmt.Errorf("in box %s, %w; for another policy, create another box", b.Name(), err)
+		return fmt.Errorf("in box %s, %w; `box update %[1]s` changes its policy", b.Name(), err)
 	}
 	if r.started != nil {
 		status, hangUp := control(b.stored, supervisor.Status, "")
@@ -154,11 +157,15 @@ func (b *Box) locked(work func(*boxes.Box) error) error {
 
 // control sends a Control to a box's supervisor. The status is nil if none is running. A Pause lasts until hangUp is called.
 func control(stored *boxes.Box, what supervisor.Control, layer string) (status *supervisor.BoxStatus, hangUp func()) {
+	return order(stored, supervisor.Order{Control: what, Layer: layer})
+}
+
+func order(stored *boxes.Box, o supervisor.Order) (status *supervisor.BoxStatus, hangUp func()) {
 	client := supervisor.Dial(stored.Dir())
 	if client == nil {
 		return nil, func() {}
 	}
-	return client.Control(what, layer), client.Leave
+	return client.Control(o), client.Leave
 }
 
 // start starts a locked box's supervisor, unless it has one.
@@ -181,8 +188,7 @@ func start(ctx context.Context, stored *boxes.Box) (err error) {
 	if err := stored.Check(); err != nil {
 		return err
 	}
-	r := newRun(&stored.Policy, Command{Dir: stored.Workspace})
-	r.image = stored.Image
+	r := runFor(stored, &stored.Policy)
 	defer func() { r.heldImage.Release() }()
 	client, _, err := r.startServer(ctx, func(setup *supervisor.Setup) {
 		setup.Home, setup.Idle = stored.Dir(), stored.Idle
@@ -193,6 +199,13 @@ func start(ctx context.Context, stored *boxes.Box) (err error) {
 		client.Leave()
 	}
 	return err
+}
+
+// runFor returns a run that plans a box's jail, and has no command.
+func runFor(stored *boxes.Box, p *policy.Policy) *run {
+	r := newRun(p, Command{Dir: stored.Workspace})
+	r.image, r.receipt.Box = stored.Image, stored.Name
+	return r
 }
 
 func compact(ctx context.Context, stored *boxes.Box) error {

@@ -45,11 +45,15 @@ func (r *run) withoutSecrets(c plan.Caller) plan.Caller {
 	return c
 }
 
-// describeNetwork gathers what a gateway needs, if the policy allows any network.
+// describeNetwork gathers what a gateway needs, if the policy allows any network, or an update may.
 func (r *run) describeNetwork() (gateway.Host, error) {
-	if len(r.policy.Network.Allow) == 0 && !r.policy.Network.Ask {
+	isClosed := len(r.policy.Network.Allow) == 0 && !r.policy.Network.Ask
+	if isClosed && r.receipt.Box == "" {
 		return gateway.Host{}, nil
 	}
 	proxies, err := tcp.CallersProxies()
+	if isClosed {
+		err = nil // the update reports it
+	}
 	return gateway.Host{Secrets: r.secrets, Proxies: proxies, Authorities: secrets.CallersAuthorities()}, err
 }

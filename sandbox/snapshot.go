@@ -113,7 +113,7 @@ func (b *Box) Fork(names ...string) error {
 	return b.withState(func(stored *boxes.Box, now boxes.State) error {
 		for _, name := range names {
 			fork, err := boxes.Create(stored.Store, name, boxes.Record{
-				Workspace: stored.Workspace, Policy: stored.Policy, Image: stored.Image, Idle: stored.Idle, Parent: stored.Name, State: now,
+				Workspace: stored.Workspace, Policy: stored.Policy, Changes: stored.Changes, Image: stored.Image, Idle: stored.Idle, Parent: stored.Name, State: now,
 			})
 			if err != nil {
 				return err

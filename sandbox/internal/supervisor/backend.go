@@ -23,10 +23,9 @@ func (j *jail) traits() backend.Traits { return Backend(&j.Policy).Traits() }
 
 // startKernel must follow startServices. console is the terminal of the jail's only command, or nil.
 func (j *jail) startKernel(console *os.File) error {
-	n := j.Policy.Network
 	kernel, err := Backend(&j.Policy).Start(backend.Jail{
 		Init: j.init, Group: j.group, Top: j.root.Top, Programs: j.plan.Programs, Filter: j.kernelFilter, Console: console,
-		Named: j.isNamed(), SharesNetwork: len(n.Allow)+len(n.Publish) > 0 || n.Ask || j.Session != "",
+		Named: j.isNamed(), SharesNetwork: j.sharesNetwork(),
 		Assist: (&notify.Listener{Reserve: j.watch.Reserve, Mover: j.mover, Gateway: j.gateway}).Serve, Resolve: j.gateway.Reply,
 	})
 	if err != nil {
@@ -36,6 +35,11 @@ func (j *jail) startKernel(console *os.File) error {
 		j.procs.UseGuest(kernel.Processes, kernel.Init().KillProcesses)
 	}
 	return nil
+}
+
+func (j *jail) sharesNetwork() bool {
+	n := j.Policy.Network
+	return len(n.Allow)+len(n.Publish) > 0 || n.Ask || j.Session != ""
 }
 
 // commandInit leads to the PID 1 that starts the commands, or in a template the jails.

@@ -82,8 +82,8 @@ func (c *Client) Send(message any, attached ...*os.File) {
 }
 
 // Control returns nil if the supervisor is gone.
-func (c *Client) Control(control Control, layer string) *BoxStatus {
-	c.Send(Order{Control: control, Layer: layer})
+func (c *Client) Control(order Order) *BoxStatus {
+	c.Send(order)
 	return (<-c.Reports).Status
 }
 

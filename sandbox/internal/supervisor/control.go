@@ -29,11 +29,19 @@ func (sup *supervisor) holdWorker() (release func(), err error) {
 func (sup *supervisor) control(caller *session, order Order) {
 	sup.controlling.RLock()
 	defer sup.controlling.RUnlock()
-	status := &BoxStatus{Protocol: 1, Commands: sup.running()}
+	status := &BoxStatus{Protocol: Protocol, Commands: sup.running(), Denied: sup.template.gateway.Denied()}
 	status.Processes = sup.processes()
 	isQuiet := func() bool { return sup.commands+sup.processes() == 0 }
+	if order.Control == Update {
+		var err error
+		if status.Waiting, err = sup.update(order.Policy); err != nil {
+			status.Failure = err.Error()
+		}
+	}
 	switch stops := order.Control == Stop || order.Control == Abandon; {
-	case sup.closeIf(func() bool { return stops || order.Control == Checkpoint && isQuiet() }):
+	case sup.closeIf(func() bool {
+		return stops || order.Control == Checkpoint && isQuiet() || len(status.Waiting) > 0 && sup.commands == 0
+	}):
 		if order.Control == Abandon {
 			sup.marks = nil
 		}

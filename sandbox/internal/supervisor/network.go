@@ -10,10 +10,10 @@ import (
 )
 
 // prepareTrust gives the jail the certificate authorities that it needs beyond the system's:
-// the caller's own, and box's if the gateway is to decrypt TLS for a secret or an HTTP rule.
+// the caller's own, and box's if the gateway is to decrypt TLS for a secret, a login or an HTTP rule.
 func (sup *supervisor) prepareTrust() (err error) {
 	extra := sup.Host.Authorities
-	if len(sup.Host.Secrets) > 0 || len(sup.Policy.Network.HTTP) > 0 {
+	if len(sup.Host.Secrets) > 0 || len(sup.Policy.Network.HTTP) > 0 || sup.ForAgent {
 		if sup.authority, err = secrets.NewAuthority(); err != nil {
 			return fmt.Errorf("make the run's certificate authority: %w", err)
 		}
@@ -31,15 +31,15 @@ func (sup *supervisor) prepareTrust() (err error) {
 
 func (j *jail) openGateway() (err error) {
 	j.gateway, err = netns.Open(j.init.Pid, netns.Config{
-		Config: gateway.Config{Network: j.Policy.Network, Host: j.Host, Authority: j.authority},
-		Root:   &j.gatewayRoot, Session: j.sessionDir, Failed: j.helperFailed,
+		Gateway: gateway.Config{Network: j.Policy.Network, Host: j.Host, Authority: j.authority},
+		Root:    &j.gatewayRoot, Session: j.sessionDir, Failed: j.helperFailed,
 		CanAsk: func() bool { return j.askers.latest() != nil },
 		Ask: func(ctx context.Context, target string) bool {
 			return j.askers.latest().ask(ctx, "let the command connect to "+target)
 		},
 	})
 	if err == nil && j.unassisted {
-		if err = j.gateway.ListenThroughout(); err != nil {
+		if err = j.gateway.ListenThroughout(j.Policy.Network); err != nil {
 			return fmt.Errorf("open the allowed ports: %w", err)
 		}
 	}

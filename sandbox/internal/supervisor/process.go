@@ -99,7 +99,7 @@ func (p *process) launch() (err error) {
 		}
 	}
 	launch := pid1.Launch{
-		Args: p.Host.Secrets.Seal(p.Args), Env: p.environment(), Dir: p.Dir, IDs: p.commandIDs(), // guard: a secret in an agent's line (2)
+		Args: p.sealed().Seal(p.Args), Env: p.environment(), Dir: p.Dir, IDs: p.commandIDs(), // guard: a secret in an agent's line (2)
 		Filter: p.filter, MaxTasks: p.limited(p.Limits).MaxTasks(), Umask: p.umask,
 	}
 	if launch.Stdio, err = p.stdio(); err != nil {
@@ -135,11 +135,12 @@ func (p *process) begin(command pid1.Launch) error {
 }
 
 func (p *process) environment() []string {
-	merged := p.Policy
-	merged.Env.Set = map[string]string{}
-	maps.Copy(merged.Env.Set, p.Policy.Env.Set)
-	maps.Copy(merged.Env.Set, p.Set)
-	return p.Host.Secrets.Seal(p.plan.Environment(&merged, p.Env, p.Dir))
+	merged, _ := p.current()
+	set := map[string]string{}
+	maps.Copy(set, merged.Env.Set)
+	maps.Copy(set, p.Set)
+	merged.Env.Set = set
+	return p.sealed().Seal(p.plan.Environment(&merged, p.Env, p.Dir))
 }
 
 func (p *process) stdio() (stdio [3]*os.File, err error) {
@@ -271,6 +272,8 @@ func (p *process) handleOrder(order Order) {
 	switch {
 	case order.Terminal != nil:
 		p.terminal = order.Terminal
+	case order.Login != nil && p.Login != nil:
+		p.setLogin(order.Login)
 	case order.Answer != 0 && len(p.unanswered) > 0:
 		p.unanswered[0].answer <- order.Answer == Yes
 		p.unanswered = p.unanswered[1:]

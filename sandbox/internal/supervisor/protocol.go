@@ -17,12 +17,16 @@ import (
 	"box/sandbox/internal/monitor/audit"
 	"box/sandbox/internal/net/gateway"
 	"box/sandbox/internal/net/netns"
+	"box/sandbox/internal/net/secrets"
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/workspace/baseline"
 )
 
 const controlFD = 3
+
+// Protocol counts the releases that added a message. See BoxStatus.
+const Protocol = 1
 
 // Setup is the first message to a new supervisor, and all that it needs to build a jail. Messages
 // to it travel as gob, which unlike JSON keeps arguments and paths that are not UTF-8.
@@ -44,6 +48,8 @@ type Setup struct {
 	// Live and Frozen are a named box's layers. Jobs can start from frozen ones too.
 	Live   string
 	Frozen []string
+	// ForAgent is true for a named box whose commands may bring a Login.
+	ForAgent bool
 	// Began, Applies and Applied are as in baseline.Box.
 	Began   time.Time
 	Applies []baseline.Span
@@ -63,9 +69,10 @@ type Order struct {
 	// Unassisted is true inside another sandbox that has the one seccomp listener that the kernel allows.
 	Unassisted bool
 	Command    *Command
-	// Control is for a named box. A checkpoint may fill Layer.
+	// Control is for a named box. A Checkpoint may fill Layer, and an Update has a Policy.
 	Control Control
 	Layer   string
+	Policy  *policy.Policy
 
 	// Signal is passed on to the command. With Cancel, a kill follows after the grace period.
 	Signal syscall.Signal
@@ -74,6 +81,8 @@ type Order struct {
 	Exceeded string
 	// Broken is the place, among a Command's attached files, of an output whose reader has gone. Closing it gives the command SIGPIPE.
 	Broken int
+	// Login replaces the command's own.
+	Login *secrets.Secret
 	// Answer follows a Report's Question.
 	Answer Answer
 	// Terminal says how to restore the caller's terminal, should the caller die.
@@ -92,6 +101,9 @@ type Command struct {
 	Limits policy.Limits
 	// Given holds files for a job's workspace, by host path.
 	Given map[string]string
+	// IsAgent ends the box with its last command. Login is one more sealed value, for as long as this one runs.
+	IsAgent bool
+	Login   *secrets.Secret
 	// NullStdin gives the command /dev/null in place of the stream.
 	NullStdin bool
 	Keyboard  bool
@@ -115,16 +127,22 @@ const (
 	Abandon
 	// Record stores the baselines of all the paths that the box has written so far.
 	Record
+	// Update puts in force what it can of a new policy. For the rest the box stops, at once or with its last command.
+	Update
 )
 
 // BoxStatus answers a Control.
 type BoxStatus struct {
-	// Protocol is 0 from a supervisor of the first release, which reports no pid and has no file calls.
+	// Protocol is 0 from a supervisor of the first release, which reports no pid, and has no file calls and no Update.
 	Protocol            int
 	Commands, Processes int
 	// Stopped is true once nothing can write to the live layer.
 	Stopped bool
 	Failure string
+	// Waiting lists the keys of an Update that need a restart.
+	Waiting []string
+	// Denied has the network refusals that are in no receipt yet.
+	Denied []receipt.Denial
 }
 
 // Answer is the user's. It is never zero, which gob would not send.
@@ -174,11 +192,13 @@ type Outcome struct {
 	Changes        receipt.Changes
 	ProcessesEnded *int
 	// Commit is the workspace's HEAD. It is set for a named box's command and for a job. A plain run's caller reads HEAD itself.
-	Commit   string
-	Denied   []receipt.Denial
-	Network  netns.Summary
-	Audit    *audit.Report
-	Warnings []string
+	Commit string
+	// PolicySHA256 is set for a named box's command.
+	PolicySHA256 string
+	Denied       []receipt.Denial
+	Network      netns.Summary
+	Audit        *audit.Report
+	Warnings     []string
 	// These are as in the receipt.
 	Dropped          []receipt.Dropped
 	DroppedTotal     int

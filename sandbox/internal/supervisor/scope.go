@@ -96,6 +96,11 @@ type belowReaper struct {
 }
 
 func (p *process) runUnderReaper() error {
+	defer p.takePolicy()()
+	if p.Login != nil {
+		p.setLogin(p.Login)
+		defer p.setLogin(nil) // guard: a login ends with its agent
+	}
 	p.paused.RLock()
 	// The worker brings the overlays up to date while PID 1 forks the reaper.
 	awaitWorker := helper.StartCall(p.worker.Load(), worker.Begin, p.id)

@@ -94,7 +94,9 @@ func (sup *supervisor) runCommand(caller *session, command *Command) bool {
 	own := p.attached[:min(len(p.attached), command.ownFiles())]
 	wire.CloseAll(own)
 	caller.outputs = append(caller.outputs, p.attached[len(own):]...)
-	leave()
+	if leave(); sup.isNamed() {
+		sup.stopIfDue(command)
+	}
 	caller.report(Report{Outcome: &p.outcome})
 	if sup.Clones {
 		// One jail is cleared away while the next one runs.

@@ -66,6 +66,7 @@ type supervisor struct {
 	halted  chan struct{}
 	halting sync.Once
 	controls
+	updates updates
 	workers workers
 
 	// umask is the caller's, for the commands.

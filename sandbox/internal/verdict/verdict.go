@@ -54,6 +54,9 @@ func (j *judge) record() {
 	if o.Commit != "" {
 		rec.GitCommit = &o.Commit
 	}
+	if o.PolicySHA256 != "" {
+		rec.Sandbox.PolicySHA256 = &o.PolicySHA256
+	}
 	if o.Limits != nil {
 		rec.Limits = o.Limits
 	}

@@ -25,6 +25,7 @@ import (
 
 type gateway struct {
 	tcp.Server
+	inspector  *http.Server
 	resolver   dns.Resolver
 	supervisor supervisor
 	cancel     context.CancelFunc
@@ -40,6 +41,7 @@ func Main() {
 	Resolve.Answer(peer, func(query []byte) []byte { return g().resolver.Reply(query) })
 	Judge.Answer(peer, func(to netip.AddrPort) tcp.Verdict { return g().Judge(to) })
 	Take.Handle(peer, func(route Route, files []*os.File) bool { return g().take(route, files) })
+	Reconfigure.Do(peer, func(config *Config) { g().adopt(config) })
 	Flush.Do(peer, func(wire.None) {
 		tcp.AwaitSplices()
 		g().supervisor.flush()
@@ -56,16 +58,22 @@ func configure(peer *wire.Peer) *gateway {
 	if config == nil {
 		helper.Must(wire.ErrGone)
 	}
-	allowed, err := rules.New(config.Network)
-	helper.Must(err)
 	g := &gateway{supervisor: supervisor{peer: peer, asks: config.Network.Ask}}
-	g.Rules.Store(allowed)
 	g.Context, g.cancel = context.WithCancel(context.Background())
 	g.Supervisor, g.Proxies, g.TargetAt = &g.supervisor, config.Host.Proxies, g.resolver.TargetAt
 	g.Roots = sync.OnceValue(func() *x509.CertPool { return secrets.Roots(config.Host.Authorities) })
-	g.Inspector = http.NewServer(&g.Server, config.Authority, config.Host.Secrets)
+	g.inspector = http.NewServer(&g.Server, config.Authority)
+	g.Inspector = g.inspector
 	g.resolver.Check, g.resolver.Deny = g.CheckName, g.Deny
+	g.adopt(config)
 	return g
+}
+
+func (g *gateway) adopt(config *Config) {
+	allowed, err := rules.New(config.Network)
+	helper.Must(err)
+	g.SetRules(allowed)
+	g.inspector.SetSecrets(config.Host.Secrets)
 }
 
 // take reports false if the supervisor is to reset the connection.

@@ -18,6 +18,8 @@ const (
 	Judge wire.Method[netip.AddrPort, tcp.Verdict] = "judge"
 	// Take comes with an accepted connection, and then with the other end that its Route has. False resets it.
 	Take wire.Method[Route, bool] = "take"
+	// Reconfigure replaces the rules and the sealed values.
+	Reconfigure wire.Method[*Config, wire.None] = "reconfigure"
 	// Flush returns once the bytes so far have been counted.
 	Flush wire.Method[wire.None, wire.None] = "flush"
 	// Close ends every connection, once what the command sent has left. With true, it waits only a moment.

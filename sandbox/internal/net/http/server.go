@@ -35,31 +35,43 @@ var silent = log.New(io.Discard, "", 0)
 // Server is a tcp.Inspector.
 type Server struct {
 	*tcp.Server
-	authority   *secrets.Authority
-	secrets     secrets.Secrets
-	secretHosts []rules.Hosts
-	requests    atomic.Int64
-	memory      memory
-	tuning      sync.Once
+	authority *secrets.Authority
+	sealed    atomic.Pointer[sealed]
+	requests  atomic.Int64
+	memory    memory
+	tuning    sync.Once
 }
 
 // NewServer needs an authority if there are secrets or HTTP rules.
-func NewServer(core *tcp.Server, authority *secrets.Authority, sealed secrets.Secrets) *Server {
-	w := &Server{Server: core, authority: authority, secrets: sealed}
-	for _, secret := range sealed {
+func NewServer(core *tcp.Server, authority *secrets.Authority) *Server {
+	return &Server{Server: core, authority: authority}
+}
+
+// sealed is some secrets, each with its hosts.
+type sealed struct {
+	secrets secrets.Secrets
+	hosts   []rules.Hosts
+}
+
+// SetSecrets must come before the first connection. A later call holds from each connection's next request on.
+func (w *Server) SetSecrets(all secrets.Secrets) {
+	s := &sealed{secrets: all}
+	for _, secret := range all {
 		hosts, _ := policy.ParseRules(secret.Hosts...) // without hosts, it goes nowhere
-		w.secretHosts = append(w.secretHosts, hosts)
+		s.hosts = append(s.hosts, hosts)
 	}
-	return w
+	w.sealed.Store(s)
 }
 
 // HasSecrets reports whether any secret may be sent to a target.
-func (w *Server) HasSecrets(target rules.Target) bool { return len(w.secretsFor(target)) > 0 }
+func (w *Server) HasSecrets(target rules.Target) bool {
+	return len(w.sealed.Load().secretsFor(target)) > 0
+}
 
-func (w *Server) secretsFor(target rules.Target) (secrets secrets.Secrets) {
-	for i, hosts := range w.secretHosts {
+func (s *sealed) secretsFor(target rules.Target) (secrets secrets.Secrets) {
+	for i, hosts := range s.hosts {
 		if hosts.Covers(target) { // guard: a secret's hosts
-			secrets = append(secrets, w.secrets[i])
+			secrets = append(secrets, s.secrets[i])
 		}
 	}
 	return secrets
@@ -247,7 +259,7 @@ func (t *session) fail(reply http.ResponseWriter, cause error) {
 func (t *session) siteFor(target, named rules.Target, request *http.Request) *site {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.site == nil || t.site.target != target || t.site.named != named {
+	if t.site == nil || t.site.target != target || t.site.named != named || t.site.madeFor != t.sealed.Load() { // guard: a login ends on an open connection too
 		t.leaveSite()
 		t.site = t.newSite(target, named, request.ProtoMajor == 2)
 	}

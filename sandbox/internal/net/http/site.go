@@ -31,10 +31,11 @@ type site struct {
 	// secrets is empty unless the transport verifies that the server is named.
 	secrets secrets.Secrets
 	mask    secrets.Mask
+	madeFor *sealed
 }
 
 func (t *session) newSite(target, named rules.Target, isHTTP2 bool) *site {
-	s := &site{session: t, target: target, named: named}
+	s := &site{session: t, target: target, named: named, madeFor: t.sealed.Load()}
 	s.transport = &http.Transport{
 		DialContext: s.dialServer, Protocols: new(http.Protocols), DisableCompression: true, MaxResponseHeaderBytes: 4 * tcp.MaxGreeting,
 		TLSHandshakeTimeout: tcp.DialTime, ExpectContinueTimeout: time.Second, IdleConnTimeout: idleTime, MaxIdleConnsPerHost: maxStreams,
@@ -44,7 +45,7 @@ func (t *session) newSite(target, named rules.Target, isHTTP2 bool) *site {
 	if t.client.IsTLS {
 		s.transport.Protocols.SetHTTP2(true)
 		s.transport.TLSClientConfig = &tls.Config{ServerName: named.Host(), RootCAs: t.Roots()} // guard: verified TLS
-		s.secrets = t.secretsFor(named)
+		s.secrets = s.madeFor.secretsFor(named)
 		s.mask = s.secrets.Mask()
 		// The transport then unpacks what it gets, so that it can be masked.
 		s.transport.DisableCompression = len(s.secrets) == 0

@@ -62,7 +62,7 @@ func (n *Network) serveGateway(peer *wire.Peer) {
 			n.Failed(err)
 			return nil
 		}
-		return &n.Config.Config
+		return n.config.Load()
 	})
 	gateway.Deny.Do(peer, func(d gateway.Denial) { n.records.deny(&d.Refusal, d.Counts) })
 	gateway.Warn.Do(peer, n.records.warn)
@@ -71,7 +71,7 @@ func (n *Network) serveGateway(peer *wire.Peer) {
 	gateway.Reach.Answer(peer, func(to rules.Target) gateway.Reached { return n.records.reach(to, 1) })
 	gateway.OnlyHostServes.Answer(peer, n.loopback.onlyHostHas)
 	gateway.CanAsk.Answer(peer, func(wire.None) bool { return n.CanAsk() })
-	gateway.Ask.Answer(peer, func(target string) bool { return n.Network.Ask && n.Ask(n.ctx, cut(target)) })
+	gateway.Ask.Answer(peer, func(target string) bool { return n.Gateway.Network.Ask && n.Ask(n.ctx, cut(target)) })
 }
 
 // Root is all that gateways see of any filesystem: copies of the resolver's files and of the

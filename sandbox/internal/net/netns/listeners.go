@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"box/policy"
 	"box/sandbox/internal/net/dns"
 	"box/sandbox/internal/net/gateway"
 	"box/sandbox/internal/net/rules"
@@ -74,7 +75,7 @@ func (n *Network) expect(address netip.AddrPort) error {
 		all.mu.Lock()
 		defer all.mu.Unlock()
 		// A listener on a port that the command cannot bind anyway stays until its timeout.
-		if d.due -= min(count, d.due); all.open[address] == d && d.due == 0 && (count > 1 || address.Port() >= n.lowestPort) {
+		if d.due -= min(count, d.due); all.open[address] == d && d.due == 0 && (count > 1 || uint32(address.Port()) >= n.lowestPort.Load()) {
 			delete(all.open, address)
 			d.timer.Stop()
 			closeNow()
@@ -172,27 +173,29 @@ func (n *Network) outbound(conn *net.TCPConn) (gateway.Route, *os.File) {
 
 // ListenThroughout serves a jail whose connect calls box cannot see. It takes
 // every allowed port, on all addresses, for as long as the jail lasts.
-func (n *Network) ListenThroughout() error {
-	allowed, err := rules.New(n.Network)
+func (n *Network) ListenThroughout(network policy.Network) error {
+	allowed, err := rules.New(network)
 	if err != nil {
 		return err
 	}
+	if n.throughout == nil {
+		n.throughout = map[uint16]bool{}
+	}
 	return n.inside.do(func() error {
-		taken := map[uint16]bool{}
 		for _, rule := range allowed.Allowed() {
 			if rule.Addresses.IsValid() && !rule.Addresses.Addr().IsLoopback() {
 				if err := makeLocal(rule.Addresses); err != nil {
 					return fmt.Errorf("route %s: %w", rule.Addresses, err)
 				}
 			}
-			if taken[rule.Port] {
+			if n.throughout[rule.Port] {
 				continue
 			}
 			listener, err := n.listen(netip.AddrPortFrom(netip.IPv4Unspecified(), rule.Port))
 			if err != nil {
 				return err
 			}
-			taken[rule.Port] = true
+			n.throughout[rule.Port] = true
 			n.closeAtEnd(listener)
 			go n.accept(listener, n.outbound, func() {})
 		}

@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"box/sandbox/internal/jail/helper"
@@ -27,7 +28,8 @@ const (
 
 // Config describes a jail's network.
 type Config struct {
-	gateway.Config
+	// Gateway is what the gateway starts with.
+	Gateway gateway.Config
 	// Root is the gateway's root folder.
 	Root *Root
 	// Session is the folder of the jail's peers, or nil.
@@ -45,13 +47,20 @@ type Network struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
+	// config is Gateway as it is now. changing lets one change be made at a time, and guards the next two.
+	config   atomic.Pointer[gateway.Config]
+	changing sync.Mutex
+	// published has the items of network.publish that are served, and throughout the ports of ListenThroughout.
+	published  []string
+	throughout map[uint16]bool
+
 	inside    *namespace
 	listeners listeners
 	loopback  loopbackServers
 	records   records
 	handovers chan struct{}
 	// lowestPort is the lowest that the command can bind.
-	lowestPort uint16
+	lowestPort atomic.Uint32
 
 	// peerSocket is where the same agent's other jails connect, and ownSocket its name.
 	peerSocket *net.UnixListener
@@ -65,7 +74,9 @@ type Network struct {
 
 // Open serves the network namespace of a process.
 func Open(pid int, config Config) (n *Network, err error) {
-	n = &Network{Config: config, loopback: loopbackServers{pid: pid}, lowestPort: 1024, handovers: make(chan struct{}, maxHandovers)}
+	n = &Network{Config: config, loopback: loopbackServers{pid: pid}, handovers: make(chan struct{}, maxHandovers)}
+	n.config.Store(&config.Gateway)
+	n.lowestPort.Store(1024)
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	if n.inside, err = openNamespace(pid); err != nil {
 		return nil, fmt.Errorf("open the jail's network: %w", err)
@@ -73,7 +84,7 @@ func Open(pid int, config Config) (n *Network, err error) {
 	if err = n.inside.do(n.startResolver); err != nil { // guard: the network namespace (3)
 		err = fmt.Errorf("start the jail's resolver: %w", err)
 	} else {
-		err = errors.Join(n.publish(), n.listenForPeers())
+		err = errors.Join(n.publish(config.Gateway.Network.Publish), n.listenForPeers())
 	}
 	if err != nil {
 		n.Close(true)
@@ -82,7 +93,10 @@ func Open(pid int, config Config) (n *Network, err error) {
 	return n, nil
 }
 
-func (n *Network) hasWayOut() bool { return len(n.Network.Allow) > 0 || n.Network.Ask }
+func (n *Network) hasWayOut() bool {
+	rules := &n.config.Load().Network
+	return len(rules.Allow) > 0 || rules.Ask
+}
 
 // startResolver must run in the jail's namespace. The command cannot bind port 53 itself, so this is never in its way.
 func (n *Network) startResolver() error {

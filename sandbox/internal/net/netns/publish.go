@@ -14,8 +14,11 @@ import (
 const dialTime = 10 * time.Second
 
 // publish listens on the host's loopback, and leads each connection into the jail.
-func (n *Network) publish() error {
-	for _, ports := range slices.Compact(slices.Sorted(slices.Values(n.Network.Publish))) {
+func (n *Network) publish(list []string) error {
+	for _, ports := range list {
+		if slices.Contains(n.published, ports) {
+			continue
+		}
 		var outer, inner uint16
 		if given, _ := fmt.Sscanf(ports, "%d:%d", &outer, &inner); given == 1 {
 			inner = outer
@@ -32,6 +35,7 @@ func (n *Network) publish() error {
 				go n.accept(listener, func(*net.TCPConn) (gateway.Route, *os.File) { return gateway.Published, n.dialInside(inner) }, func() {})
 			}
 		}
+		n.published = append(n.published, ports)
 	}
 	return nil
 }
@@ -51,10 +55,10 @@ func (n *Network) dialInside(port uint16) (server *os.File) {
 
 // permitBinding lets the command bind a published port below 1024.
 func (n *Network) permitBinding(port uint16) error {
-	if port >= n.lowestPort {
+	if uint32(port) >= n.lowestPort.Load() {
 		return nil
 	}
-	n.lowestPort = port
+	n.lowestPort.Store(uint32(port))
 	return n.inside.do(func() error {
 		return os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", fmt.Append(nil, port), 0)
 	})

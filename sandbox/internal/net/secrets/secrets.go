@@ -47,8 +47,12 @@ func Read(declared map[string]policy.Secret) (Secrets, error) {
 			first = fmt.Errorf("secrets.%s: %w", name, err)
 		}
 	}
-	slices.SortStableFunc(secrets, func(a, b Secret) int { return len(b.Value) - len(a.Value) })
-	return secrets, first
+	return Secrets{}.With(secrets...), first
+}
+
+// With returns these secrets and more.
+func (all Secrets) With(more ...Secret) Secrets {
+	return slices.SortedStableFunc(slices.Values(slices.Concat(all, more)), func(a, b Secret) int { return len(b.Value) - len(a.Value) })
 }
 
 func read(s policy.Secret) (string, error) {
@@ -65,6 +69,11 @@ func read(s policy.Secret) (string, error) {
 		}
 		value, source = string(text), s.FromFile
 	}
+	return Clean(value, source)
+}
+
+// Clean trims a value, and refuses one that cannot be sealed. source names where it came from.
+func Clean(value, source string) (string, error) {
 	switch value = strings.TrimSpace(value); {
 	case value == "":
 		return "", errors.New(source + " is empty or not set; give it the secret's value, or remove the secret")

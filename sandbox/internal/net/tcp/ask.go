@@ -52,13 +52,27 @@ func (s *Server) permit(target rules.Target) error {
 func (s *Server) ask(target rules.Target) {
 	yes := s.Ask(target.HostPort())
 	if yes {
-		s.Rules.Store(s.Rules.Load().With(target))
 		s.Warn("the user allowed " + target.HostPort() + " when asked")
 	}
 	s.answers.mu.Lock()
 	defer s.answers.mu.Unlock()
+	if yes {
+		s.Rules.Store(s.Rules.Load().With(target))
+	}
 	if s.answers.given == nil {
 		s.answers.given = map[rules.Target]bool{}
 	}
 	s.answers.given[target] = yes
+}
+
+// SetRules replaces the rules, and keeps what the user has allowed when asked.
+func (s *Server) SetRules(next *rules.Rules) {
+	s.answers.mu.Lock()
+	defer s.answers.mu.Unlock()
+	for target, yes := range s.answers.given {
+		if yes {
+			next = next.With(target)
+		}
+	}
+	s.Rules.Store(next)
 }

@@ -33,6 +33,8 @@ type Record struct {
 	Version   int
 	Workspace string
 	Policy    policy.Policy
+	// Changes lists the updates that Policy has had.
+	Changes []Change
 	// Image is what the policy's image was when the box was made, or nil.
 	Image   *cache.Image
 	Idle    time.Duration
@@ -43,6 +45,12 @@ type Record struct {
 	// Live is the layer that takes the writes, or "" until the next command.
 	Live      string
 	Snapshots []Snapshot
+}
+
+// Change is as in package sandbox.
+type Change struct {
+	Key, Value string
+	Revoke     bool
 }
 
 // State is a box's files at one moment.

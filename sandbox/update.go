@@ -1,0 +1,138 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"box/policy"
+	"box/receipt"
+	"box/sandbox/internal/state/boxes"
+	"box/sandbox/internal/supervisor"
+)
+
+// Change is one edit to a box's policy.
+type Change struct {
+	// Key and Value are as in Policy.Set, with absolute paths. A value of env.set is NAME=VALUE.
+	Key, Value string
+	// Revoke takes Value out of each list of grants, rules, ports or passed variables that has it. Key is then "".
+	Revoke bool
+}
+
+// fixedKeys decide how a box's files are stored.
+var fixedKeys = []string{"isolation", "image", "filesystem.changes"}
+
+func (c Change) applyTo(p *policy.Policy) error {
+	if c.Revoke {
+		found := false
+		for _, list := range []*[]string{&p.Network.Allow, &p.Network.Publish, &p.Filesystem.Read, &p.Filesystem.Write, &p.Env.Pass} {
+			found = found || slices.Contains(*list, c.Value)
+			*list = slices.DeleteFunc(slices.Clone(*list), func(item string) bool { return item == c.Value })
+		}
+		if !found {
+			return fmt.Errorf("it has no rule, grant, port or variable %.200q", c.Value)
+		}
+		return nil
+	}
+	if c.Key == "env.pass" {
+		delete(p.Env.Set, c.Value) // else that would win
+	}
+	if slices.Contains(fixedKeys, c.Key) {
+		return fmt.Errorf("%s is fixed; for another, create another box", c.Key)
+	}
+	value := any(c.Value)
+	if name, text, _ := strings.Cut(c.Value, "="); c.Key == "env.set" {
+		value = map[string]string{name: text}
+	}
+	// A list that has the item already stays as it is, so that repeating an update restarts nothing.
+	if slices.ContainsFunc(p.Settings(), func(s policy.Setting) bool {
+		list, _ := s.Value.([]string)
+		return s.Key == c.Key && slices.Contains(list, c.Value)
+	}) {
+		return nil
+	}
+	return p.Set(c.Key, value, "", "box update")
+}
+
+// Updated says when an update takes effect.
+type Updated struct {
+	// NeedRestart lists the keys that the running box could not take. The others are in force.
+	NeedRestart []string `json:"need_restart"`
+	// Restarted is true if the box was stopped for them, which ended so many processes. Otherwise it stops when its running commands have ended.
+	Restarted      bool `json:"restarted"`
+	ProcessesEnded int  `json:"processes_ended"`
+}
+
+// Update changes the box's policy. Network rules and ports reach the commands that are running, and variables
+// and the limits timeout, cpu_time and output the next ones. Any other key needs a restart, which keeps the
+// box's files. That waits for its running commands, unless now is true.
+func (b *Box) Update(ctx context.Context, now bool, changes ...Change) (updated *Updated, err error) {
+	err = b.locked(func(stored *boxes.Box) error {
+		wanted := stored.Policy.Clone()
+		for _, c := range changes {
+			if err := c.applyTo(wanted); err != nil {
+				return err
+			}
+		}
+		r := runFor(stored, wanted)
+		_ = r.sealSecrets() // the running box has the values, so this caller may lack them
+		if err := r.rehearse(ctx); err != nil {
+			return err
+		}
+		for _, c := range changes {
+			c.Value = r.secrets.Seal([]string{c.Value})[0] // guard: a secret in an update
+			stored.Changes = append(stored.Changes, boxes.Change(c))
+		}
+		stored.Policy = *r.policy
+		if updated, err = announce(stored, now); err != nil {
+			return err
+		}
+		b.stored.Policy = stored.Policy
+		return stored.Save()
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot update box %s: %w", b.Name(), err)
+	}
+	return updated, nil
+}
+
+// rehearse plans a jail and starts none, so that a policy under which the box could not start is never stored.
+func (r *run) rehearse(ctx context.Context) error {
+	defer func() { r.heldImage.Release() }()
+	return inOrder(r.checkHost, r.openStore, func() error { return r.holdImage(ctx) }, func() error { _, err := r.makeSetup(""); return err })
+}
+
+// announce gives a locked box's policy to its supervisor, if it has one, and stops that if need be.
+func announce(stored *boxes.Box, now bool) (*Updated, error) {
+	updated := &Updated{NeedRestart: []string{}}
+	status, hangUp := order(stored, supervisor.Order{Control: supervisor.Update, Policy: &stored.Policy})
+	switch hangUp(); {
+	case status == nil || status.Stopped && len(status.Waiting) == 0:
+		return updated, nil
+	case status.Failure != "":
+		return nil, errors.New(status.Failure)
+	case status.Protocol < supervisor.Protocol && status.Commands > 0 && !now:
+		return nil, fmt.Errorf("an earlier release of box is running %s in it, and takes no update; add --restart, which keeps the files", receipt.Count(status.Commands, "command"))
+	case status.Protocol < supervisor.Protocol:
+		status.Waiting, now = []string{"a box of an earlier release"}, true
+	}
+	if len(status.Waiting) > 0 && now && !status.Stopped {
+		_, hangUp := control(stored, supervisor.Stop, "")
+		hangUp()
+	}
+	if updated.NeedRestart = append(updated.NeedRestart, status.Waiting...); len(status.Waiting) > 0 && (now || status.Stopped) {
+		updated.Restarted, updated.ProcessesEnded = true, status.Processes
+	}
+	return updated, nil
+}
+
+// Denied lists the network refusals of the box's running commands, which have no receipt yet.
+func (b *Box) Denied() []receipt.Denial {
+	status, hangUp := control(b.stored, supervisor.Status, "")
+	if hangUp(); status == nil {
+		return nil
+	}
+	return status.Denied
+}
