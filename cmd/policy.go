@@ -36,23 +36,35 @@ func newPolicyCheck() *cobra.Command {
 				return err
 			}
 			needsTrust := p.checkTrust() != nil
-			lines := append([]string{p.file + " is valid"}, askLines(p.policy)...)
-			if p.file == "" {
-				lines = []string{"no " + policy.FileName + " here or above; the defaults apply"}
+			result := map[string]any{"file": p.file, "valid": true, "asks": p.asks(), "needs_trust": needsTrust}
+			if p.userFile != "" {
+				result["user_file"] = p.userFile
 			}
-			if needsTrust {
-				lines = append(lines, "box will refuse it until you accept it with `box trust`")
-			}
-			return printResult(asJSON, map[string]any{"file": p.file, "valid": true, "asks": p.policy.Asks(), "needs_trust": needsTrust}, lines...)
+			return printResult(asJSON, result, validLines(p, needsTrust)...)
 		},
 	}
 	c.Flags().BoolVar(&asJSON, "json", false, "print the result as JSON")
 	return c
 }
 
-func askLines(p *policy.Policy) []string {
+func validLines(p *project, needsTrust bool) (lines []string) {
+	applies := "the defaults apply"
+	if p.userFile != "" {
+		lines, applies = []string{p.userFile + " is valid; it is your own policy, and needs no trust"}, "your own applies"
+	}
+	if p.file == "" {
+		return append(lines, "no "+policy.FileName+" here or above; "+applies)
+	}
+	lines = append(append(lines, p.file+" is valid"), askLines(p)...)
+	if needsTrust {
+		lines = append(lines, "box will refuse it until you accept it with `box trust`")
+	}
+	return lines
+}
+
+func askLines(p *project) []string {
 	var lines []string
-	for _, ask := range p.Asks() {
+	for _, ask := range p.asks() {
 		lines = append(lines, "  asks for "+ask.String())
 	}
 	return lines

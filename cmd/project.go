@@ -15,13 +15,13 @@ import (
 // project is the policy and the workspace that apply in the current folder.
 type project struct {
 	policy *policy.Policy
-	// file is "" for the defaults.
-	file       string
-	discovered bool
-	workspace  string
+	// file is the project's policy, and userFile the user's own below it. Each is "" if there is none.
+	file, userFile string
+	discovered     bool
+	workspace      string
 }
 
-// findProject loads the named policy file, or else the one that it discovers.
+// findProject loads the named policy file alone, or else the user's own and the one that it discovers.
 func findProject(named string) (*project, error) {
 	here, err := os.Getwd()
 	if err != nil {
@@ -35,22 +35,55 @@ func findProjectFrom(here, named string) (*project, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &project{policy: policy.Default(), file: named}
-	if named == "" {
-		p.file, p.discovered = found.File, found.File != ""
-	} else {
+	if named != "" {
 		found.File = ""
+		p := &project{file: named, workspace: found.Workspace(here)}
+		p.policy, err = policy.Load(named)
+		return p, err
 	}
-	p.workspace = found.Workspace(here)
-	if p.file != "" {
-		p.policy, err = policy.Load(p.file)
+	p, err := loadOverUsers(found.File)
+	if err != nil {
+		return nil, err
+	}
+	p.discovered, p.workspace = found.File != "", found.Workspace(here)
+	return p, nil
+}
+
+// loadOverUsers loads the user's own policy, and a project's file over it. file may be "".
+func loadOverUsers(file string) (*project, error) {
+	users, err := policy.LoadUser()
+	if err != nil {
+		return nil, err
+	}
+	p := &project{policy: cmp.Or(users, policy.Default())}
+	if users != nil {
+		p.userFile = policy.UserFile()
+	}
+	// In the folder of the user's own policy, the search finds that very file.
+	if file != "" && !isUsersPolicy(file) {
+		p.file = file
+		p.policy, err = policy.LoadOver(users, file)
 	}
 	return p, err
 }
 
+func isUsersPolicy(file string) bool {
+	info, _ := os.Stat(file)
+	users, err := os.Stat(policy.UserFile())
+	return err == nil && os.SameFile(info, users)
+}
+
+// asks lists what the project's own file asks for.
+func (p *project) asks() []policy.Setting {
+	if p.file == "" {
+		return []policy.Setting{}
+	}
+	return p.policy.Asks()
+}
+
 // checkTrust refuses a discovered policy that asks for more than the defaults, until `box trust` has accepted it.
 func (p *project) checkTrust() error {
-	if !p.discovered || len(p.policy.Asks()) == 0 {
+	if !p.discovered || len(p.asks()) == 0 {
 		return nil
 	}
 	trusted, err := sandbox.TrustStore()

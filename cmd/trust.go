@@ -14,14 +14,22 @@ func newTrust() *cobra.Command {
 		Use:   "trust [FILE]",
 		Short: "Accept a discovered policy that asks for more than the defaults",
 		Long: `A repository cannot grant itself access: box refuses a sandbox.toml that it
-discovered and that asks for more than the defaults. Read the file, then accept it
-with this command. Any change to the file takes the trust away again.`,
+discovered and that asks for more than the defaults, or loosens your own policy.
+Read the file, then accept it with this command. Any change to the file takes the
+trust away again.`,
 		Example: "  box policy check\n  box trust",
 		Args:    atMost(1),
 		RunE: func(_ *cobra.Command, args []string) error {
-			p, err := findProject(firstOrEmpty(args))
+			find, named := findProject, firstOrEmpty(args)
+			if named != "" {
+				find = loadOverUsers // as it will be when it is discovered
+			}
+			p, err := find(named)
 			if err != nil {
 				return err
+			}
+			if p.file == "" && (named != "" || p.discovered) {
+				return printLines(p.userFile + " is your own policy, and needs no trust")
 			}
 			if p.file == "" {
 				return errors.New("there is no " + policy.FileName + " here or above; name a file, or write one with `box init`")
@@ -29,7 +37,7 @@ with this command. Any change to the file takes the trust away again.`,
 			if err := trust(p.policy); err != nil {
 				return err
 			}
-			return printLines(append([]string{"trusted " + p.file}, askLines(p.policy)...)...)
+			return printLines(append([]string{"trusted " + p.file}, askLines(p)...)...)
 		},
 	}
 }

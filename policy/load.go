@@ -28,10 +28,18 @@ const (
 // Load reads a policy file, whose keys override the defaults. It does not check
 // that the file is trusted; see TrustStore.
 func Load(file string) (*Policy, error) {
-	absolute, err := filepath.Abs(file)
+	data, err := readFile(file)
 	if err != nil {
 		return nil, err
 	}
+	p := Default()
+	if err := p.decodeFile(file, data); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func readFile(file string) ([]byte, error) {
 	f, err := os.Open(file)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the policy: %w", err)
@@ -44,12 +52,17 @@ func Load(file string) (*Policy, error) {
 	if len(data) > maxFileSize {
 		return nil, fmt.Errorf("%s: a policy may be at most 1 MB; check that this is the right file", file)
 	}
-	p := Default()
-	p.file, p.content = absolute, sha256.Sum256(data)
-	if err := (&decoder{policy: p, file: file}).decode(data); err != nil {
-		return nil, err
+	return data, nil
+}
+
+// decodeFile sets the keys that a file's content has.
+func (p *Policy) decodeFile(file string, data []byte) error {
+	absolute, err := filepath.Abs(file)
+	if err != nil {
+		return err
 	}
-	return p, nil
+	p.file, p.content = absolute, sha256.Sum256(data)
+	return (&decoder{policy: p, file: file}).decode(data)
 }
 
 type decoder struct {

@@ -47,6 +47,10 @@ type Policy struct {
 	// file and content identify the file that was loaded, for trust.
 	file    string
 	content [sha256.Size]byte
+	// base is what LoadOver put that file over, and own is the file alone. Otherwise both are nil.
+	base, own *Policy
+	// usersRules lists the rules to hide or protect that LoadUser read.
+	usersRules []string
 }
 
 // Limits are the quotas of one run. Each is positive, or None.

@@ -12,12 +12,13 @@ import (
 	"strings"
 )
 
-// Asks lists the settings that reach beyond the defaults.
+// Asks lists the settings that reach beyond the defaults. After LoadOver they are
+// the file's own, and include those that loosen its base.
 func (p *Policy) Asks() []Setting {
 	asks := []Setting{}
 	for _, k := range keys {
-		if k.widens != nil && k.widens(p) {
-			asks = append(asks, p.setting(k))
+		if k.widens != nil && k.widens(p.alone()) || p.undoesBase(k) {
+			asks = append(asks, p.alone().setting(k))
 		}
 	}
 	return asks
@@ -29,6 +30,8 @@ type UntrustedError struct {
 	Asks []Setting
 	// Changed is true when an earlier state of the file was trusted.
 	Changed bool
+	// Overrides is the user's own policy, if the file would loosen that.
+	Overrides string
 }
 
 func (e *UntrustedError) Error() string {
@@ -40,8 +43,12 @@ func (e *UntrustedError) Error() string {
 	for i, ask := range e.Asks {
 		asks[i] = ask.String()
 	}
-	return fmt.Sprintf("%s %s, and asks for more than the defaults: %s; read it, then accept it with `box trust`",
-		e.File, state, strings.Join(asks, "; "))
+	usual := "the defaults"
+	if e.Overrides != "" {
+		usual += " and " + e.Overrides + " allow"
+	}
+	return fmt.Sprintf("%s %s, and asks for more than %s: %s; read it, then accept it with `box trust`",
+		e.File, state, usual, strings.Join(asks, "; "))
 }
 
 // TrustStore records the policy files that the user has accepted.
@@ -51,7 +58,7 @@ type TrustStore struct {
 }
 
 // Check returns an *UntrustedError if p asks for more than the defaults and
-// was not trusted as it is now. Call it on the result of Load, before flags.
+// was not trusted as it is now. Call it on the result of Load or LoadOver, before flags.
 func (s TrustStore) Check(p *Policy) error {
 	asks := p.Asks()
 	if len(asks) == 0 {
@@ -62,10 +69,14 @@ func (s TrustStore) Check(p *Policy) error {
 	if err == nil && bytes.Equal(got, want) {
 		return nil
 	}
-	return &UntrustedError{File: p.file, Asks: asks, Changed: err == nil}
+	refusal := &UntrustedError{File: p.file, Asks: asks, Changed: err == nil}
+	if slices.ContainsFunc(keys, p.undoesBase) {
+		refusal.Overrides = p.base.file
+	}
+	return refusal
 }
 
-// Trust records the path and content of p, a result of Load.
+// Trust records the path and content of p, a result of Load or LoadOver.
 func (s TrustStore) Trust(p *Policy) error {
 	if p.file == "" {
 		return errors.New("only a policy that was loaded from a file can be trusted")
@@ -81,6 +92,7 @@ func (s TrustStore) Trust(p *Policy) error {
 // record returns the path and content of a policy's trust record. It includes the target of each granted
 // path. Otherwise a later commit could turn a granted folder into a link to ~/.ssh and leave the policy alone.
 func (s TrustStore) record(p *Policy) (file string, content []byte) {
+	p = p.alone() // an edit of the user's own policy takes no project's trust away
 	path := filepath.Join(resolved(filepath.Dir(p.file)), filepath.Base(p.file))
 	content = fmt.Appendf(nil, "path %q\nsha256 %x\n", path, p.content) // guard: trust is for one content
 	grants := slices.Concat(p.Filesystem.Read, p.Filesystem.Write)

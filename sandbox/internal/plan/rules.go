@@ -123,20 +123,36 @@ func (pl *planner) applyRulesToGrants() {
 	for _, path := range hidden {
 		pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return Within(m.Path, path) && m.Kind.showsHost() })
 		pl.add(Hidden, path, rankOwn)
-		pl.pinParents(path)
 	}
-	for _, path := range frozen {
-		isIn := func(kind Kind) bool {
-			return slices.ContainsFunc(pl.wanted, func(m Mount) bool { return m.Kind == kind && Within(path, m.Path) })
-		}
-		if isIn(Writable) && !isIn(Hidden) {
-			pl.pinParents(path)
-			pl.add(Writable, path, rankGrant)
-		}
-	}
+	pl.pin(slices.Concat(hidden, frozen))
 	for i, m := range pl.wanted {
 		if m.Kind == Writable && slices.ContainsFunc(frozen, func(path string) bool { return Within(m.Path, path) }) {
 			pl.wanted[i].Kind, pl.wanted[i].rank = ReadOnly, rankProtected
+		}
+	}
+	pl.protectUserPolicy() // guard: the user's policy
+}
+
+// draft returns the plan that the mounts wanted so far would make.
+func (pl *planner) draft() *Plan {
+	draft := pl.Plan
+	draft.Mounts = slices.Clone(pl.Mounts)
+	draft.arrange(slices.Clone(pl.wanted))
+	return &draft
+}
+
+// pin makes mount points, which cannot be renamed, of some paths and the folders above them. It takes only
+// those that are writable already. Otherwise a rule, which needs no trust, could uncover a hidden folder by naming a path in it.
+func (pl *planner) pin(paths []string) {
+	if len(paths) == 0 {
+		return
+	}
+	draft := pl.draft()
+	for _, path := range paths {
+		for ; path != "/"; path = filepath.Dir(path) {
+			if m := draft.cover(path); m.Kind == Writable && m.Path != path { // guard: a rule uncovers nothing
+				pl.add(Writable, path, rankGrant)
+			}
 		}
 	}
 }
@@ -172,7 +188,7 @@ func (pl *planner) findUnmatched(hidden []string) {
 				return slices.ContainsFunc(hidden, func(at string) bool { return filepath.Base(at) == name })
 			}
 		}
-		if strings.ContainsAny(rule, globSigns) || len(pl.Rules.Outside[rule]) > 0 || exists(filepath.Join(pl.Workspace, rule)) {
+		if strings.ContainsAny(rule, globSigns) || pl.policy.IsUsersRule(rule) || len(pl.Rules.Outside[rule]) > 0 || exists(filepath.Join(pl.Workspace, rule)) {
 			continue
 		}
 		absolute := rule
