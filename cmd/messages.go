@@ -16,11 +16,14 @@ import (
 	"github.com/agnivade/levenshtein"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"golang.org/x/term"
 )
 
 func say(message string) {
 	fmt.Fprintln(os.Stderr, "box: "+printable(message)) // guard: box's words are inert
 }
+
+func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
 // printable escapes control characters, which a terminal would act on. Messages quote file
 // names and policies, which may come from the command or from a stranger's repository.

@@ -5,7 +5,6 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 )
 
 // exitDiffers is the code with which diff(1) reports a difference.
@@ -22,7 +21,7 @@ and 1 if not. Input is not stored, so give it again.`,
 		Args:    atMost(1),
 	}, func(h *historyCommand, args []string) error {
 		var stdin io.Reader
-		if !term.IsTerminal(int(os.Stdin.Fd())) {
+		if !isTerminal(os.Stdin) {
 			stdin = os.Stdin
 		}
 		replayed, err := h.Replay(h.ctx, firstOrEmpty(args), stdin, catchSignals())

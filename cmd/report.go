@@ -11,7 +11,6 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
-	"golang.org/x/term"
 
 	"box/receipt"
 )
@@ -54,9 +53,11 @@ func (r *reporter) open() error {
 
 func (r *reporter) report(rec *receipt.Receipt) error {
 	onStderr := !r.json && !r.quiet && r.path == ""
+	// A person who gets the receipt on a terminal should not have to read it.
+	summed := isTerminal(os.Stderr) && (onStderr || r.json && !r.quiet && isTerminal(os.Stdout))
 	lines := rec.Cautions()
 	// The notice repeats the receipt, so it is left out when that goes to stderr too, unless box itself failed.
-	if notice := rec.Notice(); notice != "" && (!onStderr || rec.Status == receipt.Error || rec.Status == receipt.Refused) {
+	if notice := rec.Notice(); notice != "" && !summed && (!onStderr || rec.Status == receipt.Error || rec.Status == receipt.Refused) {
 		lines = append(lines, notice)
 	}
 	if sayAfter(rec, lines...); len(lines) == 0 && onStderr {
@@ -71,6 +72,9 @@ func (r *reporter) report(rec *receipt.Receipt) error {
 	}
 	if onStderr {
 		_ = printReceipt(os.Stderr, rec) // there is nowhere left to complain
+	}
+	if summed {
+		say(rec.Summary())
 	}
 	if err != nil {
 		return fmt.Errorf("the command ended with code %d, but its receipt could not be written: %w", rec.ExitCode, err)
@@ -97,7 +101,7 @@ func sayAfter(rec *receipt.Receipt, messages ...string) {
 
 func printReceipt(to *os.File, rec *receipt.Receipt) error {
 	encode := rec.Line
-	if term.IsTerminal(int(to.Fd())) {
+	if isTerminal(to) {
 		encode = rec.Lines
 	}
 	text, err := encode()

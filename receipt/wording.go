@@ -27,6 +27,50 @@ func (r *Receipt) Notice() string {
 	return strings.Join(parts, "; ")
 }
 
+// Summary is the plain line that follows the receipt on a terminal: what happened, what became
+// of the changes, and what to type next. Parts of it come from the command, so escape it.
+func (r *Receipt) Summary() string {
+	parts := []string{r.Message}
+	if r.DeniedTotal > 0 {
+		parts = append(parts, r.deniedNotice())
+	}
+	return strings.Join(append(parts, r.changesSummary()...), "; ")
+}
+
+func (r *Receipt) changesSummary() (parts []string) {
+	c := r.Changes
+	switch {
+	case c.State == Held && r.Box != "":
+		return []string{fmt.Sprintf("%s held in box %s; see `box diff %[2]s`, then `box apply %[2]s`", Count(c.Total, "change"), r.Box)}
+	case c.State == Discarded && c.Total > 0:
+		return []string{Count(c.Total, "change") + " discarded"}
+	case c.State == Direct && c.Total > 0:
+		return []string{Count(c.Total, "change") + " written directly, with no undo"}
+	// After a failure, box may not have looked for changes.
+	case c.State == NoChanges && r.Status != Error && r.Status != Refused:
+		return []string{"no changes in the workspace"}
+	}
+	if c.Applied > 0 {
+		parts = append(parts, fmt.Sprintf("%s applied, which `box undo %s` takes back", Count(c.Applied, "change"), r.ID))
+	}
+	if c.Held == 0 {
+		return parts
+	}
+	protected := 0
+	for _, f := range c.Files {
+		if f.Protected {
+			protected++
+		}
+	}
+	held, apply := Count(c.Held, "change")+" held", "box apply "+r.ID
+	if protected >= c.Held || c.State == Applied && len(c.Open) == 0 {
+		held, apply = Count(c.Held, "change")+" to protected paths held", apply+" --protected"
+	} else if protected > 0 {
+		held += ", some to protected paths"
+	}
+	return append(parts, fmt.Sprintf("%s; see `box diff %s`, then `%s`", held, r.ID, apply))
+}
+
 // Cautions are lines on what went wrong silently, such as a write that was dropped.
 // Parts of them come from the command, so escape them for a terminal.
 func (r *Receipt) Cautions() (lines []string) {
