@@ -207,3 +207,42 @@ func TestShellInANamedBoxHasJobControl(t *testing.T) {
 	s.expect("24 200")
 	s.ends(3, "box=work", "limits.timeout=absent")
 }
+
+func TestRunOnATerminalEndsWithASentence(t *testing.T) {
+	for line, sentence := range map[string]string{
+		"box run -- true":                                           "exited with code 0; no changes in the workspace",
+		"box run -- sh -c 'touch a b; exit 3'":                      "exited with code 3; 2 changes held; see `box diff \\w+`, then `box apply \\w+`",
+		"box run --json -- touch a":                                 "exited with code 0; 1 change held; see `box diff \\w+`, then `box apply \\w+`",
+		"box run -- touch .envrc":                                   "exited with code 0; 1 change to protected paths held; .* `box apply \\w+ --protected`",
+		"box run --changes apply -- touch a .envrc":                 "exited with code 0; 1 change applied, which `box undo \\w+` takes back; 1 change to protected paths held; .*",
+		"box run --changes discard -- touch a":                      "exited with code 0; 1 change discarded",
+		"box run --changes direct -- touch a":                       "exited with code 0; 1 change written directly, with no undo",
+		`box run -- "$(printf 'no\033such')"`:                       `no\\x1bsuch: command not found`,
+		"box create w; box run --in w touch a; box rm w >/dev/null": "exited with code 0; 1 change held in box w; see `box diff w`, then `box apply w`",
+	} {
+		t.Run(line, func(t *testing.T) {
+			s := onTerminal(t, "sh", "-c", line+"; echo end")
+			s.expect(`\n\}\nbox: ` + sentence + `\nend\n`)
+			if strings.Count(s.text(), "box: ") != 1 {
+				t.Errorf("want one line of box's own:\n%s", s.text())
+			}
+		})
+	}
+}
+
+func TestPipesAndFilesGetNoSentence(t *testing.T) {
+	s := onTerminal(t, "sh", "-c", `box run -- touch a 2>&1 | wc -l; box run -- touch a 2>../log; wc -l <../log; box run --json -- true | wc -l; box run -q -- true; echo end`)
+	s.expect(`\A1\n1\n1\nend\n`)
+}
+
+func TestInitOffersToHideSecrets(t *testing.T) {
+	for name, c := range map[string]struct{ keys, shown string }{"yes": {"Y\r", "hidden"}, "no": {"n\r", "dummy"}, "Enter": {"\r", "dummy"}, "Ctrl-D": {"\x04", "dummy"}} {
+		t.Run(name, func(t *testing.T) {
+			s := onTerminal(t, "sh", "-c", `echo dummy | tee .env >"$(printf '\033.env')"; box init && box run -q -- sh -c 'cat .env || cat ?.env || echo hidden' </dev/null`)
+			s.expect(`\Abox: commands can read \\x1b.env, .env, which may hold secrets; hide 2 files\? \[y/N\] `)
+			s.press(c.keys)
+			s.expect(`(?s)wrote and trusted.*\n` + c.shown + `\n`)
+			must(t, s.Wait())
+		})
+	}
+}
