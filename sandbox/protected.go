@@ -11,6 +11,11 @@ import (
 	"box/sandbox/internal/workspace/git"
 )
 
+// ProtectEnvFiles adds a rule for the files named .env, which an agent may load into its own environment on the host.
+func ProtectEnvFiles(p *policy.Policy) {
+	p.Filesystem.Protect = append(p.Filesystem.Protect, changes.EnvFilesRule)
+}
+
 // IsProtected reports whether a command in a workspace could change a path only by `box apply --protected`,
 // or not at all because filesystem.protect names it in a grant. Both paths are absolute, with no links.
 func IsProtected(p *policy.Policy, workspace, path string) bool {

@@ -34,6 +34,9 @@ type Protection struct {
 	plan  *plan.Plan
 	// aliases maps a path to the protected one that it acts as, such as a link's target to .git/hooks.
 	aliases map[string]string
+	// envFiles is true under EnvFilesRule. envTargets then has the paths that the host's links of that name lead to.
+	envFiles   bool
+	envTargets map[string]bool
 	// gitFolders holds the folders that git would use as a git folder, whatever their name.
 	gitFolders map[string]bool
 	// packageKeys has the keys that a hook manager obeys, by the path of a package.json.
@@ -44,7 +47,11 @@ type Protection struct {
 
 // NewProtection applies a plan's rules to its workspace.
 func NewProtection(pl *plan.Plan) *Protection {
-	return &Protection{Triggers: pl.Git.Triggers, rules: pl.Rules.Filesystem, plan: pl, aliases: map[string]string{}, gitFolders: map[string]bool{}, packageKeys: map[string][]string{}}
+	rules, envFiles := withoutEnvFilesRule(pl.Rules.Filesystem)
+	return &Protection{
+		Triggers: pl.Git.Triggers, rules: rules, plan: pl, envFiles: envFiles,
+		aliases: map[string]string{}, envTargets: map[string]bool{}, gitFolders: map[string]bool{}, packageKeys: map[string][]string{},
+	}
 }
 
 // Learn reads the host's links and git settings in each folder above a path. Call it before Covers.
@@ -57,6 +64,15 @@ func (p *Protection) Learn(at string) {
 
 // Covers reports whether a path is protected, whatever is written there.
 func (p *Protection) Covers(at string) bool {
+	if p.isEnvFile(at) {
+		if info, err := os.Stat(filepath.Join(p.plan.Workspace, at)); err != nil || !info.IsDir() {
+			return true
+		}
+	}
+	return p.coversAnyType(at)
+}
+
+func (p *Protection) coversAnyType(at string) bool {
 	if p.rules.Protects(at) || plan.IsHomeDotEntry(p.plan.Homes, at) || p.plan.Hides(at) { // guard: hiding is never applied
 		return true
 	}
@@ -77,6 +93,8 @@ func (p *Protection) coversChange(at string, old, current *tree.Entry) bool {
 	// Without its .git file, the workspace would become part of any repository around it, with that one's hooks.
 	case p.rules.AddsProtection(at), at == ".git" && old != nil && !old.IsDir(): // guard: a worktree's .git file
 		return true
+	case p.isEnvFile(at) && (old != nil && !old.IsDir() || current != nil && !current.IsDir()): // guard: an agent's .env
+		return true
 	case name == ".git" && current != nil && !current.IsDir():
 		return !p.linksInside(at, current) // guard: a .git file that leads elsewhere
 	case name == "head" && old == nil && p.gitFolders[path.Dir(at)]:
@@ -84,7 +102,7 @@ func (p *Protection) coversChange(at string, old, current *tree.Entry) bool {
 	case name == "git-rebase-todo" && current != nil:
 		todo, err := current.Read(maxGitFile)
 		return err != nil || current.Type() != unix.S_IFREG || git.TodoRunsCommands(todo) // guard: a rebase's exec lines
-	case !p.Covers(at):
+	case !p.coversAnyType(at):
 		return changesKeys(p.packageKeys[at], old, current) // guard: a hook manager's keys in package.json
 	}
 	return p.plan.Hides(at) || !p.harmlessInGit(at, old, current)
@@ -207,6 +225,11 @@ func (p *Protection) followLinksIn(folder string) {
 		}
 	}
 	top := filepath.Join(p.plan.Workspace, folder)
+	if p.envFiles && !p.rules.Unprotects(path.Join(folder, EnvFile)) {
+		if target, inside := strings.CutPrefix(plan.Destination(top+"/"+EnvFile), p.plan.Workspace+"/"); inside {
+			p.envTargets[target] = true // guard: where a .env leads
+		}
+	}
 	if _, err := os.Lstat(top + "/.git"); err == nil || folder == "." {
 		p.followGitIn(top)
 	}
