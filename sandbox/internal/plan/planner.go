@@ -89,6 +89,7 @@ func New(p *policy.Policy, caller Caller, program string) (*Plan, error) {
 	}
 	pl.applyRulesToGrants()
 	pl.arrange(pl.wanted)
+	pl.addHookStandIns()
 	pl.shortenRetries()
 	return &pl.Plan, nil
 }

@@ -53,6 +53,9 @@ func (pl *planner) addKernelsFiles() {
 		pl.wanted = append(pl.wanted, Mount{Kind: Link, Path: path, Text: text, rank: rankOwn})
 	}
 	pl.add(Memory, "/dev/shm", rankOwn)
+	if pl.addFile(Marker, ""); len(pl.caller.Programs) > 0 {
+		pl.addFile(GuestMarker, "")
+	}
 	pl.addFile("/etc/hosts", "127.0.0.1 localhost "+Hostname+"\n::1 localhost ip6-localhost\n")
 	pl.addFile("/etc/resolv.conf", "nameserver 127.0.0.1\n")
 }

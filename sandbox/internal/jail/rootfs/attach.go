@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -115,9 +116,14 @@ func (r *Root) makeOwnFolder(parent int, name string, mode uint32) error {
 	return r.chownToOwner(parent, name)
 }
 
+// makeFile makes a script executable.
 func (r *Root) makeFile(path, text string) error {
+	mode := uint32(0o644)
+	if strings.HasPrefix(text, "#!") {
+		mode = 0o755
+	}
 	return r.inParent(path, func(parent int, name string) error {
-		fd, err := unix.Openat(parent, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644)
+		fd, err := unix.Openat(parent, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
 		if err != nil {
 			return err
 		}
