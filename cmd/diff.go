@@ -16,20 +16,30 @@ import (
 
 func newDiff() *cobra.Command {
 	var stat, all bool
+	var session sessionFlag
 	var options sandbox.ReviewOptions
 	c := &cobra.Command{
 		Use:   "diff [ID] [PATH...]",
 		Short: "Print a run's changes, as a patch that `git apply` takes",
 		Long: `Print a run's or a named box's own changes, or only those at or below some paths.
 On a terminal, each folder that git ignores is folded to one line.`,
-		Example: "  box diff\n  box diff --stat\n  box diff k3v src/\n  box diff work --since first\n  box diff k3v > run.patch",
+		Example: "  box diff\n  box diff --stat\n  box diff k3v src/\n  box diff work --since first\n  box diff --session\n  box diff k3v > run.patch",
 	}
 	c.Flags().BoolVar(&stat, "stat", false, "list every changed path, with its lines added and removed")
 	c.Flags().StringVar(&options.Since, "since", "", "compare a named box with its snapshot `TAG`")
 	c.Flags().BoolVar(&all, "all", false, "on a terminal, also show what is in the folders that git ignores")
+	session.register(c, "show the net change of the shell commands of an agent's session ID")
 	return withHistory(c, func(h *historyCommand, args []string) (err error) {
 		id, paths, explain := h.splitID(args, c.ArgsLenAtDash())
-		options.Paths = paths
+		if session.on {
+			id, paths, explain = session.split(h, args, c.ArgsLenAtDash())
+			defer func() {
+				if err == nil {
+					say(withoutFileTools)
+				}
+			}()
+		}
+		options.Paths, options.Session = paths, session.on
 		onTerminal := term.IsTerminal(int(os.Stdout.Fd()))
 		if onTerminal && !all && !h.json {
 			if options.Folded, err = h.IgnoredTrees(h.ctx, id, options); err != nil {

@@ -1,7 +1,9 @@
 package cmd
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -15,24 +17,43 @@ import (
 func newLog() *cobra.Command {
 	var all bool
 	var most int
+	var session sessionFlag
 	c := &cobra.Command{
-		Use:     "log",
+		Use:     "log [--session [ID]]",
 		Short:   "List this workspace's runs, newest first",
-		Example: "  box log\n  box log --json | jq -r 'select(.changes.state == \"held\") | .id'",
-		Args:    atMost(0),
+		Example: "  box log\n  box log --session\n  box log --json | jq -r 'select(.changes.state == \"held\") | .id'",
+		Args: func(c *cobra.Command, args []string) error {
+			if session.on {
+				return atMost(1)(c, args)
+			}
+			return atMost(0)(c, args)
+		},
 	}
 	c.Flags().BoolVarP(&all, "all", "a", false, "list the runs of every workspace")
 	c.Flags().IntVarP(&most, "limit", "n", 0, "list at most `N` runs")
-	return withHistory(c, func(h *historyCommand, _ []string) error {
+	session.register(c, "list only the commands of an agent's session ID")
+	c.MarkFlagsMutuallyExclusive("all", "session")
+	return withHistory(c, func(h *historyCommand, args []string) error {
 		log := h.Log(h.ctx, all)
+		sessions := shortSessionIDs(log)
+		if session.on {
+			id, err := session.only(args)
+			if err == nil {
+				log, err = h.LogSession(h.ctx, id)
+			}
+			if err != nil {
+				return err
+			}
+		}
 		if most > 0 {
 			log = log[:min(most, len(log))]
 		}
-		return printList(h.json, log, logLines(log, all))
+		return printList(h.json, log, logLines(log, sessions, all))
 	})
 }
 
-func logLines(log []sandbox.Logged, withWorkspace bool) []string {
+// logLines has a column for the short ids of sessions, if there are any.
+func logLines(log []sandbox.Logged, sessions map[string]string, withWorkspace bool) []string {
 	if len(log) == 0 {
 		return []string{"no runs"}
 	}
@@ -47,6 +68,12 @@ func logLines(log []sandbox.Logged, withWorkspace bool) []string {
 		}
 		rows = append(rows, []string{run.ID, run.StartedAt.Local().Format("2006-01-02 15:04"), shortResult(run.Receipt),
 			shortChanges(run.Changes), run.ExpiresAt.Local().Format(time.DateOnly), command})
+	}
+	if len(sessions) > 0 {
+		rows[0] = slices.Insert(rows[0], len(rows[0])-1, "SESSION")
+		for i, run := range log {
+			rows[i+1] = slices.Insert(rows[i+1], len(rows[i+1])-1, cmp.Or(sessions[run.SessionID], "-"))
+		}
 	}
 	return table(rows)
 }

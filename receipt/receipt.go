@@ -51,7 +51,9 @@ type Receipt struct {
 	Job     string `json:"job,omitempty"`
 	JobLine int    `json:"line,omitempty"`
 	// Session names the group of commands, such as an agent's, with which this one shared /tmp and loopback.
-	Session   string   `json:"session,omitempty"`
+	Session string `json:"session,omitempty"`
+	// SessionID is the agent's own id for the conversation that ran the command.
+	SessionID string   `json:"session_id,omitempty"`
 	Command   []string `json:"command"`
 	Workdir   string   `json:"workdir"`
 	Workspace string   `json:"workspace"`

@@ -59,7 +59,10 @@ type Logged struct {
 // that cannot be read is reported to Notify.
 func (h *History) Log(ctx context.Context, all bool) []Logged {
 	h.notify(Recover(ctx)...)
-	records := h.runs.List(all)
+	return logOf(h.runs.List(all))
+}
+
+func logOf(records []*store.Record) []Logged {
 	log := make([]Logged, len(records))
 	for i, record := range records {
 		log[i] = Logged{&record.Receipt, record.Touched.Add(MaxAge).UTC().Truncate(time.Second)}

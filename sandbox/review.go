@@ -20,6 +20,8 @@ type ReviewOptions struct {
 	Since string
 	// Folded lists folders to leave out, except for their protected paths. It comes from IgnoredTrees.
 	Folded []IgnoredTree
+	// Session makes the id that of an agent's session, as in LogSession. The diff is then the net change of its runs.
+	Session bool
 }
 
 // Diff writes a run's changes as a patch that `git apply` takes.
@@ -82,7 +84,11 @@ type reviewed struct {
 func (h *History) review(ctx context.Context, id string, task worker.Task, options ReviewOptions, output io.Writer) (result reviewed, err error) {
 	result.Result = &worker.Result{}
 	switch {
-	case h.isBox(id):
+	case options.Session && options.Since == "":
+		if result.workspace, err = h.planSessionReview(ctx, id, &task); err != nil {
+			return result, err
+		}
+	case h.isBox(id) && !options.Session:
 		if err := h.planReview(ctx, id, options.Since, &task); err != nil {
 			return result, err
 		}

@@ -45,6 +45,8 @@ type Command struct {
 	// workspace share /tmp, and reach each other's TCP servers on loopback.
 	Session string
 	Wrapper *Wrapper
+	// SessionID names an agent's conversation. History can treat the runs that have the same one, and the same Session, as one change.
+	SessionID string
 }
 
 // Wrapper is a launcher that runs a command, such as an agent's shell. The

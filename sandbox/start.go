@@ -27,7 +27,7 @@ func (r *run) startAlone(ctx context.Context) (err error) {
 	}
 	r.place(&setup.Plan)
 	setup.Console = r.streams.Terminal.Console()
-	if r.receipt.Session = r.command.Session; r.command.Session != "" {
+	if r.receipt.Session, r.receipt.SessionID = r.command.Session, r.command.SessionID; r.command.Session != "" {
 		setup.Session = r.store.Session(r.command.Session, setup.Plan.Workspace)
 	}
 	if err := sendSetup(r.supervisor, setup); err != nil {

@@ -14,6 +14,8 @@ import (
 type Refusal struct {
 	Conflicts                          []apply.Conflict
 	Undo, Merge, Partial, InRepository bool
+	// Session is true if the id is that of an agent's session.
+	Session bool
 }
 
 // PathsOf lists the paths of the chosen conflicts, or with nil of all.
@@ -44,9 +46,13 @@ func (r Refusal) Explain(id, box string, kept []string) string {
 func (r Refusal) causes(id, box string) string {
 	var causes []string
 	changed := PathsOf(r.Conflicts, func(c apply.Conflict) bool { return !c.Open && r.reason(c) == "" })
-	if len(changed) > 0 && box != "" {
+	switch {
+	case len(changed) == 0:
+	case box != "":
 		causes = append(causes, fmt.Sprintf("the host has changed %s, in the way of box %s", receipt.Some(changed), box))
-	} else if len(changed) > 0 {
+	case r.Session:
+		causes = append(causes, fmt.Sprintf("you or the agent's file tools have changed %s, in the way of session %s", receipt.Some(changed), id))
+	default:
 		causes = append(causes, fmt.Sprintf("the host has changed %s, in the way of run %s", receipt.Some(changed), id))
 	}
 	if open := r.Open(); len(open) > 0 {
@@ -74,7 +80,9 @@ func (r Refusal) reason(c apply.Conflict) string {
 func (r Refusal) remedies(id, box string) string {
 	has := func(test func(apply.Conflict) bool) bool { return slices.ContainsFunc(r.Conflicts, test) }
 	command := "box apply " + cmp.Or(box, id)
-	if r.Undo {
+	if r.Session {
+		command = "box undo --session " + id
+	} else if r.Undo {
 		command = "box undo " + id
 	}
 	var ways []string

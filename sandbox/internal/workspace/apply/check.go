@@ -140,7 +140,7 @@ func (c *checker) judge(at string, it *item, now *tree.Entry, in *checkedFolder)
 	case isCache && (in.gone || conflicts && it.wanted != nil && !c.Undo):
 		it.skips = true
 		return
-	case isCache:
+	case isCache, it.expected == nil && it.wanted == nil && c.Remains.has(conflict.Path, now): // guard: what git keeps of an undone commit
 		conflicts = false
 	case conflicts && c.useMerged(at, it, now, in):
 		conflicts = false

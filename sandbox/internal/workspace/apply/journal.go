@@ -45,6 +45,8 @@ type journal struct {
 	Undo    bool
 	Hosts   []string
 	Steps   []step
+	// Staged is as in Transaction.
+	Staged bool
 
 	run    string
 	trees  []layerTrees
@@ -146,6 +148,10 @@ func (j *journal) commit(manifest *changes.Manifest, record func(io.Writer) erro
 			return &raceError{manifest.Layers[j.Steps[i].Layer].Shown(j.Steps[i].Path)}
 		})
 	}
+	last := j.promote(changes.ManifestFile)
+	if j.Staged {
+		last = func() error { return j.inOrder(j.eachStep(j.stageFolders), j.unlockAll) }
+	}
 	return j.inOrder(
 		j.eachStep(j.checkRoom),
 		j.write(changes.ManifestFile+next, manifest.Encode),
@@ -155,7 +161,7 @@ func (j *journal) commit(manifest *changes.Manifest, record func(io.Writer) erro
 		j.syncReplacements,
 		j.mark(movedFile), j.open, onHost(j.recheck, -1), j.mark(movingFile),
 		onHost(j.perform, len(j.Steps)), onHost(j.verify, -1),
-		j.promote(changes.ManifestFile),
+		last,
 	)
 }
 
@@ -171,7 +177,7 @@ func (j *journal) finishOrRevert() (committed bool, err error) {
 	if committed && j.has(store.ReceiptFile+next) {
 		parts = append(parts, j.promote(store.ReceiptFile))
 	} else if !committed && j.has(movingFile) {
-		parts = append(parts, j.eachStep(func(i int) error { return j.revert(len(j.Steps) - 1 - i) }), j.recordKept)
+		parts = append(parts, j.relock, j.eachStep(func(i int) error { return j.revert(len(j.Steps) - 1 - i) }), j.recordKept)
 	}
 	parts = append(parts, j.remove(movingFile), j.unlockAll, j.eachStep(func(i int) error { return j.cleanUp(i, committed) }), j.remove(journalFile))
 	return committed, j.inOrder(append(parts, leftovers...)...)
@@ -181,7 +187,10 @@ func (j *journal) finishOrRevert() (committed bool, err error) {
 func Recover(run string) (string, error) { return recoverWith(run, func() error { return nil }) }
 
 func recoverWith(run string, checkpoint func() error) (string, error) {
-	j := &journal{run: run, checkpoint: checkpoint}
+	return (&journal{run: run, checkpoint: checkpoint}).recover()
+}
+
+func (j *journal) recover() (string, error) {
 	defer j.close()
 	switch err := store.ReadGob(j.file(journalFile), j); {
 	case errors.Is(err, fs.ErrNotExist):
@@ -201,7 +210,7 @@ func recoverWith(run string, checkpoint func() error) (string, error) {
 	committed, err := j.finishOrRevert()
 	verb := map[bool]string{true: "finished", false: "took back"}[committed]
 	noun := map[bool]string{true: "undo", false: "apply"}[j.Undo]
-	done := fmt.Sprintf("%s the interrupted %s of run %s", verb, noun, filepath.Base(run))
+	done := fmt.Sprintf("%s the interrupted %s of run %s", verb, noun, filepath.Base(j.run))
 	if len(j.keptPaths) > 0 {
 		done += ", but for " + receipt.Some(j.keptPaths) + ", which the host has changed since"
 	}

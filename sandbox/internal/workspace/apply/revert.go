@@ -55,6 +55,8 @@ func (j *journal) revert(i int) error {
 			made.CopyXattrs(stored)
 		}
 		return ignoring(err, fs.ErrExist, fs.ErrNotExist)
+	case s.Op == setFolder && j.Staged:
+		return j.unstageFolder(i)
 	case s.Op == rewrite:
 		if now, _ := at.host.lookup(); bytes.Equal(git.ReadEntry(now), s.Now) {
 			return j.rewrite(*s, s.Was)

@@ -28,6 +28,10 @@ type Transaction struct {
 	Commit string
 	Choice
 	Resolution
+	// Staged stops it before its commit, if it moves anything. Settle then ends it.
+	Staged bool
+	// Remains is filled by each staged undo, for those that follow.
+	Remains Remains
 	// Receipt writes the run's receipt as it will be with this manifest.
 	Receipt func(*changes.Manifest, io.Writer) error
 	// Progress is told how far the moves have come.
@@ -126,7 +130,7 @@ func (t *Transaction) attempt() (result Result, err error) {
 	if err != nil {
 		return result, fmt.Errorf("the list of changes %w (%w)", ErrDamaged, err)
 	}
-	j := &journal{Version: journalVersion, Undo: t.Undo, run: t.Run, checkpoint: t.Checkpoint}
+	j := &journal{Version: journalVersion, Undo: t.Undo, Staged: t.Staged, run: t.Run, checkpoint: t.Checkpoint}
 	for _, layer := range manifest.Layers {
 		j.Hosts = append(j.Hosts, layer.Host)
 	}
@@ -140,6 +144,10 @@ func (t *Transaction) attempt() (result Result, err error) {
 		if err = j.commit(manifest, receipt, t.Progress); err == nil {
 			result.Moved, result.Manifest = moved, manifest
 		}
+	}
+	if t.Staged && result.Moved > 0 {
+		t.Remains.add(manifest)
+		return result, nil
 	}
 	// A cancel must not stop the revert or the clean-up.
 	j.checkpoint = func() error { _ = t.Checkpoint(); return nil }

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"box/policy"
@@ -28,9 +29,9 @@ func (w *worker) confine() error {
 		_ = os.MkdirAll(folder, 0o700) // the task says so, if it needs one
 	}
 	switch w.Op {
-	case Move, Recover:
+	case Move, Recover, UndoSession:
 		g.Write = append(g.Write, inStore("pending", "boxes")...)
-		for _, id := range append(w.Store.Pending(), w.ID) {
+		for _, id := range slices.Concat(w.Store.Pending(), w.Session, []string{w.ID}) {
 			g.Write = append(g.Write, w.placesOf(id)...) // guard: an apply has only its workspace
 		}
 		for _, merge := range w.Merges {
@@ -48,6 +49,12 @@ func (w *worker) confine() error {
 	default:
 		if g.Probe = w.placesOf(w.ID); w.Plan != nil {
 			g.Probe = PlacesIn(w.Plan)
+		}
+		for _, id := range w.Session {
+			g.Probe = append(g.Probe, w.placesOf(id)...)
+		}
+		if w.Earlier != "" {
+			g.Read = append(g.Read, w.Earlier)
 		}
 	}
 	if w.Dir != "" {

@@ -27,9 +27,9 @@ const (
 
 // Merge is a file that both sides have changed.
 type Merge struct {
-	// Path is from the workspace.
-	Path  string
-	Layer int
+	// ID is the run's, and Path is from the workspace.
+	ID, Path string
+	Layer    int
 	// Folder has its versions.
 	Folder string
 	// Host stamps the host's version, and Mode is the result's.
@@ -37,14 +37,21 @@ type Merge struct {
 	Mode uint32
 }
 
+// Version is where a file is kept: at a path below a folder.
+type Version struct{ Top, At string }
+
 // prepareMerges writes the versions of each chosen file that could be merged below Dir.
 func (w *worker) prepareMerges() error {
 	return w.withLayers(func(all []*versions) (err error) {
+		w.Restored = map[string]Version{}
 		for i, v := range all {
 			w.Choice.Selected(v.Layer, func(at string, n *changes.Node) {
 				// Git's own files are not merged: a line of its settings could end up in another section.
 				if ch := v.change(at, n); err == nil && !ch.inGit() && !n.Git {
 					err = errors.Join(w.prepareMerge(i, ch), w.pause())
+					if w.Earlier != "" && !n.Skipped {
+						w.Restored[ch.shown] = Version{filepath.Join(w.Store.Run(w.ID), changes.OldSide(i)), at}
+					}
 				}
 			})
 		}
@@ -56,6 +63,11 @@ func (w *worker) prepareMerge(layer int, ch change) error {
 	v := ch.to
 	from, to := ch.Ends(w.Choice.Undo)
 	host := v.host.Get(ch.at)
+	if standing, found := w.Standing[ch.shown]; found {
+		folder := openTree(standing.Top)
+		defer folder.Close()
+		host = folder.Get(standing.At)
+	}
 	if !from.IsFile() || !to.IsFile() || !host.IsFile() || host.Size > patch.MaxText || ch.Skipped || from.Matches(host, true, w.Canceled) {
 		return nil
 	}
@@ -71,7 +83,7 @@ func (w *worker) prepareMerge(layer int, ch change) error {
 	if err != nil || !modeMerges || base == nil || hosts == nil || runs == nil || to.Hash != nil && !bytes.Equal(to.Hash, tree.Digest(runs)) {
 		return err
 	}
-	merge := Merge{Path: ch.shown, Layer: layer, Folder: filepath.Join(w.Dir, strconv.Itoa(len(w.Prepared))), Host: stamp.Of(host), Mode: mode}
+	merge := Merge{ID: w.ID, Path: ch.shown, Layer: layer, Folder: filepath.Join(w.Dir, strconv.Itoa(len(w.Prepared))), Host: stamp.Of(host), Mode: mode}
 	merge.Host.Hash = tree.Digest(hosts)
 	v.kept.Put(merge.Host.Hash, hosts)
 	texts := map[string][]byte{MergeBase: base, MergeHost: hosts, MergeRun: runs}

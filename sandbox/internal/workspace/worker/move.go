@@ -18,8 +18,8 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// move applies or undoes a run.
-func (w *worker) move() error {
+// beginMove marks the run as pending, and returns its transaction.
+func (w *worker) beginMove() (apply.Transaction, error) {
 	record, err := w.Store.Load(w.ID)
 	if err == nil && len(w.Merges) > 0 {
 		err = w.withLayers(w.readMerged)
@@ -28,12 +28,21 @@ func (w *worker) move() error {
 		err = w.Store.SetPending(w.ID, true)
 	}
 	if err != nil {
-		return err
+		return apply.Transaction{}, err
 	}
-	result, err := apply.Transaction{
+	return apply.Transaction{
 		Run: w.Store.Run(w.ID), Commit: *cmp.Or(record.GitCommit, new("")), Choice: w.Choice, Resolution: w.Resolution, Progress: w.Progress, Checkpoint: w.pause,
 		Receipt: func(m *changes.Manifest, to io.Writer) error { return updated(*record, m).Encode(to) },
-	}.Do()
+	}, nil
+}
+
+// move applies or undoes a run.
+func (w *worker) move() error {
+	t, err := w.beginMove()
+	if err != nil {
+		return err
+	}
+	result, err := t.Do()
 	if errors.Is(err, apply.ErrInterrupted) {
 		return err
 	}

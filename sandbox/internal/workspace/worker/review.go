@@ -195,7 +195,7 @@ func (r *remarks) write(to io.Writer, ch change) (stat patch.Stat, err error) {
 		if r.lost = append(r.lost, ch.shown); current == nil {
 			return stat, nil
 		}
-	case !ch.Applied && old != nil && current != nil && !ch.Baseline().LooksLike(ch.to.host.Get(ch.at)) && !ch.Baseline().Matches(ch.to.host.Get(ch.at), true, nil):
+	case !ch.Applied && old != nil && current != nil && !was.LooksLike(ch.to.host.Get(ch.at)) && !was.Matches(ch.to.host.Get(ch.at), true, nil):
 		r.overlapping = append(r.overlapping, ch.shown)
 	}
 	if !patch.Fits(old) || !patch.Fits(current) {

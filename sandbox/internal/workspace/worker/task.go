@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"box/sandbox/internal/image/cache"
@@ -40,6 +41,8 @@ const (
 	// These write what git is to work on into Dir.
 	PrepareMerges
 	PrepareBranch
+	// UndoSession undoes all the runs of Session, or none.
+	UndoSession
 )
 
 // Task is one piece of work on the store.
@@ -47,12 +50,18 @@ type Task struct {
 	Op    Op
 	Store store.Store
 	ID    string
+	// Session lists the runs of an agent's session, the oldest first. A review or an undo then has no ID.
+	Session []string
 	// Choice selects the changes to Move. A diff or an export obeys only its Paths and Except, unless Chosen is set.
 	Choice apply.Choice
 	Chosen bool
 	// Resolution and Merges are for Move.
 	Resolution apply.Resolution
 	Merges     []Merge
+	// Standing is for PrepareMerges in a session. It has the files that will be on the host
+	// once the later runs are undone, by path. Earlier is the folder of the merges among them.
+	Standing map[string]Version
+	Earlier  string
 	// Dir is where Export copies to.
 	Dir string
 	// Repository and Workspace are for PrepareBranch.
@@ -85,8 +94,9 @@ type Result struct {
 	Protected []string
 	Files     []FileStat
 	Changes   Changes
-	// Prepared is from PrepareMerges.
+	// Prepared is from PrepareMerges. In a session, Restored has what the undo would put on the host without them.
 	Prepared []Merge
+	Restored map[string]Version
 	// Commit is the one that a captured box began from, or that a run left HEAD at.
 	Commit string
 }
@@ -109,7 +119,7 @@ func (w *worker) do() error {
 		return w.unpack()
 	}
 	// Only under this lock is it known which workspaces have an interrupted apply.
-	if w.Op == Recover || w.Op == Move {
+	if w.Op == Recover || w.Op == Move || w.Op == UndoSession {
 		host, err := w.Store.LockHost()
 		if err != nil {
 			return err
@@ -129,6 +139,9 @@ func (w *worker) doConfined() error {
 		return nil
 	case Move:
 		w.recover()
+	case UndoSession:
+		w.recover()
+		return w.undoSession()
 	case Prune:
 		w.Count, w.Bytes = w.Store.Prune(w.MaxAge, store.MaxBytes)
 		_ = boxes.Collect(w.Store) // `box ls` tells of a box that cannot be read
@@ -144,6 +157,9 @@ func (w *worker) doConfined() error {
 	review := map[Op]func([]change) error{Diff: w.diff, Stat: w.diff, Paths: w.paths, Export: w.export}[w.Op]
 	if w.Box != nil {
 		return w.review(review)
+	}
+	if len(w.Session) > 0 {
+		return w.reviewSession(review)
 	}
 	if w.Store.IsPending(w.ID) {
 		return fmt.Errorf("run %s is in the middle of an apply or undo", w.ID)
@@ -161,7 +177,11 @@ func (w *worker) doConfined() error {
 
 // recover needs the host's lock, which shows that no pending run is still at work.
 func (w *worker) recover() {
+	unsettled := w.recoverSession() // guard: an interrupted undo of a session
 	for _, id := range w.Store.Pending() {
+		if slices.Contains(unsettled, id) {
+			continue
+		}
 		done, err := apply.Recover(w.Store.Run(id))
 		if err == nil {
 			err = w.conclude(id, nil)

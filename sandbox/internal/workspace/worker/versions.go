@@ -2,6 +2,7 @@ package worker
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -36,21 +37,31 @@ func openTree(top string) *tree.Cursor {
 
 // withLayers calls work with the versions of each layer of the run.
 func (w *worker) withLayers(work func([]*versions) error) error {
-	manifest, err := w.manifest()
+	all, err := w.openLayers(w.ID)
 	if err != nil {
 		return err
 	}
-	var all []*versions
-	run := w.Store.Run(w.ID)
+	for _, v := range all {
+		defer v.close()
+	}
+	return work(all)
+}
+
+// openLayers returns the versions of each layer of a run. The caller closes them.
+func (w *worker) openLayers(id string) (all []*versions, err error) {
+	run := w.Store.Run(id)
+	manifest, err := changes.ReadManifest(run)
+	if err != nil {
+		return nil, store.Damaged(id, err)
+	}
 	for i, layer := range manifest.Layers {
 		all = append(all, &versions{
-			Layer: layer, id: w.ID, host: openTree(layer.Host), old: openTree(filepath.Join(run, changes.OldSide(i))),
+			Layer: layer, id: id, host: openTree(layer.Host), old: openTree(filepath.Join(run, changes.OldSide(i))),
 			current: []*tree.Cursor{openTree(filepath.Join(run, changes.NewSide(i)))},
 			kept:    contents.Open(filepath.Join(run, changes.Contents(i))), stop: w.Canceled,
 		})
-		defer all[i].close()
 	}
-	return work(all)
+	return all, nil
 }
 
 func (v *versions) close() {
@@ -70,6 +81,8 @@ type change struct {
 	// With reverted, only the snapshot has a change there, and Node is that one.
 	earlier  *changes.Node
 	reverted bool
+	// first is nil unless several runs of a session changed the path. It is then the first one's change, and Node the last one's.
+	first *changes.Node
 }
 
 func (c change) kind() receipt.Kind {
@@ -89,7 +102,7 @@ func (c change) stamps() (old, current *stamp.Stamp) {
 	case c.earlier != nil:
 		return c.earlier.New, c.New
 	}
-	return c.Baseline(), c.New
+	return cmp.Or(c.first, c.Node).Baseline(), c.New
 }
 
 // sides returns nil for a side that is no file or link, or whose content box no longer has.
@@ -103,7 +116,7 @@ func (c change) sides() (old, current *patch.Side, err error) {
 			return nil, nil, err
 		}
 	default:
-		old = c.from.oldSide(c.at, c.Node)
+		old = c.from.oldSide(c.at, cmp.Or(c.first, c.Node))
 	}
 	current, err = c.to.newSide(c.at, c.Node)
 	return old, current, err
