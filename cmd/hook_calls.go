@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -27,7 +29,9 @@ func (f *hookFlags) newCheck() *cobra.Command {
 		RunE: func(_ *cobra.Command, args []string) error {
 			var answer map[string]any
 			a, err := agent.Named(args[0])
-			if err == nil {
+			if err == nil && sandbox.Inside() {
+				answer, err = a.Pass(os.Stdin)
+			} else if err == nil {
 				answer, err = a.Check(os.Stdin, f.mode, locateAgent)
 			}
 			if err == nil && answer != nil {
@@ -43,18 +47,22 @@ func (f *hookFlags) newCheck() *cobra.Command {
 }
 
 func (f *hookFlags) newExec() *cobra.Command {
-	var project string
+	var project, session string
 	c := &cobra.Command{
-		Use: "exec AGENT --project DIR -- TEXT", Hidden: true, Args: between(2, 2),
+		Use: "exec AGENT --project DIR [--session ID] -- TEXT", Hidden: true, Args: between(2, 2),
 		RunE: func(c *cobra.Command, args []string) error {
+			if sandbox.Inside() {
+				return becomeShell("bash", args[1])
+			}
 			place, err := f.enter(project)
 			if err != nil {
 				return err
 			}
-			return runForAgent(c.Context(), place, sandbox.Command{Args: []string{"bash", "-c", args[1]}, Session: args[0]})
+			return runForAgent(c.Context(), place, sandbox.Command{Args: []string{"bash", "-c", args[1]}, Session: args[0], SessionID: agent.SessionID(session)})
 		},
 	}
 	c.Flags().StringVar(&project, "project", "", "")
+	c.Flags().StringVar(&session, "session", "", "")
 	return c
 }
 
@@ -64,8 +72,10 @@ func (f *hookFlags) newShell() *cobra.Command {
 		RunE: func(c *cobra.Command, args []string) error {
 			line := agent.ParseShellLine(args[0])
 			if line.IsUsersOwn() {
-				dismissEarlySupervisor()
-				return syscall.Exec("/bin/sh", []string{"sh", "-c", args[0]}, os.Environ())
+				return becomeShell("/bin/sh", args[0])
+			}
+			if sandbox.Inside() {
+				return becomeShell(line.Shell(), args[0])
 			}
 			place, err := f.enter(agent.SessionsProject())
 			if errors.Is(err, errOutsideWorkspace) {
@@ -80,7 +90,9 @@ func (f *hookFlags) newShell() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			err = runForAgent(c.Context(), place, sandbox.Command{Args: []string{line.Shell(), "-c", line.Text()}, Session: "claude", Wrapper: wrapper})
+			err = runForAgent(c.Context(), place, sandbox.Command{
+				Args: []string{line.Shell(), "-c", line.Text()}, Session: "claude", SessionID: agent.SessionID(agent.ClaudesSession()), Wrapper: wrapper,
+			})
 			if dir := lastDir(); place.Has(dir) {
 				_ = line.TellDir(dir) // the next command then starts where this one did
 			} else if dir != "" {
@@ -89,6 +101,16 @@ func (f *hookFlags) newShell() *cobra.Command {
 			return err
 		},
 	}
+}
+
+// becomeShell runs a line with no jail of its own.
+func becomeShell(shell, line string) error {
+	path, err := exec.LookPath(shell)
+	if err != nil {
+		return err
+	}
+	dismissEarlySupervisor()
+	return syscall.Exec(path, []string{filepath.Base(shell), "-c", line}, os.Environ())
 }
 
 func locateAgent(dir string) (agent.Place, error) {
@@ -103,6 +125,7 @@ func locateAgent(dir string) (agent.Place, error) {
 		return agent.Place{}, fmt.Errorf("the user has to see to the sandbox's policy first: %w", err)
 	}
 	p.protectStartDir(dir) // guard: no repository below the policy
+	sandbox.ProtectEnvFiles(p.policy)
 	return agent.Place{Workspace: p.workspace, Policy: p.policy, PolicyFile: p.file}, nil
 }
 

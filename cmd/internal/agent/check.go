@@ -2,6 +2,7 @@ package agent
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -26,10 +28,11 @@ type payload struct {
 	Event   string `json:"hook_event_name"`
 	Session string `json:"session_id"`
 	Dir     string `json:"cwd"`
-	// Only Cursor sends Roots.
-	Roots []string                   `json:"workspace_roots"`
-	Tool  string                     `json:"tool_name"`
-	Input map[string]json.RawMessage `json:"tool_input"`
+	// Only Cursor sends Roots and Conversation.
+	Roots        []string                   `json:"workspace_roots"`
+	Conversation string                     `json:"conversation_id"`
+	Tool         string                     `json:"tool_name"`
+	Input        map[string]json.RawMessage `json:"tool_input"`
 }
 
 func readPayload(from io.Reader) (p payload, err error) {
@@ -55,6 +58,22 @@ func readPayload(from io.Reader) (p payload, err error) {
 func (p payload) text(field string) (text string) {
 	_ = json.Unmarshal(p.Input[field], &text)
 	return text
+}
+
+// inputWith returns the tool's input with one field replaced.
+func (p payload) inputWith(field, text string) object {
+	input := object{}
+	for name, value := range p.Input {
+		input[name] = value
+	}
+	input[field] = text
+	return input
+}
+
+// Pass answers a call of the hook inside a jail, where the agent's tools are confined already.
+func (a *Agent) Pass(from io.Reader) (answer map[string]any, err error) {
+	_, err = io.Copy(io.Discard, from)
+	return a.passes, err
 }
 
 // Check answers one call of the agent's hook. A nil answer means to print nothing, and an error blocks the tool.
@@ -85,6 +104,9 @@ func (a *Agent) Check(from io.Reader, mode string, locate func(project string) (
 			err = place.guard(path, cmp.Or(p.Dir, project))
 		}
 	}
+	if err == nil && a.Name == "gemini" {
+		return a.pinPath(p, cmp.Or(p.Dir, project))
+	}
 	return a.passes, err
 }
 
@@ -106,9 +128,12 @@ func (a *Agent) wrap(p payload, mode, project string) (object, error) {
 	if err != nil {
 		return nil, err
 	}
-	wrapped := func(text string) string {
-		return quote(append(a.wrapperStart(box, mode), project, "--", text)...)
+	start := append(a.wrapperStart(box, mode), project)
+	// The session comes after the words that Codex's rule matches.
+	if id := SessionID(cmp.Or(p.Conversation, p.Session)); id != "" {
+		start = append(start, "--session", id)
 	}
+	wrapped := func(text string) string { return quote(slices.Concat(start, []string{"--", text})...) }
 	line := p.text("command")
 	if line == "" || strings.ContainsRune(line, 0) {
 		return nil, errors.New("blocked, because the command is missing or holds a NUL character")
@@ -123,10 +148,13 @@ func (a *Agent) wrap(p payload, mode, project string) (object, error) {
 	if len(line) > maxLine {
 		return nil, errors.New("blocked, because the command is longer than 120 KB; write it to a file and run that")
 	}
-	input := object{}
-	for name, value := range p.Input {
-		input[name] = value
+	return a.rewrite(p.inputWith("command", line)), nil
+}
+
+// SessionID returns an agent's id for a conversation, or a digest of one that is not fit for a command line.
+func SessionID(id string) string {
+	if id == "" || regexp.MustCompile(`^\w[\w.-]{0,99}$`).MatchString(id) {
+		return id
 	}
-	input["command"] = line
-	return a.rewrite(input), nil
+	return fmt.Sprintf("%.12x", sha256.Sum256([]byte(id)))
 }

@@ -150,9 +150,12 @@ func noteSession(id, project string) error {
 	return replaceFile(file, []byte(project), 0o700, 0o600)
 }
 
+// ClaudesSession returns the id of the conversation whose command the shell prefix runs.
+func ClaudesSession() string { return os.Getenv("CLAUDE_CODE_SESSION_ID") }
+
 // SessionsProject returns the folder that Claude Code was started in, or "" if its hook did not say.
 func SessionsProject() string {
-	file, _ := sessionFile(os.Getenv("CLAUDE_CODE_SESSION_ID"))
+	file, _ := sessionFile(ClaudesSession())
 	project, _ := os.ReadFile(file)
 	return string(project)
 }

@@ -129,6 +129,9 @@ func FuzzHookInput(f *testing.F) {
 		_ = json.Unmarshal(encoded, &rewritten)
 		line := rewritten.Output.Codex.Command + rewritten.Output.Gemini.Command + rewritten.Cursor.Command
 		words, err := shellquote.Split(line)
+		if len(words) == 10 && words[6] == "--session" {
+			words = slices.Delete(words, 6, 8)
+		}
 		if err != nil || len(words) != 8 || words[2] != "exec" || words[6] != "--" || words[7] != p.text("command") && line != p.text("command") {
 			t.Fatalf("the line %q is the words %q, %v", line, words, err)
 		}

@@ -89,11 +89,17 @@ func isNote(path string) bool {
 func (p Place) closedToTools() []string {
 	state, cache, _ := sandbox.OwnFolders()
 	self, _ := os.Executable()
-	kept := []string{state, cache, self, p.PolicyFile, os.Getenv("HOME") + "/.claude.json"}
+	kept := []string{state, cache, self, p.PolicyFile, os.Getenv("HOME") + "/.claude.json", os.Getenv("HOME") + "/.env"}
 	for _, a := range agents {
 		kept = append(kept, a.userFolder(), a.SettingsFile(""), a.SettingsFile(p.Workspace))
 	}
-	for _, entry := range append(policy.ProtectedEntries(), ".claude/settings.json") {
+	entries := append(policy.ProtectedEntries(), ".claude/settings.json")
+	// A .env that is a folder, or may become one, is a virtualenv.
+	_, absent := os.Lstat(p.Workspace + "/.env")
+	if info, err := os.Stat(p.Workspace + "/.env"); absent == nil && (err != nil || !info.IsDir()) {
+		entries = append(entries, ".env")
+	}
+	for _, entry := range entries {
 		if !p.Policy.Filesystem.Unprotects(entry) {
 			kept = append(kept, filepath.Join(p.Workspace, entry))
 		}
@@ -103,25 +109,23 @@ func (p Place) closedToTools() []string {
 
 // guard refuses a write to a protected path by one of the agent's file tools, which run outside the jail.
 func (p Place) guard(spelled, dir string) error {
-	path := spelled
-	if rest, inHome := strings.CutPrefix(path, "~/"); inHome {
-		path = os.Getenv("HOME") + "/" + rest
-	} else if !filepath.IsAbs(path) {
-		path = dir + "/" + path
-	}
-	// Some tools resolve ".." before any link is followed, and some leave it to the kernel. Check both results.
-	for _, target := range []string{destination(path), destination(filepath.Clean(path))} {
+	all, err := targets(spelled, dir)
+	for _, target := range all {
 		if !isNote(target) && p.At(filepath.Dir(target)).isClosed(target) { // guard: file tools
 			return fmt.Errorf("%.200s is protected, because it can run code outside the sandbox or widen it; ask the user to make this change", spelled)
 		}
 	}
-	return nil
+	return err
 }
 
 // isClosed reports whether a resolved path is closed to the file tools.
 func (p Place) isClosed(target string) bool {
 	_, inside := below(p.Workspace, target)
 	if sandbox.IsProtected(p.Policy, p.Workspace, target) || !inside && (policy.Filesystem{}).Protects(target) {
+		return true
+	}
+	// Gemini CLI looks for a .env in every folder above its own, and in home.
+	if !inside && strings.EqualFold(filepath.Base(target), ".env") { // guard: a .env outside the workspace
 		return true
 	}
 	// A .git file would lead git to another folder's hooks.
