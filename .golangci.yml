@@ -55,7 +55,7 @@ linters:
         state:
           files: ["**/sandbox/internal/state/**"]
           list-mode: lax
-          allow: [box/sandbox/internal/state, box/sandbox/internal/image/cache, box/sandbox/internal/workspace/baseline, box/sandbox/internal/workspace/tree]
+          allow: [box/sandbox/internal/state, box/sandbox/internal/image/cache, box/sandbox/internal/plan, box/sandbox/internal/workspace/baseline, box/sandbox/internal/workspace/tree]
           deny: *upwards
         image:
           files: ["**/sandbox/internal/image/**"]

@@ -53,7 +53,9 @@ type Receipt struct {
 	// Session names the group of commands, such as an agent's, with which this one shared /tmp and loopback.
 	Session string `json:"session,omitempty"`
 	// SessionID is the agent's own id for the conversation that ran the command.
-	SessionID string   `json:"session_id,omitempty"`
+	SessionID string `json:"session_id,omitempty"`
+	// Agent is set if the command is a coding agent's client, in its box.
+	Agent     *Agent   `json:"agent,omitempty"`
 	Command   []string `json:"command"`
 	Workdir   string   `json:"workdir"`
 	Workspace string   `json:"workspace"`
@@ -91,6 +93,20 @@ type Receipt struct {
 	Sandbox        Sandbox   `json:"sandbox"`
 	Warnings       []string  `json:"warnings"`
 }
+
+// Agent names a coding agent, and says what it had of its login.
+type Agent struct {
+	Name string `json:"name"`
+	// Login is Sealed if it had only a placeholder.
+	Login string `json:"login"`
+}
+
+// The values of Agent.Login.
+const (
+	Sealed   = "sealed"
+	Unsealed = "unsealed"
+	NoLogin  = "none"
+)
 
 // Usage is what the command and its children used, without box's own share.
 type Usage struct {

@@ -110,7 +110,9 @@ func (r *Receipt) deniedNotice() string {
 	var parts []string
 	for _, d := range r.Denied[:min(named, len(r.Denied))] {
 		part := d.Kind + " " + d.Target
-		if d.Hint != "" {
+		if r.Box != "" && strings.HasPrefix(d.Hint, "--") {
+			part += " (allow it with `box update " + r.Box + " " + d.Hint + "`)"
+		} else if d.Hint != "" {
 			part += " (allow it with " + d.Hint + ")"
 		}
 		parts = append(parts, part)

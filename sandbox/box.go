@@ -40,13 +40,17 @@ type BoxOptions struct {
 
 // CreateBox makes a box with a policy that only Update changes, and starts it.
 func CreateBox(ctx context.Context, name string, p *policy.Policy, options BoxOptions) (*Box, error) {
+	return createBox(ctx, name, p, nil, options)
+}
+
+func createBox(ctx context.Context, name string, p *policy.Policy, agent *plan.Agent, options BoxOptions) (*Box, error) {
 	r := newRun(p, Command{Workspace: options.Workspace, Pulling: options.Pulling})
 	if err := inOrder(func() error { return boxes.CheckName("name for a box", name) }, r.sealSecrets, r.checkHost, r.openStore); err != nil {
 		return nil, err
 	}
 	workspace := plan.Destination(r.command.Workspace)
 	switch {
-	case p.Filesystem.Changes != policy.Hold:
+	case p.Filesystem.Changes != policy.Hold && agent == nil:
 		return nil, fmt.Errorf("a named box holds its changes until `box apply %s`, so filesystem.changes cannot be %q; give --changes hold", name, p.Filesystem.Changes)
 	case plan.Within(r.store.Dir, workspace) && workspace != "/":
 		return nil, fmt.Errorf("%s holds box's state folder, so it cannot be a named box's workspace; choose a narrower one", workspace)
@@ -56,7 +60,7 @@ func CreateBox(ctx context.Context, name string, p *policy.Policy, options BoxOp
 		return nil, err
 	}
 	stored, err := boxes.Create(r.store, name, boxes.Record{
-		Workspace: r.command.Workspace, Policy: *r.policy, Image: r.image, Idle: cmp.Or(options.Idle, DefaultIdle), State: boxes.State{Began: time.Now()},
+		Workspace: r.command.Workspace, Policy: *r.policy, Agent: agent, Image: r.image, Idle: cmp.Or(options.Idle, DefaultIdle), State: boxes.State{Began: time.Now()},
 	})
 	if err != nil {
 		return nil, err
@@ -191,7 +195,7 @@ func start(ctx context.Context, stored *boxes.Box) (err error) {
 	r := runFor(stored, &stored.Policy)
 	defer func() { r.heldImage.Release() }()
 	client, _, err := r.startServer(ctx, func(setup *supervisor.Setup) {
-		setup.Home, setup.Idle = stored.Dir(), stored.Idle
+		setup.Home, setup.Idle, setup.ForAgent = stored.Dir(), stored.Idle, stored.Agent != nil
 		setup.Live, setup.Frozen = stored.Paths(stored.Live)[0], stored.Paths(stored.Frozen...)
 		setup.Began, setup.Applies, setup.Applied = stored.Began, stored.Applies, stored.Applied()
 	})
@@ -204,7 +208,7 @@ func start(ctx context.Context, stored *boxes.Box) (err error) {
 // runFor returns a run that plans a box's jail, and has no command.
 func runFor(stored *boxes.Box, p *policy.Policy) *run {
 	r := newRun(p, Command{Dir: stored.Workspace})
-	r.image, r.receipt.Box = stored.Image, stored.Name
+	r.image, r.agent, r.receipt.Box = stored.Image, stored.Agent, stored.Name
 	return r
 }
 

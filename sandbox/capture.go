@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"box/policy"
 	"box/receipt"
 	"box/sandbox/internal/history"
 	"box/sandbox/internal/state/boxes"
@@ -22,7 +23,10 @@ func (h *History) planBox(stored *boxes.Box) (*run, error) {
 	if err := stored.Check(); err != nil {
 		return nil, err
 	}
-	r := newRun(&stored.Policy, Command{Args: []string{"box", "apply", stored.Name}, Dir: stored.Workspace})
+	// An agent's box may be in direct mode now, and still have changes from before.
+	holding := stored.Policy
+	holding.Filesystem.Changes = policy.Hold
+	r := newRun(&holding, Command{Args: []string{"box", "apply", stored.Name}, Dir: stored.Workspace})
 	r.store, r.image, r.receipt.Sandbox.Image = h.store, stored.Image, describeImage(stored.Image)
 	_ = r.sealSecrets() // the plan needs only the paths of their files
 	setup, err := r.makeSetup("true")

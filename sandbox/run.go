@@ -49,6 +49,10 @@ type run struct {
 	// programs start the jail's own kernel, if it has one.
 	programs []string
 
+	// agent is set to plan an agent's box, and login to run its client.
+	agent *plan.Agent
+	login *Login
+
 	secrets    secrets.Secrets
 	store      store.Store
 	streams    *stdio.Streams
@@ -65,7 +69,7 @@ func (r *run) execute(ctx context.Context) error {
 		r.warn(Recover(ctx)...)
 	}
 	defer func() { r.heldImage.Release() }()
-	err := inOrder(r.sealSecrets, r.check, r.openStore, r.openStreams, func() error { return r.submit(ctx) }, func() error { return r.follow(ctx) })
+	err := inOrder(r.checkLogin, r.sealSecrets, r.check, r.openStore, r.openStreams, func() error { return r.submit(ctx) }, func() error { return r.follow(ctx) })
 	r.release(ctx)
 	if err == nil {
 		err = r.judge()
@@ -161,8 +165,19 @@ func (r *run) follow(ctx context.Context) error {
 	if r.streams.Terminal != nil {
 		interrupted = r.streams.Terminal.Interrupted
 	}
+	var renewed <-chan string
+	if r.login != nil {
+		renewed = r.login.Renewed
+	}
 	for r.outcome == nil {
 		select {
+		case value, open := <-renewed:
+			if value, err := secrets.Clean(value, ""); err == nil {
+				r.login.Value = value
+				r.supervisor.Send(supervisor.Order{Login: r.sealedLogin()})
+			} else if !open {
+				renewed = nil
+			}
 		case report, open := <-r.supervisor.Reports:
 			if !open {
 				return errSupervisorKilled

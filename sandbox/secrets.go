@@ -13,7 +13,7 @@ import (
 // sealSecrets reads the secrets' values, and replaces them with placeholders in the arguments and
 // in env.set. The user's shell may have expanded one there, and both are stored.
 func (r *run) sealSecrets() (err error) {
-	if r.policy == nil || len(r.policy.Secrets) == 0 {
+	if r.policy == nil || len(r.policy.Secrets) == 0 && r.sealedLogin() == nil {
 		return nil
 	}
 	// A supervisor that is already running has the values, so this caller may lack them.
@@ -21,6 +21,9 @@ func (r *run) sealSecrets() (err error) {
 		if r.secrets, err = secrets.Read(r.policy.Secrets); r.server != nil {
 			err = nil
 		}
+	}
+	if login := r.sealedLogin(); login != nil {
+		r.secrets = r.secrets.With(*login) // guard: a login in an argument
 	}
 	r.command.Args = r.secrets.Seal(r.command.Args) // guard: a secret in an argument
 	r.receipt.Command = slices.Clone(r.command.Args)
@@ -41,6 +44,9 @@ func (r *run) withoutSecrets(c plan.Caller) plan.Caller {
 		if secret.FromFile != "" {
 			c.Sealed = append(c.Sealed, secret.FromFile) // guard: a secret's file
 		}
+	}
+	if c.Agent = r.agent; r.agent != nil {
+		c.Sealed = append(c.Sealed, r.agent.Hidden...) // guard: a login's file
 	}
 	return c
 }

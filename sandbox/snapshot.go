@@ -107,13 +107,13 @@ func (b *Box) Fork(names ...string) error {
 			return err
 		}
 		if boxes.Exists(b.stored.Store, name) || slices.Contains(names[:i], name) {
-			return boxes.Taken(name)
+			return &boxes.TakenError{Name: name}
 		}
 	}
 	return b.withState(func(stored *boxes.Box, now boxes.State) error {
 		for _, name := range names {
 			fork, err := boxes.Create(stored.Store, name, boxes.Record{
-				Workspace: stored.Workspace, Policy: stored.Policy, Changes: stored.Changes, Image: stored.Image, Idle: stored.Idle, Parent: stored.Name, State: now,
+				Workspace: stored.Workspace, Policy: stored.Policy, Changes: stored.Changes, Agent: stored.Agent, Image: stored.Image, Idle: stored.Idle, Parent: stored.Name, State: now,
 			})
 			if err != nil {
 				return err

@@ -93,6 +93,7 @@ func (r *run) sendCommand() {
 	}
 	r.supervisor.Send(supervisor.Order{Command: &supervisor.Command{
 		ID: r.receipt.ID, Args: args, Dir: r.command.Dir, Env: r.secrets.Seal(os.Environ()), Set: r.policy.Env.Set, Limits: r.policy.Limits, // guard: a secret in a variable
+		IsAgent: r.login != nil, Login: r.sealedLogin(),
 		Given: r.given, NullStdin: r.streams.NullStdin, Keyboard: r.streams.Terminal.CanAsk(), ReportsPid: r.started != nil, Attached: len(attached),
 	}}, attached...)
 }

@@ -57,6 +57,8 @@ type Query struct {
 	What string
 	// Accepts is nil if any run will do.
 	Accepts func(receipt.Changes) bool
+	// matching takes the place of Accepts, unless it is nil.
+	matching func(*store.Record) bool
 	// AnyWorkspace accepts another workspace's id. byLastApply orders by the last apply or undo, not by the start.
 	AnyWorkspace, byLastApply bool
 }
@@ -70,6 +72,9 @@ var (
 
 // matches skips a named box's command if changes are sought, since those belong to the box.
 func (q Query) matches(r *store.Record) bool {
+	if q.matching != nil {
+		return q.matching(r)
+	}
 	return q.Accepts == nil || r.Box == "" && q.Accepts(r.Changes)
 }
 
@@ -118,6 +123,19 @@ func (h Runs) latest(q Query) (latest *store.Record, err error) {
 		return nil, fmt.Errorf("%s has no %s; `box log --all` lists the runs of every workspace", h.workspace, q.What)
 	}
 	return latest, nil
+}
+
+// LatestAgentsBox returns which of some boxes an agent last ran in, or "" if a plain run has changed something since.
+func (h Runs) LatestAgentsBox(names []string) string {
+	h.warn = func(...string) {} // the search for a run reports those that cannot be read
+	latest, _ := h.latest(Query{matching: func(r *store.Record) bool {
+		isApplyOfBox := len(r.Command) > 1 && r.Command[0] == "box" && r.Command[1] == "apply"
+		return r.Agent != nil && slices.Contains(names, r.Box) || Changed.matches(r) && !isApplyOfBox
+	}})
+	if latest == nil {
+		return ""
+	}
+	return latest.Box
 }
 
 func describeChanges(r *store.Record) string {

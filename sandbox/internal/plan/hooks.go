@@ -113,7 +113,7 @@ func (pl *planner) addStandIn(spelled, script string) {
 			return
 		}
 		// An empty folder of the jail's own hides box's state as well, and has room for the script.
-		pl.Mounts[slices.Index(pl.Mounts, above)].Kind = Private
+		pl.Mounts[slices.IndexFunc(pl.Mounts, func(m Mount) bool { return m.Path == above.Path })].Kind = Private
 	}
 	// An image's own programs and folders stay as they are.
 	if pl.LeavesToImage(path) && filepath.Base(path) != "box" {

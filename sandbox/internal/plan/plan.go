@@ -1,5 +1,5 @@
 // Package plan plans what the command sees: its mounts and its environment.
-// Planning only reads the host, so it is tested without privileges.
+// Planning only reads the host, but for making the folder of the user's policy, so it is tested without privileges.
 package plan
 
 import (
@@ -49,6 +49,8 @@ type Mount struct {
 	// Path is absolute and has no links above its last part.
 	Path string
 	Text string
+	// Files are in a Private folder, by name, below what the command writes there.
+	Files map[string]string
 	// Callers marks the caller's own files, and not the system's. When root runs box,
 	// only these are ID-mapped, so that the jail has their owner's rights.
 	Callers bool

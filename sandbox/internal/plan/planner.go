@@ -33,6 +33,8 @@ type Caller struct {
 	Cache cache.Cache
 	// SharesTmp is true if the command shares /tmp with other commands of its session.
 	SharesTmp bool
+	// Agent is nil unless the jail is a coding agent's box.
+	Agent *Agent
 	// Programs lists what box itself runs in the jail's outer root, such as runsc.
 	Programs []string
 }
@@ -82,6 +84,9 @@ func New(p *policy.Policy, caller Caller, program string) (*Plan, error) {
 		pl.addSystem()
 		pl.addToolchains(program)
 	}
+	if err := pl.addAgent(); err != nil {
+		return nil, err
+	}
 	pl.addOuter()
 	pl.hideSealed()
 	if err := pl.hideSecrets(); err != nil {
@@ -90,6 +95,7 @@ func New(p *policy.Policy, caller Caller, program string) (*Plan, error) {
 	pl.applyRulesToGrants()
 	pl.arrange(pl.wanted)
 	pl.addHookStandIns()
+	pl.coverLogin()
 	pl.shortenRetries()
 	return &pl.Plan, nil
 }

@@ -38,10 +38,12 @@ func (sup *supervisor) control(caller *session, order Order) {
 			status.Failure = err.Error()
 		}
 	}
-	switch stops := order.Control == Stop || order.Control == Abandon; {
-	case sup.closeIf(func() bool {
-		return stops || order.Control == Checkpoint && isQuiet() || len(status.Waiting) > 0 && sup.commands == 0
-	}):
+	stops, stopsIfUnused := order.Control == Stop || order.Control == Abandon, order.Control == StopIfUnused || len(status.Waiting) > 0
+	isDue := func() bool {
+		return stops || stopsIfUnused && sup.commands == 0 || order.Control == Checkpoint && isQuiet()
+	}
+	switch {
+	case sup.closeIf(isDue):
 		if order.Control == Abandon {
 			sup.marks = nil
 		}

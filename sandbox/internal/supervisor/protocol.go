@@ -129,6 +129,8 @@ const (
 	Record
 	// Update puts in force what it can of a new policy. For the rest the box stops, at once or with its last command.
 	Update
+	// StopIfUnused is Stop, unless a command is running.
+	StopIfUnused
 )
 
 // BoxStatus answers a Control.

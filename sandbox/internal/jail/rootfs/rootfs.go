@@ -207,6 +207,13 @@ func (r *Root) private(m plan.Mount) (int, error) {
 	if m.Path == "/tmp" {
 		layer.Upper = cmp.Or(r.options.Tmp, layer.Upper)
 	}
+	if len(m.Files) > 0 {
+		lowest, err := r.layerOf(m.Files)
+		if err != nil {
+			return -1, err
+		}
+		layer.Frozen = append(layer.Frozen, lowest)
+	}
 	if r.Private = append(r.Private, layer); len(layer.Frozen) > 0 {
 		if err := r.makeUpper(layer.Frozen[0], layer.Upper); err != nil {
 			return -1, err
@@ -222,6 +229,17 @@ func (r *Root) private(m plan.Mount) (int, error) {
 		return -1, fmt.Errorf("create %s: %w", layer.Upper, err)
 	}
 	return clone(layer.Upper, writable)
+}
+
+// layerOf makes a folder in memory that holds some files.
+func (r *Root) layerOf(files map[string]string) (string, error) {
+	folder := r.uniqueName(r.scratch + "/files")
+	err := r.makeOwnFolder(unix.AT_FDCWD, folder, 0o700)
+	for name, text := range files {
+		file := filepath.Join(folder, filepath.Base(name))
+		err = errors.Join(err, os.WriteFile(file, []byte(text), 0o600), r.chownToOwner(unix.AT_FDCWD, file))
+	}
+	return folder, err
 }
 
 func (r *Root) memory() (int, error) {

@@ -103,6 +103,9 @@ func (l *Listener) answer(pid int, call libseccomp.ScmpNotifData) unix.Errno {
 		return l.Auditor.CheckExec(pid, program, rest[0])
 	case name == seccomp.ReserveSpace:
 		return l.answerReservation(call.Args[1], int64(call.Args[3]))
+	// libseccomp asks which flags the kernel has by loading no filter. That is no attempt, so it is not listed.
+	case name == "seccomp" && call.Args[2] == 0:
+		return seccomp.Refusal(name)
 	case name == "connect":
 		return l.answerConnect(pid, call.Args)
 	case strings.HasPrefix(name, "rename"):

@@ -17,6 +17,7 @@ import (
 
 	"box/policy"
 	"box/sandbox/internal/image/cache"
+	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/workspace/baseline"
 )
@@ -35,6 +36,8 @@ type Record struct {
 	Policy    policy.Policy
 	// Changes lists the updates that Policy has had.
 	Changes []Change
+	// Agent is nil unless the box is a coding agent's.
+	Agent *plan.Agent
 	// Image is what the policy's image was when the box was made, or nil.
 	Image   *cache.Image
 	Idle    time.Duration
@@ -193,7 +196,7 @@ func Create(s store.Store, name string, record Record) (*Box, error) {
 		err = errors.Join(os.MkdirAll(b.Dir(), 0o700), b.lock(b.Dir(), unix.LOCK_EX))
 	}
 	if err == nil && Exists(s, name) {
-		err = Taken(name)
+		err = &TakenError{name}
 	}
 	if err == nil {
 		err = b.Save()
@@ -205,9 +208,11 @@ func Create(s store.Store, name string, record Record) (*Box, error) {
 	return b, nil
 }
 
-// Taken returns the error for a name that another box has.
-func Taken(name string) error {
-	return fmt.Errorf("a box named %s already exists; choose another name, or remove it with `box rm %[1]s`", name)
+// TakenError refuses a name that another box has.
+type TakenError struct{ Name string }
+
+func (e *TakenError) Error() string {
+	return fmt.Sprintf("a box named %s already exists; choose another name, or remove it with `box rm %[1]s`", e.Name)
 }
 
 // Pin makes a hidden box that keeps a state's layers from being collected, until it is unlocked.

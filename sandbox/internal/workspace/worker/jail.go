@@ -175,6 +175,9 @@ func (j *jail) list(request ListRequest) (listed Listed) {
 	var c receipt.Changes
 	var err error
 	switch {
+	case j.snapshot != nil:
+		list, unlisted := j.snapshot.Changes(j.isLate)
+		c, err = receipt.Changes{State: receipt.Direct, Total: list.Total, Files: list.Files()}, incomplete(unlisted)
 	case j.Named:
 		for _, recorder := range j.recorders {
 			recorder.End()
@@ -182,9 +185,6 @@ func (j *jail) list(request ListRequest) (listed Listed) {
 		c, err = j.listSinceLastLook(receipt.Held)
 	case j.Untracked:
 		c, err = j.listSinceLastLook(receipt.Discarded)
-	case j.snapshot != nil:
-		list, unlisted := j.snapshot.Changes(j.isLate)
-		c, err = receipt.Changes{State: receipt.Direct, Total: list.Total, Files: list.Files()}, incomplete(unlisted)
 	default:
 		c, listed.Warnings, err = j.scan()
 	}
