@@ -48,10 +48,10 @@ test-full: build .tools/clients .tools/released
 	.ci/test-in-vm
 
 # BENCH picks some by name. BenchmarkEarlier's peer is the commit EARLIER, by default the first release.
-bench: build .tools/peers
+bench: build .tools/peers .tools/clients
 	@.ci/install test bench
 	$(call build-commit,$(or $(EARLIER),$(RELEASED)),.tools/earlier)
-	$(BUILT) go test ./cmd -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 30m -ordinary-user
+	$(BUILT) go test ./cmd -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 60m -ordinary-user
 
 # Builds box without each guard in turn, and sees that a test fails. GUARDS picks some by name,
 # and SHARE=N takes at most N, which change with each commit.

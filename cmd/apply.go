@@ -44,13 +44,17 @@ for writing, nothing is written. "box undo" takes an apply back.`,
 type mover func(context.Context, string, sandbox.MoveOptions) (*sandbox.Moved, error)
 
 // splitID takes the first argument as an id if a run has that id and no "--" precedes it. Otherwise it is a path,
-// and explain adds that to a later error, since it may have been a mistyped id.
+// and explain adds that to a later error, since it may have been a mistyped id. With no id, an agent that ran last is meant.
 func (h *historyCommand) splitID(args []string, dash int) (id string, paths []string, explain func(error) error) {
 	if len(args) > 0 && (dash > 0 || dash < 0 && h.IsID(args[0])) {
 		id, args = args[0], args[1:]
 	}
+	isGiven := id != ""
+	if !isGiven && h.takesBoxes {
+		id = h.LatestAgentsBox()
+	}
 	return id, args, func(err error) error {
-		if err != nil && id == "" && dash < 0 && len(args) > 0 {
+		if err != nil && !isGiven && dash < 0 && len(args) > 0 {
 			return fmt.Errorf("no run has the id %q, so it was taken for a path: %w", args[0], err)
 		}
 		return err

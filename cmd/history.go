@@ -17,11 +17,13 @@ type historyCommand struct {
 	ctx       context.Context
 	json      bool
 	workspace string
+	// takesBoxes is true for the commands that take a box's name as an ID.
+	takesBoxes bool
 }
 
 // withHistory gives a command the shared flags, and a RunE that opens the history first.
 func withHistory(c *cobra.Command, run func(h *historyCommand, args []string) error) *cobra.Command {
-	h := &historyCommand{}
+	h := &historyCommand{takesBoxes: c.Name() != "undo"}
 	c.Flags().BoolVar(&h.json, "json", false, "print the result as JSON")
 	c.Flags().StringVar(&h.workspace, "workspace", "", "the workspace `DIR` (default: the one that box run would use here)")
 	c.RunE = func(c *cobra.Command, args []string) (err error) {
@@ -41,7 +43,9 @@ func (h *historyCommand) open() (err error) {
 		here = os.Getenv("PWD") // an apply may have deleted it
 	}
 	project, _ := policy.Discover(here)
-	h.History, err = sandbox.OpenHistory(cmp.Or(h.workspace, project.Workspace(here)), cmp.Or(h.workspace, here))
+	dir := cmp.Or(h.workspace, here)
+	h.workspace = cmp.Or(h.workspace, project.Workspace(here))
+	h.History, err = sandbox.OpenHistory(h.workspace, dir)
 	h.Notify = say
 	return err
 }

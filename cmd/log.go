@@ -48,7 +48,11 @@ func newLog() *cobra.Command {
 		if most > 0 {
 			log = log[:min(most, len(log))]
 		}
-		return printList(h.json, log, logLines(log, sessions, all))
+		lines := logLines(log, sessions, all)
+		if !h.json && !session.on {
+			lines = append(lines, boxDenials(log, h.workspace, all)...)
+		}
+		return printList(h.json, log, lines)
 	})
 }
 
@@ -62,6 +66,9 @@ func logLines(log []sandbox.Logged, sessions map[string]string, withWorkspace bo
 		command := shortCommand(run.Command)
 		if run.Session != "" && len(run.Command) == 3 && run.Command[1] == "-c" {
 			command = run.Session + ": " + shorten(run.Command[2])
+		}
+		if run.Agent != nil {
+			command = run.Agent.Name + ", in box " + run.Box
 		}
 		if withWorkspace {
 			command += "  in " + run.Workspace

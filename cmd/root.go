@@ -38,6 +38,7 @@ JSON receipt that says what happened. It needs no root, daemon or image.`,
 		Example: `  box run -- python script.py
   box run --timeout 30s --memory 512MB -- npm test
   box diff && box apply
+  box agent claude
   box shell
   box doctor`,
 		Version:       sandbox.Version(),
@@ -55,6 +56,6 @@ JSON receipt that says what happened. It needs no root, daemon or image.`,
 	root.AddCommand(newRun(), newShell(), newDoctor(), newInit(), newPolicy(), newTrust(), newSchema())
 	root.AddCommand(newLog(), newShow(), newDiff(), newApply(), newUndo(), newDiscard(), newExport(), newReplay(), newGC())
 	root.AddCommand(newCreate(), newUpdate(), newList(), newRemove(), newSnapshot(), newRollback(), newFork(), newBatch(), newPull())
-	root.AddCommand(newHook(), newMCP(), newLearn())
+	root.AddCommand(newAgent(), newHook(), newMCP(), newLearn())
 	return root
 }

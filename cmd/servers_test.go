@@ -18,6 +18,7 @@ import (
 	"net/http"
 	"net/http/cgi"
 	"net/http/httputil"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -179,7 +180,13 @@ func serveWeb(w http.ResponseWriter, r *http.Request) {
 	note("web", r.Host, r.Method, r.RequestURI, r.Proto, "authorization:", r.Header.Get("Authorization"), "basic:", user+":"+password)
 	root := scene + "/www/" + r.Host
 	_, hasFiles := os.Stat(root)
+	port, _ := os.ReadFile(root + ".port")
 	switch {
+	// A script can put a server of its own behind a name.
+	case len(port) > 0:
+		proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "127.0.0.1:" + string(port)})
+		proxy.ErrorLog = log.New(io.Discard, "", 0)
+		proxy.ServeHTTP(w, r)
 	case strings.Contains(r.URL.Path, ".git/"):
 		if strings.Contains(r.RequestURI, "receive-pack") && password != dummyToken {
 			w.Header().Set("WWW-Authenticate", `Basic realm="git"`)
@@ -199,6 +206,8 @@ func serveWeb(w http.ResponseWriter, r *http.Request) {
 		var size int
 		_, _ = fmt.Sscan(r.URL.RawQuery, &size)
 		writeZeros(w, size)
+	case r.URL.Path == "/stream":
+		stream(w, r)
 	case r.URL.Path == "/slow":
 		<-r.Context().Done()
 	case r.URL.Path == "/cut":
@@ -208,6 +217,18 @@ func serveWeb(w http.ResponseWriter, r *http.Request) {
 	default:
 		_, _ = io.Copy(io.Discard, r.Body) // curl 7.88 fails on an HTTP/2 answer that overtakes its request
 		_, _ = fmt.Fprintln(w, "welcome to", r.Host, "by", r.Proto)
+	}
+}
+
+// stream sends three events. After each it waits for a file, named by the query and the event's number, so a buffer on the way would stall it.
+func stream(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "text/event-stream")
+	for i := range 3 {
+		_, _ = fmt.Fprintf(w, "data: %d\n\n", i)
+		_ = http.NewResponseController(w).Flush()
+		for _, err := os.Stat(fmt.Sprint(r.URL.RawQuery, i)); err != nil && r.Context().Err() == nil; _, err = os.Stat(fmt.Sprint(r.URL.RawQuery, i)) {
+			time.Sleep(10 * time.Millisecond)
+		}
 	}
 }
 

@@ -1,5 +1,5 @@
-// Package agent puts a coding agent's shell commands in the box: it edits the
-// agent's settings, and answers its hooks.
+// Package agent puts a coding agent in the box: its whole client, with the user's settings and a sealed
+// login, or only its shell commands, for which it edits the agent's settings and answers its hooks.
 package agent
 
 import (
@@ -12,14 +12,15 @@ import (
 
 type object = map[string]any
 
-// Agent describes one coding agent: where its settings are, and how its hooks work.
+// Agent describes one coding agent: where its settings are, how its hooks work, and how its client runs in a box.
 type Agent struct {
 	Name string
 	// Notes tell the user what is left to do, and what changes for them.
 	Notes []string
 
-	// folder holds the settings, in a project or in home. homeVariable moves the one in home.
+	// folder holds the settings, in a project or in home. homeVariable moves the one in home, or with movesHome names the folder above it.
 	folder, homeVariable  string
+	movesHome             bool
 	projectFile, userFile string
 	// rulesFile, beside the settings, lets box start outside the agent's own sandbox.
 	rulesFile string
@@ -35,64 +36,35 @@ type Agent struct {
 	rewrite   func(input object) object
 	// passes is the hook's answer that lets a call through unchanged, or nil to print nothing.
 	passes object
+
+	// client is nil for an agent that box can only hook.
+	client *client
 }
 
-const rulesSeeTheWrapper = "its permission rules now see `box hook exec … 'COMMAND'`, so rules for single commands stop matching; " +
-	"put those in commands.deny in sandbox.toml"
+// client says how an agent's client runs in a box. Its lists are words, and those of files are globs from the agent's folder.
+type client struct {
+	// install and logIn finish the sentences "install it with" and "to log in,".
+	install, logIn string
+	// copied lists the files that the box gets a copy of. Those of configs lose their secrets, and the first is the main one.
+	configs, copied string
+	// shown lists the folders that it sees copy-on-write, and the scripts that it can run. hidden lists the files with logins.
+	shown, hidden string
+	// envFiles lists the files from which the client takes more variables, the strongest first.
+	envFiles string
 
-var agents = []*Agent{
-	{
-		Name: "claude", folder: ".claude", homeVariable: "CLAUDE_CONFIG_DIR", projectFile: "settings.local.json", userFile: "settings.json",
-		projectVariable: "CLAUDE_PROJECT_DIR",
-		settings: func(hook string) []setting {
-			// A hook with args does not run through the shell prefix, so it still blocks if the prefix's script is gone.
-			hooks := []object{{"type": "command", "command": "/usr/bin/env", "args": []string{"sh", "-c", hook}}}
-			return []setting{
-				{path: "hooks.PreToolUse", item: object{"matcher": "Write|Edit|MultiEdit|NotebookEdit", "hooks": hooks}},
-				{path: "hooks.SessionStart", item: object{"hooks": hooks}},
-			}
-		},
-		Notes: []string{"start Claude Code again for it to take effect"},
-	},
-	{
-		Name: "codex", folder: ".codex", homeVariable: "CODEX_HOME", projectFile: "hooks.json", userFile: "hooks.json", shellTool: "Bash",
-		rulesFile: "rules/box.rules",
-		settings: func(hook string) []setting {
-			return []setting{{path: "hooks.PreToolUse", item: object{"matcher": "^(Bash|apply_patch)$", "hooks": []object{{"type": "command", "command": hook}}}}}
-		},
-		rewrite: func(input object) object {
-			return object{"hookSpecificOutput": object{"hookEventName": "PreToolUse", "permissionDecision": "allow", "updatedInput": input}}
-		},
-		Notes: []string{
-			"Codex skips the hook, and says nothing, until you trust it with /hooks",
-			"leave Codex's own sandbox on: a rule beside the hook lets box, and nothing else, start outside it",
-			"another hook that rewrites commands can take them out of box", rulesSeeTheWrapper,
-		},
-	},
-	{
-		Name: "gemini", folder: ".gemini", projectFile: "settings.json", userFile: "settings.json", allowsComments: true,
-		projectVariable: "GEMINI_PROJECT_DIR", shellTool: "run_shell_command",
-		settings: func(hook string) []setting {
-			hooks := []object{{"name": "box", "type": "command", "command": hook}}
-			return []setting{{path: "hooks.BeforeTool", item: object{"matcher": "^(run_shell_command|write_file|replace)$", "hooks": hooks}}}
-		},
-		rewrite: func(input object) object {
-			return object{"hookSpecificOutput": object{"hookEventName": "BeforeTool", "tool_input": input}}
-		},
-		Notes: []string{"Gemini CLI runs a project's hooks only in a folder that you have trusted", rulesSeeTheWrapper},
-	},
-	{
-		Name: "cursor", folder: ".cursor", projectFile: "hooks.json", userFile: "hooks.json", projectVariable: "CURSOR_PROJECT_DIR", shellTool: "Shell",
-		settings: func(hook string) []setting {
-			return []setting{
-				{path: "version", unlessSet: 1},
-				{path: "hooks.preToolUse", item: object{"matcher": "^(Shell|Write|Edit|Delete)$", "command": hook, "failClosed": true}},
-			}
-		},
-		rewrite: func(input object) object { return object{"permission": "allow", "updated_input": input} },
-		passes:  object{"permission": "allow"},
-		Notes:   []string{"box cannot start inside Cursor's own sandbox; turn that off", rulesSeeTheWrapper},
-	},
+	// pass lists the user's variables that are settings. set turns off its own sandbox, and the traffic that is not to its model.
+	pass string
+	set  map[string]string
+	// preset is the rule for its model's API, unless the user has the variable baseURL.
+	preset, baseURL string
+
+	// loginFile is where the client stores a login, and findLogin picks the one that it would use. That is nil if there is none.
+	loginFile string
+	findLogin func(*setUp) (*login, error)
+	// renew has the arguments with which the client, on the host, renews a login that is about to expire, and does nothing else.
+	renew string
+	// adapt makes the last changes to its arguments and its copies of the settings.
+	adapt func(*setUp, *Launch) error
 }
 
 // Names lists the agents that box knows.
@@ -114,7 +86,10 @@ func Named(name string) (*Agent, error) {
 }
 
 func (a *Agent) userFolder() string {
-	return cmp.Or(os.Getenv(a.homeVariable), filepath.Join(os.Getenv("HOME"), a.folder))
+	if moved := os.Getenv(a.homeVariable); moved != "" && !a.movesHome {
+		return moved
+	}
+	return filepath.Join(cmp.Or(os.Getenv(a.homeVariable), os.Getenv("HOME")), a.folder)
 }
 
 // SettingsFile returns the agent's file for a project, or with "" for all projects.

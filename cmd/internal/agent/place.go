@@ -89,7 +89,7 @@ func isNote(path string) bool {
 func (p Place) closedToTools() []string {
 	state, cache, _ := sandbox.OwnFolders()
 	self, _ := os.Executable()
-	kept := []string{state, cache, self, p.PolicyFile, os.Getenv("HOME") + "/.claude.json", os.Getenv("HOME") + "/.env"}
+	kept := []string{state, cache, self, p.PolicyFile, policy.UserFile(), filepath.Dir(policy.UserFile()), os.Getenv("HOME") + "/.claude.json", os.Getenv("HOME") + "/.env"}
 	for _, a := range agents {
 		kept = append(kept, a.userFolder(), a.SettingsFile(""), a.SettingsFile(p.Workspace))
 	}
