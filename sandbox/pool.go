@@ -115,7 +115,7 @@ func (p *Pool) start(ctx context.Context) error {
 		}
 		p.owner.Close()
 	}
-	owner, setup, err := p.model.startServer(ctx, func(setup *supervisor.Setup) {
+	owner, setup, err := p.model.startServer(ctx, false, func(setup *supervisor.Setup) {
 		setup.Clones, setup.ID = true, store.NewID()
 		if setup.Home = setup.Store.Active(setup.ID); p.from != nil {
 			setup.Frozen, setup.Began, setup.Applies, setup.Applied = p.from.All(), p.from.Began, p.from.Applies, p.from.Applied()

@@ -79,20 +79,21 @@ func (s *server) closeIdle() {
 }
 
 // startServer starts a supervisor of many commands, and waits until it takes them.
-func (r *run) startServer(ctx context.Context, adjust func(*supervisor.Setup)) (*supervisor.Client, *supervisor.Setup, error) {
+func (r *run) startServer(ctx context.Context, outlasts bool, adjust func(*supervisor.Setup)) (*supervisor.Client, *supervisor.Setup, error) {
 	if err := inOrder(r.sealSecrets, r.checkHost, r.openStore, func() error { return r.holdImage(ctx) }); err != nil {
 		return nil, nil, err
 	}
+	// The supervisor boots while the plan is made.
+	client, err := supervisor.Start(outlasts)
+	if err != nil {
+		return nil, nil, err
+	}
 	setup, err := r.makeSetup("")
-	if err != nil {
-		return nil, nil, err
+	if err == nil {
+		adjust(setup)
+		err = sendSetup(client, setup)
 	}
-	adjust(setup)
-	client, err := supervisor.Start(setup.Idle > 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	if err = sendSetup(client, setup); err == nil {
+	if err == nil {
 		report := <-client.Reports
 		if report.Ready {
 			return client, setup, nil

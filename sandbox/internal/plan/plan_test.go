@@ -104,3 +104,26 @@ func TestResolveAgreesWithTheKernel(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyLinksThatStayInTheSystemAreSkipped(t *testing.T) {
+	top := makeTree(t, `usr/bin/real*
+		usr/lib/real*
+		opt/real*
+		usr/linked -> ../opt
+		opt/back -> ../usr/bin/real
+		usr/bin/beside -> real
+		usr/bin/below -> ../lib/real
+		usr/bin/twice -> $TOP/usr/bin/below
+		usr/bin/out -> ../../opt/real
+		usr/bin/later -> out
+		usr/bin/through -> ../linked/real
+		usr/bin/round -> $TOP/opt/back`)
+	defer func(was []string) { systemPaths = was }(systemPaths)
+	systemPaths = []string{top + "/usr"}
+	isPlain := map[string]bool{}
+	for name, want := range map[string]bool{"beside": true, "below": true, "twice": true, "out": false, "later": false, "through": false, "round": false} {
+		if got := staysInSystem(top+"/usr/bin/"+name, isPlain); got != want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}

@@ -55,13 +55,13 @@ type planner struct {
 	caller Caller
 	policy *policy.Policy
 	wanted []Mount
-	// seenBins holds the program folders that were looked at.
-	seenBins map[string]bool
+	// seenBins holds the program folders that are shown, and searched those whose links were followed.
+	seenBins, searched map[string]bool
 }
 
 // New plans what a command sees under a policy. program is "" if the jail may run any command.
 func New(p *policy.Policy, caller Caller, program string) (*Plan, error) {
-	pl := &planner{caller: caller, policy: p, seenBins: map[string]bool{}}
+	pl := &planner{caller: caller, policy: p, seenBins: map[string]bool{}, searched: map[string]bool{}}
 	pl.User, pl.Fallbacks, pl.Overrides = caller.User, map[string]string{}, caller.Placeholders
 	pl.UID, pl.GID, pl.Image, pl.Cache = caller.UID, caller.GID, caller.Image, caller.Cache
 	pl.addHome()

@@ -112,9 +112,10 @@ func (pl *planner) inWorkspace(path string) bool {
 
 func (pl *planner) addPathEntry(spelled string, searchSystem bool) {
 	dir, found := pl.followForToolchain(spelled)
-	if !found || !isDir(dir) {
+	if !found || !isDir(dir) || pl.searched[dir] {
 		return
 	}
+	pl.searched[dir] = true
 	if pl.inWorkspace(dir) {
 		pl.addBaseInterpreter(dir)
 		return
@@ -124,14 +125,39 @@ func (pl *planner) addPathEntry(spelled string, searchSystem bool) {
 	}
 	pl.addProgramFolder(dir)
 	entries, _ := os.ReadDir(dir) // what cannot be listed shows nothing more
+	isPlain := map[string]bool{}
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
 		if entry.Type() == fs.ModeSymlink {
-			pl.addLinkedProgram(path)
+			if !inSystem(dir) || !staysInSystem(path, isPlain) {
+				pl.addLinkedProgram(path)
+			}
 		} else if (!inSystem(dir) || Within(dir, "/usr/local")) && looksLikeKey(entry) { // guard: a key among programs
 			pl.hide(path)
 		}
 	}
+}
+
+// staysInSystem is a quick test for the hundreds of links among the system's programs, which lead
+// into only a few folders. isPlain remembers which of those are the system's, with no link on the way.
+func staysInSystem(link string, isPlain map[string]bool) bool {
+	for range maxLinks {
+		text, err := os.Readlink(link)
+		if err != nil {
+			return true
+		} else if !filepath.IsAbs(text) {
+			text = filepath.Dir(link) + "/" + text
+		}
+		dir, _ := filepath.Split(text)
+		if _, known := isPlain[dir]; !known {
+			target, links, _ := resolve(dir)
+			isPlain[dir] = inSystem(target) && len(links) == 0
+		}
+		if link = filepath.Clean(text); !isPlain[dir] {
+			return false
+		}
+	}
+	return false
 }
 
 // looksLikeKey picks out a private file that someone keeps among their programs.

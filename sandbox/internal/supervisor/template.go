@@ -62,7 +62,12 @@ func (j *jail) buildTemplate() error {
 		}
 		// A worker that started while the supervisor changes cgroup would stay behind, and block the controllers.
 		placed.Wait()
-		return j.guardProtectedPaths()
+		if err := j.guardProtectedPaths(); err != nil || !j.isNamed() {
+			return err
+		}
+		// A named box needs its worker before its first command, so that boots meanwhile too.
+		_, err := j.needWorker()
+		return err
 	})
 	go fillRoot() //nolint:errcheck // the calls below wait for it and get its error
 	err := j.makeCgroup(cgroup.Create)
