@@ -25,6 +25,8 @@ import (
 const (
 	logSuffix   = ".baselines"
 	frameHeader = 8
+	// Each frame takes a decoder of its own, which would slow a box's every start. So past mostFrames, a start makes them one.
+	mostFrames = 16
 )
 
 // record has no Path if it only says whether the log, up to there, has a baseline for every path in the layers.
@@ -42,7 +44,7 @@ func frame(records []record) []byte {
 }
 
 // readLog returns the log up to the first frame that a crash cut short. The paths of a lost frame are recorded again, as late ones.
-func readLog(file string, visit func(record)) (intact []byte, err error) {
+func readLog(file string, visit func(record)) (intact []byte, frames int, err error) {
 	data, err := os.ReadFile(file)
 	for rest := data; len(rest) >= frameHeader; rest = data[len(intact):] {
 		var records []record
@@ -54,20 +56,22 @@ func readLog(file string, visit func(record)) (intact []byte, err error) {
 		for _, r := range records {
 			visit(r)
 		}
-		intact = data[:len(intact)+end]
+		intact, frames = data[:len(intact)+end], frames+1
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+		return nil, 0, nil
 	}
-	return intact, err
+	return intact, frames, err
 }
 
 // load reads the baselines of an overlay's folders, which come newest first. With lasting, new ones go into the first folder's log.
 func (s *Set) load(folders []string, lasting bool) error {
 	for i, folder := range slices.Backward(folders) {
-		intact, err := readLog(folder+logSuffix, func(r record) {
+		var all []record
+		intact, frames, err := readLog(folder+logSuffix, func(r record) {
 			if s.complete = r.Complete; r.Path != "" {
 				s.put(r.Path, r.Base)
+				all = append(all, r)
 			}
 		})
 		if err != nil {
@@ -78,9 +82,16 @@ func (s *Set) load(folders []string, lasting bool) error {
 			s.log = folder + logSuffix
 			file, _ := os.OpenFile(s.log, os.O_WRONLY, 0) // there may be none yet
 			_, _ = file.Truncate(int64(len(intact))), file.Close()
+			if frames > mostFrames {
+				_ = writeLog(s.log, append(all, record{Complete: s.complete})) // else it stays as it is
+			}
 		}
 	}
 	return nil
+}
+
+func writeLog(file string, records []record) error {
+	return store.WriteFile(file, true, func(to io.Writer) error { _, err := to.Write(frame(records)); return err })
 }
 
 // markComplete stores whether the log has every baseline. Store false before the layer can be written again, or a crash would hide the gap.
@@ -132,7 +143,7 @@ func (s *Set) loadApplied() (changed bool) {
 		file := filepath.Join(s.appliedIn, entry.Name())
 		s.Contents.Include(strings.TrimSuffix(file, logSuffix) + contents.Suffix)
 		// If the record cannot be read, the worst result is a needless conflict.
-		_, _ = readLog(file, func(r record) {
+		_, _, _ = readLog(file, func(r record) {
 			if t := s.Top.Find(r.Path); t != nil && r.Base != nil && t.recorded.Take == r.Base.Take {
 				t.applied = r.Base
 			}
@@ -152,7 +163,7 @@ func WriteApplied(name string, bases map[string]Base, kept string) error {
 		records = append(records, record{Path: at, Base: &base})
 	}
 	_ = os.Link(kept, name+contents.Suffix) // it may be there, or nothing was kept
-	return store.WriteFile(name+logSuffix, true, func(to io.Writer) error { _, err := to.Write(frame(records)); return err })
+	return writeLog(name+logSuffix, records)
 }
 
 // Merge gives a layer that was made from others, which come newest first, their baselines.
@@ -167,7 +178,7 @@ func Merge(target string, from ...string) error {
 func mergeSlot(target string, folders []string) error {
 	var logs []byte
 	for _, folder := range slices.Backward(folders) {
-		intact, err := readLog(folder+logSuffix, func(record) {})
+		intact, _, err := readLog(folder+logSuffix, func(record) {})
 		if err != nil {
 			return err
 		}
