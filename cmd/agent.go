@@ -126,7 +126,8 @@ func (f *agentFlags) openBox(ctx context.Context, p *project, launch *agent.Laun
 		f.name = defaultBoxName(launch.Agent.Name, p.workspace)
 	}
 	_, notFound := sandbox.OpenBox(f.name)
-	box, err := sandbox.OpenAgentBox(ctx, f.name, p.policy, launch.Agent, sandbox.BoxOptions{Workspace: p.workspace})
+	flags, _ := f.changes(p.workspace) // the project has taken them already
+	box, err := sandbox.OpenAgentBox(ctx, f.name, p.policy, sandbox.AgentOptions{Workspace: p.workspace, Agent: launch.Agent, Login: launch.Login, Changes: flags})
 	if err != nil {
 		return nil, err
 	}

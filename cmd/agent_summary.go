@@ -33,6 +33,11 @@ func agentSummary(ctx context.Context, box *sandbox.Box, r *receipt.Receipt) []s
 	if r.Agent.Login == receipt.Unsealed {
 		lines = append(lines, "it had your real login")
 	}
+	// It may have been updated or removed meanwhile.
+	box, err := sandbox.OpenBox(box.Name())
+	if err != nil {
+		return lines
+	}
 	lines = slices.Concat(lines, r.Cautions(), denialLines(box, r.Denied))
 	if r.Changes.State == receipt.Direct {
 		var files []sandbox.FileStat
@@ -50,6 +55,8 @@ func agentSummary(ctx context.Context, box *sandbox.Box, r *receipt.Receipt) []s
 	switch {
 	case err != nil:
 		return append(lines, fmt.Sprintf("its changes could not be listed: %v; see `box diff %s`", err, box.Name()))
+	case len(files) == 0 && r.Status == receipt.Error:
+		return lines
 	case len(files) == 0:
 		return append(lines, "it holds no changes")
 	}
@@ -59,7 +66,9 @@ func agentSummary(ctx context.Context, box *sandbox.Box, r *receipt.Receipt) []s
 		{"  box apply " + box.Name(), "write them to the workspace; with --merge, also where you changed the same file"},
 	}
 	if r.GitCommit != nil {
-		next = append(next, []string{"  box apply " + box.Name() + " --branch " + box.Name(), "or land them as a git branch"})
+		// Git takes only some names with dots, and an earlier run may have made a branch.
+		branch := strings.ReplaceAll(box.Name(), ".", "-") + "-" + r.ID[:4]
+		next = append(next, []string{"  box apply " + box.Name() + " --branch " + branch, "or land them as a git branch"})
 	}
 	return slices.Concat(lines, []string{"next:"}, table(next))
 }

@@ -51,7 +51,9 @@ func (h *historyCommand) splitID(args []string, dash int) (id string, paths []st
 	}
 	isGiven := id != ""
 	if !isGiven && h.takesBoxes {
-		id = h.LatestAgentsBox()
+		if id = h.LatestAgentsBox(); id != "" {
+			say("these are the changes of box " + id + ", whose agent was started last")
+		}
 	}
 	return id, args, func(err error) error {
 		if err != nil && !isGiven && dash < 0 && len(args) > 0 {

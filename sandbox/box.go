@@ -60,7 +60,7 @@ func createBox(ctx context.Context, name string, p *policy.Policy, agent *plan.A
 		return nil, err
 	}
 	stored, err := boxes.Create(r.store, name, boxes.Record{
-		Workspace: r.command.Workspace, Policy: *r.policy, Agent: agent, Image: r.image, Idle: cmp.Or(options.Idle, DefaultIdle), State: boxes.State{Began: time.Now()},
+		Workspace: r.command.Workspace, Policy: *r.policy, Agent: agent, Opened: time.Now(), Image: r.image, Idle: cmp.Or(options.Idle, DefaultIdle), State: boxes.State{Began: time.Now()},
 	})
 	if err != nil {
 		return nil, err
@@ -115,6 +115,7 @@ func (b *Box) newRun(p *policy.Policy, command Command) *run {
 	r.server = &server{home: b.stored.Dir(), start: func(ctx context.Context) error {
 		return b.locked(func(stored *boxes.Box) error { return start(ctx, stored) })
 	}}
+	r.withheld = loginsInEnvironment(b.stored.Agent)
 	r.submit = func(ctx context.Context) error { return b.submit(ctx, r) }
 	r.store, r.receipt.Box, r.receipt.Workspace = b.stored.Store, b.Name(), plan.Destination(b.stored.Workspace)
 	if !plan.Within(plan.Destination(r.command.Dir), r.receipt.Workspace) {

@@ -52,6 +52,8 @@ type run struct {
 	// agent is set to plan an agent's box, and login to run its client.
 	agent *plan.Agent
 	login *Login
+	// withheld has the logins that a command in such a box gets placeholders for.
+	withheld secrets.Secrets
 
 	secrets    secrets.Secrets
 	store      store.Store

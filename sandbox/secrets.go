@@ -13,7 +13,7 @@ import (
 // sealSecrets reads the secrets' values, and replaces them with placeholders in the arguments and
 // in env.set. The user's shell may have expanded one there, and both are stored.
 func (r *run) sealSecrets() (err error) {
-	if r.policy == nil || len(r.policy.Secrets) == 0 && r.sealedLogin() == nil {
+	if r.policy == nil || len(r.policy.Secrets)+len(r.withheld) == 0 && r.sealedLogin() == nil {
 		return nil
 	}
 	// A supervisor that is already running has the values, so this caller may lack them.
@@ -22,6 +22,7 @@ func (r *run) sealSecrets() (err error) {
 			err = nil
 		}
 	}
+	r.secrets = r.secrets.With(r.withheld...) // guard: a login in another command's variables
 	if login := r.sealedLogin(); login != nil {
 		r.secrets = r.secrets.With(*login) // guard: a login in an argument
 	}

@@ -1,12 +1,14 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 
+	"box/policy"
 	"box/receipt"
 	"box/sandbox/internal/state/boxes"
 	"box/sandbox/internal/supervisor"
@@ -54,9 +56,19 @@ func findSnapshot(stored *boxes.Box, tag string) (int, error) {
 	return 0, fmt.Errorf("box %s has no snapshot %.80q; it has %s", stored.Name, tag, receipt.Some(tags))
 }
 
+func (b *Box) checkHolds() error {
+	if b.stored.Policy.Filesystem.Changes == policy.Direct {
+		return fmt.Errorf("box %s writes to its workspace directly, which no snapshot covers", b.Name())
+	}
+	return nil
+}
+
 // Snapshot keeps the box's files, as they are now, under a new tag. Its processes go on.
 func (b *Box) Snapshot(tag string) error {
 	if err := boxes.CheckName("tag", tag); err != nil {
+		return err
+	}
+	if err := b.checkHolds(); err != nil {
 		return err
 	}
 	return b.withState(func(stored *boxes.Box, now boxes.State) error {
@@ -73,7 +85,7 @@ func (b *Box) Snapshot(tag string) error {
 func (b *Box) Rollback(ctx context.Context, tag string) (ended int, err error) {
 	err = b.locked(func(stored *boxes.Box) error {
 		at, err := findSnapshot(stored, tag)
-		if err != nil {
+		if err = cmp.Or(b.checkHolds(), err); err != nil {
 			return err
 		}
 		status, hangUp := control(stored, supervisor.Stop, "")
@@ -111,9 +123,11 @@ func (b *Box) Fork(names ...string) error {
 		}
 	}
 	return b.withState(func(stored *boxes.Box, now boxes.State) error {
+		holding := stored.Policy
+		holding.Filesystem.Changes = policy.Hold // guard: a fork holds its changes
 		for _, name := range names {
 			fork, err := boxes.Create(stored.Store, name, boxes.Record{
-				Workspace: stored.Workspace, Policy: stored.Policy, Changes: stored.Changes, Agent: stored.Agent, Image: stored.Image, Idle: stored.Idle, Parent: stored.Name, State: now,
+				Workspace: stored.Workspace, Policy: holding, Changes: stored.Changes, Agent: stored.Agent, Image: stored.Image, Idle: stored.Idle, Parent: stored.Name, State: now,
 			})
 			if err != nil {
 				return err

@@ -77,6 +77,7 @@ func (b *Box) Update(ctx context.Context, now bool, changes ...Change) (updated 
 			}
 		}
 		r := runFor(stored, wanted)
+		r.withheld = loginsInEnvironment(stored.Agent)
 		_ = r.sealSecrets() // the running box has the values, so this caller may lack them
 		if err := r.rehearse(ctx); err != nil {
 			return err

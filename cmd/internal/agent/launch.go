@@ -61,6 +61,14 @@ func (a *Agent) Prepare(p *policy.Policy, workspace string, args []string, unsea
 	if l.login, err = s.usableLogin(); err != nil {
 		return nil, err
 	}
+	l.Agent.Variables, l.Agent.Linked = append([]string{l.login.variable}, l.login.others...), linksBelow(l.Agent.Shown)
+	// Where these are links into the workspace or a grant, a write there would change the host's settings.
+	for _, path := range slices.Concat(s.glob(a.client.configs+" "+a.client.copied), l.Agent.Shown, l.Agent.Linked, l.Agent.Hidden) {
+		target := destination(path)
+		if _, isPrivate := below(destination(s.folder), target); !isPrivate && !slices.Contains(p.Filesystem.Protect, policy.EscapeGlob(target)) {
+			p.Filesystem.Protect = append(p.Filesystem.Protect, policy.EscapeGlob(target)) // guard: where an agent's settings lead
+		}
+	}
 	for _, step := range []func(*policy.Policy) error{
 		l.passVariables, func(p *policy.Policy) error { return l.allowModel(p, unsealed) }, func(*policy.Policy) error { return a.client.adapt(s, l) }, l.copySettings,
 	} {
@@ -172,9 +180,9 @@ func (l *Launch) copySettings(p *policy.Policy) (err error) {
 			files[name] = strings.ReplaceAll(text, l.Login.Value, l.login.placeholder()) // guard: a login in an agent's other files
 		}
 	}
-	if l.Agent.Files = files; len(scrubber.removed) > 0 {
-		l.Notes = append(l.Notes, "left what looks like a secret out of the agent's settings: "+receipt.Some(scrubber.removed)+
-			"; a variable can be sealed with [secrets.NAME] in "+policy.FileName+", or passed with -e")
+	if l.Agent.Files = files; len(scrubber.changed) > 0 {
+		l.Notes = append(l.Notes, "left what looks like a secret out of the agent's settings: "+receipt.Some(scrubber.changed)+
+			"; have them take it from a variable, which [secrets.NAME] in "+policy.FileName+" seals, or -e passes")
 	}
 	return nil
 }

@@ -63,7 +63,7 @@ func TestEachLoginIsSealedToItsHost(t *testing.T) {
 		{"codex", files{".codex/config.toml": "model_provider = 'own'\nmodel_providers.own = {base_url = 'https://own.test', experimental_bearer_token = 'secret-own'}"},
 			"", "secret-own", "own.test"},
 		{"codex", files{".codex/config.toml": "model_provider = 'own'\nmodel_providers.own.base_url = 'http://localhost:11434/v1'"}, "OPENAI_API_KEY=secret-key", "", "localhost:11434"},
-		{"gemini", files{"moved/.gemini/.env": "# mine\r\nGEMINI_API_KEY = \"secret-key\"\r\n", "moved/.env": "GEMINI_API_KEY=secret-other"}, "GEMINI_CLI_HOME=~/moved", "secret-key", "@gemini"},
+		{"gemini", files{"moved/.gemini/.env": "# mine\r\nGEMINI_API_KEY = \"secret-key\"\r\n", "moved/.env": "PEM=\"a\nb\"\nGEMINI_API_KEY=secret-other"}, "GEMINI_CLI_HOME=~/moved", "secret-key", "@gemini"},
 		{"gemini", files{".gemini/oauth_creds.json": `{"access_token": "secret-token", "refresh_token": "secret-refresh"}`, ".env/pyvenv.cfg": ""}, "", "secret-token", geminiHost},
 		{"gemini", files{}, "GEMINI_API_KEY=secret-key GOOGLE_GEMINI_BASE_URL=https://own.test", "secret-key", "own.test"},
 	} {
@@ -99,14 +99,19 @@ func TestSettingsLoseOnlyTheirSecrets(t *testing.T) {
 	var config object
 	if err := json.Unmarshal([]byte(`{"model": "big", "maxTokens": 5, "permissions": {"deny": ["Bash(curl *token=*)"]}, "mcpServers": {
 		"a": {"env": {"GITHUB_PAT": "x", "SEALED_TOKEN": "x", "BY_NAME_TOKEN": "${MINE}", "DB": "postgres://u:x@db", "HOST": "db", "PATH": "/bin"}},
-		"b": {"args": ["--api-key", "x"], "headers": {"Authorization": "Bearer x", "Accept": "*"}, "url": "https://b.test/?apiKey=x"},
-		"c": {"args": ["--no-auth", "--key", "$KEY"], "headers": {"Authorization": "Bearer ${MINE}"}, "url": "https://c.test:8443/a@b"}}}`), &config); err != nil {
+		"b": {"args": ["server", "--api-key", "x", "--token=x", "kept"], "headers": {"Authorization": "Bearer x", "Accept": "*"}, "url": "https://b.test/?apiKey=x"},
+		"c": {"args": ["--no-auth", "--sort-key", "name", "--api-key", "$KEY", "--key=name"], "headers": {"Authorization": "Bearer ${MINE}"}, "url": "https://c.test:8443/a@b"}}}`), &config); err != nil {
 		t.Fatal(err)
 	}
 	s := newScrubber(map[string]policy.Secret{"SEALED_TOKEN": {}})
 	s.scrub("", config)
 	want := "mcpServers.a.env.DB mcpServers.a.env.GITHUB_PAT mcpServers.b.args mcpServers.b.headers.Authorization mcpServers.b.url"
-	if got := strings.Join(s.removed, " "); got != want || strings.Contains(compact(config), `"x"`) || !strings.Contains(compact(config), "box-sealed-SEALED_TOKEN") {
-		t.Errorf("removed %s, which left %s", got, compact(config))
+	if got := strings.Join(s.changed, " "); got != want || strings.Contains(compact(config), `"x"`) || !strings.Contains(compact(config), "box-sealed-SEALED_TOKEN") {
+		t.Errorf("changed %s, which left %s", got, compact(config))
+	}
+	for _, kept := range []string{`["server","--api-key","removed-by-box","--token=removed-by-box","kept"]`, "postgres://u:removed-by-box@db", "https://b.test/?apiKey=removed-by-box"} {
+		if !strings.Contains(compact(config), kept) {
+			t.Errorf("%s lacks %s", compact(config), kept)
+		}
 	}
 }

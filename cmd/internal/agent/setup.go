@@ -2,7 +2,6 @@ package agent
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -51,11 +50,14 @@ func (a *Agent) readSetUp() (s *setUp, err error) {
 	s.main = s.configs[first]
 	for _, file := range slices.Backward(s.glob(a.client.envFiles)) {
 		data, err := readText(file)
-		more, parseErr := envparse.Parse(bytes.NewReader(data))
-		if err = cmp.Or(err, parseErr); err != nil {
+		if err != nil {
 			return nil, fmt.Errorf("%s cannot be read: %w", file, err)
 		}
-		maps.Copy(s.variables, more)
+		// The clients skip what they cannot parse too, and no login or address has several lines.
+		for line := range bytes.Lines(data) {
+			more, _ := envparse.Parse(bytes.NewReader(line))
+			maps.Copy(s.variables, more)
+		}
 	}
 	for _, entry := range os.Environ() {
 		if name, value, _ := strings.Cut(entry, "="); value != "" {
@@ -64,7 +66,9 @@ func (a *Agent) readSetUp() (s *setUp, err error) {
 	}
 	// Claude Code's settings can have variables, which win.
 	for name, value := range table(s.main, "env") {
-		s.variables[name] = fmt.Sprint(value)
+		if s.variables[name] = textAt(s.main, "env", name); s.variables[name] == "" {
+			s.variables[name] = strings.Trim(compact(value), `"`)
+		}
 	}
 	return s, nil
 }
@@ -84,6 +88,27 @@ func (s *setUp) glob(list string) (paths []string) {
 		}
 	}
 	return paths
+}
+
+// linksBelow lists the links that lead out of some folders, as dotfile managers make them. It looks at only so many folders, the nearest first.
+func linksBelow(tops []string) (links []string) {
+	const mostFolders = 500
+	folders := slices.Clone(tops)
+	for i := 0; i < min(len(folders), mostFolders); i++ {
+		entries, _ := os.ReadDir(folders[i]) // a file has none
+		for _, entry := range entries {
+			path := filepath.Join(folders[i], entry.Name())
+			if entry.IsDir() && entry.Name() != "node_modules" && entry.Name() != ".git" {
+				folders = append(folders, path)
+			} else if entry.Type() == fs.ModeSymlink {
+				target, err := filepath.EvalSymlinks(path)
+				if _, isInside := below(destination(folders[i]), target); err == nil && !isInside {
+					links = append(links, path)
+				}
+			}
+		}
+	}
+	return links
 }
 
 // readText returns nothing for a file that is not there, or is a folder, as a virtualenv named .env is.

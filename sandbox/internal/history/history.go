@@ -57,8 +57,6 @@ type Query struct {
 	What string
 	// Accepts is nil if any run will do.
 	Accepts func(receipt.Changes) bool
-	// matching takes the place of Accepts, unless it is nil.
-	matching func(*store.Record) bool
 	// AnyWorkspace accepts another workspace's id. byLastApply orders by the last apply or undo, not by the start.
 	AnyWorkspace, byLastApply bool
 }
@@ -72,9 +70,6 @@ var (
 
 // matches skips a named box's command if changes are sought, since those belong to the box.
 func (q Query) matches(r *store.Record) bool {
-	if q.matching != nil {
-		return q.matching(r)
-	}
 	return q.Accepts == nil || r.Box == "" && q.Accepts(r.Changes)
 }
 
@@ -125,17 +120,21 @@ func (h Runs) latest(q Query) (latest *store.Record, err error) {
 	return latest, nil
 }
 
-// LatestAgentsBox returns which of some boxes an agent last ran in, or "" if a plain run has changed something since.
-func (h Runs) LatestAgentsBox(names []string) string {
-	h.warn = func(...string) {} // the search for a run reports those that cannot be read
-	latest, _ := h.latest(Query{matching: func(r *store.Record) bool {
-		isApplyOfBox := len(r.Command) > 1 && r.Command[0] == "box" && r.Command[1] == "apply"
-		return r.Agent != nil && slices.Contains(names, r.Box) || Changed.matches(r) && !isApplyOfBox
-	}})
-	if latest == nil {
-		return ""
+// IsOf reports whether a folder is the workspace.
+func (h Runs) IsOf(workspace string) bool { return asInReceipt(workspace) == h.workspace }
+
+// ChangedSince reports whether a run that started after some time has changes in the store. A named box's apply does not count.
+func (h Runs) ChangedSince(since time.Time) bool {
+	for _, entry := range h.store.Entries() {
+		if entry.Touched.Add(time.Second).Before(since) {
+			break
+		}
+		r, err := h.store.Load(entry.ID)
+		if err == nil && h.owns(r) && Changed.matches(r) && r.StartedNS > since.UnixNano() && !slices.Equal(r.Command[:min(2, len(r.Command))], []string{"box", "apply"}) {
+			return true
+		}
 	}
-	return latest.Box
+	return false
 }
 
 func describeChanges(r *store.Record) string {

@@ -51,12 +51,16 @@ type Mount struct {
 	Text string
 	// Files are in a Private folder, by name, below what the command writes there.
 	Files map[string]string
+	// SlotName takes the place of Path in Slot, unless it is "".
+	SlotName string
 	// Callers marks the caller's own files, and not the system's. When root runs box,
 	// only these are ID-mapped, so that the jail has their owner's rights.
 	Callers bool
 	// Create is true when the mount point lies in box's own storage, and may be made. Box
 	// never makes one elsewhere, so no placeholder can appear in a host folder.
 	Create bool
+	// Replaces first removes a link or an empty folder that an earlier start of a named box made there.
+	Replaces bool
 
 	rank rank
 }
@@ -225,6 +229,6 @@ func (pl *Plan) Split() (shared, tops, below []Mount) {
 // boxes store these names.
 func (m Mount) Slot() string {
 	kind := map[Kind]string{Workspace: "workspace", Cache: "cache", Private: "private", Image: "image"}[m.Kind]
-	sum := sha256.Sum256([]byte(m.Path))
+	sum := sha256.Sum256([]byte(cmp.Or(m.SlotName, m.Path)))
 	return kind + "-" + hex.EncodeToString(sum[:8])
 }

@@ -133,6 +133,16 @@ func (r *Root) makeFile(path, text string) error {
 	})
 }
 
+// clearPlace removes a link or an empty folder. Anything else is the command's, and stays.
+func (r *Root) clearPlace(path string) {
+	_ = r.inParent(path, func(parent int, name string) error {
+		if _, err := unix.Readlinkat(parent, name, make([]byte, 1)); err == nil {
+			return unix.Unlinkat(parent, name, 0)
+		}
+		return unix.Unlinkat(parent, name, unix.AT_REMOVEDIR)
+	})
+}
+
 // ignoreExisting is for a named box or a session, where an earlier command may have put something at the path.
 func ignoreExisting(err error) error {
 	if errors.Is(err, unix.EEXIST) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {

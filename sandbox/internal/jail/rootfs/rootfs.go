@@ -143,6 +143,9 @@ func (r *Root) Close() {
 }
 
 func (r *Root) mount(m plan.Mount) error {
+	if m.Replaces && m.Create {
+		r.clearPlace(m.Path)
+	}
 	switch {
 	case m.Kind == plan.Image:
 		return nil // makeInner has mounted it

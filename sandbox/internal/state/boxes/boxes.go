@@ -36,8 +36,9 @@ type Record struct {
 	Policy    policy.Policy
 	// Changes lists the updates that Policy has had.
 	Changes []Change
-	// Agent is nil unless the box is a coding agent's.
-	Agent *plan.Agent
+	// Agent is nil unless the box is a coding agent's. Opened is when that agent was last started.
+	Agent  *plan.Agent
+	Opened time.Time
 	// Image is what the policy's image was when the box was made, or nil.
 	Image   *cache.Image
 	Idle    time.Duration
