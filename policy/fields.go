@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -76,6 +77,13 @@ func choiceField[T ~string](place *T, choices ...T) field {
 		},
 		get: func() any { return string(*place) },
 	}
+}
+
+// laterChoiceField takes "" for the first choice, since a policy that was stored or built before there was such a key has that.
+func laterChoiceField(place *string, choices ...string) field {
+	f := choiceField(place, choices...)
+	f.get = func() any { return cmp.Or(*place, choices[0]) }
+	return f
 }
 
 // textField takes one string. expected describes it, for an error.

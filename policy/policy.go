@@ -77,12 +77,21 @@ const (
 	Direct  Mode = "direct"
 )
 
+// The values of filesystem.caches.
+const (
+	KeepCaches = "project"
+	DropCaches = "drop"
+)
+
 // Filesystem says which host paths the command gets beyond the workspace.
 type Filesystem struct {
 	Changes Mode
-	// Read and Write hold absolute paths.
-	Read  []string
-	Write []string
+	// Read and Write hold absolute paths or globs. OptionalRead and OptionalWrite are skipped where nothing is there.
+	Read                        []string
+	Write                       []string
+	OptionalRead, OptionalWrite []string
+	// Caches is KeepCaches or DropCaches. "" is KeepCaches.
+	Caches string
 	// Hide, Protect and Unprotect hold globs: from the workspace, from the root or from ~.
 	Hide      []string
 	Protect   []string
@@ -154,7 +163,7 @@ func (p *Policy) SHA256() string {
 func (p *Policy) Clone() *Policy {
 	c := *p
 	for _, list := range []*[]string{
-		&c.Filesystem.Read, &c.Filesystem.Write, &c.Filesystem.Hide, &c.Filesystem.Protect, &c.Filesystem.Unprotect, &c.Env.Pass,
+		&c.Filesystem.Read, &c.Filesystem.Write, &c.Filesystem.OptionalRead, &c.Filesystem.OptionalWrite, &c.Filesystem.Hide, &c.Filesystem.Protect, &c.Filesystem.Unprotect, &c.Env.Pass,
 		&c.Network.Allow, &c.Network.Deny, &c.Network.Publish, &c.Commands.Deny, &c.Commands.Ask, &c.Syscalls.Allow, &c.Syscalls.Deny,
 	} {
 		*list = slices.Clip(*list)

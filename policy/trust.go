@@ -95,7 +95,7 @@ func (s TrustStore) record(p *Policy) (file string, content []byte) {
 	p = p.alone() // an edit of the user's own policy takes no project's trust away
 	path := filepath.Join(resolved(filepath.Dir(p.file)), filepath.Base(p.file))
 	content = fmt.Appendf(nil, "path %q\nsha256 %x\n", path, p.content) // guard: trust is for one content
-	grants := slices.Concat(p.Filesystem.Read, p.Filesystem.Write)
+	grants := slices.Concat(p.Filesystem.Read, p.Filesystem.Write, p.Filesystem.OptionalRead, p.Filesystem.OptionalWrite)
 	if filepath.IsAbs(p.Image) {
 		// What follows a colon may be a tag.
 		untagged, _, _ := strings.Cut(p.Image, ":")
