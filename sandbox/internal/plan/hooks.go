@@ -54,6 +54,10 @@ func (pl *planner) hookSettings() []string {
 // addHookStandIns comes after the mounts are arranged. A repository can write these settings,
 // so the paths in them show nothing of the host's, and cover nothing that the jail has.
 func (pl *planner) addHookStandIns() {
+	// A hooked command's agent is outside, so its jail has no use for them.
+	if pl.caller.SharesTmp {
+		return
+	}
 	for _, file := range pl.hookSettings() {
 		for _, text := range hookStrings(file) {
 			if words, _ := shellquote.Split(text); len(words) > 2 && words[1] == "hook" && words[2] == "check" {
