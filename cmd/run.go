@@ -93,7 +93,7 @@ func (f *runFlags) receiptOf(ctx context.Context, command sandbox.Command) *rece
 	if box != nil {
 		run = box.Run
 	}
-	command.Workspace = p.workspace
+	command.Workspace, command.Descriptors = p.workspace, namedDescriptors(command.Args)
 	r, _ := run(ctx, p.policy, command)
 	return r
 }

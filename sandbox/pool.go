@@ -15,6 +15,7 @@ import (
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/boxes"
 	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/stdio"
 	"box/sandbox/internal/supervisor"
 )
 
@@ -132,7 +133,15 @@ func (p *Pool) start(ctx context.Context) error {
 func (p *Pool) Run(ctx context.Context, job Job) (*receipt.Receipt, error) {
 	command := Command{Args: job.Args, Dir: p.model.command.Dir, Workspace: p.model.command.Workspace, Capture: true}
 	if job.Stdin != "" {
-		command.Stdin = strings.NewReader(job.Stdin)
+		input, err := stdio.TextFile(job.Stdin)
+		if err != nil {
+			err = fmt.Errorf("store the job's stdin: %w", err)
+			rejected := Reject(command, err)
+			rejected.Job = job.ID
+			return rejected, err
+		}
+		defer input.Close()
+		command.Stdin = input
 	}
 	r := newRun(cmp.Or(job.Policy, p.model.policy), command)
 	r.server, r.store, r.secrets, r.receipt.Job = &p.server, p.model.store, p.model.secrets, job.ID

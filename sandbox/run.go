@@ -71,7 +71,8 @@ func (r *run) execute(ctx context.Context) error {
 		r.warn(Recover(ctx)...)
 	}
 	defer func() { r.heldImage.Release() }()
-	err := inOrder(r.checkLogin, r.sealSecrets, r.check, r.openStore, r.openStreams, func() error { return r.submit(ctx) }, func() error { return r.follow(ctx) })
+	err := inOrder(r.checkLogin, r.sealSecrets, r.check, r.openStore, r.openStreams, r.checkSupervisor,
+		func() error { return r.submit(ctx) }, func() error { return r.follow(ctx) })
 	r.release(ctx)
 	if err == nil {
 		err = r.judge()
@@ -103,6 +104,9 @@ func (r *run) check() error {
 		return errors.New("a command in a named box can have no session or wrapper")
 	case slices.ContainsFunc(launched, func(arg string) bool { return strings.ContainsRune(arg, 0) }):
 		return errors.New("an argument holds a NUL character")
+	}
+	if err := checkDescriptors(r.command.Descriptors); err != nil {
+		return err
 	}
 	return r.checkHost()
 }
@@ -144,7 +148,7 @@ func (r *run) openStore() (err error) {
 func (r *run) openStreams() (err error) {
 	c := r.command
 	r.streams, err = stdio.Open(stdio.Options{
-		Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Size: (*stdio.Size)(c.Terminal), Capture: c.Capture,
+		Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Descriptors: c.Descriptors, Size: (*stdio.Size)(c.Terminal), Capture: c.Capture,
 		Limit: r.policy.Limits.Output, LeavesProcesses: r.receipt.Box != "",
 	})
 	if err != nil {
@@ -186,6 +190,9 @@ func (r *run) follow(ctx context.Context) error {
 			}
 			if report.Pid != 0 {
 				r.started <- report.Pid
+			}
+			if report.NeedsPipe {
+				r.streams.PipeFile()
 			}
 			if report.Suspended && r.streams.Terminal.Suspend() {
 				r.supervisor.Send(supervisor.Order{Signal: unix.SIGCONT})

@@ -25,9 +25,13 @@ type Command struct {
 	Workspace string
 
 	// A nil Stdin is empty, and a nil Stdout or Stderr drops the output. For a
-	// stream that is a terminal, the command gets a pty.
+	// stream that is a terminal, the command gets a pty. A Stdin that is
+	// a file keeps its size and can seek, and the command cannot change it.
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
+	// Descriptors gives the command up to 12 more, by their numbers there, from 3. Each file must be open
+	// either for reading or for writing. The command gets a pipe for it, and what it writes counts as output.
+	Descriptors map[int]*os.File
 	// Terminal gives the command a pty of that size for all three streams, and its output goes to Stdout.
 	Terminal *Size
 	// Capture puts the output in the receipt instead of Stdout and Stderr.

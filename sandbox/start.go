@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"box/sandbox/internal/jail/seccomp"
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/supervisor"
 	"box/sandbox/internal/verdict"
+	"box/sandbox/internal/wire"
 )
 
 // startAlone starts a supervisor for this run alone. It does so first, so that the supervisor boots while the plan is made.
@@ -91,11 +93,20 @@ func (r *run) sendCommand() {
 	if r.command.Wrapper != nil {
 		args = r.secrets.Seal(r.command.Wrapper.Args) // guard: a secret in an agent's line
 	}
+	numbers, further := r.streams.Descriptors()
+	if r.streams.InputFile != nil {
+		further = append(further, r.streams.InputFile)
+	}
+	// Files that do not fit in the command's message go ahead of it, with orders that say nothing.
+	files := slices.Concat(attached, further)
+	for ; len(files) > wire.MostFiles; files = files[wire.MostFiles:] {
+		r.supervisor.Send(supervisor.Order{}, files[:wire.MostFiles]...)
+	}
 	r.supervisor.Send(supervisor.Order{Command: &supervisor.Command{
 		ID: r.receipt.ID, Args: args, Dir: r.command.Dir, Env: r.secrets.Seal(os.Environ()), Set: r.policy.Env.Set, Limits: r.policy.Limits, // guard: a secret in a variable
-		IsAgent: r.login != nil, Login: r.sealedLogin(),
+		IsAgent: r.login != nil, Login: r.sealedLogin(), Descriptors: numbers, InputFile: r.streams.InputFile != nil,
 		Given: r.given, NullStdin: r.streams.NullStdin, Keyboard: r.streams.Terminal.CanAsk(), ReportsPid: r.started != nil, Attached: len(attached),
-	}}, attached...)
+	}}, files...)
 }
 
 // Scripts may match these words, so this message keeps the name "keeper" for the supervisor.

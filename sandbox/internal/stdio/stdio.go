@@ -1,6 +1,6 @@
-// Package stdio connects the caller's streams to the command's. The command only
-// ever holds box's own pipes or pty: through /proc/self/fd it could reopen any
-// file of the caller's for writing, and type into a real terminal.
+// Package stdio connects the caller's streams to the command's. The command never holds
+// a descriptor of the caller's: through /proc/self/fd it could reopen a file for writing, and it could
+// type into a real terminal. It gets box's own pipes or pty, or the supervisor's read-only view of a file.
 package stdio
 
 import (
@@ -20,6 +20,8 @@ import (
 type Options struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
+	// Descriptors are more of the caller's, by the numbers that the command gets them at.
+	Descriptors map[int]*os.File
 	// Size gives the command a pty for all its streams, though the caller has no terminal. It may be nil.
 	Size *Size
 	// Capture puts the output in the receipt instead.
@@ -37,6 +39,8 @@ type Streams struct {
 	// NullStdin is true when the command should read /dev/null, not Jail[0]:
 	// tools such as ripgrep take an empty pipe for their input.
 	NullStdin bool
+	// InputFile is Stdin, if that is a file which the supervisor may show in place of Jail[0]. Nothing then feeds that pipe, until PipeFile.
+	InputFile *os.File
 	// Terminal is nil unless one of the caller's streams is a terminal.
 	Terminal *Terminal
 	// OnBroken is told when the reader of an output has gone, with that read end's place in ForSupervisor.
@@ -50,6 +54,7 @@ type Streams struct {
 	outputs        []*output
 	merged         bool
 	input          *input
+	descriptors    []descriptor
 	pumping        sync.WaitGroup
 	// commandEnded is nil unless Options.LeavesProcesses is set. It tells the pumps not to wait for the end of the pipe.
 	commandEnded *stopper
@@ -69,7 +74,7 @@ func Open(options Options) (*Streams, error) {
 		}
 	}
 	s.stdout, s.stderr = s.newOutput(options.Stdout), s.newOutput(options.Stderr)
-	if err := errors.Join(s.openTerminal(), s.openOutputs(), s.openInput()); err != nil {
+	if err := errors.Join(s.openTerminal(), s.openOutputs(), s.openInput(), s.openDescriptors()); err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -172,6 +177,7 @@ func (s *Streams) openInput() (err error) {
 	}
 	stat := statOf(s.options.Stdin) // guard: box's own pipe for a file
 	s.NullStdin = s.options.Stdin == nil || stat != nil && isNull(stat)
+	s.InputFile = s.inputFile(stat)
 	if s.input, err = newInput(s.options.Stdin); err == nil {
 		s.Jail[0] = s.input.jailEnd
 	}
@@ -186,8 +192,13 @@ func (s *Streams) Start() {
 			s.pumping.Go(o.pump)
 		}
 	}
-	if s.input != nil && !s.NullStdin {
+	if s.input != nil && !s.NullStdin && s.InputFile == nil {
 		s.input.start()
+	}
+	for _, d := range s.descriptors {
+		if d.input != nil {
+			d.input.start()
+		}
 	}
 	if s.Terminal != nil {
 		s.Terminal.start()
@@ -197,6 +208,11 @@ func (s *Streams) Start() {
 func (s *Streams) closeOutputEnds() {
 	for _, end := range s.Jail[1:] {
 		_ = end.Close()
+	}
+	for _, d := range s.descriptors {
+		if d.input == nil {
+			_ = d.jailEnd.Close()
+		}
 	}
 	if s.Terminal != nil {
 		_ = s.Terminal.slave.Close()
@@ -237,6 +253,11 @@ func (s *Streams) Close() {
 	s.closeOutputEnds()
 	if s.input != nil {
 		s.input.close()
+	}
+	for _, d := range s.descriptors {
+		if d.input != nil {
+			d.input.close()
+		}
 	}
 	if s.Terminal != nil {
 		s.Terminal.close()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -49,6 +50,11 @@ type process struct {
 	// pid is the command's in the jail, and so its process group.
 	pid     int
 	failure error
+
+	// further holds the pipes of Descriptors, and then the InputFile. input is nil unless the command reads that as a file.
+	further   []*os.File
+	input     *inputFile
+	lostFiles bool
 
 	questions chan question
 	// unanswered holds the questions that the caller has, the first one first.
@@ -105,9 +111,10 @@ func (p *process) launch() (err error) {
 	if launch.Stdio, err = p.stdio(); err != nil {
 		return err
 	}
-	if p.NullStdin {
+	if launch.Stdio[0] != p.attached[0] {
 		defer launch.Stdio[0].Close()
 	}
+	launch.Numbers, launch.Descriptors = p.Descriptors, p.pipes()
 	launch.Cgroups, err = p.joinFiles()
 	defer wire.CloseAll(launch.Cgroups)
 	if err != nil {
@@ -144,10 +151,10 @@ func (p *process) environment() []string {
 }
 
 func (p *process) stdio() (stdio [3]*os.File, err error) {
-	if copy(stdio[:], p.attached) < len(stdio) || len(p.attached) < p.Attached {
+	if copy(stdio[:], p.attached) < len(stdio) || p.lostFiles {
 		return stdio, fmt.Errorf("receive the command's streams: %w", unix.EMFILE)
 	}
-	for _, stream := range stdio {
+	for _, stream := range slices.Concat(stdio[:], p.pipes()) {
 		// These are box's own pipes or pty, and the command can open /dev/stdout only if it owns them.
 		if owner := p.root.Owner; owner.StandIn {
 			if err := stream.Chown(owner.UID, owner.GID); err != nil {
@@ -157,9 +164,14 @@ func (p *process) stdio() (stdio [3]*os.File, err error) {
 	}
 	if p.NullStdin {
 		stdio[0], err = os.Open(fmt.Sprintf("/proc/%d/root/dev/null", p.init.Pid))
+	} else if p.input != nil {
+		stdio[0] = cmp.Or(p.showInput(), stdio[0])
 	}
 	return stdio, err
 }
+
+// pipes returns the command's ends of its Descriptors.
+func (p *process) pipes() []*os.File { return p.further[:len(p.Descriptors)] }
 
 // eventSource lets receive read PID 1's events.
 type eventSource struct{ *pid1.Conn }
@@ -209,7 +221,7 @@ func (p *process) follow() {
 // awaitOutput waits for output that a guest still holds. On the host's kernel the command would
 // itself be waiting to write it, so the timeout and a cancel still apply.
 func (p *process) awaitOutput() {
-	flushed, orders := p.kernel.Flush(p.attached[:3]), p.orders
+	flushed, orders := p.kernel.Flush(slices.Concat(p.attached[:3], p.pipes())), p.orders
 	var patience <-chan time.Time
 	for o := &p.outcome; flushed != nil; {
 		if patience == nil && (o.Exceeded != "" || o.Canceled != 0 || p.abandoned) {
@@ -333,6 +345,9 @@ func (p *process) conclude() {
 	verdict := p.scope.conclude(p)
 	if p.outcome.Network = p.gateway.End(p.traffic); p.launched.IsZero() {
 		return
+	}
+	if last := cmp.Or(p.finished, p.exited); last != nil && p.input != nil {
+		p.input.advance(last.InputOffset)
 	}
 	verdict.Usage.WallMS = p.outcome.Usage.WallMS
 	p.outcome.Usage, p.outcome.Hits, p.outcome.Denied = verdict.Usage, verdict.Hits, p.listener.Denied()

@@ -26,7 +26,10 @@ import (
 const controlFD = 3
 
 // Protocol counts the releases that added a message. See BoxStatus.
-const Protocol = 1
+const Protocol = 2
+
+// TakesDescriptors is the first Protocol with a Command's Descriptors and InputFile.
+const TakesDescriptors = 2
 
 // Setup is the first message to a new supervisor, and all that it needs to build a jail. Messages
 // to it travel as gob, which unlike JSON keeps arguments and paths that are not UTF-8.
@@ -91,6 +94,7 @@ type Order struct {
 
 // Command is one command. Attached are its three streams, then the caller's
 // terminal if Keyboard is set, and then the outputs' other ends if it may leave processes.
+// After those, and not counted in Attached, come its Descriptors and its InputFile.
 type Command struct {
 	ID   string
 	Args []string
@@ -107,6 +111,10 @@ type Command struct {
 	// NullStdin gives the command /dev/null in place of the stream.
 	NullStdin bool
 	Keyboard  bool
+	// Descriptors has the numbers at which the command gets more pipes.
+	Descriptors []int
+	// InputFile is true if the caller's stdin is a file, to be shown in place of the stream.
+	InputFile bool
 	// ReportsPid asks for a Report with the pid.
 	ReportsPid bool
 	Attached   int
@@ -168,6 +176,8 @@ type Report struct {
 	// Pid says that the command has started, if it ReportsPid.
 	Pid       int
 	Suspended bool
+	// NeedsPipe asks the caller to feed its InputFile through the stream.
+	NeedsPipe bool
 	// Question is for the user to answer with yes or no.
 	Question string
 	Outcome  *Outcome

@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"runtime"
+	"slices"
 	"time"
 
 	"box/sandbox/internal/state/boxes"
@@ -69,9 +70,10 @@ func (sup *supervisor) serveSession(caller *session) {
 // runCommand reports whether the supervisor may take another.
 func (sup *supervisor) runCommand(caller *session, command *Command) bool {
 	p := &process{jail: sup.template, session: caller, Command: command, accepted: time.Now(), attached: caller.link.Take(command.Attached)}
+	p.takeDescriptors()
 	leave, admitted := sup.admit()
 	if !admitted {
-		wire.CloseAll(p.attached)
+		wire.CloseAll(slices.Concat(p.attached, p.further))
 		<-sup.halted // the caller then starts the next supervisor
 		return false
 	}
@@ -92,7 +94,7 @@ func (sup *supervisor) runCommand(caller *session, command *Command) bool {
 		p.outcome.warn(p.cleanUp()...)
 	}
 	own := p.attached[:min(len(p.attached), command.ownFiles())]
-	wire.CloseAll(own)
+	wire.CloseAll(slices.Concat(own, p.further))
 	caller.outputs = append(caller.outputs, p.attached[len(own):]...)
 	if leave(); sup.isNamed() {
 		sup.stopIfDue(command)
@@ -108,6 +110,18 @@ func (sup *supervisor) runCommand(caller *session, command *Command) bool {
 		}()
 	}
 	return sup.Home != ""
+}
+
+// takeDescriptors takes the files that follow the attached ones. If some were lost, the launch says so.
+func (p *process) takeDescriptors() {
+	count := len(p.Descriptors)
+	if p.InputFile {
+		count++
+	}
+	p.further = p.link.Take(count)
+	if p.lostFiles = len(p.attached) < p.Attached || len(p.further) < count; p.InputFile && !p.lostFiles {
+		p.input = &inputFile{File: p.further[count-1]}
+	}
 }
 
 // ownFiles counts the attached files that end with the command: its streams, and the caller's terminal.

@@ -135,7 +135,8 @@ func (t *tunnel) describe(file *os.File, earlier []*os.File) (f frame, err error
 	case info.Mode().Type() == os.ModeNamedPipe:
 		f.value = output
 	case info.Mode().IsRegular():
-		f.value = content
+		offset, _ := file.Seek(0, io.SeekCurrent) // it fails only if Stat does
+		f.value, f.channel = content, uint32(min(offset, info.Size()))
 		f.payload, err = io.ReadAll(io.NewSectionReader(file, 0, info.Size()))
 	case term.IsTerminal(int(file.Fd())):
 		f.value = terminal

@@ -46,7 +46,7 @@ const (
 	// console is the terminal that the kernel was booted with.
 	console
 	nullDevice
-	// content is a file with the bytes that its frameOpen carries.
+	// content is a file with the bytes that its frameOpen carries, and the offset that is given as the channel.
 	content
 	// duplicate repeats the packet's descriptor whose index is given as the channel.
 	duplicate

@@ -61,6 +61,24 @@ static void attach_stdio(const int *fds, int terminal)
 	sigprocmask(SIG_SETMASK, &signals, NULL);
 }
 
+// attach_further may replace any descriptor that the launch has used. So it first moves the ones still needed above every number.
+static void attach_further(const struct box_spec *spec, const int *fds)
+{
+	int moved[BOX_MOST_FURTHER], above = 0, count = spec->further_count;
+	for (int i = 0; i < count; i++)
+		above = spec->further[i] < above ? above : spec->further[i] + 1;
+	for (int i = 0; i < count; i++)
+		if ((moved[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, above)) < 0)
+			box_fail("attach a descriptor");
+	int report = count > 0 ? fcntl(box_report_fd, F_DUPFD_CLOEXEC, above) : box_report_fd;
+	if (report < 0)
+		box_fail("attach a descriptor");
+	box_report_fd = report;
+	for (int i = 0; i < count; i++)
+		if (dup2(moved[i], spec->further[i]) < 0)
+			box_fail("attach a descriptor");
+}
+
 static void lower_rlimit(int resource, rlim_t value)
 {
 	struct rlimit limit;
@@ -174,6 +192,7 @@ void box_become_command(const int *fds, int count, int terminal, int flags)
 	char **arguments = take_strings(&cursor, spec->argc);
 	// execvp searches this environment's PATH.
 	environ = take_strings(&cursor, spec->envc);
+	int cgroups = BOX_FD_FURTHER + spec->further_count;
 
 	attach_stdio(fds, terminal);
 	if (box_is_guest && terminal >= 0)
@@ -182,9 +201,9 @@ void box_become_command(const int *fds, int count, int terminal, int flags)
 		if (setresuid(geteuid(), -1, geteuid()) < 0) // guard: a guest's command loses PID 1's user id
 			box_fail("take the command's user id");
 	} else if (box_shared_user < 0) {
-		box_enter_new_namespaces(spec, fds + BOX_FD_CGROUPS, count - BOX_FD_CGROUPS);
+		box_enter_new_namespaces(spec, fds + cgroups, count - cgroups);
 	} else {
-		join_cgroup(fds + BOX_FD_CGROUPS, count - BOX_FD_CGROUPS);
+		join_cgroup(fds + cgroups, count - cgroups);
 		if (setns(box_shared_user, CLONE_NEWUSER) < 0 || setns(box_shared_cgroup, CLONE_NEWCGROUP) < 0)
 			box_fail("join the box's user namespace");
 	}
@@ -199,6 +218,7 @@ void box_become_command(const int *fds, int count, int terminal, int flags)
 		box_drop_capabilities();
 	if (chdir(directory) < 0)
 		box_fail("enter the working directory");
+	attach_further(spec, fds + BOX_FD_FURTHER);
 
 	// Last, so that a policy can deny the calls above.
 	struct box_message filtered = {.kind = BOX_FILTERED, .value = getpid()};

@@ -15,6 +15,7 @@ union descriptors {
 };
 
 int box_is_guest;
+int box_report_fd = BOX_CONTROL_FD;
 int (*box_poll)(struct pollfd *, nfds_t, int) = poll;
 
 void box_exit(int code)
@@ -44,7 +45,7 @@ int box_send_packet(int socket, void *bytes, size_t length, const int *fds, int 
 void box_send(struct box_message message, int fd)
 {
 	// No command may start unreported. Other failures show at the next read, and a reaper outlives its socket.
-	if (box_send_packet(BOX_CONTROL_FD, &message, sizeof message, &fd, fd >= 0) < 0 && message.kind == BOX_FILTERED)
+	if (box_send_packet(box_report_fd, &message, sizeof message, &fd, fd >= 0) < 0 && message.kind == BOX_FILTERED)
 		_exit(1);
 }
 

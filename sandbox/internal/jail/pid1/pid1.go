@@ -55,6 +55,9 @@ const (
 	GuestSocket = C.BOX_GUEST_SOCKET
 )
 
+// MostDescriptors bounds a Launch's Descriptors.
+const MostDescriptors = C.BOX_MOST_FURTHER
+
 // Launch describes the command to start.
 type Launch struct {
 	Args, Env []string
@@ -69,17 +72,23 @@ type Launch struct {
 	// MaxTasks is RLIMIT_NPROC, or 0 to leave it.
 	MaxTasks int64
 	Stdio    [3]*os.File
+	// The command gets each of Descriptors at its number in Numbers.
+	Descriptors []*os.File
+	Numbers     []int
 	// Cgroups are open files in which writing 0 moves the writer.
 	Cgroups []*os.File
 }
 
 // Launch starts the command. Receive reports how that went.
 func (c *Conn) Launch(l Launch) error {
+	if len(l.Numbers) != len(l.Descriptors) || len(l.Numbers) > MostDescriptors {
+		return fmt.Errorf("the command has more than %d further descriptors, or one without a number", MostDescriptors)
+	}
 	var flags C.int32_t
 	if l.StartsKernel {
 		flags = C.BOX_STARTS_KERNEL
 	}
-	return c.sendFiles(C.BOX_LAUNCH, flags, l.encode(), slices.Concat(l.Stdio[:], l.Cgroups))
+	return c.sendFiles(C.BOX_LAUNCH, flags, l.encode(), slices.Concat(l.Stdio[:], l.Descriptors, l.Cgroups))
 }
 
 // sendFiles sends a spec, unless it is nil, and then the files.
@@ -106,7 +115,10 @@ func (l Launch) encode() []byte {
 	header := C.struct_box_spec{
 		argc: C.uint32_t(len(l.Args)), envc: C.uint32_t(len(l.Env)),
 		filter_bytes: C.uint32_t(len(l.Filter)), max_tasks: C.uint32_t(l.MaxTasks),
-		timer_slack: C.box_callers_timer_slack, umask: C.uint32_t(l.Umask),
+		timer_slack: C.box_callers_timer_slack, umask: C.uint32_t(l.Umask), further_count: C.uint32_t(len(l.Numbers)),
+	}
+	for i, number := range l.Numbers {
+		header.further[i] = C.int32_t(number)
 	}
 	var spec bytes.Buffer
 	_ = binary.Write(&spec, binary.NativeEndian, header) // a buffer cannot fail
@@ -192,6 +204,8 @@ type (
 	Finished struct {
 		CPU            time.Duration
 		LargestProcess int64
+		// InputOffset is how far a file on stdin was read, or -1.
+		InputOffset int64
 	}
 )
 
@@ -209,7 +223,7 @@ func (c *Conn) Receive() (any, error) {
 	if n != len(bytesOf(&message)) {
 		return nil, io.EOF
 	}
-	used := Finished{CPU: time.Duration(message.cpu_us) * time.Microsecond, LargestProcess: int64(message.max_rss_kb) << 10}
+	used := Finished{CPU: time.Duration(message.cpu_us) * time.Microsecond, LargestProcess: int64(message.max_rss_kb) << 10, InputOffset: int64(message.input_offset)}
 	switch message.kind {
 	case C.BOX_READY:
 		return Ready{Pid: int(message.value), HostPid: attached.Sender, Handle: file}, nil

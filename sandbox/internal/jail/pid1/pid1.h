@@ -56,6 +56,7 @@ struct box_message {
 	int32_t value;
 	int64_t cpu_us;
 	int64_t max_rss_kb;
+	int64_t input_offset; // with those two: how far a file on stdin was read, or -1
 	int32_t pids[32];
 	char text[324];
 };
@@ -65,7 +66,7 @@ enum box_launch_fd {
 	BOX_FD_STDIN,
 	BOX_FD_STDOUT,
 	BOX_FD_STDERR,
-	BOX_FD_CGROUPS, // the first of the cgroup files to join
+	BOX_FD_FURTHER, // the first of the spec's further descriptors; the cgroup files to join follow them
 	BOX_FD_MAX = 128,
 };
 
@@ -90,6 +91,9 @@ enum box_step {
 
 #define BOX_PTS_OPTIONS "newinstance,ptmxmode=0666,mode=0620,max=256"
 
+// With the spec and the streams, these fill one message to a guest's channel; see wire.MostFiles.
+#define BOX_MOST_FURTHER 12
+
 // The spec file holds this header, the filter, and then the uid map, the gid map, the
 // directory, the arguments and the environment, each ended by a NUL.
 struct box_spec {
@@ -97,6 +101,8 @@ struct box_spec {
 	uint32_t filter_bytes;
 	uint32_t max_tasks; // RLIMIT_NPROC, or 0 to leave it
 	uint32_t timer_slack, umask;
+	uint32_t further_count;
+	int32_t further[BOX_MOST_FURTHER]; // the numbers at which the command gets its further descriptors
 };
 
 #define BOX_STEP_EXEC "exec"
@@ -105,6 +111,8 @@ struct box_spec {
 
 // control.c
 extern int box_is_guest;
+// box_send uses this. It is BOX_CONTROL_FD, unless a command needs that number.
+extern int box_report_fd;
 // box_poll is poll, except in a guest's PID 1, which runs the relay while it waits.
 extern int (*box_poll)(struct pollfd *watched, nfds_t count, int timeout);
 _Noreturn void box_exit(int code);

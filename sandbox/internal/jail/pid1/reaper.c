@@ -12,8 +12,12 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+// input_file shares its offset with the command's stdin. It is -1 unless that is a file.
+static int input_file = -1;
 
 // take_terminal makes box's pty, if there is one, the session's terminal.
 static int take_terminal(const int *fds)
@@ -52,6 +56,9 @@ static pid_t launch(const int *fds, int count, int flags)
 	if (command == 0)
 		// A guest kernel does not get the foreground: PID 1 keeps it, to report the terminal's signals.
 		box_become_command(fds, count, flags & BOX_STARTS_KERNEL ? -1 : terminal, flags);
+	struct stat input;
+	if (fstat(fds[BOX_FD_STDIN], &input) == 0 && S_ISREG(input.st_mode))
+		input_file = dup(fds[BOX_FD_STDIN]);
 	box_close_all(fds, count);
 	if (getpid() == 1 || box_is_guest)
 		box_lock_down();
@@ -73,6 +80,7 @@ static void report(enum box_kind kind, int status)
 		.kind = kind, .value = status,
 		.cpu_us = microseconds(used.ru_utime) + microseconds(used.ru_stime),
 		.max_rss_kb = used.ru_maxrss,
+		.input_offset = input_file < 0 ? -1 : lseek(input_file, 0, SEEK_CUR),
 	}, -1);
 }
 
@@ -160,7 +168,7 @@ int box_watch_children(int flags)
 
 void box_run_reaper(const int *fds, int count, int flags)
 {
-	if (count < BOX_FD_CGROUPS)
+	if (count < BOX_FD_FURTHER)
 		_exit(1);
 	int children = box_watch_children(flags);
 	pid_t command = launch(fds, count, flags);

@@ -88,6 +88,15 @@ static void open_pty(int ends[2], const char *settings)
 	ioctl(ends[1], TCSETS, settings + sizeof(struct winsize));
 }
 
+static int open_content(struct header h, const char *payload)
+{
+	int fd = memfd_create("box-file", 0);
+	if (write(fd, payload, h.length) == h.length && lseek(fd, h.channel, SEEK_SET) >= 0)
+		return fd;
+	close(fd);
+	return -1;
+}
+
 // After a failure, the far end is -1, and the packet cannot be sent.
 static void open_channel(struct header h, const char *payload)
 {
@@ -102,8 +111,8 @@ static void open_channel(struct header h, const char *payload)
 		ends[1] = dup(h.value == CONSOLE ? STDIN_FILENO : attached[h.channel]);
 	else if (h.value == NULL_DEVICE)
 		ends[1] = open("dev/null", O_RDONLY);
-	else if (h.value == CONTENT && write(ends[1] = memfd_create("box-spec", 0), payload, h.length) != h.length)
-		close(ends[1]), ends[1] = -1;
+	else if (h.value == CONTENT)
+		ends[1] = open_content(h, payload);
 	attached[attached_count++] = ends[!near];
 	if (h.value > TERMINAL)
 		return;
