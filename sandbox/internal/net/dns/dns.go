@@ -4,6 +4,7 @@ package dns
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 
@@ -14,6 +15,9 @@ import (
 
 // StandIns has the addresses that allowed names get in the jail. RFC 2544 reserves them, so no real server is there.
 var StandIns = netip.MustParsePrefix("198.18.0.0/15")
+
+// ownNames are those in the jail's /etc/hosts. A look-up still comes here for the family that the file lacks.
+var ownNames = []string{rules.Localhost, "box", "ip6-localhost"}
 
 const (
 	maxNames  = 10_000
@@ -103,7 +107,7 @@ func (r *Resolver) standInFor(untrusted string) (netip.Addr, *rules.Refusal) {
 	if !ok || target.Name == "" {
 		return netip.Addr{}, rules.Malformed(strings.TrimSuffix(untrusted, "."))
 	}
-	if target.Name == rules.Localhost {
+	if slices.Contains(ownNames, target.Name) {
 		return netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil
 	}
 	if refusal := r.Check(target); refusal != nil {

@@ -1,7 +1,8 @@
 package dns
 
 import (
-	"bytes"
+	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/net/dns/dnsmessage"
@@ -19,7 +20,7 @@ func FuzzReply(f *testing.F) {
 	f.Fuzz(func(t *testing.T, query []byte) {
 		var reply dnsmessage.Message
 		if reply.Unpack(s.Reply(query)) == nil && len(reply.Answers) > 0 {
-			if name := bytes.ToLower([]byte(reply.Questions[0].Name.String())); string(name) != "a.test." && string(name) != "localhost." {
+			if name := strings.TrimSuffix(strings.ToLower(reply.Questions[0].Name.String()), "."); name != "a.test" && !slices.Contains(ownNames, name) {
 				t.Errorf("%q got an address", name)
 			}
 		}

@@ -75,7 +75,7 @@ func (n *Network) expect(address netip.AddrPort) error {
 		all.mu.Lock()
 		defer all.mu.Unlock()
 		// A listener on a port that the command cannot bind anyway stays until its timeout.
-		if d.due -= min(count, d.due); all.open[address] == d && d.due == 0 && (count > 1 || uint32(address.Port()) >= n.lowestPort.Load()) {
+		if d.due -= min(count, d.due); all.open[address] == d && d.due == 0 && (count > 1 || address.Port() >= n.lowestPort) {
 			delete(all.open, address)
 			d.timer.Stop()
 			closeNow()

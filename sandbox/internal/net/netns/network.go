@@ -60,7 +60,7 @@ type Network struct {
 	records   records
 	handovers chan struct{}
 	// lowestPort is the lowest that the command can bind.
-	lowestPort atomic.Uint32
+	lowestPort uint16
 
 	// peerSocket is where the same agent's other jails connect, and ownSocket its name.
 	peerSocket *net.UnixListener
@@ -76,7 +76,6 @@ type Network struct {
 func Open(pid int, config Config) (n *Network, err error) {
 	n = &Network{Config: config, loopback: loopbackServers{pid: pid}, handovers: make(chan struct{}, maxHandovers)}
 	n.config.Store(&config.Gateway)
-	n.lowestPort.Store(1024)
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	if n.inside, err = openNamespace(pid); err != nil {
 		return nil, fmt.Errorf("open the jail's network: %w", err)
@@ -98,8 +97,18 @@ func (n *Network) hasWayOut() bool {
 	return len(rules.Allow) > 0 || rules.Ask
 }
 
-// startResolver must run in the jail's namespace. The command cannot bind port 53 itself, so this is never in its way.
+const noLowPorts = "the host's /proc/sys is read-only"
+
+// openLowPorts must run in the jail's namespace, whose own setting this is. Where it fails, the command is as an ordinary user on the host.
+func (n *Network) openLowPorts() {
+	if os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0) != nil {
+		n.lowestPort = 1024
+	}
+}
+
+// startResolver must run in the jail's namespace, before any command. Its socket shares the port with no other, so no command can take its queries.
 func (n *Network) startResolver() error {
+	n.openLowPorts()
 	if n.hasWayOut() {
 		if err := addStandIns(); err != nil {
 			return err

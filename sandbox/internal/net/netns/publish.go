@@ -23,8 +23,8 @@ func (n *Network) publish(list []string) error {
 		if given, _ := fmt.Sscanf(ports, "%d:%d", &outer, &inner); given == 1 {
 			inner = outer
 		}
-		if err := n.permitBinding(inner); err != nil {
-			return fmt.Errorf("cannot let the command bind port %d: %w; use one from 1024", inner, err)
+		if inner < n.lowestPort {
+			return fmt.Errorf("cannot let the command bind port %d: %s; use one from %d", inner, noLowPorts, n.lowestPort)
 		}
 		for i, address := range []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback} { // guard: publishing on loopback only
 			listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: address, Port: int(outer)})
@@ -51,15 +51,4 @@ func (n *Network) dialInside(port uint16) (server *os.File) {
 		return conn.Close()
 	})
 	return server
-}
-
-// permitBinding lets the command bind a published port below 1024.
-func (n *Network) permitBinding(port uint16) error {
-	if uint32(port) >= n.lowestPort.Load() {
-		return nil
-	}
-	n.lowestPort.Store(uint32(port))
-	return n.inside.do(func() error {
-		return os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", fmt.Append(nil, port), 0)
-	})
 }
