@@ -20,7 +20,8 @@ func newLearn() *cobra.Command {
 		Long: `Run a command as "box run --audit --changes discard" would, and print the policy
 lines that would allow what it was refused. Nothing is granted: read them, copy
 those that you want into sandbox.toml, and run it again, since a command often
-stops at its first refusal. Lines that would expose credentials are commented out.
+stops at its first refusal. Lines that would expose credentials or a socket are
+commented out.
 
 The command's output goes to stderr, and the draft to stdout.`,
 		Example: "  box learn -- make test",

@@ -84,6 +84,8 @@ func sendSetup(client *supervisor.Client, setup *supervisor.Setup) error {
 	if err != nil {
 		return verdict.Refuse(fmt.Errorf("%w; box needs a kernel with CONFIG_SECCOMP_FILTER and libseccomp 2.5 or later", err))
 	}
+	isGuest := supervisor.Backend(&setup.Policy).Traits().Guest
+	filter = append(seccomp.RefuseOtherIDs(&setup.Policy, setup.Plan.UID, setup.Plan.GID, assisted && !isGuest), filter...)
 	client.Send(supervisor.Order{Filter: filter, KernelFilter: kernelFilter, Unassisted: !assisted})
 	return nil
 }

@@ -43,6 +43,12 @@ const credentialPaths = `(?i)` +
 	`^/(etc/(shadow|environment|ssl/private|docker|kubernetes|npmrc|pip\.conf|gitconfig)|run|var/run)(/|$)|` +
 	`credential|secret|token|passw|keyring|history$|/id_[^/]*$|\.(pem|key|p12|pfx|jks|kdbx|keytab|sock)$`
 
+// isSocket is true for a grant that would let the command talk to a server on the host.
+func (g grant) isSocket() bool {
+	info, err := os.Stat(g.item)
+	return g.isPath() && err == nil && info.Mode().Type() == os.ModeSocket
+}
+
 // exposesCredentials tests both the path and its target, if it is a link.
 func (g grant) exposesCredentials() bool {
 	if !g.isPath() {

@@ -15,7 +15,7 @@ import (
 const manySiblings = 4
 
 // Draft returns the policy lines that a run lacked, as TOML. What would expose
-// credentials is commented out.
+// credentials or a socket is commented out.
 func Draft(r *receipt.Receipt) (lines []string) {
 	items := map[string][]string{}
 	for _, d := range r.Denied {
@@ -57,7 +57,9 @@ func itemLines(key string, items []string) (lines []string) {
 	for _, item := range slices.Compact(items) {
 		g := grant{key, item}
 		line := strings.TrimPrefix(policy.Setting{Value: g.portable()}.String(), " = ") + ","
-		if g.exposesCredentials() {
+		if g.isSocket() {
+			line = "# " + line + "  # a socket: its server would act for the command, outside the jail"
+		} else if g.exposesCredentials() {
 			line = "# " + line + "  # exposes credentials"
 		}
 		lines = append(lines, "  "+line)
@@ -65,13 +67,16 @@ func itemLines(key string, items []string) (lines []string) {
 	return lines
 }
 
-// foldSiblings replaces many paths in one folder with the folder, unless that would hide a warning about credentials.
+// foldSiblings replaces many paths in one folder with the folder, unless that would hide a warning about credentials or a socket.
 func foldSiblings(paths []string) (folded []string) {
 	siblings := map[string][]string{}
 	for _, path := range paths {
 		siblings[filepath.Dir(path)] = append(siblings[filepath.Dir(path)], path)
 	}
-	isRisky := func(path string) bool { return grant{"filesystem.read", path}.exposesCredentials() }
+	isRisky := func(path string) bool {
+		g := grant{"filesystem.read", path}
+		return g.exposesCredentials() || g.isSocket()
+	}
 	for dir, entries := range siblings {
 		if len(entries) >= manySiblings && strings.Count(dir, "/") > 1 && !isRisky(dir) && !slices.ContainsFunc(entries, isRisky) {
 			entries = []string{dir}

@@ -42,7 +42,7 @@ func ForModel(r *receipt.Receipt, text string) (lines []string) {
 	}
 	var blocked []string
 	for _, d := range r.Denied {
-		if d.Kind != "path" || namesPath(text, d.Target) {
+		if g, _ := grantFor(d); d.Kind != "path" || g.isSocket() || namesPath(text, d.Target) {
 			blocked = append(blocked, d.Kind+" "+d.Target+" ("+remedy(d)+")")
 		}
 	}
@@ -75,6 +75,8 @@ func namesPath(text, path string) bool {
 
 func remedy(d receipt.Denial) string {
 	switch g, found := grantFor(d); {
+	case found && g.isSocket():
+		return "it is the socket of a server outside the sandbox, and needs " + policy.Setting{Key: g.key, Value: []string{g.portable()}}.String()
 	case found && g.exposesCredentials():
 		return "it may hold credentials, and should stay closed"
 	case found:

@@ -97,7 +97,7 @@ func (p *process) supervise() error {
 }
 
 func (p *process) launch() (err error) {
-	p.listener = &notify.Listener{Changes: p.Policy.Syscalls, Reserve: p.watch.Reserve, Mover: p.mover, Gateway: p.gateway}
+	p.listener = &notify.Listener{Changes: p.Policy.Syscalls, Reserve: p.watch.Reserve, Mover: p.mover, Gateway: p.gateway, Plan: p.plan}
 	if len(seccomp.Watched(&p.Policy)) > 0 && !p.unassisted {
 		p.listener.Auditor = &audit.Auditor{Policy: &p.Policy, Plan: p.plan, Ask: func(text string) bool { return p.Keyboard && p.ask(context.Background(), text) }}
 		if err := p.listener.Auditor.Open(p.init.Pid); err != nil {
@@ -258,7 +258,7 @@ func (p *process) handleEvent(event any) {
 			go p.listener.Serve(e.Listener)
 		} else if !p.traits().Guest {
 			p.outcome.warn("a sandbox around box has the one seccomp listener, so refused system calls fail with ENOSYS and are not listed, " +
-				"nor are refused addresses and ports, there is no audit, and renaming one of the host's folders fails with EXDEV")
+				"nor are refused addresses, ports and sockets, there is no audit, and renaming one of the host's folders fails with EXDEV")
 		}
 	case pid1.Failed:
 		if e.AtExec() {

@@ -68,7 +68,7 @@ func (Backend) Start(j backend.Jail) (backend.Kernel, error) {
 	if err := os.WriteFile(j.Top+pid1.PrivateDir+"/config.json", config, 0o644); err != nil {
 		return nil, err
 	}
-	boot := guest.Boot{Name: "gVisor", Warnings: []string{"under gVisor, refused system calls are not listed"}}
+	boot := guest.Boot{Name: "gVisor", Warnings: []string{"under gVisor, refused system calls are not listed, nor are the host's sockets that the command missed"}}
 	// Writes must reach the jail's own overlays, and the relay must reach the supervisor's socket.
 	boot.Args = []string{j.Programs[0], "--root=" + pid1.PrivateDir + "/state", "--rootless", "--ignore-cgroups", "--overlay2=none", "--host-uds=open"}
 	network := "none"

@@ -17,6 +17,7 @@ import (
 	"box/sandbox/internal/jail/seccomp"
 	"box/sandbox/internal/monitor/audit"
 	"box/sandbox/internal/monitor/dirmove"
+	"box/sandbox/internal/plan"
 )
 
 // x32Bit marks the calls of x86-64's 32-bit-pointer ABI.
@@ -31,6 +32,8 @@ type Listener struct {
 	// Mover sees the renames and links.
 	Mover   *dirmove.Mover
 	Gateway Gateway
+	// Plan is nil if the calls are not the command's own, but a guest kernel's.
+	Plan *plan.Plan
 	// Auditor is nil unless some calls are seccomp.Watched.
 	Auditor *audit.Auditor
 
@@ -108,6 +111,8 @@ func (l *Listener) answer(pid int, call libseccomp.ScmpNotifData) unix.Errno {
 		return seccomp.Refusal(name)
 	case name == "connect":
 		return l.answerConnect(pid, call.Args)
+	case name == "chown" || name == "lchown" || name == "fchownat":
+		return answerChown(pid, name, call.Args)
 	case strings.HasPrefix(name, "rename"):
 		l.prepareRename(pid, name, call.Args)
 		return 0
@@ -132,19 +137,24 @@ func (l *Listener) answerReservation(mode uint64, length int64) unix.Errno {
 	return unix.EDQUOT
 }
 
-// record needs no cap, since there are only so many system calls.
-func (l *Listener) record(target, hint string) {
+func (l *Listener) record(call, hint string) { l.recordKind("syscall", call, hint) }
+
+func (l *Listener) recordKind(kind, target, hint string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	i := slices.IndexFunc(l.denied, func(d receipt.Denial) bool { return d.Target == target })
 	if i < 0 {
+		// There are only so many system calls, but links can give one socket any number of paths.
+		if kind != "syscall" && len(l.denied) >= receipt.MaxListed/2 {
+			return
+		}
 		i = len(l.denied)
-		l.denied = append(l.denied, receipt.Denial{Kind: "syscall", Target: target, Hint: hint})
+		l.denied = append(l.denied, receipt.Denial{Kind: kind, Target: target, Hint: hint})
 	}
 	l.denied[i].Count++
 }
 
-// Denied lists the refused calls, in the order of their first use.
+// Denied lists the refused calls and the missed sockets, in the order of their first use.
 func (l *Listener) Denied() []receipt.Denial {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -46,18 +46,36 @@ func text(pid int, address uint64, limit int) (string, bool) {
 // Path returns the operand as an absolute path in the jail, or "" if it cannot be read.
 func (o Operand) Path(pid int) string {
 	path, ok := text(pid, o.Address, unix.PathMax)
-	if !ok || filepath.IsAbs(path) {
+	if !ok {
+		return ""
+	}
+	return Absolute(pid, o.Dir, path)
+}
+
+// Absolute completes a path that starts at one of the process's descriptors, or with AT_FDCWD at its folder.
+func Absolute(pid int, dir int32, path string) string {
+	if filepath.IsAbs(path) {
 		return path
 	}
 	link := "cwd"
-	if o.Dir != unix.AT_FDCWD {
-		link = "fd/" + strconv.Itoa(int(o.Dir))
+	if dir != unix.AT_FDCWD {
+		link = "fd/" + strconv.Itoa(int(dir))
 	}
 	base, err := os.Readlink("/proc/" + strconv.Itoa(pid) + "/" + link)
 	if err != nil || path == "" {
 		return base
 	}
 	return base + "/" + path
+}
+
+// Open resolves an absolute path as the process would, and returns a descriptor that only locates the file.
+func Open(pid int, path string, flags int) (int, error) {
+	root, err := unix.Open("/proc/"+strconv.Itoa(pid)+"/root", unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, unix.ESRCH
+	}
+	defer unix.Close(root)
+	return unix.Openat2(root, path, &unix.OpenHow{Flags: uint64(unix.O_PATH | unix.O_CLOEXEC | flags), Resolve: unix.RESOLVE_IN_ROOT})
 }
 
 // Arguments reads an argv, and reports whether it is whole.
