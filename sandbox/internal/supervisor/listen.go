@@ -4,13 +4,16 @@ import (
 	"encoding/gob"
 	"net"
 	"os"
+	"os/signal"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"box/sandbox/internal/wire"
 )
 
-// idlePause spaces the checks of whether a supervisor is idle, or its folder gone.
+// idlePause spaces the checks of whether a supervisor's folder is gone, where the kernel does not tell.
 const idlePause = time.Second
 
 // admission takes callers at a supervisor's socket, and counts their commands. The socket
@@ -102,7 +105,16 @@ func (sup *supervisor) awaitEnd(first *session) {
 		first.close()
 		owner = nil
 	}
-	for ticks := time.Tick(min(idlePause, sup.Idle)); ; {
+	// A supervisor that ends with its owner needs neither.
+	var changes <-chan os.Signal
+	var check <-chan time.Time
+	if sup.Idle > 0 {
+		var unwatch func()
+		changes, unwatch = watchNames(sup.Home)
+		defer unwatch()
+		check = time.After(min(idlePause, sup.Idle))
+	}
+	for {
 		select {
 		case <-owner:
 			return
@@ -110,14 +122,41 @@ func (sup *supervisor) awaitEnd(first *session) {
 			return
 		case <-sup.terminated:
 			return
-		case <-ticks:
+		case <-changes:
+		case <-check:
 		}
 		socket, err := os.Stat(sup.Home + "/socket")
 		isGone := os.IsNotExist(err) || err == nil && !os.SameFile(socket, sup.socket)
-		if sup.closeIf(func() bool { return sup.commands == 0 && (isGone || time.Since(sup.lastUsed) > sup.Idle) }) {
+		left := sup.Idle
+		if sup.closeIf(func() bool {
+			if sup.commands == 0 {
+				left -= time.Since(sup.lastUsed)
+			}
+			return sup.commands == 0 && (isGone || left < 0)
+		}) {
 			return
 		}
+		if isGone || changes == nil {
+			left = min(left, idlePause)
+		}
+		check = time.After(left)
 	}
+}
+
+// watchNames signals when a name in a folder is removed or replaced. The channel is nil if the kernel cannot do that.
+// It uses dnotify, since inotify instances come out of the user's small allowance.
+func watchNames(folder string) (changes chan os.Signal, stop func()) {
+	const dnCreate, dnDelete, dnRename, dnMultishot = 0x4, 0x8, 0x10, 0x80000000
+	dir, err := os.Open(folder)
+	if err != nil {
+		return nil, func() {}
+	}
+	changes = make(chan os.Signal, 1)
+	signal.Notify(changes, unix.SIGIO)
+	if _, err := unix.FcntlInt(dir.Fd(), unix.F_NOTIFY, dnCreate|dnDelete|dnRename|dnMultishot); err != nil {
+		changes = nil
+	}
+	return changes, func() { _ = dir.Close() }
 }
 
 // drain gives the running commands a moment to report.

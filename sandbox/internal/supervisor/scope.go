@@ -41,13 +41,14 @@ func (wholeJail) prepare(p *process, command pid1.Launch) error {
 	}
 	err := p.startKernel(console)
 	if p.conn = p.commandInit(); err == nil {
+		p.watch.OnFailure(p.helperFailed)
 		p.watch.Start()
 	}
 	return err
 }
 
 func (wholeJail) end(p *process) {
-	if p.outcome.Status != nil {
+	if p.watch.NoteWrites(); p.outcome.Status != nil {
 		p.watch.CountOrphans(1)
 		left, _ := p.procs.Running(p.pid)
 		p.outcome.ProcessesEnded = &left
@@ -112,6 +113,7 @@ func (p *process) runUnderReaper() error {
 	} else if lost != nil {
 		return errors.Join(lost, conn.Close())
 	}
+	p.watch.OnFailure(p.helperFailed)
 	forget := p.procs.NoteReaper(ready.Pid)
 	below := &belowReaper{reaper: ready.Pid, watch: p.watch.Begin(ready.Pid, p.Limits.CPUTime)} // guard: cpu_time in a named box
 	p.scope, p.conn, p.exceeded = below, conn, below.watch.Exceeded

@@ -29,6 +29,8 @@ func (w *Watch) Begin(reaper int, cpuTime time.Duration) *CommandWatch {
 	t := &CommandWatch{Exceeded: make(chan string, 1), watch: w, reaper: reaper, cpuTime: cpuTime, before: w.cgroupEvents(), ended: make(chan struct{})}
 	w.mu.Lock()
 	w.commands = append(slices.Clip(w.commands), t)
+	close(w.begun)
+	w.begun = make(chan struct{})
 	w.mu.Unlock()
 	if cpuTime != policy.None {
 		go t.enforceCPUTime()

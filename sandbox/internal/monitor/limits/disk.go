@@ -1,6 +1,8 @@
 package limits
 
 import (
+	"errors"
+	"io/fs"
 	"strings"
 	"sync"
 	"time"
@@ -18,6 +20,8 @@ const (
 	// walkSpacing times the duration of the last one if that is longer.
 	walkEvery   = 250 * time.Millisecond
 	walkSpacing = 200
+	// copyUpSteps is how often the threads are checked for copy-ups while the filesystems grow by the limit.
+	copyUpSteps = 16
 )
 
 // diskMeter measures what a run has written. That takes a walk of its files, which is slow. So the meter
@@ -27,7 +31,8 @@ type diskMeter struct {
 	Jail
 	started unix.Timespec
 	// own is what box itself put in the run's folder. In a named box it is minus FrozenBytes, so that those count.
-	own int64
+	own    int64
+	writes writeMeter
 
 	mu sync.Mutex
 	// filled holds each filesystem's use at the last sample, by one of its paths.
@@ -37,7 +42,12 @@ type diskMeter struct {
 	used, peak        int64
 	nextWalk          time.Time
 	walkTook          time.Duration
-	failed            bool
+	// walked is used without the unfinished copies, and writtenAtWalk the run's writes when it was last looked at.
+	walked, writtenAtWalk int64
+	copies                copyUps
+	growthAtCopies        int64
+	// blindSince is when a walk first failed with the limit in doubt. It is zero after one that worked.
+	blindSince time.Time
 	// tolerated is the use of a named box that is already over its limit. A command
 	// may still run there, to delete files, as long as it adds nothing.
 	tolerated int64
@@ -60,7 +70,7 @@ func newDiskMeter(w *Watch) (*diskMeter, error) {
 	if d.Named {
 		d.own = -d.FrozenBytes
 		d.used, err = d.measure()
-		d.tolerated = d.used
+		d.tolerated, d.walked = d.used, d.used
 		return d, err
 	}
 	d.own, err = treeBytes(d.Folder, isNotBaseline)
@@ -69,24 +79,63 @@ func newDiskMeter(w *Watch) (*diskMeter, error) {
 
 // filledBytes is a filesystem's use, with a charge for each inode as in a walk.
 func filledBytes(path string) int64 {
-	var fs unix.Statfs_t
-	if unix.Statfs(path, &fs) != nil {
+	var stat unix.Statfs_t
+	if unix.Statfs(path, &stat) != nil {
 		return 0
 	}
-	return int64(fs.Blocks-fs.Bfree)*fs.Bsize + int64(fs.Files-fs.Ffree)*leastEntryBytes
+	return int64(stat.Blocks-stat.Bfree)*stat.Bsize + int64(stat.Files-stat.Ffree)*leastEntryBytes
 }
 
 func (d *diskMeter) sample() time.Duration {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.noteGrowth()
-	if (d.growth > 0 || !d.Named) && (d.mayExceed(0) || time.Now().After(d.nextWalk)) {
-		d.walk()
+	if d.Limits.Disk != policy.None && d.allGrowth-d.growthAtCopies > d.Limits.Disk/copyUpSteps {
+		d.copyingBytes()
+	}
+	if (d.growth > 0 || !d.Named) && (d.mayExceed(0) || d.isDue()) {
+		_ = d.walk() // it is tried again
 	}
 	if d.Limits.Disk == policy.None || d.Named && d.growth == 0 && len(d.watch.openCommands()) == 0 && d.used > d.Limits.Disk {
 		return longestPause
 	}
 	return timeToFill(float64(d.Limits.Disk-d.used-d.growth), fastestFill)
+}
+
+// isDue reports whether it is time for a walk that the free space does not call for.
+func (d *diskMeter) isDue() bool {
+	began := time.Now()
+	if began.Before(d.nextWalk) {
+		return false
+	}
+	if !d.wouldDisturb() {
+		return true
+	}
+	d.nextWalk = time.Now().Add(max(walkEvery, walkSpacing*time.Since(began)))
+	return false
+}
+
+// wouldDisturb reports whether the command could see a walk as inotify events, and has written too little to need one.
+func (d *diskMeter) wouldDisturb() bool {
+	if !d.Procs.watchesFiles() { // guard: counting causes no inotify events
+		return false
+	}
+	// Some filesystems report their free space late.
+	written, _ := d.writes.update(d.Procs)
+	if d.Limits.Disk == policy.None || written-d.writtenAtWalk <= d.Limits.Disk-d.used {
+		return true
+	}
+	d.writtenAtWalk = written
+	return false
+}
+
+func (d *diskMeter) copyingBytes() int64 {
+	var filled int64
+	for _, bytes := range d.filled {
+		filled += bytes
+	}
+	d.growthAtCopies = d.allGrowth
+	return d.copies.update(d.Procs, filled, d.walked)
 }
 
 // noteGrowth ignores falls, so that another program's deletions cannot hide the command's writes.
@@ -106,43 +155,62 @@ func (d *diskMeter) reserve(bytes int64) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.noteGrowth()
-	if d.mayExceed(bytes) {
-		d.walk()
+	if d.mayExceed(bytes) && d.walk() != nil {
+		return false
 	}
 	if d.mayExceed(bytes) {
 		d.watch.exceed(Disk)
 		return false
 	}
+	d.writes.reserve(bytes)
 	return true
 }
 
-func (d *diskMeter) walk() {
+func (d *diskMeter) walk() error {
 	began := time.Now()
 	used, err := d.measure()
 	d.walkTook = time.Since(began)
 	d.nextWalk = time.Now().Add(max(walkEvery, walkSpacing*d.walkTook))
-	d.used, d.growth, d.peak = used, 0, max(d.peak, used)
 	if err != nil {
-		d.failed = true
-		d.watch.warn("the disk use could not be measured: " + err.Error())
+		d.walkFailed(err)
+		return err
 	}
-	// If the walk fails, the limit cannot be enforced, so the run is stopped.
-	if d.Limits.Disk != policy.None && (used > max(d.Limits.Disk, d.tolerated) || err != nil) { // guard: disk
+	if d.walked = used; d.mayExceed(0) { // guard: a copy-up is stopped part of the way
+		used += d.copyingBytes()
+	}
+	d.used, d.growth, d.peak, d.blindSince = used, 0, max(d.peak, used), time.Time{}
+	if d.Limits.Disk != policy.None && used > max(d.Limits.Disk, d.tolerated) { // guard: disk
 		d.watch.exceed(Disk)
 	}
 	if d.Named {
 		d.tolerated = min(d.tolerated, used)
 	}
+	return nil
 }
 
-// measureIfCheap returns a named box's use, or nil if a walk would be slow and the limit is not near.
+// walkFailed blames the command only for what it did. Any other failure, such as a lack of descriptors, is box's
+// own. The run goes on while the free space shows that it is within its limit.
+func (d *diskMeter) walkFailed(err error) {
+	switch {
+	case errors.Is(err, tree.ErrTooDeep): // guard: box's own failure is no disk hit
+		if d.watch.warn(unmeasured(Disk, err).Error()); d.Limits.Disk != policy.None {
+			d.watch.exceed(Disk)
+		}
+	case !d.mayExceed(0):
+	case d.blindSince.IsZero():
+		d.blindSince = time.Now()
+	case time.Since(d.blindSince) > blindTime:
+		d.watch.giveUp(Disk, err)
+	}
+}
+
+// measureIfCheap returns a named box's use, or nil if a walk would be slow or seen, and the limit is not near.
 func (d *diskMeter) measureIfCheap() *int64 {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.noteGrowth(); !d.mayExceed(0) && d.walkTook > shortestPause {
+	if d.noteGrowth(); !d.mayExceed(0) && (d.walkTook > shortestPause || d.wouldDisturb()) || d.walk() != nil {
 		return nil
 	}
-	d.walk()
 	d.tolerated = max(d.tolerated, d.used)
 	return new(d.used)
 }
@@ -160,11 +228,14 @@ func (d *diskMeter) measure() (int64, error) {
 	return used + direct, err
 }
 
-// directBytes counts the files that changed in the host's own folders, but no
-// more than the filesystems grew: a line added to a large log is a small write.
+// directBytes counts the files that changed in the host's own folders. A line added to a large log is a small write,
+// and other programs write there too, so it counts no more than the filesystems grew, or than the run wrote.
 func (d *diskMeter) directBytes(elsewhere int64) (int64, error) {
-	var sum int64
+	// Making a file writes no data, so the least charge for each is kept apart.
+	var sum, least int64
+	isCounted := true
 	for _, path := range d.Direct {
+		isCounted = isCounted && countsWrites(path)
 		var stat unix.Stat_t
 		if unix.Stat(path, &stat) == nil && stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 			if d.written(&stat) {
@@ -172,13 +243,27 @@ func (d *diskMeter) directBytes(elsewhere int64) (int64, error) {
 			}
 			continue
 		}
-		bytes, err := treeBytes(path, func(e *tree.Entry) bool { return d.written(&e.Stat_t) && !e.IsDir() })
-		if err != nil {
+		bytes, err := treeBytes(path, func(e *tree.Entry) bool {
+			counts := d.written(&e.Stat_t) && !e.IsDir()
+			if counts && e.Allocated() == 0 {
+				least += leastEntryBytes
+			} else if counts && !e.IsFile() {
+				least += e.Allocated()
+			}
+			return counts
+		})
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return 0, err
 		}
 		sum += bytes
 	}
-	return min(sum, max(0, d.allGrowth-elsewhere)), nil
+	if sum = min(sum, max(0, d.allGrowth-elsewhere)); sum == 0 || !isCounted {
+		return sum, nil
+	}
+	if written, holds := d.writes.update(d.Procs); holds { // guard: another program's writes
+		sum = min(sum, written+least)
+	}
+	return sum, nil
 }
 
 func (d *diskMeter) written(stat *unix.Stat_t) bool {
@@ -203,13 +288,15 @@ func treeBytes(path string, counts func(*tree.Entry) bool) (int64, error) {
 	return sum, err
 }
 
-// finish returns the highest use that was seen, or nil if a walk failed.
+// finish returns the highest use that was seen, or nil if the last walk failed.
 func (d *diskMeter) finish() *int64 {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.noteGrowth()
-	d.walk()
-	if d.failed {
+	if err := d.walk(); err != nil {
+		if d.watch.warn(unmeasured(Disk, err).Error()); d.mayExceed(0) && !errors.Is(err, tree.ErrTooDeep) {
+			d.watch.giveUp(Disk, err)
+		}
 		return nil
 	}
 	return &d.peak

@@ -3,6 +3,7 @@ package limits
 import (
 	"bytes"
 	"errors"
+	"iter"
 	"os"
 	"slices"
 	"strconv"
@@ -27,6 +28,8 @@ type Procs struct {
 	// reapers holds the pids of box's own processes, beside PID 1.
 	reapers sync.Map
 	guest   atomic.Pointer[guest]
+	// starved counts the times that box had no descriptor to read with.
+	starved atomic.Int64
 }
 
 // OpenProcs opens the /proc of the jail whose PID 1 has this pid on the host.
@@ -83,17 +86,31 @@ func (p *Procs) KillBelow(reaper int) {
 // process is what /proc/PID/stat says.
 type process struct {
 	pid, parent, group int
-	zombie             bool
+	zombie, running    bool
 	// forked is true until it has run a program of its own.
 	forked bool
 	// ignoresChildren is true if the kernel drops its children's CPU time.
 	ignoresChildren bool
 	threads         int64
 	cpu, reapedCPU  time.Duration
+	// resident is in bytes. faults includes the children that it has waited for.
+	resident, faults int64
+}
+
+func (p *Procs) openFD(path string, flags int) (int, error) {
+	fd, err := unix.Openat(int(p.dir.Fd()), path, unix.O_RDONLY|unix.O_CLOEXEC|flags, 0)
+	if lacksDescriptors(err) {
+		p.starved.Add(1)
+	}
+	return fd, err
+}
+
+func lacksDescriptors(err error) bool {
+	return errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE)
 }
 
 func (p *Procs) open(path string, flags int) (*os.File, error) {
-	fd, err := unix.Openat(int(p.dir.Fd()), path, unix.O_RDONLY|unix.O_CLOEXEC|flags, 0)
+	fd, err := p.openFD(path, flags)
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +138,7 @@ func (p *Procs) numbers(path string) []int {
 }
 
 func (p *Procs) read(pid int, file string) []byte {
-	fd, err := unix.Openat(int(p.dir.Fd()), strconv.Itoa(pid)+"/"+file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, err := p.openFD(strconv.Itoa(pid)+"/"+file, 0)
 	if err != nil {
 		return nil
 	}
@@ -160,6 +177,9 @@ func parseStat(pid int, stat []byte) (process, error) {
 	return process{
 		pid: pid, parent: int(field(4)), group: int(field(5)),
 		zombie:          fields[0] == "Z",
+		running:         fields[0] == "R",
+		resident:        field(24) * pageSize,
+		faults:          field(10) + field(11),
 		forked:          field(9)&flagForkNoExec != 0,
 		ignoresChildren: field(33)&(1<<(unix.SIGCHLD-1)) != 0,
 		threads:         field(20),
@@ -204,33 +224,46 @@ type inode struct{ device, number uint64 }
 func (p *Procs) unnamedBytes(counts func(link string, stat *unix.Stat_t) bool) int64 {
 	var sum int64
 	seen := map[inode]bool{}
-	_, procs := p.list()
 	link := make([]byte, unix.PathMax)
-	for _, proc := range procs {
-		dir := strconv.Itoa(p.liveTask(proc)) + "/fd"
-		for _, fd := range p.numbers(dir) {
-			path := dir + "/" + strconv.Itoa(fd)
-			var stat unix.Stat_t
-			if unix.Fstatat(int(p.dir.Fd()), path, &stat, 0) != nil || stat.Nlink > 0 || stat.Mode&unix.S_IFMT != unix.S_IFREG {
-				continue
-			}
-			n, _ := unix.Readlinkat(int(p.dir.Fd()), path, link)
-			if id := (inode{stat.Dev, stat.Ino}); !seen[id] && counts(string(link[:max(n, 0)]), &stat) {
-				seen[id] = true
-				sum += stat.Blocks * 512
-			}
+	for path := range p.descriptors() {
+		var stat unix.Stat_t
+		if unix.Fstatat(int(p.dir.Fd()), path, &stat, 0) != nil || stat.Nlink > 0 || stat.Mode&unix.S_IFMT != unix.S_IFREG {
+			continue
+		}
+		n, _ := unix.Readlinkat(int(p.dir.Fd()), path, link)
+		if id := (inode{stat.Dev, stat.Ino}); !seen[id] && counts(string(link[:max(n, 0)]), &stat) {
+			seen[id] = true
+			sum += stat.Blocks * 512
 		}
 	}
 	return sum
 }
 
+// descriptors yields the path, in /proc, of each file that a process has open.
+func (p *Procs) descriptors() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		_, procs := p.list()
+		for _, proc := range procs {
+			dir := strconv.Itoa(p.liveTask(proc)) + "/fd"
+			for _, fd := range p.numbers(dir) {
+				if !yield(dir + "/" + strconv.Itoa(fd)) {
+					return
+				}
+			}
+		}
+	}
+}
+
 func isMemfd(link string, _ *unix.Stat_t) bool { return strings.HasPrefix(link, "/memfd:") }
 
-func (p *Procs) signal(pid int, signal unix.Signal) {
-	if handle, err := p.open(strconv.Itoa(pid), unix.O_DIRECTORY); err == nil {
+// signal reports whether it has to be tried again.
+func (p *Procs) signal(pid int, signal unix.Signal) (unsent bool) {
+	handle, err := p.open(strconv.Itoa(pid), unix.O_DIRECTORY)
+	if err == nil {
 		_ = unix.PidfdSendSignal(int(handle.Fd()), signal, nil, 0)
 		_ = handle.Close()
 	}
+	return lacksDescriptors(err)
 }
 
 // Running counts the command's live processes: all, and those in one group.

@@ -27,6 +27,8 @@ type sampler struct {
 	memory *memoryMeter
 
 	started, last time.Time
+	// restUntil holds back the next sample, to bound the cost.
+	restUntil time.Time
 	cpuCounter
 	// cpu never falls.
 	cpu time.Duration
@@ -48,12 +50,18 @@ func (s *sampler) excludeBoot() {
 // sample returns the pause until the next one.
 func (s *sampler) sample() time.Duration {
 	now := time.Now()
+	if now.Before(s.restUntil) && !s.memory.hostSurged() {
+		return shortestPause
+	}
+	cost := ownCPUTime()
 	// Samples are frequent at first, so that a short run's peaks are seen.
 	pause := min(longestPause, shortestPause+now.Sub(s.started)/4)
 	cpu, counted := s.Group.CPUUsed()
 	if !counted || !s.Group.Has(cgroup.Memory) || !s.Group.Has(cgroup.Pids) {
+		starved := s.Procs.starved.Load()
 		first, procs := s.Procs.list()
-		pause = min(pause, s.checkTasks(countTasks(procs)), s.memory.check(procs, s.previous))
+		pause = min(pause, s.checkTasks(countTasks(procs)), s.memory.check(first, procs, s.previous))
+		s.memory.noteSight(s.Procs.starved.Load() == starved)
 		if sampled := s.sum(first, procs); !counted {
 			cpu = sampled
 		}
@@ -62,8 +70,16 @@ func (s *sampler) sample() time.Duration {
 	spent := max(0, cpu-s.cpu)
 	pause = min(pause, s.checkCPUTime(cpu), s.throttle(spent, now.Sub(s.last)))
 	s.last = now
-	// Sampling takes at most a quarter of one CPU, however large the tree.
-	return max(pause, 3*time.Since(now))
+	// Sampling takes at most a quarter of one CPU, however large the tree, unless memory is going fast.
+	// Time spent waiting for a CPU is no cost, or the busier the command, the less it would be watched.
+	s.restUntil = time.Now().Add(3 * min(time.Since(now), ownCPUTime()-cost))
+	return pause
+}
+
+func ownCPUTime() time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used) // it fails only on a bad pointer
+	return time.Duration(used.Nano())
 }
 
 func countTasks(procs []process) int64 {

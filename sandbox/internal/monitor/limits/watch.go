@@ -5,6 +5,8 @@ package limits
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"syscall"
@@ -30,6 +32,8 @@ const (
 const (
 	shortestPause = 2 * time.Millisecond
 	longestPause  = 100 * time.Millisecond
+	// blindTime is how long counts may fail while a limit may have been passed.
+	blindTime = 250 * time.Millisecond
 	// fastestFill is more bytes a second than a command can allocate or write.
 	fastestFill = 8 << 30
 )
@@ -68,13 +72,17 @@ type Watch struct {
 	hits     []string
 	warnings []string
 	commands []*CommandWatch
+	// begun is closed, and replaced, when a command begins.
+	begun chan struct{}
+	// fail ends the jail for a fault of box's own.
+	fail func(error)
 }
 
 // NewWatch takes the first measurements. Call it before the command starts.
 func NewWatch(jail Jail) (*Watch, error) {
-	w := &Watch{Exceeded: make(chan string, 1), jail: jail}
-	memory, now := &memoryMeter{watch: w, Jail: jail, hostShared: hostSharedMemory(), victims: map[int]bool{}}, time.Now()
-	w.sampler = &sampler{watch: w, Jail: jail, memory: memory, started: now, last: now, peakTasks: 1}
+	w := &Watch{Exceeded: make(chan string, 1), jail: jail, begun: make(chan struct{})}
+	now := time.Now()
+	w.sampler = &sampler{watch: w, Jail: jail, memory: newMemoryMeter(w), started: now, last: now, peakTasks: 1}
 	var err error
 	w.disk, err = newDiskMeter(w)
 	return w, err
@@ -132,15 +140,37 @@ func (w *Watch) Start() {
 	var ctx context.Context
 	ctx, w.stop = context.WithCancel(context.Background())
 	for _, sample := range samples {
-		w.sampling.Go(func() {
-			for timer := time.NewTimer(shortestPause); ; timer.Reset(sample()) {
-				select {
-				case <-ctx.Done():
-					return
-				case <-timer.C:
-				}
-			}
-		})
+		w.sampling.Go(func() { w.repeat(ctx, sample) })
+	}
+}
+
+// OnFailure sets what ends the jail if a limit may have been passed and box cannot tell. Call it before a command starts.
+func (w *Watch) OnFailure(fail func(error)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.fail = fail
+}
+
+func unmeasured(limit string, cause error) error {
+	if errors.Is(cause, syscall.EMFILE) {
+		return fmt.Errorf("the %s use could not be measured: %w (raise `ulimit -n`)", limit, syscall.EMFILE)
+	}
+	return fmt.Errorf("the %s use could not be measured: %w", limit, cause)
+}
+
+func (w *Watch) giveUp(limit string, cause error) {
+	w.mu.Lock()
+	fail := w.fail
+	w.mu.Unlock()
+	if fail != nil {
+		fail(unmeasured(limit, cause)) // guard: a run that cannot be counted ends
+	}
+}
+
+// NoteWrites reads what the processes have written. Call it before they are killed, since their figures go with PID 1.
+func (w *Watch) NoteWrites() {
+	if len(w.jail.Direct) > 0 {
+		w.disk.writes.update(w.jail.Procs)
 	}
 }
 
