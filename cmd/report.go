@@ -100,15 +100,10 @@ func sayAfter(rec *receipt.Receipt, messages ...string) {
 }
 
 func printReceipt(to *os.File, rec *receipt.Receipt) error {
-	encode := rec.Line
 	if isTerminal(to) {
-		encode = rec.Lines
+		return rec.WriteLines(to)
 	}
-	text, err := encode()
-	if err == nil {
-		_, err = to.Write(text)
-	}
-	return err
+	return rec.WriteLine(to)
 }
 
 // writeFile replaces the file atomically, so a reader never sees half a receipt.

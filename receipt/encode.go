@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"unicode"
+	"unicode/utf8"
 )
 
 // Line returns the receipt as one line of JSON, with its newline.
@@ -46,19 +47,27 @@ func (r *Receipt) Lines() ([]byte, error) {
 // escapeControls escapes the control characters that JSON leaves raw and a terminal would act on,
 // since file names in a receipt come from the command.
 func escapeControls(encoded []byte) []byte {
-	isControl := func(r rune) bool {
-		return r >= 0x7f && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r))
-	}
 	if !bytes.ContainsFunc(encoded, isControl) {
 		return encoded
 	}
-	var escaped bytes.Buffer
-	for _, r := range string(encoded) {
-		if isControl(r) {
-			fmt.Fprintf(&escaped, `\u%04x`, r)
-		} else {
-			escaped.WriteRune(r)
+	return appendInert(nil, encoded)
+}
+
+func isControl(r rune) bool {
+	return r >= 0x7f && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r))
+}
+
+func appendInert(to, encoded []byte) []byte {
+	const digits = "0123456789abcdef"
+	done := 0
+	for at, c := range encoded {
+		if c < 0x7f {
+			continue
+		}
+		if r, size := utf8.DecodeRune(encoded[at:]); isControl(r) {
+			to = append(append(to, encoded[done:at]...), '\\', 'u', digits[r>>12], digits[r>>8&15], digits[r>>4&15], digits[r&15])
+			done = at + size
 		}
 	}
-	return escaped.Bytes()
+	return append(to, encoded[done:]...)
 }

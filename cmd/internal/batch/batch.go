@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"sync"
@@ -75,7 +76,7 @@ func (b *Batch) Run(ctx context.Context, jobs io.Reader) (Tally, error) {
 					if !open {
 						return
 					}
-					if err := b.write(b.run(ctx, e)); err != nil {
+					if err := b.runAndWrite(ctx, e); err != nil {
 						abort(fmt.Errorf("write a receipt: %w", err))
 					}
 				}
@@ -112,6 +113,20 @@ func (b *Batch) feed(ctx context.Context, jobs *reader, entries chan<- entry) er
 	}
 }
 
+// longOutput is the size from which a job's output is worth a garbage collection.
+const longOutput = 4 << 20
+
+func (b *Batch) runAndWrite(ctx context.Context, e entry) error {
+	r := b.run(ctx, e)
+	isLong := r.Output.Stdout.Bytes+r.Output.Stderr.Bytes > longOutput
+	err := b.write(r)
+	// Left to itself, the collector would keep this output until the next job's had come.
+	if r.Output = (receipt.Output{}); isLong {
+		debug.FreeOSMemory()
+	}
+	return err
+}
+
 func (b *Batch) run(ctx context.Context, e entry) (r *receipt.Receipt) {
 	if e.err != nil {
 		r = sandbox.Reject(sandbox.Command{Args: e.Args, Capture: true}, e.err)
@@ -124,8 +139,7 @@ func (b *Batch) run(ctx context.Context, e entry) (r *receipt.Receipt) {
 	return r
 }
 
-func (b *Batch) write(r *receipt.Receipt) error {
-	line, err := r.Line()
+func (b *Batch) write(r *receipt.Receipt) (err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch {
@@ -137,12 +151,11 @@ func (b *Batch) write(r *receipt.Receipt) error {
 		b.tally.Failed++
 	}
 	switch {
-	case err != nil:
 	case b.Results == nil:
-		_, err = b.Output.Write(line)
+		err = r.WriteLine(b.Output)
 	// A canceled job is not written, so that it runs again on resuming. An error that the file already has is not repeated.
 	case r.Status != receipt.Canceled && !b.Results.failed.contains(failureKey(r.JobLine, r.Message)):
-		_, err = b.Results.Write(line)
+		err = r.WriteLine(b.Results)
 	}
 	b.Progress(b.tally)
 	return err

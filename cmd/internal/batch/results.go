@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"strconv"
 
@@ -50,7 +49,7 @@ func (r *Results) read() error {
 	const start = `{"version":`
 	lines := bufio.NewReader(r.File)
 	for number, size := 1, 0; ; number++ {
-		line, err := readLine(lines, math.MaxInt32)
+		line, length, err := skimLine(lines)
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
@@ -73,7 +72,7 @@ func (r *Results) read() error {
 		case !hasEnd:
 			_, err = r.WriteString("\n")
 		}
-		if size += len(line); hasVerdict(seen.Status, seen.ExitCode) {
+		if size += length; hasVerdict(seen.Status, seen.ExitCode) {
 			r.judged.add(seen.Job)
 		} else {
 			r.failed.add(failureKey(seen.Line, seen.Message))

@@ -1,7 +1,6 @@
 package stdio
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -10,7 +9,6 @@ import (
 	"os"
 	"sync"
 	"syscall"
-	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 
@@ -72,7 +70,9 @@ type output struct {
 }
 
 func (s *Streams) newOutput(to io.Writer) *output {
-	if to == nil {
+	if s.options.Capture {
+		to = &capture{}
+	} else if to == nil {
 		to = io.Discard
 	}
 	o := &output{to: to, budget: s.budget, commandEnded: s.commandEnded, hash: sha256.New()}
@@ -135,13 +135,9 @@ func (o *output) describe(captured bool) receipt.Stream {
 	defer o.mu.Unlock()
 	stream := o.stream
 	stream.SHA256 = hex.EncodeToString(o.hash.Sum(nil))
-	if buffer, ok := o.to.(*bytes.Buffer); ok && captured {
+	if kept, ok := o.to.(*capture); ok && captured {
 		stream.EndsMidLine = false
-		if utf8.Valid(buffer.Bytes()) {
-			stream.Text = new(buffer.String())
-		} else {
-			stream.Base64 = buffer.Bytes()
-		}
+		stream.Text, stream.Base64 = kept.take()
 	}
 	return stream
 }

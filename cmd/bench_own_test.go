@@ -1,0 +1,48 @@
+package cmd_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+)
+
+// BenchmarkCapturedMemory gives what 60 MB of captured output adds to box, as a multiple of its size.
+func BenchmarkCapturedMemory(b *testing.B) {
+	const outputKB = 60 << 10
+	s := newScratch(b)
+	s.shell("box run --json -- true")
+	base := s.largestProcessKB
+	s.shell(`yes '{"command": ["head", "-c", "60M", "/dev/zero"]}' | head -3 >~/jobs`)
+	b.ReportMetric(0, "ns/op")
+	for name, line := range map[string]string{"run": "box run --json -- head -c 60M /dev/zero", "batch": "box batch -j 1 ~/jobs"} {
+		s.shell(line)
+		b.ReportMetric(float64(s.largestProcessKB-base)/outputKB, name+"-ratio")
+	}
+}
+
+// BenchmarkIdleBox gives the CPU time that all of a named box's processes take in five seconds without a command.
+func BenchmarkIdleBox(b *testing.B) {
+	s := newScratch(b)
+	s.shell("box create idle; box run -q --in idle -- touch file")
+	defer s.shell("box rm idle")
+	supervisor := (&soak{state: s.home + "/.local/state/box"}).supervisorOf("idle").Pid
+	time.Sleep(2 * time.Second)
+	used := func() (sum float64) {
+		for _, pid := range append(childrenOf(supervisor), supervisor) {
+			threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
+			for _, thread := range threads {
+				var nanoseconds float64
+				stat, _ := os.ReadFile(thread)
+				_, _ = fmt.Sscan(string(stat), &nanoseconds)
+				sum += nanoseconds
+			}
+		}
+		return sum
+	}
+	before := used()
+	time.Sleep(5 * time.Second)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric((used()-before)/1e6, "cpu-ms")
+}
