@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -51,7 +52,7 @@ func (s *Server) Serve(ctx context.Context) (kept []string, err error) {
 	s.addCommandTools(ctx, server)
 	s.addFileTools(server)
 	s.addBoxTools(server)
-	if err = server.Run(ctx, &mcp.StdioTransport{}); ctx.Err() != nil {
+	if err = server.Run(ctx, newTransport(os.Stdin, os.Stdout)); ctx.Err() != nil {
 		err = nil
 	}
 	return s.close(context.WithoutCancel(ctx)), err
