@@ -139,6 +139,8 @@ const (
 	Update
 	// StopIfUnused is Stop, unless a command is running.
 	StopIfUnused
+	// Seal returns the Args of the order's Command with placeholders for the values that the box has.
+	Seal
 )
 
 // BoxStatus answers a Control.
@@ -151,6 +153,8 @@ type BoxStatus struct {
 	Failure string
 	// Waiting lists the keys of an Update that need a restart.
 	Waiting []string
+	// Sealed answers a Seal. It is nil from a supervisor of an earlier release.
+	Sealed []string
 	// Denied has the network refusals that are in no receipt yet.
 	Denied []receipt.Denial
 }
