@@ -144,8 +144,14 @@ func (b *Box) submit(ctx context.Context, r *run) error {
 			return fmt.Errorf("an earlier release of box is still running box %s, and lacks this call; `box snapshot` stops a box that has no processes", b.Name())
 		}
 	}
+	var isSealed bool
+	r.receipt.Command, isSealed = sealInBox(b.stored, r.receipt.Command) // guard: a secret that the caller lacks
 	if err := r.server.submit(ctx, r); err != nil {
 		return err
+	}
+	if !isSealed {
+		r.receipt.Command = []string{withheldArgument}
+		r.warn("the receipt leaves out the command, which could not be checked for secrets; set their variables in this shell")
 	}
 	if torn := b.stored.Torn(); torn != "" {
 		r.warn(torn)

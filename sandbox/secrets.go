@@ -8,6 +8,8 @@ import (
 	"box/sandbox/internal/net/secrets"
 	"box/sandbox/internal/net/tcp"
 	"box/sandbox/internal/plan"
+	"box/sandbox/internal/state/boxes"
+	"box/sandbox/internal/supervisor"
 )
 
 // sealSecrets reads the secrets' values, and replaces them with placeholders in the arguments and
@@ -35,6 +37,29 @@ func (r *run) sealSecrets() (err error) {
 	}
 	r.policy = &sealed
 	return err
+}
+
+// withheldArgument stands in a receipt for a command that may hold a secret's value.
+const withheldArgument = "(withheld)"
+
+// sealInBox has a running box replace its secrets' values in texts, since this caller may lack them or have others.
+// If the box cannot, the texts come back as they are, and ok says whether the caller has a value for each secret.
+func sealInBox(stored *boxes.Box, texts []string) (sealed []string, ok bool) {
+	if len(texts) == 0 || len(stored.Policy.Secrets) == 0 && stored.Agent == nil {
+		return texts, true
+	}
+	// The answer is JSON, which does not keep bytes that are not UTF-8, so a text is replaced only if it held a value.
+	status, hangUp := order(stored, supervisor.Order{Control: supervisor.Seal, Command: &supervisor.Command{Args: texts}})
+	if hangUp(); status == nil || len(status.Sealed) != len(texts) {
+		_, err := secrets.Read(stored.Policy.Secrets)
+		return texts, err == nil
+	}
+	for i, text := range texts {
+		if status.Sealed[i] == string([]rune(text)) {
+			status.Sealed[i] = text
+		}
+	}
+	return status.Sealed, true
 }
 
 // withoutSecrets keeps the values out of every variable and file that a plan could pass on.

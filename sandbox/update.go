@@ -70,6 +70,10 @@ type Updated struct {
 // box's files. That waits for its running commands, unless now is true.
 func (b *Box) Update(ctx context.Context, now bool, changes ...Change) (updated *Updated, err error) {
 	err = b.locked(func(stored *boxes.Box) error {
+		changes, err := sealChanges(stored, changes) // guard: a secret that the updater lacks
+		if err != nil {
+			return err
+		}
 		wanted := stored.Policy.Clone()
 		for _, c := range changes {
 			if err := c.applyTo(wanted); err != nil {
@@ -97,6 +101,22 @@ func (b *Box) Update(ctx context.Context, now bool, changes ...Change) (updated 
 		return nil, fmt.Errorf("cannot update box %s: %w", b.Name(), err)
 	}
 	return updated, nil
+}
+
+// sealChanges keeps the box's secrets out of the variables that an update sets, which are stored.
+func sealChanges(stored *boxes.Box, changes []Change) ([]Change, error) {
+	changes = slices.Clone(changes)
+	for i, c := range changes {
+		if c.Key != "env.set" {
+			continue
+		}
+		sealed, ok := sealInBox(stored, []string{c.Value})
+		if !ok { // guard: an update that cannot be checked for secrets
+			return nil, errors.New("a new variable is stored, and cannot be checked for the box's secrets without their values; set their variables in this shell")
+		}
+		changes[i].Value = sealed[0]
+	}
+	return changes, nil
 }
 
 // rehearse plans a jail and starts none, so that a policy under which the box could not start is never stored.

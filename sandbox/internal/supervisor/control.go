@@ -32,6 +32,9 @@ func (sup *supervisor) control(caller *session, order Order) {
 	status := &BoxStatus{Protocol: Protocol, Commands: sup.running(), Denied: sup.template.gateway.Denied()}
 	status.Processes = sup.processes()
 	isQuiet := func() bool { return sup.commands+sup.processes() == 0 }
+	if order.Control == Seal && order.Command != nil {
+		status.Sealed = sup.sealed().Seal(order.Command.Args)
+	}
 	if order.Control == Update {
 		var err error
 		if status.Waiting, err = sup.update(order.Policy); err != nil {
