@@ -67,7 +67,7 @@ func (in *input) Read(into []byte) (int, error) {
 			if err = in.check(line); err != nil { // guard: a bad line does not end the server
 				err = in.refuse(line, jsonrpc.CodeInvalidRequest, err)
 			} else {
-				in.unread = append(line, '\n')
+				in.unread = slices.Concat(line, []byte("\n"))
 			}
 		}
 		if err != nil {

@@ -26,15 +26,20 @@ func (sup *supervisor) holdWorker() (release func(), err error) {
 	return func() { _, _ = callWorker(sup.template, worker.Release, sup.ID) }, failureOf(callWorker(sup.template, worker.Hold, sup.ID))
 }
 
-func (sup *supervisor) control(caller *session, order Order) {
-	sup.controlling.RLock()
-	defer sup.controlling.RUnlock()
-	status := &BoxStatus{Protocol: Protocol, Commands: sup.running(), Denied: sup.template.gateway.Denied()}
-	status.Processes = sup.processes()
-	isQuiet := func() bool { return sup.commands+sup.processes() == 0 }
+// status answers the orders that change nothing.
+func (sup *supervisor) status(order Order) *BoxStatus {
+	status := &BoxStatus{Protocol: Protocol, Commands: sup.running(), Processes: sup.processes(), Denied: sup.template.gateway.Denied()}
 	if order.Control == Seal && order.Command != nil {
 		status.Sealed = sup.sealed().Seal(order.Command.Args)
 	}
+	return status
+}
+
+func (sup *supervisor) control(caller *session, order Order) {
+	sup.controlling.RLock()
+	defer sup.controlling.RUnlock()
+	status := sup.status(order)
+	isQuiet := func() bool { return sup.commands+sup.processes() == 0 }
 	if order.Control == Update {
 		var err error
 		if status.Waiting, err = sup.update(order.Policy); err != nil {
