@@ -15,12 +15,13 @@ func newGC() *cobra.Command {
 	var maxAge time.Duration
 	c := &cobra.Command{
 		Use:   "gc",
-		Short: "Prune old runs and images, in every workspace",
+		Short: "Prune old runs, caches and images, in every workspace",
 		Long: `Remove the runs that have expired, and the oldest if the store is too large. Box
 also does this by itself. A pruned run can no longer be applied or undone.
 
 Also remove the cached images that have not been used for as long, unless a named
-box or a running command has them.`,
+box or a running command has them. The same goes for what builds added to a
+workspace's caches, which also goes when it is too large.`,
 		Example: "  box gc\n  box gc --older-than 24h",
 		Args:    atMost(0),
 	}
@@ -36,6 +37,9 @@ box or a running command has them.`,
 		removed := receipt.Count(pruned.Runs, "run")
 		if pruned.Images > 0 {
 			removed += " and " + receipt.Count(pruned.Images, "image")
+		}
+		if pruned.Caches > 0 {
+			removed += " and the caches of " + receipt.Count(pruned.Caches, "workspace")
 		}
 		return printResult(h.json, pruned, "removed "+removed+", "+units.BytesSize(float64(pruned.Bytes)))
 	})

@@ -103,6 +103,7 @@ func (h *History) apply(ctx context.Context, record *store.Record, options MoveO
 	if options.Branch != "" {
 		return h.branch(ctx, record, options)
 	}
+	defer pruneCachesIfDue(h.store, &record.Receipt)
 	return h.move(ctx, record, apply.Choice{}, options)
 }
 

@@ -118,10 +118,12 @@ type Pruned struct {
 	Runs   int   `json:"runs"`
 	Images int   `json:"images"`
 	Bytes  int64 `json:"bytes"`
+	// Caches counts the workspaces whose kept caches were dropped.
+	Caches int `json:"caches"`
 }
 
 // Prune removes every workspace's runs that are older than maxAge or beyond the
-// store's size, and the images that have not been used for as long, and that no box needs.
+// store's size, and the kept caches and images that have not been used for as long. It spares an image that a box needs.
 func (h *History) Prune(ctx context.Context, maxAge time.Duration) (*Pruned, error) {
 	h.notify(Recover(ctx)...)
 	task := worker.Task{Op: worker.Prune, MaxAge: maxAge}
@@ -129,7 +131,7 @@ func (h *History) Prune(ctx context.Context, maxAge time.Duration) (*Pruned, err
 		task.Unpacking.Cache = cache
 	}
 	result, err := h.perform(ctx, task, nil, nil)
-	return &Pruned{result.Count, result.Images, result.Bytes}, err
+	return &Pruned{result.Count, result.Images, result.Bytes, result.Caches}, err
 }
 
 func (h *History) perform(ctx context.Context, task worker.Task, output io.Writer, progress func(done, total int)) (*worker.Result, error) {

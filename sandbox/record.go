@@ -18,6 +18,7 @@ import (
 	"box/sandbox/internal/monitor/limits"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/verdict"
+	"box/sandbox/internal/workspace/worker"
 )
 
 // newRun returns a run whose receipt says that nothing has happened yet.
@@ -58,7 +59,20 @@ func (r *run) judge() error {
 		r.outcome.Exceeded = cmp.Or(r.outcome.Exceeded, limits.Output)
 	default:
 	}
-	return verdict.Judge(r.receipt, r.outcome, r.policy, r.plan)
+	err := verdict.Judge(r.receipt, r.outcome, r.policy, r.plan)
+	if status := r.outcome.Status; err == nil && r.plan != nil && !r.unrecorded && r.receipt.Job == "" && status != nil && status.ExitStatus() > 0 {
+		r.nameMissingFolders()
+	}
+	return err
+}
+
+// nameMissingFolders may explain a failure. Looking only then keeps it out of the time of a start.
+func (r *run) nameMissingFolders() {
+	const most = 3
+	missing := r.plan.Missing(os.Getenv)
+	for _, p := range missing[:min(len(missing), most)] {
+		r.warn(fmt.Sprintf("%s points to %s, which the jail lacks; show it with %s", p.From, p.To, r.plan.Hint("--read", p.To)))
+	}
 }
 
 // keep stores a run, unless it failed before it had a plan, and applies its changes if the policy says so.
@@ -90,7 +104,9 @@ func (r *run) keep(ctx context.Context) error {
 		kept = *disk
 	}
 	if r.store.NoteKept(kept) {
-		pruneInBackground(r.store)
+		pruneInBackground(r.store, worker.Prune)
+	} else if mode := r.policy.Filesystem.Changes; r.receipt.Box == "" && (mode == policy.Apply || mode == policy.Direct) {
+		pruneCachesIfDue(r.store, r.receipt)
 	}
 	return err
 }

@@ -8,8 +8,10 @@ import (
 	"os"
 	"sync"
 
+	"box/receipt"
 	"box/sandbox/internal/jail/helper"
 	"box/sandbox/internal/plan"
+	"box/sandbox/internal/state/caches"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/wire"
 	"box/sandbox/internal/workspace/git"
@@ -102,9 +104,16 @@ func Recover(ctx context.Context) []string {
 	return result.Notes
 }
 
+// pruneCachesIfDue follows a run's being accepted.
+func pruneCachesIfDue(state store.Store, accepted *receipt.Receipt) {
+	if caches.Of(state, accepted.Workspace).IsPruneDue(*cmp.Or(accepted.Usage.DiskBytes, new(int64))) {
+		pruneInBackground(state, worker.PruneCaches)
+	}
+}
+
 // pruneInBackground leaves a worker to it, so that no run waits for a prune.
-func pruneInBackground(state store.Store) {
-	task := worker.Task{Op: worker.Prune, Store: state, MaxAge: store.MaxAge}
+func pruneInBackground(state store.Store, op worker.Op) {
+	task := worker.Task{Op: op, Store: state, MaxAge: store.MaxAge}
 	if pid, peer, err := startWorker(task, true, nil); err == nil {
 		worker.Do.Start(peer, task)
 		peer.HangUp()

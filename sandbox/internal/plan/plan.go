@@ -23,7 +23,7 @@ const (
 	ReadOnly Kind = iota + 1
 	Writable
 	Device
-	// Workspace and Cache are copy-on-write; a cache's changes are dropped.
+	// Workspace and Cache are copy-on-write; a cache's changes never reach the host.
 	Workspace
 	Cache
 	// Private is an empty folder on disk, and Memory one in RAM.
@@ -34,7 +34,7 @@ const (
 	File
 	// Hidden covers a host path with an empty one.
 	Hidden
-	// Image is the whole root, copy-on-write. Its changes are dropped like a cache's.
+	// Image is the whole root, copy-on-write. Its changes are dropped.
 	Image
 )
 
@@ -106,6 +106,8 @@ type Plan struct {
 	Secret []string
 	// InnerMounts lists the host's mount points inside the workspace.
 	InnerMounts []string
+	// Caches lists the places of the tools' caches, whether or not the host has them. See KeptCaches.
+	Caches []string
 	// Repository is the workspace's, or nil.
 	Repository *git.Repository
 	Git        git.User

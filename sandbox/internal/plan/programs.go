@@ -1,11 +1,14 @@
 package plan
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // addToolchains shows the programs that the caller's PATH leads to, with what
@@ -18,75 +21,36 @@ func (pl *planner) addToolchains(program string) {
 	for _, venv := range []string{".venv", "venv"} {
 		pl.addBaseInterpreter(filepath.Join(pl.Workspace, venv, "bin"))
 	}
-	found := map[string]bool{}
-	onPath := func(name string) bool {
-		if _, known := found[name]; !known {
-			found[name] = slices.ContainsFunc(path, func(dir string) bool { return isProgram(filepath.Join(dir, name)) })
-		}
-		return found[name]
-	}
-	for _, t := range toolchains {
-		if folder := pl.locate(t); folder != "" && slices.ContainsFunc(strings.Fields(t.programs), onPath) {
-			pl.addToolchain(t, folder)
-		}
-	}
+	pl.addTable(path)
+	pl.addEditableInstalls()
 	// Searching the system's folders for links would be slow, so only the command's own link is followed.
 	if i := slices.IndexFunc(path, func(dir string) bool { return isProgram(filepath.Join(dir, program)) }); i >= 0 && !strings.Contains(program, "/") {
 		pl.addLinkedProgram(filepath.Join(path[i], program))
 	}
 }
 
-// locate returns a toolchain's folder, or "" if there is nothing to show or make.
-func (pl *planner) locate(t toolchain) string {
-	if moved, _, _ := strings.Cut(pl.caller.Getenv(t.variable), ":"); t.variable != "" && filepath.IsAbs(moved) {
-		return filepath.Clean(moved)
-	}
-	if t.folder == "" {
-		return ""
-	}
-	folder := filepath.Join(pl.SpelledHome, t.folder)
-	for usual, variable := range xdgFolders {
-		if rest, ok := strings.CutPrefix(t.folder, usual); ok && filepath.IsAbs(pl.caller.Getenv(variable)) {
-			folder = filepath.Join(pl.caller.Getenv(variable), rest)
-		}
-	}
-	if !exists(folder) {
-		return ""
-	}
-	return folder
-}
-
-func (pl *planner) addToolchain(t toolchain, folder string) {
-	if folder != filepath.Join(pl.SpelledHome, t.folder) {
-		pl.Fallbacks[t.variable] = folder
-		// Outside home the folder may not exist in the jail, and the tool could not make its cache there.
-		if target, _ := pl.followForToolchain(folder); target != "" && t.cache != "" && !Within(target, pl.Home) {
-			pl.add(Private, target, rankFiller)
-		}
-	}
-	pl.addParts(Cache, folder, t.cache)
-	pl.addParts(ReadOnly, folder, t.read)
-	pl.hideParts(folder, t.secret) // guard: a toolchain's credentials
-}
-
 func (pl *planner) addParts(kind Kind, folder, parts string) {
 	for part := range strings.FieldsSeq(parts) {
 		if target, found := pl.followForToolchain(filepath.Join(folder, part)); found {
-			pl.add(kind, target, rankToolchain)
+			if pl.add(kind, target, rankToolchain); kind == Cache {
+				pl.Caches = append(pl.Caches, target)
+			}
 		}
 	}
 }
 
 func (pl *planner) hideParts(folder, parts string) {
 	for part := range strings.FieldsSeq(parts) {
-		pl.hide(filepath.Join(folder, part))
+		if target, _, err := resolveQuickly(filepath.Join(folder, part)); err == nil {
+			pl.hide(target)
+		}
 	}
 }
 
 // followForToolchain resolves a path that nobody granted. It returns "" for one that would show
 // too much, or that leads through a link in the workspace: a repository must not grant itself access.
 func (pl *planner) followForToolchain(path string) (target string, found bool) {
-	target, links, err := resolve(path)
+	target, links, err := resolveQuickly(path)
 	steered := slices.ContainsFunc(links, func(link Mount) bool { return pl.inWorkspace(link.Path) })
 	if steered || pl.tooWide(target) { // guard: home on PATH; a link on PATH in the workspace
 		return "", false
@@ -97,12 +61,26 @@ func (pl *planner) followForToolchain(path string) (target string, found bool) {
 	return target, err == nil
 }
 
+// resolveQuickly is resolve for a path that is likely to have no link, which one call can tell.
+func resolveQuickly(path string) (target string, links []Mount, err error) {
+	if !filepath.IsAbs(path) || filepath.Clean(path) != path {
+		return resolve(path)
+	}
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err == nil {
+		return path, nil, unix.Close(fd)
+	} else if errors.Is(err, unix.ENOENT) {
+		return path, nil, err
+	}
+	return resolve(path)
+}
+
 // sharedFolders hold other programs' data and sockets.
 var sharedFolders = []string{"/tmp", "/var/tmp", "/var/lib", "/run/user", "/dev/shm"}
 
 // tooWide reports a path that is, or is above, a folder with other programs' data or the caller's secrets.
 func (pl *planner) tooWide(path string) bool {
-	personal := []string{pl.Home + "/.local/share", pl.Home + "/.config", pl.Home + "/.cache", pl.Home + "/.ssh"}
+	personal := []string{pl.Home + "/.local/share", pl.Home + "/.config", pl.Home + "/.cache", pl.Home + "/.local/state", pl.Home + "/.ssh"}
 	return IsKernelPath(path) || slices.ContainsFunc(slices.Concat(sharedFolders, personal), func(dir string) bool { return Within(dir, path) })
 }
 
@@ -184,6 +162,7 @@ func (pl *planner) addProgramFolder(dir string) {
 	}
 	l := layouts[slices.IndexFunc(layouts, func(l layout) bool { return l.marker == "." || exists(filepath.Join(prefix, l.marker)) })]
 	pl.addParts(ReadOnly, prefix, l.read)
+	pl.addParts(Cache, prefix, l.cache)
 	pl.hideParts(prefix, l.secret) // guard: conda's credentials
 	if l.marker == "pyvenv.cfg" {
 		pl.addBaseInterpreter(dir)

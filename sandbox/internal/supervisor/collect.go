@@ -27,7 +27,9 @@ func (p *process) collect(failure error) {
 	if lost := p.helperError.Load(); lost != nil {
 		failure = *lost
 	}
-	p.outcome.fail(errors.Join(failure, unlisted))
+	if p.outcome.fail(errors.Join(failure, unlisted)); p.outcome.Built && !p.abandoned {
+		p.keepCaches()
+	}
 }
 
 // listAndKeep is for a jail that has ended.

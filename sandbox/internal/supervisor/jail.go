@@ -23,6 +23,7 @@ import (
 	"box/sandbox/internal/net/netns"
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/boxes"
+	"box/sandbox/internal/state/caches"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/workspace/changes"
 )
@@ -42,6 +43,8 @@ type jail struct {
 	group      *cgroup.Group
 	root       *rootfs.Root
 	init       *pid1.Init
+	// caches is nil if the jail has no part in the workspace's kept caches.
+	caches *caches.InUse
 	// kernel is nil until the commands' kernel has started.
 	kernel backend.Kernel
 	workspace
@@ -77,7 +80,7 @@ func (j *jail) makeFolder() (err error) {
 }
 
 func (j *jail) prepareRoot() (err error) {
-	options := rootfs.Options{Folder: j.folder.Dir, Top: j.Live, Frozen: j.Frozen, Given: j.given}
+	options := rootfs.Options{Folder: j.folder.Dir, Top: j.Live, Frozen: j.Frozen, Given: j.given, Kept: j.useCaches()}
 	if j.Session != "" {
 		options.Tmp = j.Session + "/tmp"
 	}
@@ -154,6 +157,7 @@ func (j *jail) limited(set policy.Limits) limits.Jail {
 
 // startServices starts what a jail's commands need around them: the limits' sampler, the worker, the folder mover and the network.
 func (j *jail) startServices() (err error) {
+	j.caches.Mounted()
 	if j.procs, err = limits.OpenProcs(j.init.Pid); err != nil {
 		return err
 	}
@@ -229,6 +233,7 @@ func (j *jail) cleanUp() (warnings []string) {
 	if j.root != nil {
 		j.root.Close()
 	}
+	j.caches.Close()
 	if j.group != nil {
 		errs = append(errs, j.group.Remove())
 	}

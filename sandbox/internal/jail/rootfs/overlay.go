@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,6 +23,8 @@ type Layer struct {
 	Upper string
 	// Frozen lists the read-only layers between Upper and Host, the newest first.
 	Frozen []string
+	// Below lists the read-only layers under Host, likewise.
+	Below []string
 	// Merged is where the overlay is mounted, below StagePath.
 	Merged string
 	// Masks is the folder among Frozen that hides files, or "".
@@ -44,42 +45,6 @@ func (r *Root) newLayer(m plan.Mount) Layer {
 
 // isStacked is true in a named box, and in a job that starts from one.
 func (r *Root) isStacked() bool { return r.options.Top != "" || len(r.options.Frozen) > 0 }
-
-// cache returns a writable view of a cache folder. Each overlay costs start-up time, so one
-// covers all of home, and only the caches are bound from it into the jail.
-func (r *Root) cache(m plan.Mount) (int, error) {
-	tops := []string{m.Path}
-	// Frozen layers lie in home, and the kernel refuses a layer inside another.
-	if !r.isStacked() && plan.Within(m.Path, r.plan.Home) && sameFilesystem(m.Path, r.plan.Home) {
-		tops = []string{r.plan.Home, m.Path}
-	}
-	for _, top := range tops {
-		if _, tried := r.cacheOverlays[top]; !tried {
-			r.cacheOverlays[top] = r.cacheOverlay(plan.Mount{Kind: plan.Cache, Path: top, Callers: m.Callers})
-		}
-		if merged := r.cacheOverlays[top]; merged != "" {
-			return clone(merged+strings.TrimPrefix(m.Path, top), writable)
-		}
-	}
-	// Read-only protects the host's cache as well as an overlay would.
-	r.Warnings = append(r.Warnings, "the cache "+m.Path+" is read-only, because no overlay can be mounted on it")
-	return r.hostTree(m, readOnly)
-}
-
-// cacheOverlay returns "" if the folder cannot have one.
-func (r *Root) cacheOverlay(m plan.Mount) string {
-	layer := r.newLayer(m)
-	if r.makeUpper(m.Path, layer.Upper) != nil {
-		return ""
-	}
-	merged, _ := r.overlay(layer, &m)
-	return merged
-}
-
-func sameFilesystem(a, b string) bool {
-	var first, second unix.Stat_t
-	return unix.Stat(a, &first) == nil && unix.Stat(b, &second) == nil && first.Dev == second.Dev
-}
 
 // makeUpper copies a lower folder's mode and times, which the overlay will show.
 func (r *Root) makeUpper(lower, upper string) error {
@@ -131,7 +96,7 @@ func (r *Root) overlay(layer Layer, host *plan.Mount) (string, error) {
 		}
 		lower = append(slices.Clip(lower), merged)
 	}
-	if err := layers.Mount(merged, layer.Upper, work, lower); err != nil {
+	if err := layers.Mount(merged, layer.Upper, work, slices.Concat(lower, layer.Below)); err != nil {
 		return "", err
 	}
 	return merged, nil

@@ -32,6 +32,8 @@ type Options struct {
 	Tmp string
 	// Frozen lists the layers between the writes and the host, the newest first.
 	Frozen []string
+	// Kept has the layers of the workspace's kept caches, the newest first, by plan.Mount.Slot.
+	Kept map[string][]string
 	// Given holds files that the workspace has from the start, by host path.
 	Given map[string]string
 	// MemoryBytes caps /dev/shm, unless it is zero.
@@ -61,11 +63,13 @@ type Root struct {
 	serial  int
 	// cacheOverlays maps a host folder to its overlay, or to "" if it can have none.
 	cacheOverlays map[string]string
+	// cacheLayers maps a cache to the overlay that takes its writes.
+	cacheLayers map[string]Layer
 }
 
 // NewRoot makes an empty root.
 func (s *Stage) NewRoot(pl *plan.Plan, options Options) (*Root, error) {
-	r := &Root{Stage: s, plan: pl, options: options, cacheOverlays: map[string]string{}, fd: -1}
+	r := &Root{Stage: s, plan: pl, options: options, cacheOverlays: map[string]string{}, cacheLayers: map[string]Layer{}, fd: -1}
 	r.scratch = StagePath + "/" + strconv.FormatInt(s.roots.Add(1), 10)
 	r.Top = r.scratch + "/root"
 	r.Path = r.Top
@@ -115,6 +119,7 @@ func (r *Root) fillMounts() error {
 	if err := r.mountAll(r.plan.Mounts); err != nil {
 		return err
 	}
+	r.mountKeptCaches()
 	if r.console >= 0 {
 		if err := r.attach(r.console, plan.Mount{Path: consolePath, Create: true}); err != nil {
 			return fmt.Errorf("show the terminal in the jail: %w", err)

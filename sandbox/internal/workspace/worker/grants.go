@@ -11,6 +11,7 @@ import (
 	"box/sandbox/internal/jail/helper"
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/boxes"
+	"box/sandbox/internal/state/caches"
 	"box/sandbox/internal/workspace/changes"
 	"box/sandbox/internal/workspace/git"
 )
@@ -28,9 +29,13 @@ func (w *worker) confine() error {
 	for _, folder := range g.Write {
 		_ = os.MkdirAll(folder, 0o700) // the task says so, if it needs one
 	}
+	if slices.Contains([]Op{Move, Recover, UndoSession, Prune, PruneCaches}, w.Op) {
+		_ = os.Mkdir(inStore(caches.Folder)[0], 0o700) // Landlock can grant only what exists
+	}
+	boxes.BootID()
 	switch w.Op {
 	case Move, Recover, UndoSession:
-		g.Write = append(g.Write, inStore("pending", "boxes")...)
+		g.Write = append(g.Write, inStore("pending", "boxes", caches.Folder)...)
 		for _, id := range slices.Concat(w.Store.Pending(), w.Session, []string{w.ID}) {
 			g.Write = append(g.Write, w.placesOf(id)...) // guard: an apply has only its workspace
 		}
@@ -38,11 +43,12 @@ func (w *worker) confine() error {
 			g.Write = append(g.Write, merge.Folder)
 		}
 	case Prune, Collect:
-		g.Write = append(g.Write, append(inStore("boxes", "layers", "sessions"), w.Unpacking.Cache.Dir)...)
+		g.Write = append(g.Write, append(inStore("boxes", "layers", "sessions", caches.Folder), w.Unpacking.Cache.Dir)...)
+	case PruneCaches:
+		g.Write = append(g.Write, inStore(caches.Folder)...)
 	case Compact:
 		// Landlock allows a hard link only from a folder that may be written.
 		g.Write = append(g.Write, inStore("layers")...)
-		boxes.BootID()
 	case PrepareBranch:
 		// It copies the rules for adding files, from the repository's top down.
 		g.Read = append(append(g.Read, w.Repository.Top), w.placesOf(w.ID)...)

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"box/receipt"
+	"box/sandbox/internal/state/caches"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/workspace/apply"
 	"box/sandbox/internal/workspace/changes"
@@ -23,6 +24,10 @@ func (w *worker) beginMove() (apply.Transaction, error) {
 	record, err := w.Store.Load(w.ID)
 	if err == nil && len(w.Merges) > 0 {
 		err = w.withLayers(w.readMerged)
+	}
+	// Later runs may have built on what this one cached, so all of it goes, before a kill can come between.
+	if err == nil && w.Choice.Undo { // guard: an undo drops the kept caches
+		err = caches.Of(w.Store, record.Workspace).Drop()
 	}
 	if err == nil {
 		err = w.Store.SetPending(w.ID, true)
@@ -94,6 +99,7 @@ func (w *worker) conclude(id string, manifest *changes.Manifest) error {
 	if err := recordApplied(w.Store.Run(id), manifest); err != nil {
 		return err
 	}
+	w.acceptCaches(id)
 	return w.Store.SetPending(id, false)
 }
 
@@ -131,7 +137,7 @@ func (w *worker) discard() error {
 	if unread != nil || record.Changes.Applied == 0 {
 		manifest = &changes.Manifest{}
 	}
-	var removals []func() error
+	removals := []func() error{func() error { return os.RemoveAll(w.heldCaches(w.ID)) }}
 	for i, layer := range manifest.Layers {
 		stored, err := tree.NewCursor(filepath.Join(run, changes.NewSide(i)))
 		if err != nil {

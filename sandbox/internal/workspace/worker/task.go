@@ -43,6 +43,8 @@ const (
 	PrepareBranch
 	// UndoSession undoes all the runs of Session, or none.
 	UndoSession
+	// PruneCaches is the part of Prune that is for kept caches.
+	PruneCaches
 )
 
 // Task is one piece of work on the store.
@@ -85,8 +87,8 @@ type Result struct {
 	// Count is of changes, or for Prune of runs.
 	Count int
 	Bytes int64
-	// Images counts those that Prune forgot.
-	Images int
+	// Images counts those that Prune forgot, and Caches the workspaces whose kept caches it dropped.
+	Images, Caches int
 	// Conflicts, Left, Kept and Merged are as in apply.Result.
 	Conflicts, Left []apply.Conflict
 	Kept, Merged    []string
@@ -146,6 +148,9 @@ func (w *worker) doConfined() error {
 		w.Count, w.Bytes = w.Store.Prune(w.MaxAge, store.MaxBytes)
 		_ = boxes.Collect(w.Store) // `box ls` tells of a box that cannot be read
 		w.pruneImages()
+		fallthrough
+	case PruneCaches:
+		w.pruneCaches(w.MaxAge)
 		return nil
 	case Capture:
 		return w.withBox((*boxReader).capture)
