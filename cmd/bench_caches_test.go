@@ -23,7 +23,7 @@ func BenchmarkWarmBuild(b *testing.B) {
 // BenchmarkStockedHome compares a start with one that has an empty home.
 func BenchmarkStockedHome(b *testing.B) {
 	const tools = `cd; mkdir bin; for p in python3 uv node pnpm cargo go java dotnet ruby mise ccache; do ln -s /bin/true bin/$p; done
-		mkdir -p go/pkg/mod go/pkg/sumdb .cache/go-build .cache/pip .cache/uv .npm/_cacache .npm/_npx .pyenv .local/lib .rustup .cargo/registry .m2/repository \
+		mkdir -p go/pkg/mod .cache/go-build .cache/pip .cache/uv .npm/_cacache .npm/_npx .pyenv .local/lib .rustup .cargo/registry .m2/repository \
 			.gradle/caches .nuget/packages .local/share/pnpm/store .cache/pnpm .local/share/mise/installs .config/mise .cache/ccache .local/share/gem/ruby
 		echo 'tools.node = "22"' >.config/mise/config.toml; seq -f .other%g 60 | xargs touch; cd ../project
 		`

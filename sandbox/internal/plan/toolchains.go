@@ -78,7 +78,7 @@ var toolchains = []toolchain{
 	{programs: "sccache", variable: "SCCACHE_DIR", folder: ".cache/sccache", cache: "."},
 
 	// Go
-	{programs: "go", variable: "GOPATH", folder: "go", cache: "pkg/mod pkg/sumdb"},
+	{programs: "go", variable: "GOPATH", folder: "go", cache: "pkg/mod"},
 	{programs: "go", variable: "GOMODCACHE", cache: "."},
 	{programs: "go", variable: "GOCACHE", folder: ".cache/go-build", cache: "."},
 	{programs: "go", variable: "GOROOT", read: "."},
