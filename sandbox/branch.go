@@ -21,6 +21,9 @@ import (
 // branchFile, in a run's folder, has the id of the run that last made a branch of it.
 const branchFile = "branch"
 
+// unsigned is what branchScript prints if it made a commit that the user would have signed.
+const unsigned = "unsigned"
+
 // branchScript uses an index and a work tree of its own, so that it changes only git's objects and the new ref.
 const branchScript = `from=$1 name=$2 began=$3 commit=${4:-$3} message=$5
 case $name in -* | HEAD) false ;; *) git check-ref-format "refs/heads/$name" ;; esac || { echo "git takes no such name for a branch" >&2; exit 1; }
@@ -35,7 +38,10 @@ git read-tree "${commit:---empty}"
 git update-index -z --force-remove --stdin <../` + worker.BranchRemoved + `
 [ -z "$(ls -A)" ] || git add --ignore-removal --pathspec-file-nul --pathspec-from-file=../` + worker.BranchAdded + `
 tree=$(git write-tree)
-[ -n "$commit" ] && [ "$tree" = "$(git rev-parse "$commit^{tree}")" ] || commit=$(git commit-tree ${commit:+-p "$commit"} -m "$message" "$tree")
+if [ -z "$commit" ] || [ "$tree" != "$(git rev-parse "$commit^{tree}")" ]; then
+	commit=$(git commit-tree ${commit:+-p "$commit"} -m "$message" "$tree")
+	[ "$(command git config --bool commit.gpgSign)" != true ] || echo ` + unsigned + `
+fi
 git rev-list --objects --quiet --missing=allow-promisor "$commit" --not --all
 git update-ref -m "$message" "refs/heads/$name" "$commit" ""`
 
@@ -81,10 +87,13 @@ func (h *History) makeBranch(ctx context.Context, record *store.Record, request 
 		return nil, nil, err
 	}
 	message := fmt.Sprintf("What run %s left uncommitted\n\n%.500s", record.ID, strings.ToValidUTF8(strings.Join(record.Command, " "), "?"))
-	_, made, err := runGit(ctx, request.Policy.Isolation, gitJob{
+	said, made, err := runGit(ctx, request.Policy.Isolation, gitJob{
 		script: branchScript, args: []string{task.Dir, name, *cmp.Or(record.GitCommit, new("")), result.Commit, message},
 		purpose: []string{"apply", record.ID, "--branch", name}, workspace: request.Workspace, changes: policy.Hold, write: task.Dir,
 	})
+	if err == nil && strings.Contains(string(said), unsigned) {
+		h.notify("the last commit of " + name + " is not signed, since your keys stay outside the jail; check it out and run `git commit --amend --no-edit`")
+	}
 	return made, result.Protected, err
 }
 

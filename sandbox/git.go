@@ -11,9 +11,17 @@ import (
 	"box/sandbox/internal/verdict"
 )
 
-// gitPrelude keeps a script's git from running the repository's hooks and other programs, and from writing a split or sparse index.
+// gitPrelude keeps a script's git from running hooks and a file monitor, and from writing a split or sparse index.
+// Filters do run, so that a file is stored as `git add` would store it. A hook in the settings is turned off by its name.
 const gitPrelude = `command -v git >/dev/null || { echo "it needs git, which is not on PATH" >&2; exit 1; }
-git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor=false -c core.splitIndex=false -c core.sparseCheckout=false \
+GIT_CONFIG_COUNT=0
+while read -r key; do
+	[ -n "$key" ] || continue
+	export "GIT_CONFIG_KEY_$GIT_CONFIG_COUNT=${key%.*}.enabled" "GIT_CONFIG_VALUE_$GIT_CONFIG_COUNT=false" GIT_CONFIG_COUNT=$((GIT_CONFIG_COUNT + 1))
+done <<END
+$(git config --name-only --get-regexp '^hook\..*\.event$' || true)
+END
+git() { command git -c i18n.commitEncoding=UTF-8 -c core.hooksPath=/dev/null -c core.fsmonitor=false -c core.splitIndex=false -c core.sparseCheckout=false \
 	-c index.sparse=false -c commit.gpgSign=false -c advice.addIgnoredFile=false "$@"; }
 `
 

@@ -28,11 +28,15 @@ var hostVariables = []string{
 
 // Environment returns the variables of a command that starts in dir. callers is the caller's environment.
 func (pl *Plan) Environment(p *policy.Policy, callers []string, dir string) []string {
-	env := map[string]string{}
+	env, variables := map[string]string{}, variableFilter()
 	maps.Copy(env, pl.Fallbacks)
 	for _, entry := range callers {
 		if name, value, ok := strings.Cut(entry, "="); ok && name != "" && (passes(p, name) || pl.Image == nil && describesHost(name)) { // guard: a short list of variables
 			env[name] = value
+		} else if ok && pl.Image == nil {
+			if value, ok = variables.keep(name, value); ok {
+				env[name] = value
+			}
 		}
 	}
 	env["PATH"] = cmp.Or(env["PATH"], defaultPath)

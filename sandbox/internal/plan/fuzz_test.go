@@ -1,35 +1,48 @@
 package plan
 
 import (
-	"os"
-	"slices"
 	"strings"
 	"testing"
 
-	"github.com/go-git/gcfg/v2"
+	"box/policy"
+	"box/sandbox/internal/workspace/git"
 )
 
 func FuzzCallersGitConfig(f *testing.F) {
-	f.Add("[user]\n\tname = \"A \\\"B\\\"\\n[core]\\npager = x\"\n[credential]\n\thelper = dummy\n")
+	f.Add("[user]\n\tname = \"A \\\"B\\\"\\n[http]\\nextraHeader = x\"\n[credential]\n\thelper = dummy\n")
 	f.Add("[User \"x\"]\nEmail\n[pull]\nff=only ; note\n")
-	file := f.TempDir() + "/config"
 	f.Fuzz(func(t *testing.T, text string) {
-		if strings.Contains(strings.ToLower(text), "include") {
+		if lower := strings.ToLower(text); strings.Contains(lower, "include") || strings.Contains(lower, "/") {
 			return // it could name any of the tester's files
 		}
-		if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		config := &gitConfig{}
-		config.read(file, 0)
-		err := gcfg.ReadWithCallback(strings.NewReader(config.text.String()), func(section, _, key, _ string, _ bool) error {
-			if key != "" && !slices.Contains(harmlessGitKeys, strings.ToLower(section+"."+key)) {
-				t.Errorf("%s.%s reaches the jail", section, key)
+		config := &gitConfig{planner: &planner{policy: policy.Default()}, keys: strings.Fields(gitTool.keys)}
+		settings, _ := git.Parse(text)
+		copied := config.filter(settings, "/")
+		settings, ok := git.Parse(copied)
+		for _, s := range settings {
+			if !matchesAny(strings.Fields(gitTool.keys+" "+gitTool.commands), plainKey(s.Name())) {
+				t.Errorf("%s reaches the jail", s.Name())
 			}
-			return nil
-		})
-		if err != nil {
-			t.Errorf("%q cannot be read: %v", &config.text, err)
+		}
+		if !ok {
+			t.Errorf("%q cannot be read", copied)
+		}
+	})
+}
+
+func FuzzSettings(f *testing.F) {
+	for _, c := range settingsCases {
+		f.Add(c.text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		for _, format := range []format{lines, sections, yaml, tables, elements} {
+			if copied, _ := format(text, &filter{}); strings.ContainsAny(copied, "=:") && !strings.HasPrefix(copied, "<") {
+				t.Errorf("with no known key, %q reaches the jail", copied)
+			}
+			copied, ok := format(text, &filter{keys: []string{"*"}})
+			if _, again := format(copied, &filter{keys: []string{"*"}}); ok && !again {
+				t.Errorf("%q cannot be read", copied)
+			}
 		}
 	})
 }

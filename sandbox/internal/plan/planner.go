@@ -77,7 +77,7 @@ func New(p *policy.Policy, caller Caller, program string) (*Plan, error) {
 		return nil, err
 	}
 	pl.addKernelsFiles()
-	pl.addGitConfig()
+	gitFiles := pl.addGitConfig()
 	if pl.Image != nil {
 		pl.addImage()
 	} else {
@@ -94,6 +94,7 @@ func New(p *policy.Policy, caller Caller, program string) (*Plan, error) {
 	}
 	pl.applyRulesToGrants()
 	pl.arrange(pl.wanted)
+	pl.addSettings(gitFiles)
 	pl.addHookStandIns()
 	pl.coverLogin()
 	pl.shortenRetries()

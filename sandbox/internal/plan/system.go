@@ -21,7 +21,7 @@ var systemPaths = []string{
 var hardwarePaths = []string{"/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/kernel/mm/transparent_hugepage"}
 
 // systemCredentials can hold secrets and are often readable by every user, or
-// by a group that the caller is in.
+// by a group that the caller is in. addSettings gives back the harmless part of some.
 var systemCredentials = []string{
 	"/etc/environment", "/etc/gitconfig", "/etc/npmrc", "/etc/pip.conf", "/etc/netrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc",
 	"/etc/apt/auth.conf", "/etc/apt/auth.conf.d", "/etc/ssl/private", "/etc/krb5.keytab",

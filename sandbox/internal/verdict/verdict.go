@@ -44,6 +44,7 @@ func Judge(rec *receipt.Receipt, o *supervisor.Outcome, p *policy.Policy, pl *pl
 		j.judgeCancel(o.Canceled)
 	}
 	j.judgeLimits()
+	j.explainLogins()
 	return nil
 }
 

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-
-	"github.com/go-git/gcfg/v2"
 )
 
 // Values returns what a configuration file sets for some lower-case
@@ -19,13 +17,12 @@ func Values(file string, names ...string) []string {
 // ValuesIn is Values for a file that has been read.
 func ValuesIn(config []byte, names ...string) []string {
 	var values []string
-	// What comes before a syntax error still counts.
-	_ = gcfg.ReadWithCallback(bytes.NewReader(config), func(section, _, key, value string, _ bool) error {
-		if slices.Contains(names, strings.ToLower(section+"."+key)) {
-			values = append(values, value)
+	settings, _ := Parse(string(config)) // what comes before a syntax error still counts
+	for _, s := range settings {
+		if slices.Contains(names, s.Section+"."+s.Key) {
+			values = append(values, s.Value)
 		}
-		return nil
-	})
+	}
 	return values
 }
 
@@ -35,6 +32,7 @@ var (
 	checkoutSettings = []string{
 		"branch.remote", "branch.merge", "branch.rebase", "submodule.active", "submodule.url",
 		"extensions.worktreeconfig", "core.sparsecheckout", "core.sparsecheckoutcone", "index.sparse", "core.repositoryformatversion",
+		"lfs.repositoryformatversion", "lfs.access",
 	}
 	freshSettings = []string{
 		"core.filemode", "core.bare", "core.logallrefupdates", "core.ignorecase",

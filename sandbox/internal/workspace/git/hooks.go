@@ -29,13 +29,25 @@ func UserOf(home string, getenv func(string) string) User {
 	} else {
 		u.Files = append(u.Files, cmp.Or(getenv("XDG_CONFIG_HOME"), home+"/.config")+"/git/config", home+"/.gitconfig")
 	}
-	count, _ := strconv.Atoi(getenv("GIT_CONFIG_COUNT"))
-	for i := range min(count, 1000) {
-		if strings.EqualFold(getenv("GIT_CONFIG_KEY_"+strconv.Itoa(i)), "core.hooksPath") {
-			u.HookFolders = append(u.HookFolders, getenv("GIT_CONFIG_VALUE_"+strconv.Itoa(i)))
+	for _, s := range InVariables(getenv) {
+		if s.Name() == "core.hookspath" {
+			u.HookFolders = append(u.HookFolders, s.Value)
 		}
 	}
 	return u
+}
+
+// InVariables returns the settings that GIT_CONFIG_COUNT announces.
+func InVariables(getenv func(string) string) (settings []Setting) {
+	count, _ := strconv.Atoi(getenv("GIT_CONFIG_COUNT"))
+	for i := range min(count, 1000) {
+		name := getenv("GIT_CONFIG_KEY_" + strconv.Itoa(i))
+		if last := strings.LastIndex(name, "."); last > 0 {
+			section, subsection, _ := strings.Cut(name[:last], ".")
+			settings = append(settings, Setting{strings.ToLower(section), subsection, strings.ToLower(name[last+1:]), getenv("GIT_CONFIG_VALUE_" + strconv.Itoa(i))})
+		}
+	}
+	return settings
 }
 
 // Expand makes a path from a setting absolute.
