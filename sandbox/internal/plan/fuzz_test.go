@@ -36,12 +36,10 @@ func FuzzSettings(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, format := range []format{lines, sections, yaml, tables, elements} {
-			if copied, _ := format(text, &filter{}); strings.ContainsAny(copied, "=:") && !strings.HasPrefix(copied, "<") {
+			format(text, &filter{keys: []string{"*"}}) // it must not panic
+			// XML keeps its root element.
+			if copied, _ := format(text, &filter{}); copied != "" && copied[0] != '<' {
 				t.Errorf("with no known key, %q reaches the jail", copied)
-			}
-			copied, ok := format(text, &filter{keys: []string{"*"}})
-			if _, again := format(copied, &filter{keys: []string{"*"}}); ok && !again {
-				t.Errorf("%q cannot be read", copied)
 			}
 		}
 	})

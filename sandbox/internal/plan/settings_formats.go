@@ -60,7 +60,7 @@ func sections(text string, f *filter) (string, bool) {
 		if line[0] == '[' {
 			section = line[1:indexOrEnd(line, "]")]
 			continue
-		} else if end == len(line) {
+		} else if end == 0 || end == len(line) {
 			return "", false
 		}
 		key, value := strings.TrimSpace(line[:end]), withoutComment(line[end+1:])
