@@ -29,6 +29,11 @@ const branchScript = `from=$1 name=$2 began=$3 commit=${4:-$3} message=$5
 case $name in -* | HEAD) false ;; *) git check-ref-format "refs/heads/$name" ;; esac || { echo "git takes no such name for a branch" >&2; exit 1; }
 ! git show-ref -q --verify "refs/heads/$name" || { echo "it already exists; choose another name" >&2; exit 1; }
 cp -R "$from/` + worker.BranchObjects + `/." "$(git rev-parse --git-path objects)"
+if [ -d "$from/` + worker.BranchLFS + `" ]; then
+	large=$(git rev-parse --git-common-dir)/lfs/objects
+	mkdir -p "$large"
+	cp -R "$from/` + worker.BranchLFS + `/." "$large"
+fi
 GIT_DIR=$(git rev-parse --absolute-git-dir)
 export GIT_DIR GIT_INDEX_FILE=/tmp/box-index GIT_WORK_TREE="$from/` + worker.BranchTree + `"
 git var GIT_COMMITTER_IDENT >/dev/null 2>&1 || export GIT_AUTHOR_NAME=box GIT_COMMITTER_NAME=box EMAIL=box@localhost

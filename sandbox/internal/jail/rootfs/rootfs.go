@@ -120,6 +120,9 @@ func (r *Root) fillMounts() error {
 		return err
 	}
 	r.mountKeptCaches()
+	if err := r.renewSettings(); err != nil {
+		return err
+	}
 	if r.console >= 0 {
 		if err := r.attach(r.console, plan.Mount{Path: consolePath, Create: true}); err != nil {
 			return fmt.Errorf("show the terminal in the jail: %w", err)

@@ -19,6 +19,8 @@ import (
 const (
 	// BranchObjects has the git objects that the run made, and the host lacks.
 	BranchObjects = "objects"
+	// BranchLFS has the same for Git LFS. It is absent if there are none.
+	BranchLFS = "lfs/objects"
 	// BranchTree has the files that it changed, from the repository's top, with the host's .gitignore and .gitattributes files.
 	BranchTree = "tree"
 	// BranchRemoved and BranchAdded list, with a NUL after each, the paths that it deleted and the pathspecs of the rest.
@@ -96,20 +98,25 @@ func (w *worker) prepareCommits(v *versions, dir string, target *tree.Cursor) er
 	if others := git.OtherRefs(v.Repositories[at].Edits, w.Commit); len(others) > 0 {
 		w.note("the branch leaves out %s, which only an apply without --branch brings", receipt.Some(others))
 	}
-	objects := node.Child("objects")
+	return errors.Join(copyObjects(v, dir, BranchObjects, target), copyObjects(v, dir, BranchLFS, target))
+}
+
+// copyObjects copies the files that the run added to one folder of the git folder dir.
+func copyObjects(v *versions, dir, folder string, target *tree.Cursor) error {
+	objects := v.Top.Find(path.Join(dir, folder))
 	if objects == nil {
 		return nil
 	}
 	copier := tree.Copier{}
 	defer copier.Close()
 	for file, n := range objects.All(".") {
-		at := path.Join(dir, "objects", file)
+		at := path.Join(dir, folder, file)
 		if !n.New.IsFile() || v.host.Get(at) != nil {
 			continue
 		}
 		e, err := v.newEntry(at, n)
 		if e != nil && err == nil {
-			err = copyFile(&copier, e, n.New, target, path.Join(BranchObjects, file))
+			err = copyFile(&copier, e, n.New, target, path.Join(folder, file))
 		}
 		if err != nil {
 			return err
