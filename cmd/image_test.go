@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -27,6 +28,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/registry"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
@@ -111,6 +113,26 @@ func TestImageSourcesAgree(t *testing.T) {
 	}
 	s.shell(`echo 'image = "one.tar"' >sandbox.toml`)
 	s.prints("is not trusted.*image", "box", "run", "true")
+}
+
+func TestImagesAsOtherToolsWriteThem(t *testing.T) {
+	t.Parallel()
+	s, shell := newScratch(t), shellTar(t)
+	second := tarOf(t, "v 644 two")
+	one, two := imageOf(t, v1.Config{}, shell, tarOf(t, "v 644 one")), imageOf(t, v1.Config{}, shell, second)
+	path, err := layout.Write(s.project+"/twice", empty.Index)
+	latest := layout.WithAnnotations(map[string]string{"org.opencontainers.image.ref.name": "latest"})
+	must(t, errors.Join(err, path.AppendImage(one, latest), path.AppendImage(two, latest)))
+	s.expect("./twice", "cat /v", "output.stdout.text=two")
+	s.expect("./twice:latest", "cat /v", "output.stdout.text=two")
+
+	config, err := two.RawConfigFile()
+	must(t, errors.Join(err, os.WriteFile(s.project+"/config", config, 0o644), os.WriteFile(s.project+"/a", shell, 0o644), os.WriteFile(s.project+"/b", second, 0o644)))
+	s.shell("gzip -1k a b")
+	for i, layers := range []string{`"a", "b.gz"`, `"a.gz", "b"`} {
+		s.shell(fmt.Sprintf(`rm -r ~/.cache/box; echo '[{"Config": "config", "Layers": [%s]}]' >manifest.json; tar -cf mixed%d.tar manifest.json config a a.gz b b.gz`, layers, i))
+		s.expect(fmt.Sprintf("mixed%d.tar", i), "cat /v", "output.stdout.text=two")
+	}
 }
 
 func TestBadImageIsRefusedAndLeavesTheCacheSound(t *testing.T) {
@@ -202,8 +224,8 @@ func push(t *testing.T, reference string, what remote.Taggable) {
 	must(t, remote.Push(parsed, what, remote.WithAuth(&authn.Basic{Username: "tester", Password: "dummy-password"})))
 }
 
-// startRegistry wants a password, counts downloads of layers, and can stall halfway through them.
-func startRegistry(t *testing.T, downloads *atomic.Int64, stall *atomic.Bool) *httptest.Server {
+// startRegistry wants a password, and counts downloads of layers. It can stall halfway through them, or fail the next few with a 503, a 429 and last a reset.
+func startRegistry(t *testing.T, downloads, failures *atomic.Int64, stall *atomic.Bool) *httptest.Server {
 	store := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, password, _ := r.BasicAuth(); password != "dummy-password" {
@@ -214,6 +236,14 @@ func startRegistry(t *testing.T, downloads *atomic.Int64, stall *atomic.Bool) *h
 		answer := httptest.NewRecorder()
 		store.ServeHTTP(answer, r)
 		isLayer := r.Method == http.MethodGet && answer.Body.Len() > 100_000
+		if isLayer && failures.Load() > 0 {
+			if left := failures.Add(-1); left > 0 {
+				w.WriteHeader([]int{http.StatusServiceUnavailable, http.StatusTooManyRequests}[left%2])
+				return
+			}
+			_, _ = w.Write(answer.Body.Next(answer.Body.Len() / 2))
+			panic(http.ErrAbortHandler)
+		}
 		maps.Copy(w.Header(), answer.Header())
 		w.WriteHeader(answer.Code)
 		if isLayer && downloads.Add(1) > 0 && stall.Load() {
@@ -231,9 +261,9 @@ func TestImageFromARegistry(t *testing.T) {
 	if !inScene(t) {
 		return
 	}
-	var downloads atomic.Int64
+	var downloads, failures atomic.Int64
 	var stall atomic.Bool
-	server := startRegistry(t, &downloads, &stall)
+	server := startRegistry(t, &downloads, &failures, &stall)
 	s, host, shell := newScratch(t), server.Listener.Addr().String(), shellTar(t)
 	one, two := imageOf(t, v1.Config{}, shell, tarOf(t, "v 644 one")), imageOf(t, v1.Config{}, shell, tarOf(t, "v 644 two"))
 	foreign := mutate.IndexAddendum{Add: two, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "s390x"}}}
@@ -280,6 +310,12 @@ func TestImageFromARegistry(t *testing.T) {
 	s.prints(" is "+digestOf(t, two), "box", "pull", tag)
 	s.expect(tag, "cat /v", "output.stdout.text=two")
 	s.expect(host+"/app@"+digestOf(t, index), "cat /v", "output.stdout.text=one")
+
+	s.shell("rm -r ~/.cache/box")
+	failures.Store(3)
+	if s.expect(tag, "cat /v", "output.stdout.text=two"); failures.Load() != 0 {
+		t.Errorf("%d failures were not met", failures.Load())
+	}
 }
 
 func TestDebianFromDockerRegistry(t *testing.T) {

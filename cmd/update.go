@@ -90,7 +90,7 @@ func revocations(p *policy.Policy, typed []string) (changes []sandbox.Change) {
 			_ = scratch.Set(key, item, here, "") // it fits only some
 		}
 		for _, clean := range slices.Concat(scratch.Network.Allow, scratch.Network.Publish, scratch.Filesystem.Read) {
-			if slices.Contains(slices.Concat(p.Network.Allow, p.Network.Publish, p.Filesystem.Read, p.Filesystem.Write), clean) {
+			if slices.Contains(slices.Concat(p.Network.Allow, p.Network.Publish, p.Filesystem.Read, p.Filesystem.Write, p.Filesystem.OptionalRead, p.Filesystem.OptionalWrite), clean) {
 				change.Value = clean
 				break
 			}

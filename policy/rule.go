@@ -14,19 +14,6 @@ import (
 	"golang.org/x/net/idna"
 )
 
-// presets name the hosts that a service's own client talks to.
-var presets = map[string]string{
-	"@pypi":   "pypi.org files.pythonhosted.org",
-	"@npm":    "registry.npmjs.org registry.yarnpkg.com",
-	"@go":     "proxy.golang.org sum.golang.org",
-	"@crates": "crates.io index.crates.io static.crates.io",
-	"@github": "github.com api.github.com codeload.github.com raw.githubusercontent.com objects.githubusercontent.com " +
-		"release-assets.githubusercontent.com",
-	"@anthropic": "api.anthropic.com",
-	"@openai":    "api.openai.com",
-	"@gemini":    "generativelanguage.googleapis.com",
-}
-
 const ruleForms = `a rule is a host, host:port, *.host, an IP or CIDR with an optional port, localhost:PORT or a preset such as @pypi`
 
 // Rule is one network rule. It has either a Name or Addresses.

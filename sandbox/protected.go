@@ -21,8 +21,9 @@ func ProtectEnvFiles(p *policy.Policy) {
 func IsProtected(p *policy.Policy, workspace, path string) bool {
 	project, _ := policy.Discover(workspace) // only the repository is needed
 	home := os.Getenv("HOME")
+	files, _, _ := p.Filesystem.ExpandGrants() // a run reports a bad one
 	pl := &plan.Plan{
-		Workspace: workspace, Rules: plan.ResolveRules(p.Filesystem, workspace, home),
+		Workspace: workspace, Rules: plan.ResolveRules(files, workspace, home),
 		Repository: git.Open(project.Repository), Git: git.UserOf(home, os.Getenv),
 	}
 	if at, _ := filepath.Rel(workspace, path); filepath.IsLocal(at) {

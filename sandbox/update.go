@@ -27,7 +27,7 @@ var fixedKeys = []string{"isolation", "image", "filesystem.changes"}
 func (c Change) applyTo(p *policy.Policy) error {
 	if c.Revoke {
 		found := false
-		for _, list := range []*[]string{&p.Network.Allow, &p.Network.Publish, &p.Filesystem.Read, &p.Filesystem.Write, &p.Env.Pass} {
+		for _, list := range []*[]string{&p.Network.Allow, &p.Network.Publish, &p.Filesystem.Read, &p.Filesystem.Write, &p.Filesystem.OptionalRead, &p.Filesystem.OptionalWrite, &p.Env.Pass} {
 			found = found || slices.Contains(*list, c.Value)
 			*list = slices.DeleteFunc(slices.Clone(*list), func(item string) bool { return item == c.Value })
 		}

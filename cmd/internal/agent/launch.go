@@ -53,7 +53,8 @@ func (a *Agent) Prepare(p *policy.Policy, workspace string, args []string, unsea
 	if err != nil {
 		return nil, err
 	}
-	s.host = hostFor(append([]string{workspace}, p.Filesystem.Write...))
+	granted, _, _ := p.Filesystem.ExpandGrants() // the box reports a bad one
+	s.host = hostFor(append([]string{workspace}, granted.Write...))
 	l := &Launch{Args: args, Env: map[string]string{}, workspace: destination(workspace), setUp: s}
 	l.Agent = sandbox.Agent{
 		Name: a.Name, Folder: s.folder, LoginFile: a.client.loginFile, LoginText: "{}", Shown: s.glob(a.client.shown), Hidden: s.glob(a.client.hidden),

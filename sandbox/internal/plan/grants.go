@@ -6,6 +6,14 @@ import (
 	"io/fs"
 )
 
+// expandGrants comes first, so that all the planning has the same matches.
+func (pl *planner) expandGrants() (err error) {
+	expanded := *pl.policy
+	expanded.Filesystem, pl.Warnings, err = expanded.Filesystem.ExpandGrants()
+	pl.policy = &expanded
+	return err
+}
+
 func (pl *planner) addGrants() error {
 	// Writes come first, so that they win where a path is in both lists.
 	for _, path := range pl.policy.Filesystem.Write {
@@ -28,7 +36,7 @@ func (pl *planner) addGrant(kind Kind, path string) error {
 		pl.Warnings = append(pl.Warnings, path+" is a link to nothing, so it grants nothing")
 		return nil
 	case errors.Is(err, fs.ErrNotExist):
-		return errors.New("it does not exist; create it or leave it out")
+		return errors.New("it does not exist; create it, leave it out, or make it an optional grant")
 	case err != nil:
 		return err
 	case target == "/" || IsKernelPath(target):

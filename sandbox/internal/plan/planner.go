@@ -64,6 +64,9 @@ func New(p *policy.Policy, caller Caller, program string) (*Plan, error) {
 	pl := &planner{caller: caller, policy: p, seenBins: map[string]bool{}, searched: map[string]bool{}}
 	pl.User, pl.Fallbacks, pl.Overrides = caller.User, map[string]string{}, caller.Placeholders
 	pl.UID, pl.GID, pl.Image, pl.Cache = caller.UID, caller.GID, caller.Image, caller.Cache
+	if err := pl.expandGrants(); err != nil {
+		return nil, err
+	}
 	pl.addHome()
 	if err := pl.addWorkspace(); err != nil {
 		return nil, err

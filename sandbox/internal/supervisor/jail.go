@@ -183,6 +183,7 @@ func (j *jail) startServices() (err error) {
 	if j.mover, err = dirmove.New(j.init.Pid, inner, overlays); err != nil {
 		return err
 	}
+	j.mover.HasFileGrants = slices.ContainsFunc(j.plan.Mounts, func(m plan.Mount) bool { return m.Kind == plan.Writable && isFile(m.Path) })
 	if err = j.openGateway(); err == nil && j.isNamed() {
 		j.watch.Start()
 	}
@@ -190,6 +191,11 @@ func (j *jail) startServices() (err error) {
 		return *j.helperError.Load()
 	}
 	return err
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
 }
 
 // helperFailed ends the jail, since what its commands did from now on could not be served or recorded.

@@ -13,7 +13,7 @@ import (
 // the caller's own, and box's if the gateway is to decrypt TLS for a secret, a login or an HTTP rule.
 func (sup *supervisor) prepareTrust() (err error) {
 	extra := sup.Host.Authorities
-	if len(sup.Host.Secrets) > 0 || len(sup.Policy.Network.HTTP) > 0 || sup.ForAgent {
+	if len(sup.Host.Secrets) > 0 || len(sup.Policy.Network.WithPresetPaths().HTTP) > 0 || sup.ForAgent {
 		if sup.authority, err = secrets.NewAuthority(); err != nil {
 			return fmt.Errorf("make the run's certificate authority: %w", err)
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/partial"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
 	"box/receipt"
@@ -114,6 +115,10 @@ func openLayout(path, tag string) (*source, error) {
 	if tag == "" && len(tags) > 1 || tag != "" && len(choices) == 0 {
 		return nil, pickOne(tags)
 	}
+	// A tool that writes a tag again may leave the old entry before the new one.
+	if len(tags) > 0 {
+		slices.Reverse(choices)
+	}
 	return fromChoices(index, choices, 0)
 }
 
@@ -167,12 +172,21 @@ func (s *source) readArchive(image v1.Image) error {
 		// Learning a layer's size would take a pass over it, so each counts the same in the progress.
 		s.layers = append(s.layers, layer{1, func(progress func(int64)) (io.ReadCloser, error) {
 			progress(0)
-			return l.Uncompressed()
+			sniffed, err := partial.CompressedToLayer(maybeCompressed{l})
+			if err != nil {
+				return nil, err
+			}
+			return sniffed.Uncompressed()
 		}})
 	}
 	s.digest = id.String()
 	return err
 }
+
+// maybeCompressed has each layer of an archive looked at. The library takes all for plain if the first is.
+type maybeCompressed struct{ v1.Layer }
+
+func (m maybeCompressed) Compressed() (io.ReadCloser, error) { return m.Uncompressed() }
 
 // gunzip makes an uncompressed copy, since the archive is searched from its start for each layer.
 func gunzip(path string) (*os.File, error) {

@@ -20,6 +20,9 @@ import (
 // claimPause is how long to wait before looking again at a layer that another box is unpacking.
 const claimPause = 50 * time.Millisecond
 
+// retryPause doubles with each try.
+const retryPause = 500 * time.Millisecond
+
 // Puller fills one cache.
 type Puller struct {
 	Cache cache.Cache
@@ -135,9 +138,17 @@ func (p *Puller) addLayers(ctx context.Context, held *Held, from *source) error 
 	for i, l := range from.layers {
 		digest := from.config.RootFS.DiffIDs[i].String()
 		u := cache.Unpacking{Cache: p.Cache, Name: cache.LayerName(below, digest), Digest: digest, Below: held.Layers}
-		lock, err := p.addLayer(ctx, u, func() (io.ReadCloser, error) {
+		open := func() (io.ReadCloser, error) {
 			return l.open(func(read int64) { report(done+min(read, l.size), total) })
-		})
+		}
+		lock, err := p.addLayer(ctx, u, open)
+		for tried := 0; tried < from.retries && errors.Is(err, errCutOff); tried++ {
+			select {
+			case <-time.After(retryPause << tried):
+			case <-ctx.Done():
+			}
+			lock, err = p.addLayer(ctx, u, open)
+		}
 		if err != nil {
 			return fmt.Errorf("layer %d of %d: %w", i+1, len(from.layers), err)
 		}

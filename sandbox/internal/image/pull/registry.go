@@ -17,6 +17,9 @@ import (
 	"box/receipt"
 )
 
+// The library itself tries a request again after a 429, a 5xx or a reset, but not once the body has begun.
+const layerRetries = 3
+
 func openRemote(ctx context.Context, reference string) (*source, error) {
 	parsed, err := name.ParseReference(reference)
 	if err != nil {
@@ -39,7 +42,7 @@ func openRemote(ctx context.Context, reference string) (*source, error) {
 		return nil, err
 	}
 	// An index's digest is the one that Docker shows, and is the same on every machine.
-	s.digest = found.Digest.String()
+	s.digest, s.retries = found.Digest.String(), layerRetries
 	s.exact = parsed.Context().Digest(s.digest).String()
 	return s, nil
 }

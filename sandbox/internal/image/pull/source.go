@@ -19,6 +19,8 @@ import (
 // maxConfigBytes bounds what is read into memory.
 const maxConfigBytes = 8 << 20
 
+var errCutOff = errors.New("it is cut off")
+
 // source is an image that can be read.
 type source struct {
 	exact, digest string
@@ -26,6 +28,8 @@ type source struct {
 	// layers has the oldest first.
 	layers   []layer
 	warnings []string
+	// retries is how often a layer that is cut off is fetched again.
+	retries int
 	// temporary is a file to close after the layers are read, or nil.
 	temporary *os.File
 }
@@ -134,7 +138,7 @@ func (c *checker) Read(into []byte) (int, error) {
 		return n, err
 	}
 	if c.read < c.described.Size {
-		return n, fmt.Errorf("it is cut off after %d of %d bytes (%s)", c.read, c.described.Size, err.Error())
+		return n, fmt.Errorf("%w after %d of %d bytes (%s)", errCutOff, c.read, c.described.Size, err.Error())
 	}
 	if got := fmt.Sprintf("sha256:%x", c.hash.Sum(nil)); got != c.described.Digest.String() { // guard: a blob's digest
 		return n, wrongDigest("it", got, c.described.Digest)

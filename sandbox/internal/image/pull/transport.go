@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/v1/remote"
@@ -35,7 +37,30 @@ func (t guardedTransport) RoundTrip(request *http.Request) (*http.Response, erro
 	if host := request.URL.Hostname(); request.URL.Scheme != "https" && host != "localhost" && !net.ParseIP(host).IsLoopback() { // guard: a registry uses TLS
 		return nil, errPlainHTTP
 	}
-	return t.RoundTripper.RoundTrip(request)
+	response, err := t.RoundTripper.RoundTrip(request)
+	if err != nil || !leadsToOwnStore(request, response) {
+		return response, err
+	}
+	// The library refuses every redirect to a private address. The registry's login does not go along.
+	_ = response.Body.Close()
+	next, err := http.NewRequestWithContext(request.Context(), http.MethodGet, response.Header.Get("Location"), nil)
+	if err != nil {
+		return nil, err
+	}
+	return t.RoundTripper.RoundTrip(next)
+}
+
+// leadsToOwnStore reports a redirect, over TLS, from a registry on a private network to an address on one, as a company's object store has.
+func leadsToOwnStore(request *http.Request, response *http.Response) bool {
+	location, err := response.Location()
+	if err != nil || response.StatusCode/100 != 3 || request.Method != http.MethodGet || location.Scheme != "https" || location.Hostname() == request.URL.Hostname() {
+		return false
+	}
+	if to, _ := netip.ParseAddr(location.Hostname()); !to.IsPrivate() {
+		return false
+	}
+	from, _ := net.DefaultResolver.LookupNetIP(request.Context(), "ip", request.URL.Hostname())
+	return len(from) > 0 && !slices.ContainsFunc(from, func(a netip.Addr) bool { return !a.IsPrivate() && !a.IsLoopback() }) // guard: a public registry leads to no private address
 }
 
 // timeoutConn fails a read that gets nothing within the timeout.

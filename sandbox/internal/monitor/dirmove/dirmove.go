@@ -24,6 +24,9 @@ import (
 
 // Mover serves one jail.
 type Mover struct {
+	// HasFileGrants is true if some writable mount is a single file.
+	HasFileGrants bool
+
 	root *os.File
 	// overlays holds the mounts in which folders may be rebuilt.
 	overlays []tree.Volume

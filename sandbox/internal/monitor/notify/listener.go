@@ -67,7 +67,9 @@ func (l *Listener) Serve(notifications *os.File) {
 		}
 		respond := func() {
 			response := &libseccomp.ScmpNotifResp{ID: request.ID, Error: int32(l.answer(int(request.Pid), request.Data))}
-			if response.Error == 0 {
+			if response.Error == int32(done) {
+				response.Error = 0
+			} else if response.Error == 0 {
 				response.Flags = libseccomp.NotifRespFlagContinue
 			}
 			_ = libseccomp.NotifRespond(fd, response)
@@ -80,6 +82,9 @@ func (l *Listener) Serve(notifications *os.File) {
 		}
 	}
 }
+
+// done is no errno. It answers a call that box has carried out itself.
+const done unix.Errno = 1 << 16
 
 // answer returns the error for a call, or 0 to let it go on.
 func (l *Listener) answer(pid int, call libseccomp.ScmpNotifData) unix.Errno {
@@ -114,8 +119,7 @@ func (l *Listener) answer(pid int, call libseccomp.ScmpNotifData) unix.Errno {
 	case name == "chown" || name == "lchown" || name == "fchownat":
 		return answerChown(pid, name, call.Args)
 	case strings.HasPrefix(name, "rename"):
-		l.prepareRename(pid, name, call.Args)
-		return 0
+		return l.answerRename(pid, name, call.Args)
 	case name == "link" || name == "linkat":
 		if from, to := operands(name, call.Args); l.Mover.BreaksClone(pid, from, to) {
 			return unix.EXDEV

@@ -42,13 +42,17 @@ func operands(name string, args []uint64) (from, to peek.Operand) {
 	return from, to
 }
 
-func (l *Listener) prepareRename(pid int, name string, args []uint64) {
+func (l *Listener) answerRename(pid int, name string, args []uint64) unix.Errno {
 	from, to := operands(name, args)
 	if l.Auditor != nil {
 		l.Auditor.NotePath(pid, to, audit.Write)
+	}
+	if (name != "renameat2" || args[4] == 0) && l.Mover.SaveOverGrant(pid, from, to) {
+		return done
 	}
 	l.Mover.Prepare(pid, from, to)
 	if name == "renameat2" && args[4]&unix.RENAME_EXCHANGE != 0 {
 		l.Mover.Prepare(pid, to, from)
 	}
+	return 0
 }

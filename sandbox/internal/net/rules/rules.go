@@ -76,6 +76,7 @@ type Rules struct {
 
 // New takes a valid policy.
 func New(network policy.Network) (*Rules, error) {
+	network = network.WithPresetPaths()
 	allow, allowErr := policy.ParseRules(network.Allow...)
 	deny, denyErr := policy.ParseRules(network.Deny...)
 	r, err := &Rules{allow: allow, deny: deny}, errors.Join(allowErr, denyErr)
@@ -111,6 +112,11 @@ func (r *Rules) allows(port uint16, test func(policy.Rule) bool) bool {
 	return slices.ContainsFunc(r.allow, func(rule policy.Rule) bool {
 		return (port == 0 || rule.Port == port || rule.Port == 0 && isWebPort(port)) && test(rule) // guard: the rule for a port
 	})
+}
+
+// NamesPort reports whether a rule for a target's name spells its port out.
+func (r *Rules) NamesPort(t Target) bool {
+	return slices.ContainsFunc(r.allow, func(rule policy.Rule) bool { return rule.Port == t.Port && rule.CoversName(t.Name) })
 }
 
 // Refusal says what was refused, and what would allow it.

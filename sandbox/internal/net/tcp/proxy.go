@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 	"testing/iotest"
 	"time"
@@ -25,13 +26,18 @@ import (
 // proxiedLookupTime is short, since a host behind a proxy often has no DNS.
 const proxiedLookupTime = 2 * time.Second
 
-// Proxies holds the caller's HTTP_PROXY, HTTPS_PROXY and NO_PROXY.
+// Proxies holds the caller's HTTP_PROXY, HTTPS_PROXY and NO_PROXY. ALL_PROXY stands in for the first two.
 type Proxies httpproxy.Config
 
 // CallersProxies reads this process's variables.
 func CallersProxies() (Proxies, error) {
 	config := httpproxy.FromEnvironment()
-	for name, text := range map[string]string{"HTTP_PROXY": config.HTTPProxy, "HTTPS_PROXY": config.HTTPSProxy} {
+	all := cmp.Or(os.Getenv("ALL_PROXY"), os.Getenv("all_proxy"))
+	for name, place := range map[string]*string{"HTTP_PROXY": &config.HTTPProxy, "HTTPS_PROXY": &config.HTTPSProxy} {
+		if *place == "" {
+			name, *place = "ALL_PROXY", all
+		}
+		text := *place
 		if !strings.Contains(text, "://") {
 			text = "http://" + text
 		}

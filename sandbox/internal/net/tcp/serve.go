@@ -91,13 +91,26 @@ func (s *Server) greet(c *Client) error {
 	}
 	if name == "" && c.Target.Port == 443 && c.Target.Name != "" && c.Target.Name != rules.Localhost { // guard: TLS without a name
 		// The server may be shared, and would choose the site by what box cannot see.
-		return &rules.Refusal{Target: c.Target.HostPort() + " without a TLS server name"}
+		refusal := &rules.Refusal{Target: c.Target.HostPort() + " without a TLS server name"}
+		if c.speaksSSH() {
+			if refusal.Hint = "--allow-net " + c.Target.HostPort(); s.Rules.Load().NamesPort(c.Target) {
+				return nil
+			}
+		}
+		return refusal
 	}
 	if name == "" { // guard: the TLS server name
 		return nil
 	}
 	c.Target, c.Named, err = s.Follow(c.Target, name)
 	return err
+}
+
+// speaksSSH reports whether the client begins as SSH does, which no web server takes for a request. Port 443 is its usual way through a firewall.
+func (c *Client) speaksSSH() bool {
+	const banner = "SSH-2.0-"
+	_, _ = io.CopyN(&c.greeting, c.Conn, int64(max(len(banner)-c.greeting.Len(), 0))) // less is no banner
+	return bytes.HasPrefix(c.greeting.Bytes(), []byte(banner))
 }
 
 // Follow judges the name that a client gave on a connection. That name is then
