@@ -261,9 +261,9 @@ func TestImageFromARegistry(t *testing.T) {
 	if !inScene(t) {
 		return
 	}
-	var downloads, failures atomic.Int64
+	var downloads atomic.Int64
 	var stall atomic.Bool
-	server := startRegistry(t, &downloads, &failures, &stall)
+	server := startRegistry(t, &downloads, new(atomic.Int64), &stall)
 	s, host, shell := newScratch(t), server.Listener.Addr().String(), shellTar(t)
 	one, two := imageOf(t, v1.Config{}, shell, tarOf(t, "v 644 one")), imageOf(t, v1.Config{}, shell, tarOf(t, "v 644 two"))
 	foreign := mutate.IndexAddendum{Add: two, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "s390x"}}}
@@ -274,7 +274,7 @@ func TestImageFromARegistry(t *testing.T) {
 	push(t, host+"/foreign", mutate.AppendManifests(empty.Index, foreign))
 
 	s.expect(tag, "true", "exit_code=125", "message~docker login")
-	s.shell(fmt.Sprintf(`mkdir ~/.docker; echo '{"auths": {%q: {"auth": %q}}}' >~/.docker/config.json`, host, base64.StdEncoding.EncodeToString([]byte("tester:dummy-password"))))
+	s.logIn(host)
 	s.expect(host+"/app:2", "true", "message~has no such image")
 	s.expect(host+"/foreign", "true", "message~wrong architecture: it is for linux/s390x")
 
@@ -310,12 +310,24 @@ func TestImageFromARegistry(t *testing.T) {
 	s.prints(" is "+digestOf(t, two), "box", "pull", tag)
 	s.expect(tag, "cat /v", "output.stdout.text=two")
 	s.expect(host+"/app@"+digestOf(t, index), "cat /v", "output.stdout.text=one")
+}
 
-	s.shell("rm -r ~/.cache/box")
+func TestPullIsTriedAgain(t *testing.T) {
+	if !inScene(t) {
+		return
+	}
+	var downloads, failures atomic.Int64
+	s, host := newScratch(t), startRegistry(t, &downloads, &failures, new(atomic.Bool)).Listener.Addr().String()
+	push(t, host+"/app:1", imageOf(t, v1.Config{}, shellTar(t)))
+	s.logIn(host)
 	failures.Store(3)
-	if s.expect(tag, "cat /v", "output.stdout.text=two"); failures.Load() != 0 {
+	if s.expect(host+"/app:1", "true", "exit_code=0"); failures.Load() != 0 {
 		t.Errorf("%d failures were not met", failures.Load())
 	}
+}
+
+func (s *scratch) logIn(host string) {
+	s.shell(fmt.Sprintf(`mkdir ~/.docker; echo '{"auths": {%q: {"auth": %q}}}' >~/.docker/config.json`, host, base64.StdEncoding.EncodeToString([]byte("tester:dummy-password"))))
 }
 
 func TestDebianFromDockerRegistry(t *testing.T) {

@@ -1,6 +1,7 @@
 package dirmove
 
 import (
+	"errors"
 	"io"
 	"os"
 
@@ -26,8 +27,8 @@ func (m *Mover) SaveOverGrant(pid int, from, to peek.Operand) (done bool) {
 	parent, sourceName := m.locate(pid, from)
 	defer parent.Close()
 	source, own := parent.Get(sourceName), parent.Get(".")
-	// Box has more rights than the command, so it takes only a file that the command could have renamed: its own, beside the target.
-	if !source.IsFile() || own == nil || source.Uid != own.Uid || !source.Volume().SameMount(folder.Volume()) || unix.Faccessat(parent.Fd(), ".", unix.W_OK, 0) != nil {
+	// Box has more rights than the command, so it takes only a file that the command could have renamed: its own, on the target folder's mount.
+	if !source.IsFile() || source.Size > maxSaved || own == nil || source.Uid != own.Uid || !source.Volume().SameMount(folder.Volume()) || unix.Faccessat(parent.Fd(), ".", unix.W_OK, 0) != nil {
 		return false
 	}
 	content, err := source.Open()
@@ -43,7 +44,7 @@ func (m *Mover) SaveOverGrant(pid int, from, to peek.Operand) (done bool) {
 	granted := os.NewFile(uintptr(fd), name)
 	defer granted.Close()
 	// Space comes first, so that a full disk leaves the old content.
-	if err := unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, 0, max(source.Size, 1)); source.Size > maxSaved || err == unix.ENOSPC || err == unix.EDQUOT { //nolint:errorlint // it is an Errno
+	if err := unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, 0, max(source.Size, 1)); errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
 		return false
 	}
 	written, err := io.Copy(granted, io.LimitReader(content, maxSaved))
