@@ -5,7 +5,7 @@ LINTER := .tools/golangci-lint-v2.15.0
 RELEASED := b67bce4
 PYTHON = $(if $(shell python --version 2>/dev/null),python,python3)
 
-.PHONY: build demo test test-clients test-toolchains test-vm test-full bench guards soak busy-host fuzz race sanitize dist dist-test lint clean
+.PHONY: build demo test test-clients test-toolchains test-vm test-full transparency bench guards soak busy-host fuzz race sanitize dist dist-test lint clean
 
 # A plain `go build` is the whole sandbox too. These flags only make it start faster.
 build:
@@ -35,7 +35,7 @@ test-clients: build .tools/clients .tools/released
 
 test-toolchains: build
 	@.ci/install test toolchains
-	$(HEAVY) 'TestScripts/^(toolchains|chromium|shards|many-jobs)$$' -ordinary-user
+	$(HEAVY) 'TestScripts/^(toolchains|settings-tools|chromium|shards|many-jobs)$$' -ordinary-user
 
 # The limits and the walls, as most users have them. test-full runs more there.
 test-vm: build
@@ -46,6 +46,11 @@ test-full: build .tools/clients .tools/released
 	$(HEAVY) 'TestScripts|$(CLIENTS)'
 	@if [ "$$(id -u)" = 0 ]; then set -x; $(HEAVY) 'TestScripts|$(CLIENTS)' -ordinary-user; fi
 	.ci/test-in-vm
+
+# PROJECTS picks some by name. It takes root, and keeps what it fetched outside the checkout.
+transparency: build
+	@.ci/install test transparency
+	python3 testdata/transparency/compare.py box /var/tmp/box-transparency $(PROJECTS)
 
 # BENCH picks some by name. BenchmarkEarlier's peer is the commit EARLIER, by default the first release.
 bench: build .tools/peers .tools/clients
