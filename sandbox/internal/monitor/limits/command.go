@@ -26,6 +26,7 @@ type CommandWatch struct {
 
 // Begin starts to watch the command that runs below a reaper.
 func (w *Watch) Begin(reaper int, cpuTime time.Duration) *CommandWatch {
+	w.disk.tolerateExcess()
 	t := &CommandWatch{Exceeded: make(chan string, 1), watch: w, reaper: reaper, cpuTime: cpuTime, before: w.cgroupEvents(), ended: make(chan struct{})}
 	w.mu.Lock()
 	w.commands = append(slices.Clip(w.commands), t)

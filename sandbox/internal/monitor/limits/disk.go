@@ -204,6 +204,18 @@ func (d *diskMeter) walkFailed(err error) {
 	}
 }
 
+// tolerateExcess comes before a named box's command. It is not to blame for what an earlier one's leftover processes wrote.
+func (d *diskMeter) tolerateExcess() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.Limits.Disk == policy.None || d.used <= d.Limits.Disk {
+		return
+	}
+	if used, err := d.measure(); err == nil {
+		d.tolerated = max(d.tolerated, used)
+	}
+}
+
 // measureIfCheap returns a named box's use, or nil if a walk would be slow or seen, and the limit is not near.
 func (d *diskMeter) measureIfCheap() *int64 {
 	d.mu.Lock()
