@@ -98,7 +98,7 @@ func (a *Active) Remove() error {
 			return fmt.Errorf("remove the cgroup %s: %w", dir, err)
 		}
 	}
-	return os.RemoveAll(a.Dir)
+	return removeTree(a.Dir)
 }
 
 // Sweep removes what killed runs left. What it cannot remove waits for the next one.
