@@ -2,7 +2,6 @@ package cmd
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
@@ -21,7 +20,7 @@ func boxDenials(log []sandbox.Logged, workspace string, all bool) (lines []strin
 	boxes, _ := sandbox.ListBoxes() // the log has reported a store that cannot be opened
 	for _, info := range boxes {
 		box, err := sandbox.OpenBox(info.Name)
-		if err != nil || !all && !sameFolder(info.Workspace, workspace) {
+		if err != nil || !all && !sameFile(info.Workspace, workspace) {
 			continue
 		}
 		denied := box.Denied()
@@ -68,10 +67,4 @@ func isGranted(p *policy.Policy, flag, item string) bool {
 		// A wildcard does not lead to a private address, so a name that it covers may still be refused.
 		return r == wanted[0] || r.Port != 0 && wanted[0].Port == 0 && r.Name != "" && !r.Wildcard && r.Name == wanted[0].Name
 	})
-}
-
-func sameFolder(a, b string) bool {
-	first, _ := os.Stat(a)
-	second, _ := os.Stat(b)
-	return os.SameFile(first, second)
 }

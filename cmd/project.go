@@ -60,17 +60,18 @@ func loadOverUsers(file string) (*project, error) {
 		p.userFile = policy.UserFile()
 	}
 	// In the folder of the user's own policy, the search finds that very file.
-	if file != "" && !isUsersPolicy(file) {
+	if file != "" && !sameFile(file, policy.UserFile()) {
 		p.file = file
 		p.policy, err = policy.LoadOver(users, file)
 	}
 	return p, err
 }
 
-func isUsersPolicy(file string) bool {
-	info, _ := os.Stat(file)
-	users, err := os.Stat(policy.UserFile())
-	return err == nil && os.SameFile(info, users)
+// sameFile is false if either is missing.
+func sameFile(a, b string) bool {
+	first, _ := os.Stat(a)
+	second, _ := os.Stat(b)
+	return os.SameFile(first, second)
 }
 
 // asks lists what the project's own file asks for.

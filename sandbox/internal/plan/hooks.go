@@ -6,8 +6,6 @@ package plan
 import (
 	"cmp"
 	"encoding/json"
-	"io"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -72,19 +70,10 @@ func (pl *planner) addHookStandIns() {
 // hookStrings returns the JSON strings of a settings file that may be box's.
 func hookStrings(path string) (texts []string) {
 	const largestFile, mostStrings = 4 << 20, 16
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return nil
-	}
-	data, _ := io.ReadAll(io.LimitReader(file, largestFile)) // what cannot be read names nothing
 	isBoxs := func(text string) bool {
 		return strings.Contains(text, " hook check ") || strings.Contains(text, "/box/agents/claude-shell")
 	}
-	for line := range strings.Lines(string(data)) {
+	for line := range strings.Lines(readStart(path, largestFile)) {
 		if !isBoxs(line) {
 			continue
 		}

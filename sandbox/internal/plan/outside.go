@@ -138,16 +138,22 @@ func (pl *planner) addEditableInstalls() {
 	}
 }
 
-// readSmall returns the start of a regular file, or "". It does not wait for a FIFO's writer.
-func readSmall(path string) string {
+func readSmall(path string) string { return readStart(path, 256<<10) }
+
+// readStart returns the start of a regular file, or "". It does not wait for a FIFO's writer.
+func readStart(path string, most int64) string {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return ""
 	}
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
 		return ""
 	}
 	defer file.Close()
-	text, _ := io.ReadAll(io.LimitReader(file, 256<<10))
+	// It may have been replaced meanwhile.
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	text, _ := io.ReadAll(io.LimitReader(file, most))
 	return string(text)
 }
