@@ -104,7 +104,7 @@ func TestACopyUpIsStoppedPartOfTheWay(t *testing.T) {
 func TestAnIdleBoxTakesNoSamples(t *testing.T) {
 	procs := procsOf(t, map[int]int{1: 0})
 	synctest.Test(t, func(t *testing.T) {
-		w := &Watch{jail: Jail{Named: true, Procs: procs, Group: &cgroup.Group{}}, begun: make(chan struct{})}
+		w := &Watch{jail: Jail{Named: true, Procs: procs, Group: &cgroup.Group{}}, disk: &diskMeter{}, begun: make(chan struct{})}
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		samples := make(chan struct{}, 1000)
