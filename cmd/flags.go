@@ -33,6 +33,10 @@ var keyFlags = []struct{ name, short, key, usage string }{
 	{"allow-net", "", "network.allow", "let it reach `RULE`: host[:port], *.host, an IP or CIDR, localhost:PORT, @pypi, @npm, @go, @crates, @github, @anthropic, @openai or @gemini; repeatable"},
 	{"publish", "", "network.publish", "lead `PORT[:INNER]` on the host's loopback to its server; repeatable"},
 	{"image", "", "image", "use the system in `REF`: a registry's image, an OCI layout, a docker save archive or a root folder"},
+	{"user", "", "user", "run as the image's user `NAME`, or UID[:GID]; implies --multi-user"},
+	{"multi-user", "", "multi_user", "let the image's files keep their owners, and its root become other users"},
+	{"image-workspace", "", "filesystem.image_workspace", "make the image's folder `DIR` the workspace, and show no host folder"},
+	{"no-workspace", "", "filesystem.no_workspace", "give it an empty workspace, and show no host folder"},
 	{"isolation", "", "isolation", "`NAME` of the wall: namespaces (the default) or gvisor"},
 	{"audit", "", "audit", "record each program that it starts, and each path that it is refused"},
 }
@@ -61,7 +65,7 @@ func (f *policyFlags) registerKeys(flags *pflag.FlagSet, except ...string) {
 			f.overrides = append(f.overrides, override{"--" + k.name, k.key, value})
 			return nil
 		}
-		if k.name == "strict" || k.name == "audit" {
+		if slices.Contains([]string{"strict", "audit", "multi-user", "no-workspace"}, k.name) {
 			flags.BoolFunc(k.name, k.usage, collect)
 		} else {
 			flags.FuncP(k.name, k.short, k.usage, collect)

@@ -46,7 +46,7 @@ processes and keeps its files. That waits until its running commands have ended.
 			return printResult(asJSON, updated, updatedLine(box.Name(), updated))
 		},
 	}
-	flags.registerKeys(c.Flags(), "changes", "image", "isolation")
+	flags.registerKeys(c.Flags(), "changes", "image", "isolation", "user", "multi-user", "image-workspace", "no-workspace")
 	c.Flags().StringArrayVar(&revoked, "revoke", nil, "take back a rule, grant, port or passed variable, spelt as the `ITEM` that gave it; repeatable")
 	c.Flags().BoolVar(&restart, "restart", false, "if it needs a restart, end its running commands now")
 	c.Flags().BoolVar(&asJSON, "json", false, "print the result as JSON")

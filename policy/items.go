@@ -116,3 +116,36 @@ func imageReference(text, dir string) (string, error) {
 	}
 	return reference, nil
 }
+
+const userForms, imageFolderForm = `a user's name, or UID[:GID]`, `an absolute path in the image, such as "/app"`
+
+// userField also takes a uid that is not in quotes.
+func userField(place *string) field {
+	f := textField(place, imageUser, userForms)
+	setText := f.set
+	f.set = func(value any, dir string) error {
+		if uid, isNumber := value.(int64); isNumber {
+			value = fmt.Sprint(uid)
+		}
+		return setText(value, dir)
+	}
+	return f
+}
+
+func imageUser(text, _ string) (string, error) {
+	text = strings.TrimSpace(text)
+	if parts := strings.Split(text, ":"); text != "" && (len(parts) > 2 || slices.Contains(parts, "") || strings.Contains(text, " ") || hasControl(text)) {
+		return "", errors.New("is not " + userForms)
+	}
+	return text, nil
+}
+
+func imageFolder(text, _ string) (string, error) {
+	if text == "" {
+		return "", nil
+	}
+	if !filepath.IsAbs(text) || hasControl(text) {
+		return "", errors.New("is not " + imageFolderForm)
+	}
+	return filepath.Clean(text), nil
+}

@@ -20,6 +20,8 @@ type key struct {
 var keys = []key{
 	{"isolation", func(p *Policy) field { return choiceField(&p.Isolation, Namespaces, GVisor) }, nil},
 	{"image", func(p *Policy) field { return imageField(&p.Image) }, func(p *Policy) bool { return p.Image != "" }}, // guard: an image needs trust
+	{"user", func(p *Policy) field { return userField(&p.User) }, func(p *Policy) bool { return p.User != "" }},
+	{"multi_user", func(p *Policy) field { return boolField(&p.MultiUser) }, func(p *Policy) bool { return p.MultiUser }},
 	{"audit", func(p *Policy) field { return boolField(&p.Audit) }, nil},
 
 	limitKey("limits.timeout", func(l *Limits) *int64 { return (*int64)(&l.Timeout) }, durations),
@@ -36,6 +38,8 @@ var keys = []key{
 		func(p *Policy) field { return choiceField(&p.Filesystem.Changes, Hold, Apply, Discard, Direct) },
 		func(p *Policy) bool { return p.Filesystem.Changes != Hold && p.Filesystem.Changes != Discard }, // guard: apply needs trust
 	},
+	{"filesystem.image_workspace", func(p *Policy) field { return textField(&p.Filesystem.ImageWorkspace, imageFolder, imageFolderForm) }, nil},
+	{"filesystem.no_workspace", func(p *Policy) field { return boolField(&p.Filesystem.NoWorkspace) }, nil},
 	grantKey("filesystem.read", func(p *Policy) *[]string { return &p.Filesystem.Read }, hostPath),
 	grantKey("filesystem.write", func(p *Policy) *[]string { return &p.Filesystem.Write }, hostPath),
 	grantKey("filesystem.optional_read", func(p *Policy) *[]string { return &p.Filesystem.OptionalRead }, hostPath),

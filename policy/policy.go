@@ -3,8 +3,10 @@
 package policy
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"maps"
 	"reflect"
@@ -39,6 +41,10 @@ type Policy struct {
 	Isolation string
 	// Image is a registry's reference or an absolute path, or "" for the host's own tools.
 	Image string
+	// User is the image's user to run as, by name or as UID[:GID], or "" for its own USER. It implies MultiUser.
+	User string
+	// MultiUser lets the image's files keep their owners, and its root become another user.
+	MultiUser bool
 	// Audit records each program that is started and each path that is refused.
 	Audit bool
 
@@ -98,7 +104,14 @@ type Filesystem struct {
 	Unprotect []string
 	// Check is a command that must pass on the changes before they are applied.
 	Check []string
+	// ImageWorkspace is a folder of the image that is the workspace, and NoWorkspace asks for an empty one.
+	// With either, no host folder is shown.
+	ImageWorkspace string
+	NoWorkspace    bool
 }
+
+// OnHost reports whether the workspace is a folder of the host's.
+func (f Filesystem) OnHost() bool { return f.ImageWorkspace == "" && !f.NoWorkspace }
 
 // Env says which variables the command gets beyond the built-in few.
 type Env struct {
@@ -139,7 +152,19 @@ func (p *Policy) Validate() error {
 			return fmt.Errorf("%s: %w", k.name, err)
 		}
 	}
-	return p.checkHosts()
+	return cmp.Or(p.checkHosts(), p.checkImageKeys())
+}
+
+func (p *Policy) checkImageKeys() error {
+	switch f := p.Filesystem; {
+	case p.Image == "" && (p.User != "" || p.MultiUser || f.ImageWorkspace != ""):
+		return errors.New("user, multi_user and filesystem.image_workspace need an image; name one with --image")
+	case f.ImageWorkspace != "" && f.NoWorkspace:
+		return errors.New("filesystem.image_workspace and filesystem.no_workspace both say what the workspace is; leave one out")
+	case !f.OnHost() && f.Changes != Hold && f.Changes != Discard:
+		return fmt.Errorf("with no host folder as the workspace, filesystem.changes cannot be %q; give --changes hold, and `box export` copies the files out", f.Changes)
+	}
+	return nil
 }
 
 // SHA256 identifies the effective policy. It covers the names in env.set but
