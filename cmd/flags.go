@@ -22,6 +22,7 @@ var keyFlags = []struct{ name, short, key, usage string }{
 	{"pids", "", "limits.pids", "`NUMBER` of processes and threads (default 2048)"},
 	{"disk", "", "limits.disk", "`SIZE` of all that it writes (default 10GB)"},
 	{"output", "", "limits.output", "`SIZE` of stdout plus stderr (default 64MB)"},
+	{"on-output", "", "limits.on_output", "`ACTION` at that size: kill, or truncate to drop the rest and let it go on (default kill)"},
 	{"strict", "", "limits.strict", "refuse to run if memory, pids or cpus cannot have a cgroup"},
 	{"changes", "", "filesystem.changes", "`MODE` for its changes: hold, apply, discard or direct (default hold)"},
 	{"read", "", "filesystem.read", "show one more host `PATH` or glob, read-only; repeatable"},

@@ -31,6 +31,7 @@ var keys = []key{
 	limitKey("limits.pids", func(l *Limits) *int64 { return &l.Pids }, counts),
 	limitKey("limits.disk", func(l *Limits) *int64 { return &l.Disk }, sizes),
 	limitKey("limits.output", func(l *Limits) *int64 { return &l.Output }, sizes),
+	{"limits.on_output", func(p *Policy) field { return laterChoiceField(&p.Limits.OnOutput, Kill, Truncate) }, nil},
 	{"limits.strict", func(p *Policy) field { return boolField(&p.Limits.Strict) }, nil},
 
 	{

@@ -68,9 +68,17 @@ type Limits struct {
 	Pids    int64
 	Disk    int64
 	Output  int64
+	// OnOutput is Kill or Truncate. "" is Kill.
+	OnOutput string
 	// Strict refuses to run when memory, pids or cpus cannot have a cgroup.
 	Strict bool
 }
+
+// The values of limits.on_output: at the output limit, end the command, or drop the rest and let it go on.
+const (
+	Kill     = "kill"
+	Truncate = "truncate"
+)
 
 // Mode says what becomes of a command's changes to the workspace.
 type Mode string

@@ -55,7 +55,7 @@ type Job struct {
 	Policy *policy.Policy
 }
 
-var jobKeys = []string{"env.set", "limits.timeout", "limits.cpu_time", "limits.cpus", "limits.memory", "limits.pids", "limits.disk", "limits.output"}
+var jobKeys = []string{"env.set", "limits.timeout", "limits.cpu_time", "limits.cpus", "limits.memory", "limits.pids", "limits.disk", "limits.output", "limits.on_output"}
 
 // OpenPool builds the ready jail. The policy's changes must be Discard or Hold.
 func OpenPool(ctx context.Context, p *policy.Policy, options PoolOptions) (*Pool, error) {

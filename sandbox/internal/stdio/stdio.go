@@ -26,8 +26,9 @@ type Options struct {
 	Size *Size
 	// Capture puts the output in the receipt instead.
 	Capture bool
-	// Limit bounds the output, unless it is negative.
-	Limit int64
+	// Limit bounds the output, unless it is negative. With Truncate, the rest is dropped and Exceeded stays open.
+	Limit    int64
+	Truncate bool
 	// LeavesProcesses is true in a named box, where background processes may keep the command's outputs open after it ends.
 	LeavesProcesses bool
 }
@@ -66,7 +67,9 @@ func Open(options Options) (*Streams, error) {
 		options.Stdout, options.Stderr = &bytes.Buffer{}, &bytes.Buffer{}
 	}
 	s := &Streams{options: options, budget: newBudget(options.Limit), merged: sameDestination(options.Stdout, options.Stderr)}
-	s.Exceeded = s.budget.exceeded
+	if !options.Truncate {
+		s.Exceeded = s.budget.exceeded
+	}
 	if options.LeavesProcesses {
 		var err error
 		if s.commandEnded, err = newStopper(); err != nil {
@@ -267,6 +270,16 @@ func (s *Streams) Close() {
 	}
 	if s.commandEnded != nil {
 		s.commandEnded.close()
+	}
+}
+
+// PassedLimit reports whether the command has printed more than the limit.
+func (s *Streams) PassedLimit() bool {
+	select {
+	case <-s.budget.exceeded:
+		return true
+	default:
+		return false
 	}
 }
 

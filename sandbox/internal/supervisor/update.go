@@ -75,7 +75,7 @@ func (sup *supervisor) update(wanted *policy.Policy) (waiting []string, err erro
 
 // withOwnLimits takes from own the limits that each command has for itself. The rest are the whole box's.
 func withOwnLimits(p policy.Policy, own policy.Limits) policy.Policy {
-	p.Limits.Timeout, p.Limits.CPUTime, p.Limits.Output = own.Timeout, own.CPUTime, own.Output
+	p.Limits.Timeout, p.Limits.CPUTime, p.Limits.Output, p.Limits.OnOutput = own.Timeout, own.CPUTime, own.Output, own.OnOutput
 	return p
 }
 
