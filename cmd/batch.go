@@ -46,7 +46,7 @@ job got a verdict, whatever that was, and else 125.`,
 		RunE: func(c *cobra.Command, args []string) error { return f.run(c.Context(), firstOrEmpty(args)) },
 	}
 	flags := c.Flags()
-	flags.IntVarP(&f.Workers, "jobs", "j", runtime.GOMAXPROCS(0), "run `N` jobs at once")
+	flags.IntVarP(&f.Workers, "jobs", "j", runtime.GOMAXPROCS(0), "run `N` jobs at once, by default one for each CPU")
 	flags.StringVar(&f.from, "from", "", "start each job with the files and the policy of the box `NAME`")
 	flags.Func("shard", "run only part `I/N` of the jobs", func(text string) (err error) {
 		f.Shard, err = batch.ParseShard(text)
@@ -54,6 +54,10 @@ job got a verdict, whatever that was, and else 125.`,
 	})
 	flags.StringVar(&f.out, "out", "", "add the receipts to `FILE`, and skip the jobs that it has a verdict for")
 	f.register(flags)
+	flags.Lookup("jobs").DefValue = "0" // this machine's number would be wrong in a manual page
+	flags.Lookup("changes").Usage = "`MODE` for a job's changes: discard or hold (default discard)"
+	flags.Lookup("output").Usage = "`SIZE` of a job's stdout, stderr and fetched files (default 64MB)"
+	flags.Lookup("publish").Hidden = true // jobs cannot share a port, and the refusal says so
 	return c
 }
 
