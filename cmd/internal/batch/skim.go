@@ -2,27 +2,29 @@ package batch
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"io"
 )
 
-// outputMarks end the JSON that comes before a stream's captured output.
-var outputMarks = [][]byte{[]byte(`,"text":"`), []byte(`,"base64":"`)}
+// longestKept is more than any id takes as JSON.
+const longestKept = 8 << 10
 
-// skimLine reads a receipt's line without its captured output, which may be many times the rest. length counts all of it.
+// skimLine reads a receipt's line with its long strings emptied. Those are output and fetched
+// files, which may be many times the rest. length counts all of the line.
 func skimLine(from *bufio.Reader) (line []byte, length int, err error) {
-	var inOutput, escaped bool
-	for {
+	var inString, escaped, isLong bool
+	for start := 0; ; {
 		part, err := from.ReadSlice('\n')
 		length += len(part)
 		for _, c := range part {
-			if inOutput = inOutput && c != '\n' && (escaped || c != '"'); inOutput {
-				escaped = !escaped && c == '\\'
-				continue
+			if c == '\n' || c == '"' && !escaped {
+				inString, isLong, start = !inString, false, len(line)+1
+			} else if inString && len(line)-start == longestKept {
+				line, isLong = line[:start], true
 			}
-			line = append(line, c)
-			inOutput = c == '"' && (bytes.HasSuffix(line, outputMarks[0]) || bytes.HasSuffix(line, outputMarks[1]))
+			if escaped = !escaped && c == '\\'; !isLong {
+				line = append(line, c)
+			}
 		}
 		if errors.Is(err, io.EOF) && length > 0 {
 			return line, length, nil
