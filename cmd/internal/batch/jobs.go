@@ -49,14 +49,20 @@ func (s idSet) contains(id string) bool {
 
 // reader reads one job at a time, so that a harness can wait for a receipt before it writes the next job.
 type reader struct {
-	from   *bufio.Reader
-	policy *policy.Policy
-	line   int
-	ids    idSet
+	from    *bufio.Reader
+	policy  *policy.Policy
+	line    int
+	ids     idSet
+	isUTF16 bool
 }
 
 func newReader(from io.Reader, p *policy.Policy) *reader {
-	return &reader{from: bufio.NewReader(transform.NewReader(from, unicode.BOMOverride(transform.Nop))), policy: p, ids: idSet{}}
+	raw := bufio.NewReader(from)
+	start, _ := raw.Peek(2) // the first line's read reports an error
+	return &reader{
+		from: bufio.NewReader(transform.NewReader(raw, unicode.BOMOverride(transform.Nop))), policy: p, ids: idSet{},
+		isUTF16: string(start) == "\xff\xfe" || string(start) == "\xfe\xff",
+	}
 }
 
 var errTooLong = errors.New("it is longer than 16 MB; put large inputs in the workspace, or in a box for --from")
@@ -92,6 +98,9 @@ func (r *reader) next() (e entry, err error) {
 	}
 	if e.err == nil {
 		e.Job, e.err = parse(text, r.policy)
+	}
+	if r.isUTF16 && bytes.ContainsRune(text, utf8.RuneError) { // guard: broken UTF-16 in a job
+		e.ID, e.err = "", errors.New("it is not valid UTF-16, or holds U+FFFD; save the file as UTF-8")
 	}
 	if e.line = r.line; e.ID == "" {
 		e.ID = "line-" + strconv.Itoa(r.line)
@@ -133,6 +142,8 @@ func parse(text []byte, base *policy.Policy) (job sandbox.Job, err error) {
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		if field, ok := known[name]; !ok {
 			err = cmp.Or(err, fmt.Errorf("unknown key %.40q; the keys are %s", name, strings.Join(slices.Sorted(maps.Keys(known)), ", ")))
+		} else if half := loneSurrogate(fields[name]); half != "" { // guard: a lone surrogate in a job
+			err = cmp.Or(err, fmt.Errorf("%q holds the lone surrogate %s, which is not text; give bytes in files_base64 or stdin_base64", name, half))
 		} else if json.Unmarshal(fields[name], field.into) != nil {
 			err = cmp.Or(err, fmt.Errorf("%q must be %s", name, field.form))
 		}

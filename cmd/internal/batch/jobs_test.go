@@ -1,0 +1,51 @@
+package batch
+
+import (
+	"encoding/binary"
+	"strings"
+	"testing"
+	"unicode/utf16"
+
+	"box/policy"
+)
+
+func firstJob(t *testing.T, file string) entry {
+	e, err := newReader(strings.NewReader(file), policy.Default()).next()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return e
+}
+
+func TestNoFieldIsRewritten(t *testing.T) {
+	fields := []string{`"id":"?"`, `"command":["?"]`, `"files":{"?":""}`, `"files":{"a":"?"}`, `"stdin":"?"`, `"env":{"?":""}`, `"env":{"A":"?"}`}
+	for _, field := range fields {
+		for text, complaint := range map[string]string{
+			`\udcff`: `surrogate \udcff`, `a\uD83D`: `surrogate \uD83D`, `\ud83d\u0041`: `surrogate \ud83d`, `\ude00\ud83d`: `surrogate \ude00`,
+			`\\\udcff`: `surrogate \udcff`, `\ud83d\ude00\ude00`: `surrogate \ude00`, "\xff": "not UTF-8", "\xed\xb3\xbf": "not UTF-8",
+			`\ud83d\ude00`: "", `\\udcff`: "", `\ufffd`: "", "\ufffd": "",
+		} {
+			line := `{"command":["true"],` + strings.Replace(field, "?", text, 1) + "}"
+			e := firstJob(t, line)
+			if complaint == "" && e.err != nil || complaint != "" && (e.err == nil || !strings.Contains(e.err.Error(), complaint) || e.ID != "line-1") {
+				t.Errorf("%s is rewritten or refused: job %q, %v; want %q", line, e.ID, e.err, complaint)
+			}
+		}
+	}
+}
+
+func TestUTF16IsNotRewritten(t *testing.T) {
+	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
+		withStdin := func(units ...uint16) entry {
+			all := append(append(utf16.Encode([]rune("\ufeff"+`{"command":["cat"],"stdin":"`)), units...), '"', '}')
+			file, _ := binary.Append(nil, order, all)
+			return firstJob(t, string(file))
+		}
+		if e := withStdin(0xd83d, 0xde00); e.Stdin != "😀" || e.err != nil {
+			t.Errorf("a whole character became %q, %v", e.Stdin, e.err)
+		}
+		if e := withStdin(0xdcff); e.err == nil {
+			t.Errorf("half a character is rewritten as %q", e.Stdin)
+		}
+	}
+}
