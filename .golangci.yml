@@ -50,7 +50,7 @@ linters:
         plan:
           files: ["**/sandbox/internal/plan/**"]
           list-mode: lax
-          allow: [box/sandbox/internal/plan, box/sandbox/internal/image/cache, box/sandbox/internal/workspace/git]
+          allow: [box/sandbox/internal/plan, box/sandbox/internal/image/cache, box/sandbox/internal/jail/idmap, box/sandbox/internal/workspace/git]
           deny: *upwards
         state:
           files: ["**/sandbox/internal/state/**"]
@@ -60,7 +60,7 @@ linters:
         image:
           files: ["**/sandbox/internal/image/**"]
           list-mode: lax
-          allow: [box/sandbox/internal/image, box/sandbox/internal/plan, box/sandbox/internal/state/store, box/sandbox/internal/workspace/layers, box/sandbox/internal/workspace/tree]
+          allow: [box/sandbox/internal/image, box/sandbox/internal/jail/idmap, box/sandbox/internal/plan, box/sandbox/internal/state/store, box/sandbox/internal/workspace/layers, box/sandbox/internal/workspace/tree]
           deny: *upwards
         jail:
           files: ["**/sandbox/internal/jail/**"]

@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 )
 
@@ -67,6 +66,16 @@ func runTests(m *testing.M) (int, error) {
 	return 0, rerun.Run()
 }
 
+// accountSetUp gives the ordinary user an account and subordinate ids, which only this mount namespace has, and becomes that user.
+// They are enough for a scene with many users, too.
+var accountSetUp = fmt.Sprintf(`
+{ cat /etc/passwd; echo user:x:%d:%[1]d::/nonexistent:/bin/sh; } >$0/passwd
+echo user:3000000:200000 >$0/subuid
+mount --bind $0/passwd /etc/passwd
+mount --bind $0/subuid /etc/subuid
+mount --bind $0/subuid /etc/subgid
+exec setpriv --reuid %[1]d --regid %[1]d --clear-groups "$@"`, ordinaryID)
+
 // asOrdinaryUser prepares these same tests for a user who cannot read the checkout.
 func asOrdinaryUser(dir string) (*exec.Cmd, error) {
 	self, err := os.Executable()
@@ -86,7 +95,7 @@ func asOrdinaryUser(dir string) (*exec.Cmd, error) {
 			return nil, fmt.Errorf("%q: %w\n%s", step, err, output)
 		}
 	}
-	rerun := exec.Command(filepath.Join(dir, filepath.Base(self)))
+	rerun := exec.Command("unshare", "--mount", "sh", "-ec", accountSetUp, dir, filepath.Join(dir, filepath.Base(self)))
 	flag.Visit(func(f *flag.Flag) {
 		switch f.Name {
 		case "test.run", "test.v", "test.bench", "test.benchtime", "test.timeout", "test.parallel", "soak.runs", "soak.workers", "soak.seed", "racing.seeds", "racing.first":
@@ -98,7 +107,6 @@ func asOrdinaryUser(dir string) (*exec.Cmd, error) {
 		"PATH=" + searchPath(), "BOX_TEST_BINARY=" + binDir + "/box", "BOX_TEST_CLOCKS=" + os.Getenv("BOX_TEST_CLOCKS"),
 		"BOX_TEST_FULL=" + os.Getenv("BOX_TEST_FULL"), "BOX_TEST_TOOLS=" + filepath.Join(dir, filepath.Base(tools)),
 	}
-	rerun.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: ordinaryID, Gid: ordinaryID}}
 	return rerun, nil
 }
 
@@ -119,11 +127,17 @@ type scratch struct {
 	largestProcessKB int64
 }
 
-// removableDir may come to hold folders that its owner cannot write.
+// removableDir may come to hold folders that its owner cannot write, and files of an image's users.
 func removableDir(t testing.TB) string {
 	dir := t.TempDir()
-	t.Cleanup(func() { _ = exec.Command("chmod", "-R", "u+rwX", dir).Run() })
+	t.Cleanup(func() { makeRemovable(dir) })
 	return dir
+}
+
+func makeRemovable(dir string) {
+	if exec.Command("chmod", "-R", "u+rwX", dir).Run() != nil {
+		_ = exec.Command("unshare", "--map-auto", "--map-root-user", "sh", "-c", `chown -hR 0:0 "$0"; chmod -R u+rwX "$0"`, dir).Run()
+	}
 }
 
 func newScratch(t testing.TB) *scratch {

@@ -26,13 +26,19 @@ import (
 // The tests build their images from this machine's own files.
 
 // tarOf takes entries of the forms "folder/ MODE", "file MODE TEXT", "link -> target" and "link => hard target".
+// MODE@ID gives an entry another owner than 77:0.
 func tarOf(t testing.TB, entries ...string) []byte {
 	var data bytes.Buffer
 	archive := tar.NewWriter(&data)
 	for _, entry := range entries {
 		parts := append(strings.SplitN(entry, " ", 3), "", "")
-		mode, _ := strconv.ParseInt(parts[1], 8, 64)
+		spelledMode, owner, hasOwner := strings.Cut(parts[1], "@")
+		mode, _ := strconv.ParseInt(spelledMode, 8, 64)
 		header := &tar.Header{Name: parts[0], Mode: mode, Uid: 77, ModTime: time.Unix(1e9, 0), Size: int64(len(parts[2]))}
+		if hasOwner {
+			header.Uid, _ = strconv.Atoi(owner)
+			header.Gid = header.Uid
+		}
 		if kind, isLink := map[string]byte{"->": tar.TypeSymlink, "=>": tar.TypeLink}[parts[1]]; isLink {
 			header.Typeflag, header.Linkname, header.Size = kind, parts[2], 0
 		}

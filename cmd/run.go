@@ -18,7 +18,7 @@ import (
 type runFlags struct {
 	projectFlags
 	reporter
-	in string
+	in, cwd string
 	// adjust may be nil. It gets the final policy and the command, just before the run.
 	adjust func(*policy.Policy, *sandbox.Command) error
 }
@@ -27,6 +27,7 @@ func (f *runFlags) register(c *cobra.Command) {
 	flags := c.Flags()
 	f.projectFlags.register(flags)
 	flags.StringVar(&f.in, "in", "", "run it in the box with this `NAME`; see box create")
+	flags.StringVar(&f.cwd, "cwd", "", "start it in `DIR` of the jail; a relative one begins where it would have started")
 	f.reporter.register(flags)
 	// Flags after the program's name belong to the program.
 	flags.SetInterspersed(false)
@@ -50,7 +51,7 @@ not be run or found. "none" lifts a limit.`,
   box run --allow-net @npm --changes apply -- npm install
   box run --json -- npm test | jq .exit_code`,
 		RunE: func(c *cobra.Command, args []string) error {
-			if len(args) == 0 {
+			if len(args) == 0 && !flags.mayHaveCommand() {
 				return errors.New("no command to run; the form is `box run [flags] -- CMD [ARG...]`")
 			}
 			return flags.run(c.Context(), args)
@@ -58,6 +59,12 @@ not be run or found. "none" lifts a limit.`,
 	}
 	flags.register(c)
 	return c
+}
+
+// mayHaveCommand reports whether an image's ENTRYPOINT and CMD apply.
+func (f *runFlags) mayHaveCommand() bool {
+	p, _, err := f.projectOrBox(f.in)
+	return err == nil && p.policy.Image != "" && !p.policy.Filesystem.OnHost()
 }
 
 func (f *runFlags) run(ctx context.Context, args []string) error {
@@ -70,7 +77,7 @@ func (f *runFlags) run(ctx context.Context, args []string) error {
 	}
 	meter := &progressMeter{}
 	command := sandbox.Command{
-		Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Capture: f.json, Signals: catchSignals(), Progress: meter.show, Pulling: meter.showPull,
+		Args: args, Cwd: f.cwd, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Capture: f.json, Signals: catchSignals(), Progress: meter.show, Pulling: meter.showPull,
 	}
 	r := f.receiptOf(ctx, command)
 	meter.clear()

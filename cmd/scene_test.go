@@ -25,6 +25,17 @@ mount --bind $SCENE/resolv.conf /etc/resolv.conf
 mount --bind $SCENE/hosts /etc/hosts
 exec "$@"`
 
+// usersSetUp gives an ordinary user's scene subordinate ids of its own. The host's root is not mapped there, so newuidmap is
+// replaced by a copy that is setuid to the scene's root.
+const usersSetUp = `
+echo "$(id -u):100000:65536" >$SCENE/subuid
+mount --bind $SCENE/subuid /etc/subuid
+mount --bind $SCENE/subuid /etc/subgid
+for tool in newuidmap newgidmap; do
+	install -o 0 -g 0 -m 4755 /usr/bin/$tool $SCENE/$tool
+	mount --bind $SCENE/$tool /usr/bin/$tool
+done`
+
 // scene is the folder of the servers' files and logs, or "" outside the scene.
 var scene = os.Getenv("SCENE")
 
@@ -33,11 +44,25 @@ var serversStarted = sync.OnceValue(startServers)
 // inScene reports whether the caller is in the scene. If not, it has just been run again there.
 func inScene(t testing.TB) bool {
 	t.Helper()
+	return enterScene(t, false)
+}
+
+// inSceneWithUsers is inScene for multi-user images. An ordinary user needs 170,000 subordinate ids for it.
+func inSceneWithUsers(t testing.TB) bool {
+	t.Helper()
+	return enterScene(t, os.Geteuid() != 0)
+}
+
+func enterScene(t testing.TB, mapsUsers bool) bool {
+	t.Helper()
 	if scene != "" {
 		must(t, serversStarted())
 		return true
 	}
 	args := []string{"--net", "--mount", "sh", "-ec", sceneSetUp, "-"}
+	if mapsUsers {
+		args = []string{"--map-auto", "--net", "--mount", "sh", "-ec", usersSetUp + sceneSetUp, "-"}
+	}
 	if os.Geteuid() != 0 {
 		args = append([]string{"--map-current-user", "--keep-caps"}, append(args, "setpriv", "--inh-caps=-all", "--ambient-caps=-all")...)
 	}
@@ -52,7 +77,7 @@ func inScene(t testing.TB) bool {
 		args = append(args, "-test.run=^$", "-test.bench="+pattern, "-test.benchtime=1x")
 	}
 	again := exec.Command("unshare", args...)
-	again.Env = append(os.Environ(), "SCENE="+t.TempDir(), "BOX_TEST_BINARY="+binDir+"/box", "PATH="+searchPath())
+	again.Env = append(os.Environ(), "SCENE="+removableDir(t), "BOX_TEST_BINARY="+binDir+"/box", "PATH="+searchPath())
 	output, err := again.CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v\n%s", err, output)

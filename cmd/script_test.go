@@ -101,6 +101,7 @@ func setUpScript(env *testscript.Env, testdata string) error {
 		env.Setenv("SCENE", scene)
 		env.Setenv("SSL_CERT_FILE", scene+"/authority.pem")
 	}
+	env.Defer(func() { makeRemovable(env.WorkDir) })
 	env.Values[receiptKey{}] = new(seenReceipt)
 	return errors.Join(os.MkdirAll(env.Cd, 0o755), os.MkdirAll(env.Getenv("HOME"), 0o700))
 }

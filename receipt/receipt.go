@@ -59,6 +59,8 @@ type Receipt struct {
 	Command   []string `json:"command"`
 	Workdir   string   `json:"workdir"`
 	Workspace string   `json:"workspace"`
+	// WorkspaceSource is "" for a folder of the host's. Otherwise Workspace is a path in the jail alone.
+	WorkspaceSource string `json:"workspace_source,omitempty"`
 	// GitCommit is the workspace's HEAD as the run began.
 	GitCommit *string   `json:"git_commit"`
 	StartedAt time.Time `json:"started_at"`
@@ -93,6 +95,12 @@ type Receipt struct {
 	Sandbox        Sandbox   `json:"sandbox"`
 	Warnings       []string  `json:"warnings"`
 }
+
+// The values of Receipt.WorkspaceSource.
+const (
+	ImageWorkspace = "image"
+	EmptyWorkspace = "empty"
+)
 
 // Agent names a coding agent, and says what it had of its login.
 type Agent struct {
@@ -251,4 +259,6 @@ type Image struct {
 	// Reference is as the policy has it.
 	Reference string `json:"reference"`
 	Digest    string `json:"digest"`
+	// User is UID:GID of the command in a multi-user image, and else "".
+	User string `json:"user,omitempty"`
 }

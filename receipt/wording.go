@@ -1,6 +1,7 @@
 package receipt
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,6 +20,8 @@ func (r *Receipt) Notice() string {
 	}
 	if held := Count(r.Changes.Held, "change"); r.Changes.State == Held && r.Box != "" {
 		parts = append(parts, fmt.Sprintf("%s held in box %s; see `box diff %[2]s`", Count(r.Changes.Total, "change"), r.Box))
+	} else if r.Changes.Held > 0 && r.WorkspaceSource != "" {
+		parts = append(parts, fmt.Sprintf("%s held as run %s; see `box diff` and `box export`", held, r.ID))
 	} else if r.Changes.State == Held && len(r.Changes.Open) == 0 {
 		parts = append(parts, fmt.Sprintf("%s held as run %s; see `box diff` and `box apply`", held, r.ID))
 	} else if r.Changes.Held > len(r.Changes.Open) {
@@ -40,6 +43,8 @@ func (r *Receipt) Summary() string {
 func (r *Receipt) changesSummary() (parts []string) {
 	c := r.Changes
 	switch {
+	case c.State == Held && r.WorkspaceSource != "":
+		return []string{fmt.Sprintf("%s held; see `box diff %s`, then `box export %[2]s DIR`", Count(c.Total, "change"), cmp.Or(r.Box, r.ID))}
 	case c.State == Held && r.Box != "":
 		return []string{fmt.Sprintf("%s held in box %s; see `box diff %[2]s`, then `box apply %[2]s`", Count(c.Total, "change"), r.Box)}
 	case c.State == Discarded && c.Total > 0:

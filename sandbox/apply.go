@@ -93,6 +93,9 @@ func (h *History) Apply(ctx context.Context, id string, options MoveOptions) (*M
 	if err != nil {
 		return nil, err
 	}
+	if record.WorkspaceSource != "" { // guard: an image's workspace takes no apply
+		return nil, errNoHost(record.ID)
+	}
 	if record.Changes.State == receipt.Applied && !options.Protected {
 		return nil, fmt.Errorf("run %s is already applied, but for protected paths; `box apply --protected` writes those", record.ID)
 	}

@@ -52,12 +52,15 @@ func createBox(ctx context.Context, name string, p *policy.Policy, agent *plan.A
 	switch {
 	case p.Filesystem.Changes != policy.Hold && agent == nil:
 		return nil, fmt.Errorf("a named box holds its changes until `box apply %s`, so filesystem.changes cannot be %q; give --changes hold", name, p.Filesystem.Changes)
-	case plan.Within(r.store.Dir, workspace) && workspace != "/":
+	case p.Filesystem.OnHost() && plan.Within(r.store.Dir, workspace) && workspace != "/":
 		return nil, fmt.Errorf("%s holds box's state folder, so it cannot be a named box's workspace; choose a narrower one", workspace)
 	}
 	defer func() { r.heldImage.Release() }()
 	if err := r.holdImage(ctx); err != nil {
 		return nil, err
+	}
+	if own := ownWorkspace(p, r.image); own != nil {
+		r.command.Workspace = own.Inside
 	}
 	stored, err := boxes.Create(r.store, name, boxes.Record{
 		Workspace: r.command.Workspace, Policy: *r.policy, Agent: agent, Opened: time.Now(), Image: r.image, Idle: cmp.Or(options.Idle, DefaultIdle), State: boxes.State{Began: time.Now()},
@@ -91,7 +94,7 @@ func OpenBox(name string) (*Box, error) {
 // Name returns the box's name.
 func (b *Box) Name() string { return b.stored.Name }
 
-// Workspace returns the folder that the box works on.
+// Workspace returns the folder that the box works on. If that is not the host's, it is a path in the box alone.
 func (b *Box) Workspace() string { return b.stored.Workspace }
 
 // Policy returns a copy of the box's policy.
@@ -100,7 +103,7 @@ func (b *Box) Policy() *policy.Policy { return b.stored.Policy.Clone() }
 // Run runs a command in the box, as the function Run does in a fresh jail.
 // Commands may overlap, and what one leaves running stays.
 //
-// The policy is the box's, in which only env.set and the limits timeout, cpu_time
+// The policy is the box's, in which only user, env.set and the limits timeout, cpu_time
 // and output may differ. Those can be lowered, and raised only where the box has
 // the default. Command.Workspace is not used.
 func (b *Box) Run(ctx context.Context, p *policy.Policy, command Command) (*receipt.Receipt, error) {
@@ -118,12 +121,19 @@ func (b *Box) newRun(p *policy.Policy, command Command) *run {
 	r.withheld = loginsInEnvironment(b.stored.Agent)
 	r.submit = func(ctx context.Context) error { return b.submit(ctx, r) }
 	r.store, r.receipt.Box, r.receipt.Workspace = b.stored.Store, b.Name(), plan.Destination(b.stored.Workspace)
-	if !plan.Within(plan.Destination(r.command.Dir), r.receipt.Workspace) {
-		r.command.Dir = b.stored.Workspace
-	} else if !plan.Within(r.command.Dir, b.stored.Workspace) {
-		r.command.Dir = plan.Destination(r.command.Dir)
+	r.image, r.receipt.Sandbox.Image = b.stored.Image, describeImage(b.stored.Image)
+	switch own := ownWorkspace(&b.stored.Policy, r.image); {
+	case own != nil:
+		r.receipt.Workspace = own.Inside
+		r.startIn(own.Dir)
+		_ = r.takeImagesCommand() // the run's own check says if there is none
+	case !plan.Within(plan.Destination(r.command.Dir), r.receipt.Workspace):
+		r.startIn(b.stored.Workspace)
+	case !plan.Within(r.command.Dir, b.stored.Workspace):
+		r.startIn(plan.Destination(r.command.Dir))
+	default:
+		r.startIn(r.command.Dir)
 	}
-	r.receipt.Workdir, r.receipt.Sandbox.Image = r.command.Dir, describeImage(b.stored.Image)
 	return r
 }
 
@@ -135,8 +145,11 @@ func (b *Box) submit(ctx context.Context, r *run) error {
 	if base.Limits.Output == usual.Output {
 		base.Limits.Output = policy.None
 	}
-	if err := r.policy.Narrows(base, "limits.timeout", "limits.cpu_time", "limits.output", "env.set"); err != nil {
+	if err := r.policy.Narrows(base, "limits.timeout", "limits.cpu_time", "limits.output", "env.set", "user"); err != nil {
 		return fmt.Errorf("in box %s, %w; `box update %[1]s` changes its policy", b.Name(), err)
+	}
+	if err := r.chooseUser(base, func() []string { return b.current().All() }); err != nil {
+		return err
 	}
 	if r.started != nil {
 		status, hangUp := control(b.stored, supervisor.Status, "")
@@ -157,6 +170,14 @@ func (b *Box) submit(ctx context.Context, r *run) error {
 		r.warn(torn)
 	}
 	return nil
+}
+
+// current returns the box's record as it is now, or else as it was.
+func (b *Box) current() *boxes.Box {
+	if stored, err := boxes.Load(b.stored.Store, b.Name()); err == nil {
+		return stored
+	}
+	return b.stored
 }
 
 // locked works on the box's record as it is now, while nobody else does.

@@ -19,7 +19,7 @@ import (
 func (h *History) isBox(name string) bool { return boxes.Exists(h.store, name) }
 
 // planBox returns a run that has a named box's plan. It is never executed.
-func (h *History) planBox(stored *boxes.Box) (*run, error) {
+func (h *History) planBox(ctx context.Context, stored *boxes.Box) (*run, error) {
 	if err := stored.Check(); err != nil {
 		return nil, err
 	}
@@ -29,6 +29,13 @@ func (h *History) planBox(stored *boxes.Box) (*run, error) {
 	r := newRun(&holding, Command{Args: []string{"box", "apply", stored.Name}, Dir: stored.Workspace})
 	r.store, r.image, r.receipt.Sandbox.Image = h.store, stored.Image, describeImage(stored.Image)
 	_ = r.sealSecrets() // the plan needs only the paths of their files
+	// An image's workspace is in the cache, which may have lost it.
+	if holding.Filesystem.ImageWorkspace != "" {
+		if err := r.holdImage(ctx); err != nil {
+			return nil, err
+		}
+		r.heldImage.Release() // the box's record keeps it
+	}
 	setup, err := r.makeSetup("true")
 	if err == nil {
 		r.place(&setup.Plan)
@@ -43,7 +50,7 @@ func (h *History) planReview(ctx context.Context, name, since string, task *work
 	if err != nil {
 		return err
 	}
-	r, err := h.planBox(stored)
+	r, err := h.planBox(ctx, stored)
 	if err != nil {
 		return err
 	}
@@ -63,7 +70,7 @@ func (h *History) planReview(ctx context.Context, name, since string, task *work
 
 // capture copies a named box's changes, or those at some paths, into a new held run. It fails if there are none.
 func (h *History) capture(ctx context.Context, stored *boxes.Box, paths []string) (*store.Record, error) {
-	r, err := h.planBox(stored)
+	r, err := h.planBox(ctx, stored)
 	if err != nil {
 		return nil, err
 	}
@@ -94,6 +101,9 @@ func (h *History) applyBox(ctx context.Context, name string, options MoveOptions
 	b, err := OpenBox(name)
 	if err != nil {
 		return nil, err
+	}
+	if !b.stored.Policy.Filesystem.OnHost() { // guard: an image's workspace takes no apply (2)
+		return nil, errNoHost(name)
 	}
 	var record *store.Record
 	err = b.locked(func(stored *boxes.Box) (err error) {

@@ -133,8 +133,11 @@ func checkOptional(ctx context.Context, workspace string) []Check {
 		inImage.Image = cache + "/empty"
 		_ = os.MkdirAll(inImage.Image+"/bin", 0o755)
 	}
+	withUsers := inImage.Clone()
+	withUsers.MultiUser = true
 	return []Check{
 		try("image", "an image is unpacked and becomes the root", inImage, receipt.ExitNotFound),
+		try("users", "an image can have many users, through subordinate ids", withUsers, receipt.ExitNotFound),
 		try("gvisor", "a command runs on gVisor's kernel", onGVisor, 0),
 	}
 }

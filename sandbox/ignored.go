@@ -20,10 +20,10 @@ type IgnoredTree struct {
 }
 
 // IgnoredTrees lists the changed folders that git ignores, by the host's rules and not the command's
-// own. It leaves out those that options.Paths name or are in. Without git, it finds none.
+// own. It leaves out those that options.Paths name or are in. Without git or a host workspace, it finds none.
 func (h *History) IgnoredTrees(ctx context.Context, id string, options ReviewOptions) ([]IgnoredTree, error) {
 	result, err := h.review(ctx, id, worker.Task{Op: worker.Paths}, options, nil)
-	if err != nil {
+	if err != nil || result.isOwn {
 		return nil, err
 	}
 	ignored := ignoredFolders(ctx, result)

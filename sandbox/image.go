@@ -4,14 +4,18 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"syscall"
 
 	"box/policy"
 	"box/receipt"
+	"box/sandbox/internal/backend"
 	"box/sandbox/internal/image/cache"
 	"box/sandbox/internal/image/pull"
+	"box/sandbox/internal/jail/idmap"
+	"box/sandbox/internal/supervisor"
 	"box/sandbox/internal/verdict"
 	"box/sandbox/internal/workspace/worker"
 )
@@ -23,6 +27,9 @@ func Pull(ctx context.Context, p *policy.Policy, progress func(done, total int64
 		return nil, errors.New("the policy names no image")
 	}
 	puller, err := newPuller(progress)
+	if err == nil {
+		puller.Owners, err = ownersFor(p)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +45,11 @@ func describeImage(image *cache.Image) *receipt.Image {
 	if image == nil {
 		return nil
 	}
-	return &receipt.Image{Reference: image.Reference, Digest: image.Digest}
+	described := &receipt.Image{Reference: image.Reference, Digest: image.Digest}
+	if image.Owners.Many() {
+		described.User = fmt.Sprintf("%d:%d", image.User.UID, image.User.GID)
+	}
+	return described
 }
 
 func newPuller(progress func(done, total int64)) (*pull.Puller, error) {
@@ -82,15 +93,64 @@ func (r *run) holdImage(ctx context.Context) (err error) {
 	}
 	ctx, stopWatching := r.cancelOnSignal(ctx)
 	if r.cache = puller.Cache; r.image != nil {
-		r.heldImage, err = puller.HoldAgain(ctx, r.image)
+		err = r.holdAgain(ctx, puller)
 	} else {
-		r.heldImage, err = puller.Get(ctx, r.policy.Image, false)
+		err = r.holdAnew(ctx, puller)
+	}
+	if err == nil {
+		err = puller.MakeCopy(ctx, r.heldImage.Image)
 	}
 	if cause := stopWatching(); cause != nil || err != nil {
 		return cmp.Or(cause, err)
 	}
 	r.image, r.receipt.Sandbox.Image = r.heldImage.Image, describeImage(r.heldImage.Image)
 	return nil
+}
+
+func (r *run) holdAgain(ctx context.Context, puller *pull.Puller) (err error) {
+	if err := checkOwners(r.image); err != nil {
+		return fmt.Errorf("image %s: %w", r.image.Reference, err)
+	}
+	puller.Owners = r.image.Owners
+	puller.Owners.Caller = idmap.IDs{}
+	r.heldImage, err = puller.HoldAgain(ctx, r.image)
+	return err
+}
+
+// holdAnew also fits the image to the policy's user and workspace.
+func (r *run) holdAnew(ctx context.Context, puller *pull.Puller) (err error) {
+	files := r.policy.Filesystem
+	if puller.Owners, err = ownersFor(r.policy); err != nil {
+		return err
+	}
+	puller.NeedsStart = !files.OnHost()
+	if r.heldImage, err = puller.Get(ctx, r.policy.Image, false); err != nil {
+		return err
+	}
+	image := r.heldImage.Image
+	if image.Copy.Folder = files.ImageWorkspace; files.NoWorkspace && r.cache.Has(image.Layers, emptyWorkspace) {
+		image.EmptyAt = otherEmptyWorkspace
+	}
+	if !image.Owners.Many() {
+		return nil
+	}
+	// An image can be multi-user whatever the policy says.
+	implied := *r.policy
+	implied.MultiUser = true
+	if err := supervisor.Backend(r.policy).Traits().Refuse(&implied, backend.Use{}); err != nil {
+		return verdict.Refuse(err)
+	}
+	if r.policy.User != "" {
+		user, err := resolveUser(r.policy.User, r.cache, image)
+		if err != nil {
+			return err
+		}
+		image.User = *user
+	}
+	if files.OnHost() {
+		image.Owners.Caller, image.Copy.Caller = image.User.IDs(), image.User.IDs()
+	}
+	return checkUser(image.User)
 }
 
 // cancelOnSignal returns a context that a signal for the command cancels. stop ends the watch, and returns

@@ -16,6 +16,7 @@ import (
 	"box/receipt"
 	"box/sandbox/internal/jail/host"
 	"box/sandbox/internal/monitor/limits"
+	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/verdict"
 	"box/sandbox/internal/workspace/worker"
@@ -40,6 +41,7 @@ func newRun(p *policy.Policy, command Command) *run {
 	}
 	if p != nil && p.Validate() == nil {
 		r.Changes.Mode, r.Sandbox.Isolation, r.Sandbox.PolicySHA256 = string(p.Filesystem.Changes), p.Isolation, new(p.SHA256())
+		r.WorkspaceSource = sourceOf(p)
 	}
 	return &run{policy: p, command: command, receipt: r, began: time.Now()}
 }
@@ -112,13 +114,17 @@ func (r *run) keep(ctx context.Context) error {
 }
 
 func (r *run) save(request *store.Request) error {
-	return r.store.Save(store.Record{Receipt: *r.receipt, StartedNS: r.began.UnixNano()}, request)
+	record := store.Record{Receipt: *r.receipt, StartedNS: r.began.UnixNano()}
+	if !r.policy.Filesystem.OnHost() {
+		record.Origin, record.Base = r.command.Dir, cmp.Or(r.plan, &plan.Plan{}).Workspace
+	}
+	return r.store.Save(record, request)
 }
 
 // request returns what a replay or an apply needs beyond the receipt, or nil if the receipt has it all.
 func (r *run) request() *store.Request {
-	if r.receipt.Box != "" || r.policy.SHA256() == policy.Default().SHA256() && utf8.ValidString(strings.Join(r.command.Args, " ")+r.command.Dir+r.command.Workspace) {
+	if r.receipt.Box != "" || r.policy.SHA256() == policy.Default().SHA256() && r.command.Cwd == "" && utf8.ValidString(strings.Join(r.command.Args, " ")+r.command.Dir+r.command.Workspace) {
 		return nil
 	}
-	return &store.Request{Args: r.command.Args, Dir: r.command.Dir, Workspace: r.command.Workspace, Policy: *r.policy}
+	return &store.Request{Args: r.command.Args, Dir: r.command.Dir, Workspace: r.command.Workspace, Cwd: r.command.Cwd, Policy: *r.policy}
 }

@@ -46,7 +46,7 @@ func (h *History) Replay(ctx context.Context, id string, stdin io.Reader, signal
 		return nil, err
 	}
 	request.Policy.Filesystem.Changes = policy.Discard
-	command := Command{Args: request.Args, Dir: request.Dir, Workspace: request.Workspace, Stdin: stdin, Signals: signals}
+	command := Command{Args: request.Args, Dir: request.Dir, Workspace: request.Workspace, Cwd: request.Cwd, Stdin: stdin, Signals: signals}
 	if record.Output.Merged {
 		// One writer for both streams makes the replay merge them too.
 		shared := &struct{ io.Writer }{io.Discard}

@@ -78,6 +78,8 @@ type reviewed struct {
 	*worker.Result
 	workspace string
 	paths     []string
+	// isOwn is true if the workspace is not the host's.
+	isOwn bool
 }
 
 // review runs a task that reads a run's or a named box's changes. The result is never nil.
@@ -92,7 +94,7 @@ func (h *History) review(ctx context.Context, id string, task worker.Task, optio
 		if err := h.planReview(ctx, id, options.Since, &task); err != nil {
 			return result, err
 		}
-		result.workspace = task.Plan.Workspace
+		result.workspace, result.isOwn = task.Plan.WorkspaceInside(), task.Plan.Inside != ""
 	case options.Since != "":
 		return result, errors.New("only a named box has snapshots; the form is `box diff NAME --since TAG`")
 	default:
@@ -100,9 +102,13 @@ func (h *History) review(ctx context.Context, id string, task worker.Task, optio
 		if err != nil {
 			return result, err
 		}
-		task.ID, result.workspace = record.ID, record.Workspace
+		task.ID, result.workspace, result.isOwn = record.ID, record.Workspace, record.WorkspaceSource != ""
 	}
-	if result.paths, err = history.RelativePaths(result.workspace, options.Paths); err != nil {
+	relative := history.RelativePaths
+	if result.isOwn {
+		relative = history.PathsInside
+	}
+	if result.paths, err = relative(result.workspace, options.Paths); err != nil {
 		return result, err
 	}
 	task.Choice.Paths = result.paths

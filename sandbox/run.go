@@ -42,6 +42,12 @@ type run struct {
 	// given holds a job's files, by host path.
 	given map[string]string
 
+	// workdir is where the command starts, in the jail. user is nil unless it is another than the jail's own.
+	workdir string
+	user    *cache.User
+	// unmounted goes with filesystem.no_workspace, and leaves out even the empty one.
+	unmounted bool
+
 	// image is nil with the host's own tools. heldImage keeps it in the cache.
 	image     *cache.Image
 	heldImage *pull.Held
@@ -98,11 +104,13 @@ func (r *run) check() error {
 		launched = r.command.Wrapper.Args
 	}
 	switch {
+	case len(launched) == 0 && r.command.Wrapper == nil && r.server == nil && r.policy != nil && r.policy.Image != "" && !r.policy.Filesystem.OnHost():
+		// The image may have one.
 	case len(r.command.Args) == 0 || len(launched) == 0:
 		return errors.New("there is no command to run")
 	case r.server != nil && (r.command.Session != "" || r.command.Wrapper != nil):
 		return errors.New("a command in a named box can have no session or wrapper")
-	case slices.ContainsFunc(launched, func(arg string) bool { return strings.ContainsRune(arg, 0) }):
+	case slices.ContainsFunc(launched, func(arg string) bool { return strings.ContainsRune(arg, 0) }) || strings.ContainsRune(r.command.Cwd, 0):
 		return errors.New("an argument holds a NUL character")
 	}
 	if err := checkDescriptors(r.command.Descriptors); err != nil {

@@ -16,13 +16,15 @@ import (
 
 // Command says what to run, where, and with which streams.
 type Command struct {
-	// Args holds the program and its arguments.
+	// Args holds the program and its arguments. With no host workspace, none means the image's ENTRYPOINT and CMD.
 	Args []string
 	// Dir is where the command starts, by default the current folder. If that is
 	// outside the workspace, it starts at the workspace's top.
 	Dir string
 	// Workspace is the folder that the command works on, by default Dir.
 	Workspace string
+	// Cwd takes the place of Dir, and may be any folder of the jail. If it is relative, it begins where the command would have.
+	Cwd string
 
 	// A nil Stdin is empty, and a nil Stdout or Stderr drops the output. For a
 	// stream that is a terminal, the command gets a pty. A Stdin that is

@@ -88,7 +88,7 @@ func (r *run) startServer(ctx context.Context, outlasts bool, adjust func(*super
 	if err != nil {
 		return nil, nil, err
 	}
-	setup, err := r.makeSetup("")
+	setup, err := r.prepare(client, "")
 	if err == nil {
 		adjust(setup)
 		err = sendSetup(client, setup)

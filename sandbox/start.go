@@ -1,12 +1,14 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 
+	"box/sandbox/internal/image/cache"
 	"box/sandbox/internal/jail/seccomp"
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/store"
@@ -20,10 +22,10 @@ func (r *run) startAlone(ctx context.Context) (err error) {
 	if r.supervisor, err = supervisor.Start(false); err != nil {
 		return err
 	}
-	if err := r.holdImage(ctx); err != nil {
+	if err := inOrder(func() error { return r.holdImage(ctx) }, r.takeImagesCommand); err != nil {
 		return err
 	}
-	setup, err := r.makeSetup(r.command.Args[0])
+	setup, err := r.prepare(r.supervisor, r.command.Args[0])
 	if err != nil {
 		return err
 	}
@@ -42,6 +44,17 @@ func (r *run) startAlone(ctx context.Context) (err error) {
 	return nil
 }
 
+// prepare is makeSetup, while a new supervisor gets its ids.
+func (r *run) prepare(client *supervisor.Client, program string) (*supervisor.Setup, error) {
+	mapped := make(chan error, 1)
+	go func() { mapped <- client.MapIDs(cmp.Or(r.image, &cache.Image{}).Owners) }()
+	setup, err := r.makeSetup(program)
+	if unmapped := <-mapped; unmapped != nil && err == nil {
+		return nil, verdict.Diagnose(unmapped)
+	}
+	return setup, err
+}
+
 // makeSetup plans the jail for a program, or with "" for any.
 func (r *run) makeSetup(program string) (*supervisor.Setup, error) {
 	granted := r.policy
@@ -51,6 +64,10 @@ func (r *run) makeSetup(program string) (*supervisor.Setup, error) {
 	}
 	caller := r.withoutSecrets(describeCaller(r.command, r.store))
 	caller.Image, caller.Cache, caller.Programs, caller.SharesTmp = r.image, r.cache, r.programs, r.command.Session != ""
+	var err error
+	if caller.Own, err = r.describeWorkspace(); err != nil {
+		return nil, err
+	}
 	pl, err := plan.New(granted, caller, program)
 	// A mount can hide box's cache folder only if it exists. Otherwise the command could create it, and plant an image there.
 	if cache, _ := store.Locate("XDG_CACHE_HOME", ".cache"); err == nil && cache != "" && pl.Shows(plan.Destination(cache)) { // guard: a cache that is not there yet
@@ -69,8 +86,10 @@ func (r *run) makeSetup(program string) (*supervisor.Setup, error) {
 
 // place copies a plan's folders and warnings into the run and its receipt.
 func (r *run) place(pl *plan.Plan) {
-	r.plan, r.planned, r.receipt.Workdir, r.receipt.Workspace = pl, true, pl.Dir, pl.Workspace
-	r.command.Dir, r.command.Workspace = pl.Dir, pl.Workspace
+	r.plan, r.planned, r.receipt.Workspace = pl, true, pl.WorkspaceInside()
+	if r.startIn(pl.Dir); pl.Inside == "" {
+		r.command.Dir, r.command.Workspace = pl.Dir, pl.Workspace
+	}
 	r.warn(pl.Warnings...)
 }
 
@@ -80,7 +99,9 @@ func sendSetup(client *supervisor.Client, setup *supervisor.Setup) error {
 	if rules := setup.Policy.Commands; !assisted && len(rules.Deny)+len(rules.Ask) > 0 {
 		return verdict.Refuse(errors.New("commands.deny and commands.ask need the one seccomp listener, which a sandbox around box has; run box outside it"))
 	}
-	filter, kernelFilter, err := supervisor.Backend(&setup.Policy).Filters(&setup.Policy, assisted)
+	filtered := setup.Policy
+	filtered.MultiUser = setup.Plan.Owners().Many()
+	filter, kernelFilter, err := supervisor.Backend(&setup.Policy).Filters(&filtered, assisted)
 	if err != nil {
 		return verdict.Refuse(fmt.Errorf("%w; box needs a kernel with CONFIG_SECCOMP_FILTER and libseccomp 2.5 or later", err))
 	}
@@ -105,7 +126,7 @@ func (r *run) sendCommand() {
 		r.supervisor.Send(supervisor.Order{}, files[:wire.MostFiles]...)
 	}
 	r.supervisor.Send(supervisor.Order{Command: &supervisor.Command{
-		ID: r.receipt.ID, Args: args, Dir: r.command.Dir, Env: r.secrets.Seal(os.Environ()), Set: r.policy.Env.Set, Limits: r.policy.Limits, // guard: a secret in a variable
+		ID: r.receipt.ID, Args: args, Dir: cmp.Or(r.workdir, r.command.Dir), User: r.user, Env: r.secrets.Seal(os.Environ()), Set: r.policy.Env.Set, Limits: r.policy.Limits, // guard: a secret in a variable
 		IsAgent: r.login != nil, Login: r.sealedLogin(), Descriptors: numbers, InputFile: r.streams.InputFile != nil,
 		Given: r.given, NullStdin: r.streams.NullStdin, Keyboard: r.streams.Terminal.CanAsk(), ReportsPid: r.started != nil, Attached: len(attached),
 	}}, files...)

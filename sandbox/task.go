@@ -10,6 +10,7 @@ import (
 
 	"box/receipt"
 	"box/sandbox/internal/jail/helper"
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/caches"
 	"box/sandbox/internal/state/store"
@@ -72,7 +73,12 @@ func delegate(ctx context.Context, task worker.Task, attached []*os.File, progre
 }
 
 func startWorker(task worker.Task, outlasts bool, progress func(done, total int)) (pid int, peer *wire.Peer, err error) {
-	pid, socket, err := helper.StartAlone(string(helper.Worker), outlasts)
+	owners := workersOwners()
+	pid, socket, err := startMapped(outlasts, owners)
+	// Only an image's files need the subordinate ids. Other work goes on without.
+	if err != nil && owners.Many() && !task.Unpacking.Owners.Many() {
+		pid, socket, err = startMapped(outlasts, idmap.Owners{})
+	}
 	if err != nil {
 		return 0, nil, err
 	}
@@ -84,6 +90,19 @@ func startWorker(task worker.Task, outlasts bool, progress func(done, total int)
 		}
 	})
 	return pid, peer, nil
+}
+
+func startMapped(outlasts bool, owners idmap.Owners) (int, *os.File, error) {
+	pid, socket, err := helper.StartAlone(string(helper.Worker), outlasts)
+	if err != nil {
+		return 0, nil, err
+	}
+	if err := helper.MapIDs(pid, socket, owners); err != nil {
+		_ = socket.Close()
+		helper.Reap(pid)
+		return 0, nil, err
+	}
+	return pid, socket, nil
 }
 
 // Recover finishes or takes back any apply or undo that was interrupted, and says what it did.

@@ -22,7 +22,7 @@ type Change struct {
 }
 
 // fixedKeys decide how a box's files are stored.
-var fixedKeys = []string{"isolation", "image", "filesystem.changes"}
+var fixedKeys = []string{"isolation", "image", "user", "multi_user", "filesystem.changes", "filesystem.image_workspace", "filesystem.no_workspace"}
 
 func (c Change) applyTo(p *policy.Policy) error {
 	if c.Revoke {

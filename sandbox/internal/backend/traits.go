@@ -20,6 +20,7 @@ const (
 	CPUsByPausing
 	DirectChanges
 	NamedBoxes
+	MultiUser
 )
 
 // Traits is what a backend declares about itself. Whatever is not in Features is refused.
@@ -55,6 +56,7 @@ func (t Traits) Refuse(p *policy.Policy, use Use) error {
 		{p.Limits.Strict && p.Limits.Pids != policy.None, PidsByCgroup, "limits.strict", ""},
 		{p.Limits.CPUs != policy.None && use.LacksCPUCgroup, CPUsByPausing, "limits.cpus", "that takes a cgroup, and " + use.NoCgroup},
 		{p.Filesystem.Changes == policy.Direct, DirectChanges, "filesystem.changes", ""},
+		{p.MultiUser || p.User != "", MultiUser, "multi_user, which a user or a built image implies", ""},
 		{use.Named, NamedBoxes, "a named box", ""},
 	} {
 		if option.set && !t.Has(option.needs) { // guard: a backend refuses what it cannot enforce

@@ -34,6 +34,9 @@ func asInReceipt(path string) string {
 }
 
 func (h Runs) owns(r *store.Record) bool {
+	if r.Origin != "" {
+		return plan.Within(asInReceipt(r.Origin), h.workspace)
+	}
 	return r.Workspace == h.workspace || plan.Within(h.dir, r.Workspace) && plan.Destination(r.Workdir) == h.dir
 }
 
@@ -86,7 +89,7 @@ func (h Runs) Find(prefix string, q Query) (*store.Record, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case !q.AnyWorkspace && !h.owns(record) && !plan.Within(h.dir, record.Workspace):
+	case !q.AnyWorkspace && record.Origin == "" && !h.owns(record) && !plan.Within(h.dir, record.Workspace):
 		return nil, fmt.Errorf("run %s is from another workspace, %s; go there, or name it with --workspace", id, record.Workspace)
 	case !q.matches(record):
 		return nil, fmt.Errorf("run %s has no %s: %s", id, q.What, describeChanges(record))
@@ -150,6 +153,22 @@ var states = map[receipt.State]string{
 	receipt.Applied:   "its changes are already applied",
 	receipt.Discarded: "its changes were discarded",
 	receipt.Direct:    "it wrote to the workspace directly",
+}
+
+// PathsInside is RelativePaths for a workspace that is not the host's. A relative path starts at its top.
+func PathsInside(workspace string, paths []string) ([]string, error) {
+	var relative []string
+	for _, spelled := range paths {
+		path := filepath.Clean(spelled)
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(workspace, path)
+		}
+		if !plan.Within(path, workspace) {
+			return nil, fmt.Errorf("%s is outside the run's workspace, %s", spelled, workspace)
+		}
+		relative = append(relative, filepath.Join(".", path[len(workspace):]))
+	}
+	return relative, nil
 }
 
 // RelativePaths makes the user's paths relative to the workspace. It follows the links on the way to a path, but not the path itself.

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"maps"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"box/policy"
+	"box/sandbox/internal/image/cache"
 )
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -49,6 +51,15 @@ func (pl *Plan) Environment(p *policy.Policy, callers []string, dir string) []st
 		entries = append(entries, name+"="+env[name])
 	}
 	return entries
+}
+
+// As returns the plan for a command that has another of the image's users.
+func (pl Plan) As(user cache.User) *Plan {
+	pl.UID, pl.GID, pl.User = user.UID, user.GID, user.Name
+	if !filepath.IsAbs(pl.Fallbacks["HOME"]) {
+		pl.SpelledHome = user.Home
+	}
+	return &pl
 }
 
 // shortRetries keeps package managers from retrying a registry that the policy refuses, which npm does for over a minute.

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -8,6 +9,26 @@ import (
 
 // loaderPaths hold what the dynamic loader needs to start box.
 var loaderPaths = []string{"/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store", "/gnu/store"}
+
+// OwnWorkspace is a workspace that is not the host's.
+type OwnWorkspace struct {
+	// Folder has its files. Inside is where the jail shows it, and Dir where the command starts.
+	Folder, Inside, Dir string
+	// Unmounted leaves it out, so that all that the command writes is in the image's root.
+	Unmounted bool
+}
+
+func (pl *planner) addOwnWorkspace() error {
+	own := pl.caller.Own
+	if own.Inside == "/" || IsKernelPath(own.Inside) {
+		return fmt.Errorf("%s cannot be the workspace; name a folder of the image, such as /app", own.Inside)
+	}
+	pl.Workspace, pl.Inside, pl.Dir, pl.IsEmpty = own.Folder, own.Inside, own.Dir, pl.policy.Filesystem.NoWorkspace
+	if !own.Unmounted {
+		pl.wanted = append(pl.wanted, Mount{Kind: Workspace, Path: own.Inside, Source: own.Folder, SlotName: "own", Callers: true, rank: rankWorkspace})
+	}
+	return nil
+}
 
 func (pl *planner) addImage() {
 	// The host's /lib may be a link, which must not cover the image's own /lib.
@@ -26,8 +47,10 @@ func (pl *planner) addImage() {
 	if home := pl.Fallbacks["HOME"]; filepath.IsAbs(home) {
 		pl.SpelledHome = home
 	}
-	// Only one user id is mapped in the jail, so apt cannot switch to its _apt user.
-	pl.addOwnFallback("apt.conf", "APT::Sandbox::User \"root\";\n", "APT_CONFIG")
+	// With only one user in the jail, apt cannot switch to _apt.
+	if !pl.Image.Owners.Many() {
+		pl.addOwnFallback("apt.conf", "APT::Sandbox::User \"root\";\n", "APT_CONFIG")
+	}
 	pl.Warnings = append(pl.Warnings, pl.Image.Warnings...)
 }
 

@@ -36,6 +36,9 @@ var manifests = sync.OnceValue(func() []manifest {
 // Missing lists the folders that the project or the caller's variables point to, and that the jail lacks.
 // The project is no reason to show them: a repository must not grant itself access.
 func (pl *Plan) Missing(getenv func(string) string) (missing []Pointer) {
+	if pl.Inside != "" {
+		return nil
+	}
 	note := func(from, to string) {
 		to = Destination(to)
 		isNew := !slices.ContainsFunc(missing, func(p Pointer) bool { return Within(to, p.To) })

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"box/sandbox/internal/image/cache"
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/workspace/git"
 )
 
@@ -38,17 +39,22 @@ const (
 	Image
 )
 
-// showsHost reports whether the host's files appear below a mount of this kind.
-func (k Kind) showsHost() bool {
-	return k == ReadOnly || k == Writable || k == Workspace || k == Cache
+// showsHost reports whether the host's own files at a mount's path appear below it.
+func (m Mount) showsHost() bool {
+	return m.Source == "" && (m.Kind == ReadOnly || m.Kind == Writable || m.Kind == Workspace || m.Kind == Cache)
 }
+
+// OnHost returns the path of what the mount shows.
+func (m Mount) OnHost() string { return cmp.Or(m.Source, m.Path) }
 
 // Mount is one entry of the jail's file tree.
 type Mount struct {
 	Kind Kind
 	// Path is absolute and has no links above its last part.
 	Path string
-	Text string
+	// Source is set for a workspace that is not the host's. It is a folder of box's own.
+	Source string
+	Text   string
 	// Files are in a Private folder, by name, below what the command writes there.
 	Files map[string]string
 	// SlotName takes the place of Path in Slot, unless it is "".
@@ -94,6 +100,10 @@ type Plan struct {
 	UID, GID int
 	// Workspace and Home have no links in them.
 	Workspace, Home string
+	// Inside is "" if the workspace is the host's. Otherwise it is where the jail has it, and Workspace is
+	// box's copy of the image's folder, or with IsEmpty an empty one.
+	Inside  string
+	IsEmpty bool
 	// Homes lists the home folders in the workspace, relative to it. Their
 	// dot-entries are private, and no part of the workspace.
 	Homes []string
@@ -121,6 +131,12 @@ type Plan struct {
 	Warnings []string
 }
 
+// WorkspaceInside returns the workspace's path as the command sees it.
+func (pl *Plan) WorkspaceInside() string { return cmp.Or(pl.Inside, pl.Workspace) }
+
+// Owners is zero unless the jail has a multi-user image.
+func (pl *Plan) Owners() idmap.Owners { return cmp.Or(pl.Image, &cache.Image{}).Owners }
+
 // IsHomeDotEntry reports whether a path, relative to the workspace, is or is
 // inside a dot-entry of one of homes.
 func IsHomeDotEntry(homes []string, path string) bool {
@@ -139,7 +155,7 @@ func Within(path, dir string) bool {
 
 // Shows reports whether the command sees the host's own file at a path.
 func (pl *Plan) Shows(path string) bool {
-	return pl.cover(path).Kind.showsHost()
+	return pl.cover(path).showsHost()
 }
 
 // Masks reports whether an empty file or folder covers a host path.
@@ -148,7 +164,7 @@ func (pl *Plan) Masks(path string) bool { return pl.cover(path).Kind == Hidden }
 // ShowsCallersFiles reports whether a path is the caller's own, or box's.
 func (pl *Plan) ShowsCallersFiles(path string) bool {
 	m := pl.cover(path)
-	return m.Callers || !m.Kind.showsHost()
+	return m.Callers || !m.showsHost()
 }
 
 // LeadsToCallersFiles reports whether a path is, or is above, the caller's own.
@@ -185,7 +201,7 @@ func (pl *Plan) arrange(wanted []Mount) {
 	for _, m := range slices.CompactFunc(wanted, func(a, b Mount) bool { return a.Path == b.Path }) {
 		above := pl.cover(m.Path)
 		if m.neededBelow(above) {
-			m.Create = !above.Kind.showsHost()
+			m.Create = !above.showsHost()
 			pl.Mounts = append(pl.Mounts, m)
 		}
 	}
@@ -196,7 +212,7 @@ func (m Mount) neededBelow(above Mount) bool {
 	switch {
 	case above.Kind == Link:
 		return false
-	case !above.Kind.showsHost():
+	case !above.showsHost():
 		return m.Kind != Hidden && above.Kind != Hidden
 	case m.Kind == Link || m.rank == rankFiller:
 		return false

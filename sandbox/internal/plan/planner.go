@@ -20,6 +20,8 @@ type Caller struct {
 	Env         []string
 	// Dir and Workspace are absolute, as the caller spells them.
 	Dir, Workspace string
+	// Own is nil if the workspace is the host's. Otherwise Dir and Workspace are not used.
+	Own *OwnWorkspace
 	// OtherHomes are hidden like $HOME when the workspace holds them.
 	OtherHomes []string
 	// Secret lists box's own folders, which no jail may see.
@@ -75,7 +77,9 @@ func New(p *policy.Policy, caller Caller, program string) (*Plan, error) {
 	if err := errors.Join(pl.findHidden(), pl.addInnerMounts()); err != nil {
 		return nil, err
 	}
-	pl.addRepository()
+	if pl.Inside == "" { // guard: an image's .git leads to no host folder
+		pl.addRepository()
+	}
 	if err := pl.addGrants(); err != nil {
 		return nil, err
 	}
@@ -98,7 +102,9 @@ func New(p *policy.Policy, caller Caller, program string) (*Plan, error) {
 	pl.applyRulesToGrants()
 	pl.arrange(pl.wanted)
 	pl.addSettings(gitFiles)
-	pl.addHookStandIns()
+	if pl.Inside == "" {
+		pl.addHookStandIns()
+	}
 	pl.coverLogin()
 	pl.shortenRetries()
 	return &pl.Plan, nil
@@ -136,6 +142,9 @@ func (pl *planner) addHome() {
 }
 
 func (pl *planner) addWorkspace() error {
+	if pl.caller.Own != nil {
+		return pl.addOwnWorkspace()
+	}
 	workspace, err := pl.follow(pl.caller.Workspace)
 	if err != nil {
 		return fmt.Errorf("cannot use the workspace: %w", err)

@@ -121,7 +121,7 @@ func (pl *planner) applyRulesToGrants() {
 		frozen = append(frozen, pl.Rules.Outside[rule]...) // guard: protect in a grant
 	}
 	for _, path := range hidden {
-		pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return Within(m.Path, path) && m.Kind.showsHost() })
+		pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return Within(m.Path, path) && m.showsHost() })
 		pl.add(Hidden, path, rankOwn)
 	}
 	pl.pin(slices.Concat(hidden, frozen))

@@ -164,12 +164,12 @@ func (pl *planner) placeSettings(path, text string) {
 	}
 	above := pl.cover(path)
 	// A grant of a folder shows the files in it as they are, but for the system's and git's.
-	isGranted := above.Kind.showsHost() && above.rank >= rankGrant && (above.Path == path || !inSystem(path) && path != pl.Home+"/.gitconfig")
+	isGranted := above.showsHost() && above.rank >= rankGrant && (above.Path == path || !inSystem(path) && path != pl.Home+"/.gitconfig")
 	switch {
 	case path == "" || isGranted || pl.inWorkspace(path) || IsKernelPath(path) || above.Kind == Link || above.Kind == File:
 	case above.Kind != Hidden:
 		if !pl.HasPlace(path) || above.Path == path && above.Kind == ReadOnly {
-			pl.Mounts = append(pl.Mounts, Mount{Kind: File, Path: path, Text: text, Create: !above.Kind.showsHost()})
+			pl.Mounts = append(pl.Mounts, Mount{Kind: File, Path: path, Text: text, Create: !above.showsHost()})
 		}
 	case above.Path == path && above.rank < rankOwn:
 		pl.Mounts[slices.IndexFunc(pl.Mounts, func(m Mount) bool { return m.Path == path })] = Mount{Kind: File, Path: path, Text: text}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/sandbox/internal/jail/helper"
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/wire"
 )
@@ -29,12 +30,26 @@ type Client struct {
 }
 
 func newClient(socket *os.File, pid int) *Client {
-	c := &Client{link: &wire.Link{Socket: socket}, pid: pid, Reports: receive[Report](json.NewDecoder(socket))}
-	c.orders = gob.NewEncoder(&c.unsent)
+	c := &Client{link: &wire.Link{Socket: socket}, pid: pid}
+	if c.orders = gob.NewEncoder(&c.unsent); pid == 0 {
+		c.listen()
+	}
 	return c
 }
 
-// Start starts a supervisor, which then waits for its Setup.
+func (c *Client) listen() {
+	if c.Reports == nil {
+		c.Reports = receive[Report](json.NewDecoder(c.link.Socket))
+	}
+}
+
+// MapIDs gives a new supervisor the caller's ids, and those of its image.
+func (c *Client) MapIDs(image idmap.Owners) error {
+	defer c.listen()
+	return helper.MapIDs(c.pid, c.link.Socket, image)
+}
+
+// Start starts a supervisor, which then waits for MapIDs and its Setup.
 func Start(outlasts bool) (*Client, error) {
 	if !outlasts {
 		if pid, socket := pid1.TakeEarlySupervisor(); socket != nil {
@@ -90,6 +105,7 @@ func (c *Client) Control(order Order) *BoxStatus {
 // Close ends a command that is still going, and waits until the supervisor has done with this connection.
 func (c *Client) Close() {
 	c.link.CloseWrite()
+	c.listen()
 	for range c.Reports {
 	}
 	helper.Reap(c.pid)

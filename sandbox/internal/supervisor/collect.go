@@ -115,7 +115,11 @@ func (p *process) onCancel(hurry func()) (done func()) {
 	}
 }
 
+// listDropped lists nothing for a jail with no host workspace, whose command was not meant to write the host's files.
 func (p *process) listDropped() {
+	if p.plan.Inside != "" {
+		return
+	}
 	list := dropped.List{Plan: p.plan, Since: p.began}
 	for _, layer := range p.root.Private {
 		list.Add(layer.Host, layer.Upper)

@@ -14,7 +14,6 @@ import (
 	"box/receipt"
 	"box/sandbox/internal/backend"
 	"box/sandbox/internal/jail/cgroup"
-	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/jail/rootfs"
 	"box/sandbox/internal/jail/seccomp"
@@ -36,6 +35,9 @@ type jail struct {
 	limits policy.Limits
 	given  map[string]string
 	began  time.Time
+	// first is a clone's command, and else nil.
+	first  *Command
+	direct []directPath
 
 	folder *store.Active
 	// sessionDir is the session's folder, or nil.
@@ -64,11 +66,6 @@ func (sup *supervisor) newJail(id string, limits policy.Limits) *jail {
 	return &jail{supervisor: sup, id: id, plan: &sup.Plan, limits: limits, began: time.Now()}
 }
 
-// commandIDs gives the command the plan's ids in place of PID 1's, which libcontainer needs to be root's.
-func (j *jail) commandIDs() idmap.Map {
-	return idmap.Single(idmap.IDs{UID: j.plan.UID, GID: j.plan.GID}, idmap.IDs{})
-}
-
 func (j *jail) makeFolder() (err error) {
 	if j.folder, err = j.Store.Begin(j.id); err != nil {
 		return fmt.Errorf("make the run's folder: %w", err)
@@ -80,7 +77,7 @@ func (j *jail) makeFolder() (err error) {
 }
 
 func (j *jail) prepareRoot() (err error) {
-	options := rootfs.Options{Folder: j.folder.Dir, Top: j.Live, Frozen: j.Frozen, Given: j.given, Kept: j.useCaches()}
+	options := rootfs.Options{Folder: j.folder.Dir, Top: j.Live, Frozen: j.Frozen, Given: j.given, User: j.userOf(j.first).IDs(), Kept: j.useCaches()}
 	if j.Session != "" {
 		options.Tmp = j.Session + "/tmp"
 	}
@@ -158,6 +155,7 @@ func (j *jail) limited(set policy.Limits) limits.Jail {
 // startServices starts what a jail's commands need around them: the limits' sampler, the worker, the folder mover and the network.
 func (j *jail) startServices() (err error) {
 	j.caches.Mounted()
+	j.noteDirectPaths()
 	if j.procs, err = limits.OpenProcs(j.init.Pid); err != nil {
 		return err
 	}
@@ -174,7 +172,9 @@ func (j *jail) startServices() (err error) {
 	}
 	overlays := map[string][]string{}
 	for _, layer := range slices.Concat(j.root.Layers, j.root.Others) {
-		overlays[layer.Host] = layer.Frozen
+		if overlays[layer.Path] = layer.Frozen; layer.Host != layer.Path {
+			overlays[layer.Path] = append(slices.Clip(layer.Frozen), layer.Host)
+		}
 	}
 	inner := ""
 	if j.traits().Guest {
@@ -221,6 +221,7 @@ func (j *jail) stopServices() {
 		j.mover.Stop()
 	}
 	j.closeWorkspace()
+	j.restoreOwners() // guard: what is written directly is the caller's
 	if j.procs != nil {
 		j.procs.Close()
 	}

@@ -105,9 +105,10 @@ func (p *process) launch() (err error) {
 		}
 	}
 	launch := pid1.Launch{
-		Args: p.sealed().Seal(p.Args), Env: p.environment(), Dir: p.Dir, IDs: p.commandIDs(), // guard: a secret in an agent's line (2)
+		Args: p.sealed().Seal(p.Args), Env: p.environment(), Dir: p.Dir, // guard: a secret in an agent's line (2)
 		Filter: p.filter, MaxTasks: p.limited(p.Limits).MaxTasks(), Umask: p.umask,
 	}
+	launch.IDs, launch.User = p.identity(p.userOf(p.Command))
 	if launch.Stdio, err = p.stdio(); err != nil {
 		return err
 	}
@@ -147,7 +148,11 @@ func (p *process) environment() []string {
 	maps.Copy(set, merged.Env.Set)
 	maps.Copy(set, p.Set)
 	merged.Env.Set = set
-	return p.sealed().Seal(p.plan.Environment(&merged, p.Env, p.Dir))
+	pl := p.plan
+	if p.User != nil {
+		pl = pl.As(*p.User)
+	}
+	return p.sealed().Seal(pl.Environment(&merged, p.Env, p.Dir))
 }
 
 func (p *process) stdio() (stdio [3]*os.File, err error) {
@@ -155,11 +160,8 @@ func (p *process) stdio() (stdio [3]*os.File, err error) {
 		return stdio, fmt.Errorf("receive the command's streams: %w", unix.EMFILE)
 	}
 	for _, stream := range slices.Concat(stdio[:], p.pipes()) {
-		// These are box's own pipes or pty, and the command can open /dev/stdout only if it owns them.
-		if owner := p.root.Owner; owner.StandIn {
-			if err := stream.Chown(owner.UID, owner.GID); err != nil {
-				return stdio, err
-			}
+		if err := p.giveStream(stream); err != nil {
+			return stdio, err
 		}
 	}
 	if p.NullStdin {
@@ -263,6 +265,8 @@ func (p *process) handleEvent(event any) {
 	case pid1.Failed:
 		if e.AtExec() {
 			p.outcome.ExecError = e.Errno
+		} else if e.AtChdir() {
+			p.failure, p.outcome.Built = fmt.Errorf("start the command: %s %.200q: %w", e.Step, p.Dir, e.Errno), false
 		} else {
 			p.failure, p.outcome.Built = fmt.Errorf("start the command: %w", e), false
 		}

@@ -14,6 +14,7 @@ import (
 
 	"box/policy"
 	"box/receipt"
+	"box/sandbox/internal/image/cache"
 	"box/sandbox/internal/monitor/audit"
 	"box/sandbox/internal/net/gateway"
 	"box/sandbox/internal/net/netns"
@@ -99,6 +100,8 @@ type Command struct {
 	ID   string
 	Args []string
 	Dir  string
+	// User is nil unless the command is another of a multi-user image's users than the jail's.
+	User *cache.User
 	// Env is the caller's, of which the policy passes a part. Set goes on top.
 	Env    []string
 	Set    map[string]string

@@ -128,7 +128,7 @@ func inOrder(steps ...func() error) error {
 }
 
 func (sup *supervisor) openStage() (err error) {
-	sup.stage, err = rootfs.OpenStage(sup.Plan.Workspace, sup.Console)
+	sup.stage, err = rootfs.OpenStage(sup.Plan.Workspace, sup.Console, sup.Plan.Owners())
 	return err
 }
 

@@ -52,7 +52,7 @@ func (j *jail) buildTemplate() error {
 		// These walls guard the host kernel's /proc and keyrings, which a guest's commands never see.
 		if !j.traits().Guest {
 			j.walls = template.Walls(j.Policy.Syscalls, j.root.Owner)
-			j.walls.EntersImage = j.plan.Image != nil
+			j.walls.EntersImage, j.walls.ManyUsers = j.plan.Image != nil, j.plan.Owners().Many()
 		}
 		if j.Clones {
 			return j.root.FillTemplate()
@@ -85,7 +85,7 @@ func (j *jail) buildTemplate() error {
 // cloneJail returns a jail that must be cleaned up, even beside an error.
 func (sup *supervisor) cloneJail(command *Command) (*jail, error) {
 	j := sup.newJail(command.ID, command.Limits)
-	j.given = command.Given
+	j.given, j.first = command.Given, command
 	if err := inOrder(j.makeFolder, j.prepareRoot, func() error { return j.makeCgroup(sup.template.group.Sibling) }); err != nil {
 		return j, err
 	}
@@ -111,7 +111,9 @@ func (j *jail) share() error {
 	cgroups, err := j.joinFiles()
 	defer wire.CloseAll(cgroups)
 	if err == nil {
-		err = j.commandInit().Share(pid1.Launch{IDs: j.commandIDs(), Cgroups: cgroups})
+		shared := pid1.Launch{MaxTasks: j.limited(j.limits).MaxTasks(), Cgroups: cgroups}
+		shared.IDs, shared.User = j.identity(j.userOf(nil))
+		err = j.commandInit().Share(shared)
 	}
 	if err != nil {
 		return fmt.Errorf("start the box: %w", err)

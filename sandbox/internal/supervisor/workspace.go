@@ -16,6 +16,7 @@ import (
 
 	"box/policy"
 	"box/sandbox/internal/jail/helper"
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/jail/rootfs"
 	"box/sandbox/internal/workspace/baseline"
 	"box/sandbox/internal/workspace/changes"
@@ -56,7 +57,7 @@ func (j *jail) describeWorkspace() (canWait bool) {
 		d.Delay = lateWatchDelay
 	}
 	if j.root.Owner.StandIn {
-		d.StandIn = rootfs.StandInID
+		d.StandIn = idmap.StandInID
 	}
 	if j.isNamed() || len(j.Frozen) > 0 {
 		d.Box = &worker.Box{Began: j.Began, Applies: j.Applies, Applied: j.Applied}

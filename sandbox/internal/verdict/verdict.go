@@ -189,7 +189,7 @@ func (j *judge) notFoundHint(program string) string {
 	switch {
 	case err != nil && strings.ContainsAny(program, " |;&"):
 		return "; to run a line of shell, put sh -c before it"
-	case j.policy.Image != "" && !plan.Within(program, j.receipt.Workspace):
+	case j.policy.Image != "" && (!j.policy.Filesystem.OnHost() || !plan.Within(program, j.receipt.Workspace)):
 		return "; the image lacks it, or its interpreter"
 	case err != nil:
 		return ""

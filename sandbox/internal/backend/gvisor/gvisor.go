@@ -33,6 +33,7 @@ func (Backend) Traits() backend.Traits {
 		Guest: true, Features: backend.DirectChanges | backend.NamedBoxes,
 		Why: map[backend.Feature]string{
 			backend.Audit: unseen, backend.CommandRules: unseen,
+			backend.MultiUser:    "gVisor's file server has only one user",
 			backend.PidsByCgroup: "no cgroup can count the tasks under gVisor, so limits.pids has to be none",
 		},
 	}

@@ -17,7 +17,7 @@ type Backend struct{}
 // Traits lists every feature.
 func (Backend) Traits() backend.Traits {
 	return backend.Traits{
-		Features: backend.Audit | backend.CommandRules | backend.PidsByCgroup | backend.CPUsByPausing | backend.DirectChanges | backend.NamedBoxes,
+		Features: backend.Audit | backend.CommandRules | backend.PidsByCgroup | backend.CPUsByPausing | backend.DirectChanges | backend.NamedBoxes | backend.MultiUser,
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/state/store"
 )
 
@@ -28,6 +29,8 @@ const (
 	// A layer's folder has its files, and the name of the layer below. While it is unpacked, its name ends in partSuffix.
 	filesName, parentName = "files", "parent"
 	partSuffix            = ".part"
+	// A Copy has a file of this name too.
+	copyMark = "copy"
 )
 
 // Image describes an unpacked image. Named boxes store it as gob, by field name.
@@ -42,6 +45,28 @@ type Image struct {
 	User   User
 	// Warnings says what was left out.
 	Warnings []string
+	// Owners is zero if the caller owns every file.
+	Owners idmap.Owners
+	// Start is nil for an image that the first release fetched.
+	Start *Start
+	// The rest is for one jail, and not in the cache's record. Copy is what it needs beside Layers, and EmptyAt
+	// is where it has an empty workspace, if the usual place is taken.
+	Copy    Copy
+	EmptyAt string
+}
+
+// Start is what an image says of its command.
+type Start struct {
+	WorkDir         string
+	Entrypoint, Cmd []string
+}
+
+// Root returns the layers of the jail's root, the newest first.
+func (i *Image) Root() []string {
+	if i.Copy.Caller != (idmap.IDs{}) {
+		return []string{i.CopyName()}
+	}
+	return i.Layers
 }
 
 // Cache is the folder of the caller's images.
@@ -63,7 +88,11 @@ func (c Cache) LayersDir() string { return filepath.Join(c.Dir, "layers") }
 func (c Cache) recordsDir() string       { return filepath.Join(c.Dir, "images") }
 func (c Cache) layer(name string) string { return filepath.Join(c.LayersDir(), name) }
 
-func (c Cache) record(reference string) string {
+// Each reference has one record with a single user, and one with many.
+func (c Cache) record(reference string, manyUsers bool) string {
+	if manyUsers {
+		reference += "\nusers"
+	}
 	return filepath.Join(c.recordsDir(), fmt.Sprintf("%x.json", sha256.Sum256([]byte(reference))))
 }
 
@@ -76,16 +105,24 @@ func (c Cache) Folders(layers []string) []string {
 	return folders
 }
 
-// LayerName names a layer by its uncompressed digest and the layer below, which is "" for the first.
+// FirstBelow is what LayerName takes for an image's first layer. It keeps apart the layers whose files have other owners.
+func FirstBelow(owners idmap.Owners) string {
+	if !owners.Many() {
+		return ""
+	}
+	return fmt.Sprint(owners.Own, owners.First)
+}
+
+// LayerName names a layer by its uncompressed digest and the layer below.
 func LayerName(below, digest string) string {
 	return fmt.Sprintf("%x", sha256.Sum256([]byte(below+" "+digest)))
 }
 
 // Find returns the image that a reference was last resolved to, or nil. It counts as a use, which delays pruning.
-func (c Cache) Find(reference string) *Image {
-	image := readRecord(c.record(reference))
+func (c Cache) Find(reference string, manyUsers bool) *Image {
+	image := readRecord(c.record(reference, manyUsers))
 	if image != nil {
-		_ = os.Chtimes(c.record(reference), time.Time{}, time.Now()) // if it fails, the image is only pruned sooner
+		_ = os.Chtimes(c.record(reference, manyUsers), time.Time{}, time.Now()) // if it fails, the image is only pruned sooner
 	}
 	return image
 }
@@ -106,7 +143,12 @@ func (c Cache) Save(image *Image) error {
 		return err
 	}
 	defer alone.Close()
-	return store.WriteFile(c.record(image.Reference), false, func(to io.Writer) error { return json.NewEncoder(to).Encode(image) })
+	// A tag must mean the same image with one user and with many.
+	other := c.record(image.Reference, !image.Owners.Many())
+	if old := readRecord(other); old != nil && old.Digest != image.Digest && image.Stamp == "" {
+		_ = os.Remove(other) // if it stays, `box pull` updates it
+	}
+	return store.WriteFile(c.record(image.Reference, image.Owners.Many()), false, func(to io.Writer) error { return json.NewEncoder(to).Encode(image) })
 }
 
 // Hold keeps some layers from being pruned until the file is closed. It returns nil if one is missing.

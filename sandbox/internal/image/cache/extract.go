@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/workspace/tree"
 )
 
@@ -22,7 +23,8 @@ var errTooLarge = errors.New("it unpacks to more than 20 GB or 2,000,000 entries
 
 // extractor unpacks one tar. It resolves links as if the image's root were /, so none leads out of it.
 type extractor struct {
-	root *os.File
+	root   *os.File
+	owners idmap.Owners
 	// made holds the paths that this layer has made. Its own whiteouts do not delete those.
 	made map[string]bool
 	// devices holds the device files, which are left out, and so are hard links to them.
@@ -31,8 +33,8 @@ type extractor struct {
 	times map[string]int64
 }
 
-func extract(root *os.File, untrustedTar io.Reader) error {
-	x := &extractor{root: root, made: map[string]bool{".": true}, devices: map[string]bool{}, times: map[string]int64{}}
+func extract(root *os.File, owners idmap.Owners, untrustedTar io.Reader) error {
+	x := &extractor{root: root, owners: owners, made: map[string]bool{".": true}, devices: map[string]bool{}, times: map[string]int64{}}
 	archive := tar.NewReader(untrustedTar)
 	for entries, room := 0, int64(MaxLayerBytes); ; entries++ {
 		header, err := archive.Next()
@@ -158,7 +160,12 @@ func (x *extractor) replace(parent *tree.Dir, name string, header *tar.Header, c
 	if isDir {
 		mode, x.times[name] = uint32(header.Mode), header.ModTime.UnixNano()
 	}
-	if header.Typeflag != tar.TypeSymlink {
+	// A multi-user image keeps them, since a build hands its files on. They lie in a folder that is closed to other users.
+	if x.owners.Many() {
+		owner := x.owners.OnHost(idmap.IDs{UID: header.Uid, GID: header.Gid})
+		mode, err = uint32(header.Mode), unix.Fchownat(parent.Fd(), base, owner.UID, owner.GID, unix.AT_SYMLINK_NOFOLLOW)
+	}
+	if header.Typeflag != tar.TypeSymlink && err == nil {
 		err = entry.Chmod(mode)
 	}
 	return errors.Join(err, entry.SetMtime(header.ModTime.UnixNano()))

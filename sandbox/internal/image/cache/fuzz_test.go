@@ -12,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"box/sandbox/internal/jail/idmap"
 )
 
 // A path has at most three parts, and the kernel follows at most 40 links. So
@@ -72,7 +74,7 @@ func FuzzLayerStaysInItsRoot(f *testing.F) {
 		before := surroundings(outside)
 		for _, recipe := range [][]byte{lower, upper} {
 			folder, _ := os.Open(root)
-			_ = extract(folder, layerOf(t, recipe[:min(len(recipe), 60)], outside)) // a refusal is fine
+			_ = extract(folder, idmap.Owners{}, layerOf(t, recipe[:min(len(recipe), 60)], outside)) // a refusal is fine
 			_ = folder.Close()
 		}
 		if after := surroundings(outside); after != before {

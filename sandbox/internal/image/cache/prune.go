@@ -37,6 +37,10 @@ func (c Cache) Prune(maxAge time.Duration, needed []string) (forgotten int, free
 	var unused []string
 	kept := c.withParents(needed)
 	for name, lock := range idle {
+		// A Copy lasts as long as the image that it is of.
+		if parent, _ := os.ReadFile(filepath.Join(c.layer(name), parentName)); unix.Access(filepath.Join(c.layer(name), copyMark), unix.F_OK) == nil {
+			kept[name] = kept[name] || len(parent) > 0 && kept[string(parent)]
+		}
 		if gone := c.layer(store.NewID() + partSuffix); !kept[name] && os.Rename(c.layer(name), gone) == nil {
 			unused = append(unused, gone)
 		} else {

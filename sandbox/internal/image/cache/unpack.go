@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/workspace/layers"
 )
@@ -22,6 +23,9 @@ type Unpacking struct {
 	// Digest is that of the tar, and Below lists the layers under it, the newest first.
 	Name, Digest string
 	Below        []string
+	Owners       idmap.Owners
+	// With a Copy, the layer is that, of the layers Below, and there is no tar.
+	Copy Copy
 }
 
 // Do unpacks the layer, and must run in a private mount namespace. It writes through an overlay on
@@ -40,7 +44,12 @@ func (u Unpacking) Do(untrustedTar io.Reader, confine func(overlay string) error
 		os.WriteFile(filepath.Join(part, parentName), []byte(parent), 0o600)); err != nil {
 		return err
 	}
-	if err := u.fill(files, work, untrustedTar, confine); err != nil {
+	if u.Copy == (Copy{}) {
+		err = u.fill(files, work, untrustedTar, confine)
+	} else {
+		err = u.fillCopy(part, confine)
+	}
+	if err != nil {
 		return err
 	}
 	// A power cut must not leave a layer that looks whole.
@@ -50,27 +59,32 @@ func (u Unpacking) Do(untrustedTar io.Reader, confine func(overlay string) error
 	return os.Rename(part, u.Cache.layer(u.Name))
 }
 
-func (u Unpacking) fill(files, work string, untrustedTar io.Reader, confine func(string) error) error {
+// mountBelow returns an overlay of files on the layers below, and confines the process.
+func (u Unpacking) mountBelow(files, work string, confine func(string) error) (*os.File, error) {
 	if len(u.Below) > 0 {
 		if err := layers.Mount(files, files, work, u.Cache.Folders(u.Below)); err != nil {
-			return fmt.Errorf("%w; %s must be on a local filesystem such as ext4, XFS or Btrfs, so point XDG_CACHE_HOME at one", err, u.Cache.Dir)
+			return nil, fmt.Errorf("%w; %s must be on a local filesystem such as ext4, XFS or Btrfs, so point XDG_CACHE_HOME at one", err, u.Cache.Dir)
 		}
 	}
 	// A confined process cannot unmount, so it gets a detached copy of the mount, which ends with its descriptor.
 	fd, err := unix.OpenTree(unix.AT_FDCWD, files, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 	if _ = unix.Unmount(files, unix.MNT_DETACH); err != nil { // the first layer has no overlay
-		return fmt.Errorf("detach the layer's mount: %w", err)
+		return nil, fmt.Errorf("detach the layer's mount: %w", err)
 	}
-	root := os.NewFile(uintptr(fd), files)
+	return os.NewFile(uintptr(fd), files), confine(fmt.Sprint("/proc/self/fd/", fd))
+}
+
+func (u Unpacking) fill(files, work string, untrustedTar io.Reader, confine func(string) error) error {
+	root, err := u.mountBelow(files, work, confine)
 	defer root.Close()
-	if err := confine(fmt.Sprint("/proc/self/fd/", fd)); err != nil {
+	if err != nil {
 		return err
 	}
 	// Beside the files' bytes, the tar has up to 4096 bytes of headers for each entry.
 	stream := &io.LimitedReader{R: untrustedTar, N: MaxLayerBytes + maxLayerEntries*4096}
 	hash := sha256.New()
 	hashed := bufio.NewReaderSize(io.TeeReader(stream, hash), 1<<20)
-	if err := extract(root, hashed); err != nil {
+	if err := extract(root, u.Owners, hashed); err != nil {
 		return err
 	}
 	if _, err := io.Copy(io.Discard, hashed); err != nil || stream.N == 0 {

@@ -8,6 +8,7 @@ import (
 	"github.com/moby/sys/user"
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/workspace/tree"
 )
 
@@ -15,16 +16,21 @@ import (
 type User struct {
 	UID, GID   int
 	Name, Home string
+	// Groups has the further ones, which count only in a multi-user image.
+	Groups []int
 }
 
-// ResolveUser looks an image's USER up in the image's own passwd and group files. "" means root.
-func (c Cache) ResolveUser(layers []string, spelled string) (User, error) {
-	passwd, group := c.readTable(layers, "etc/passwd"), c.readTable(layers, "etc/group")
+// IDs returns the user's own and their group's.
+func (u User) IDs() idmap.IDs { return idmap.IDs{UID: u.UID, GID: u.GID} }
+
+// ResolveUser looks a user up in the passwd and group files of a root, whose folders are the newest first. "" means root.
+func ResolveUser(folders []string, spelled string) (User, error) {
+	passwd, group := readTable(folders, "etc/passwd"), readTable(folders, "etc/group")
 	found, err := user.GetExecUser(spelled, &user.ExecUser{Home: "/root"}, bytes.NewReader(passwd), bytes.NewReader(group))
 	if err != nil {
 		return User{}, fmt.Errorf("its user: %w", err)
 	}
-	u := User{UID: found.Uid, GID: found.Gid, Name: "root", Home: found.Home}
+	u := User{UID: found.Uid, GID: found.Gid, Name: "root", Home: found.Home, Groups: found.Sgids}
 	if u.UID != 0 {
 		u.Name = "user"
 	}
@@ -35,10 +41,10 @@ func (c Cache) ResolveUser(layers []string, spelled string) (User, error) {
 }
 
 // readTable returns the newest layer's version of a file, or nil. It follows links, as Nix's images need.
-func (c Cache) readTable(layers []string, file string) []byte {
+func readTable(folders []string, file string) []byte {
 	const largestTable, mostLinks = 1 << 20, 8
 	for range mostLinks {
-		content, isLink := c.readEntry(layers, file, largestTable)
+		content, isLink := readEntry(folders, file, largestTable)
 		if !isLink {
 			return content
 		}
@@ -51,8 +57,8 @@ func (c Cache) readTable(layers []string, file string) []byte {
 	return nil
 }
 
-func (c Cache) readEntry(layers []string, file string, most int64) (content []byte, isLink bool) {
-	for _, folder := range c.Folders(layers) {
+func readEntry(folders []string, file string, most int64) (content []byte, isLink bool) {
+	for _, folder := range folders {
 		cursor, _ := tree.NewCursor(folder) // a nil Cursor finds nothing
 		defer cursor.Close()
 		if entry := cursor.Get(file); entry != nil {

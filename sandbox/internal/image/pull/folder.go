@@ -18,17 +18,18 @@ import (
 
 	"box/receipt"
 	"box/sandbox/internal/image/cache"
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/workspace/tree"
 )
 
 // openFolder packs a root folder as one layer. Unlike the folder, that copy has a digest,
 // belongs to the caller, and does not change while a named box uses it.
-func openFolder(path string) (*source, error) {
+func openFolder(path string, owners idmap.Owners) (*source, error) {
 	if !slices.ContainsFunc([]string{"bin", "usr", "etc", "lib"}, func(name string) bool { _, err := os.Lstat(filepath.Join(path, name)); return err == nil }) {
 		return nil, errors.New("it is no OCI layout, and no root folder, which would have bin, usr, etc or lib")
 	}
 	hash := sha256.New()
-	first := &packer{}
+	first := &packer{owners: owners}
 	if err := first.pack(path, hash); err != nil {
 		return nil, err
 	}
@@ -39,7 +40,7 @@ func openFolder(path string) (*source, error) {
 	}
 	s.layers = []layer{{first.bytes, func(progress func(int64)) (io.ReadCloser, error) {
 		reader, writer := io.Pipe()
-		go func() { writer.CloseWithError(new(packer).pack(path, writer)) }()
+		go func() { writer.CloseWithError((&packer{owners: owners}).pack(path, writer)) }()
 		return &counter{ReadCloser: reader, progress: progress}, nil
 	}}}
 	return s, nil
@@ -47,6 +48,8 @@ func openFolder(path string) (*source, error) {
 
 // packer writes the same tar for the same files, on any machine.
 type packer struct {
+	// Without owners, every file is root's.
+	owners  idmap.Owners
 	archive *tar.Writer
 	volume  tree.Volume
 	// linked maps an inode to its first name.
@@ -84,6 +87,9 @@ func (p *packer) addIfOpen(e *tree.Entry) error {
 
 func (p *packer) add(e *tree.Entry) (err error) {
 	header := &tar.Header{Name: e.Path, Mode: int64(e.Mode & tree.Permissions), ModTime: time.Unix(e.Mtim.Sec, 0), Format: tar.FormatGNU}
+	if p.owners.Many() {
+		header.Uid, header.Gid = p.ownerOf(e)
+	}
 	switch first, seen := p.linked[e.Ino]; {
 	case e.IsDir():
 		return p.addFolder(e, header)
@@ -100,6 +106,19 @@ func (p *packer) add(e *tree.Entry) (err error) {
 		return p.addFile(e, header)
 	}
 	return p.archive.WriteHeader(header)
+}
+
+// ownerOf takes the caller and their subordinate ids as a rootless tool writes them, and any other id as it is.
+func (p *packer) ownerOf(e *tree.Entry) (uid, gid int) {
+	onHost := idmap.IDs{UID: int(e.Uid), GID: int(e.Gid)}
+	inside := p.owners.Inside(onHost)
+	if inside.UID == 0 && onHost.UID != p.owners.Own.UID {
+		inside.UID = onHost.UID
+	}
+	if inside.GID == 0 && (onHost.GID != p.owners.Own.GID || onHost.UID != p.owners.Own.UID) {
+		inside.GID = onHost.GID
+	}
+	return inside.UID, inside.GID
 }
 
 // addFolder leaves a mount empty, such as the /proc of a chroot that is in use.

@@ -22,6 +22,7 @@ import (
 
 	"box/receipt"
 	"box/sandbox/internal/image/cache"
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/plan"
 )
 
@@ -67,7 +68,7 @@ func stampOf(reference string, cache cache.Cache) (string, error) {
 	return fmt.Sprintf("%x", stamp.Sum(nil)), err
 }
 
-func openLocal(reference string) (s *source, err error) {
+func openLocal(reference string, owners idmap.Owners) (s *source, err error) {
 	path, tag, info, err := splitTag(reference)
 	switch {
 	case err != nil:
@@ -80,7 +81,7 @@ func openLocal(reference string) (s *source, err error) {
 	case tag != "":
 		err = errors.New("a root folder has no tags")
 	default:
-		s, err = openFolder(path)
+		s, err = openFolder(path, owners)
 	}
 	if err == nil {
 		s.exact = reference

@@ -10,11 +10,13 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"box/sandbox/internal/image/cache"
+	"box/sandbox/internal/jail/idmap"
 )
 
 // claimPause is how long to wait before looking again at a layer that another box is unpacking.
@@ -30,6 +32,10 @@ type Puller struct {
 	Unpack func(ctx context.Context, u cache.Unpacking, tar io.Reader, claim *os.File) error
 	// Progress is told how many of the image's bytes have come. It may be nil.
 	Progress func(done, total int64)
+	// Owners is zero unless the image is wanted with many users.
+	Owners idmap.Owners
+	// NeedsStart fetches an image again if its record has no Start.
+	NeedsStart bool
 }
 
 // Held is an image that cannot be pruned until it is released.
@@ -55,7 +61,8 @@ func (p *Puller) hold(image *cache.Image) *Held {
 // Get returns the image of a reference. A registry is asked only if the cache lacks it, or with refresh.
 func (p *Puller) Get(ctx context.Context, reference string, refresh bool) (held *Held, err error) {
 	stamp, err := stampOf(reference, p.Cache)
-	if known := p.Cache.Find(reference); err == nil && known != nil && known.Stamp == stamp && !refresh {
+	known := p.Cache.Find(reference, p.Owners.Many())
+	if err == nil && known != nil && known.Stamp == stamp && known.Owners == p.Owners && (known.Start != nil || !p.NeedsStart) && !refresh {
 		if held = p.hold(known); held != nil {
 			return held, nil
 		}
@@ -92,8 +99,21 @@ func (p *Puller) HoldAgain(ctx context.Context, image *cache.Image) (*Held, erro
 	return held, nil
 }
 
+// MakeCopy adds a held image's Copy to the cache, unless it has none or that is there.
+func (p *Puller) MakeCopy(ctx context.Context, image *cache.Image) error {
+	if image.Copy == (cache.Copy{}) {
+		return nil
+	}
+	u := cache.Unpacking{Cache: p.Cache, Name: image.CopyName(), Below: image.Layers, Owners: image.Owners, Copy: image.Copy}
+	lock, err := p.addLayer(ctx, u, func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader("")), nil })
+	if err != nil {
+		return fmt.Errorf("image %s: %w", image.Reference, err)
+	}
+	return lock.Close()
+}
+
 func (p *Puller) fetch(ctx context.Context, reference string) (*Held, error) {
-	from, err := open(ctx, reference)
+	from, err := open(ctx, reference, p.Owners)
 	if err != nil {
 		return nil, err
 	}
@@ -101,9 +121,13 @@ func (p *Puller) fetch(ctx context.Context, reference string) (*Held, error) {
 	if err := check(from.config, len(from.layers)); err != nil {
 		return nil, err
 	}
-	held := &Held{Image: &cache.Image{Reference: reference, Exact: from.exact, Digest: from.digest, Env: from.config.Config.Env, Warnings: from.warnings}}
+	config := from.config.Config
+	held := &Held{Image: &cache.Image{
+		Reference: reference, Exact: from.exact, Digest: from.digest, Env: config.Env, Warnings: from.warnings, Owners: p.Owners,
+		Start: &cache.Start{WorkDir: config.WorkingDir, Entrypoint: config.Entrypoint, Cmd: config.Cmd},
+	}}
 	if err = p.addLayers(ctx, held, from); err == nil {
-		held.User, err = p.Cache.ResolveUser(held.Layers, from.config.Config.User)
+		held.User, err = cache.ResolveUser(p.Cache.Folders(held.Layers), config.User)
 	}
 	if err != nil {
 		held.Release()
@@ -134,10 +158,10 @@ func (p *Puller) addLayers(ctx context.Context, held *Held, from *source) error 
 		report = p.Progress
 		defer report(total, total)
 	}
-	below := ""
+	below := cache.FirstBelow(p.Owners)
 	for i, l := range from.layers {
 		digest := from.config.RootFS.DiffIDs[i].String()
-		u := cache.Unpacking{Cache: p.Cache, Name: cache.LayerName(below, digest), Digest: digest, Below: held.Layers}
+		u := cache.Unpacking{Cache: p.Cache, Name: cache.LayerName(below, digest), Digest: digest, Below: held.Layers, Owners: p.Owners}
 		open := func() (io.ReadCloser, error) {
 			return l.open(func(read int64) { report(done+min(read, l.size), total) })
 		}

@@ -14,6 +14,8 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/partial"
+
+	"box/sandbox/internal/jail/idmap"
 )
 
 // maxConfigBytes bounds what is read into memory.
@@ -40,9 +42,9 @@ type layer struct {
 	open func(progress func(read int64)) (io.ReadCloser, error)
 }
 
-func open(ctx context.Context, reference string) (*source, error) {
+func open(ctx context.Context, reference string, owners idmap.Owners) (*source, error) {
 	if filepath.IsAbs(reference) {
-		return openLocal(reference)
+		return openLocal(reference, owners)
 	}
 	return openRemote(ctx, reference)
 }

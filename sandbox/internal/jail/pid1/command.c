@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -89,10 +90,10 @@ static void lower_rlimit(int resource, rlim_t value)
 		box_fail("set an rlimit");
 }
 
-static void empty_bounding_set(void)
+static void bound_capabilities(uint64_t kept)
 {
 	int capability = 0;
-	while (prctl(PR_CAPBSET_DROP, capability) == 0)
+	while (kept >> capability & 1 || prctl(PR_CAPBSET_DROP, capability) == 0)
 		capability++;
 	// The loop must have ended with EINVAL, which means that it passed the last capability.
 	if (errno != EINVAL || capability == 0)
@@ -110,8 +111,17 @@ static void keep_capabilities(uint32_t kept)
 void box_drop_capabilities(void)
 {
 	if (!box_is_guest) // box_confine_guest has done it
-		empty_bounding_set();
+		bound_capabilities(0);
 	keep_capabilities(0);
+}
+
+// become_image_user is box_drop_capabilities in a multi-user image. They hold only in the command's own user namespace.
+static void become_image_user(const struct box_spec *spec)
+{
+	bound_capabilities(spec->capabilities); // guard: the capabilities of an image's root
+	if (setgroups(spec->group_count, spec->groups) < 0 || setresgid(spec->gid, spec->gid, spec->gid) < 0 || setresuid(spec->uid, spec->uid, spec->uid) < 0)
+		box_fail("become the image's user");
+	keep_capabilities(spec->uid == 0 ? spec->capabilities : 0); // guard: the capabilities of an image's root (2)
 }
 
 // load_filter returns the listener, or -1 where an outer sandbox already has the
@@ -145,13 +155,19 @@ static char *strings_of(const struct box_spec *spec)
 
 void box_enter_new_namespaces(const struct box_spec *spec, const int *cgroups, int count)
 {
-	// Before the cgroup namespace, so that its root is the command's cgroup.
-	join_cgroup(cgroups, count);
 	// libcontainer needs uid 0 inside. One more user namespace gives the command
 	// the caller's ids back, and puts PID 1 beyond its reach.
 	const char *uid_map = strings_of(spec), *gid_map = uid_map + strlen(uid_map) + 1;
-	if (unshare(CLONE_NEWUSER | CLONE_NEWCGROUP) < 0 || box_map_ids(uid_map, gid_map) < 0)
+	// The command's rlimit is for each user. The one that a namespace's maker has is for all of them, with box's own processes.
+	const int own_processes = 64;
+	if (spec->capabilities && spec->max_tasks) // guard: pids, for all of an image's users
+		lower_rlimit(RLIMIT_NPROC, spec->max_tasks + own_processes);
+	if (spec->capabilities ? box_unshare_many(CLONE_NEWUSER, uid_map, gid_map) : unshare(CLONE_NEWUSER) || box_map_ids(0, uid_map, gid_map))
 		box_fail("create the command's user namespace");
+	// Before the cgroup namespace, so that its root is the command's cgroup.
+	join_cgroup(cgroups, count);
+	if (unshare(CLONE_NEWCGROUP) < 0)
+		box_fail("create the command's cgroup namespace");
 }
 
 // gVisor has no setns, so a guest's PID 1 enters the commands' user namespace and root itself, and they inherit both.
@@ -166,7 +182,7 @@ void box_confine_guest(const struct box_spec *spec)
 		if (dup2(root, fd) < 0) // guard: a guest's log is out of reach
 			box_fail("close PID 1's streams");
 	close(root);
-	empty_bounding_set();
+	bound_capabilities(0);
 	keep_capabilities(1 << CAP_SYS_PTRACE); // each reaper drops it once it traces its command
 }
 
@@ -214,10 +230,12 @@ void box_become_command(const int *fds, int count, int terminal, int flags)
 	lower_rlimit(RLIMIT_CORE, 1); // guard: no core dumps
 	prctl(PR_SET_TIMERSLACK, spec->timer_slack);
 	umask(spec->umask);
-	if (!(flags & BOX_STARTS_KERNEL)) // guard: no new privileges (2); the command's capabilities
+	if (spec->capabilities)
+		become_image_user(spec);
+	else if (!(flags & BOX_STARTS_KERNEL)) // guard: no new privileges (2); the command's capabilities
 		box_drop_capabilities();
 	if (chdir(directory) < 0)
-		box_fail("enter the working directory");
+		box_fail(BOX_STEP_CHDIR);
 	attach_further(spec, fds + BOX_FD_FURTHER);
 
 	// Last, so that a policy can deny the calls above.

@@ -29,7 +29,7 @@ void box_run_pid1(void)
 		if (message.kind == BOX_SHARE)
 			box_share(fds, count);
 		if (message.kind == BOX_MAKE_JAIL && count > BOX_FD_STEPS)
-			box_make_jail(fds, count);
+			box_make_jail(fds, count, message.value);
 		else
 			_exit(1);
 	}

@@ -67,6 +67,8 @@ type Launch struct {
 	StartsKernel bool
 	// IDs maps the command's user namespace into the jail's, where PID 1 is root.
 	IDs idmap.Map
+	// User is nil unless IDs has a multi-user image's.
+	User *User
 	// Filter is a compiled seccomp program.
 	Filter []byte
 	// MaxTasks is RLIMIT_NPROC, or 0 to leave it.
@@ -77,6 +79,14 @@ type Launch struct {
 	Numbers     []int
 	// Cgroups are open files in which writing 0 moves the writer.
 	Cgroups []*os.File
+}
+
+// User is who a command is in a multi-user image.
+type User struct {
+	idmap.IDs
+	Groups []int
+	// Capabilities are those of the image's root. There must be some.
+	Capabilities []int
 }
 
 // Launch starts the command. Receive reports how that went.
@@ -119,6 +129,15 @@ func (l Launch) encode() []byte {
 	}
 	for i, number := range l.Numbers {
 		header.further[i] = C.int32_t(number)
+	}
+	if u := l.User; u != nil {
+		header.uid, header.gid, header.group_count = C.uint32_t(u.UID), C.uint32_t(u.GID), C.uint32_t(min(len(u.Groups), len(header.groups)))
+		for i := range header.group_count {
+			header.groups[i] = C.uint32_t(u.Groups[i])
+		}
+		for _, capability := range u.Capabilities {
+			header.capabilities |= 1 << capability
+		}
 	}
 	var spec bytes.Buffer
 	_ = binary.Write(&spec, binary.NativeEndian, header) // a buffer cannot fail
@@ -211,6 +230,9 @@ type (
 
 // AtExec reports whether the jail was whole and only the program could not be run.
 func (f Failed) AtExec() bool { return f.Step == C.BOX_STEP_EXEC }
+
+// AtChdir reports whether the command's folder could not be entered.
+func (f Failed) AtChdir() bool { return f.Step == C.BOX_STEP_CHDIR }
 
 func (f Failed) Error() string { return f.Step + ": " + f.Errno.Error() }
 func (f Failed) Unwrap() error { return f.Errno }

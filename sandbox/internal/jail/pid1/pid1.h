@@ -28,7 +28,7 @@
 enum box_kind {
 	// From the supervisor. The first message decides what a PID 1 does.
 	BOX_LAUNCH = 1,   // run one command; value: box_launch_flag; descriptors: see box_launch_fd
-	BOX_MAKE_JAIL,    // build the walls, and answer BOX_READY; descriptors: see box_jail_fd
+	BOX_MAKE_JAIL,    // build the walls, and answer BOX_READY; value: BOX_MANY_USERS or 0; descriptors: see box_jail_fd
 	BOX_SHARE,        // become a named box's PID 1; descriptors: a spec, then the cgroup files
 	BOX_REAPER,       // start a reaper for one of its commands; descriptor: its socket
 	BOX_SIGNAL_GROUP, // value: a signal for the command's process group
@@ -49,6 +49,7 @@ enum box_kind {
 
 enum box_launch_flag {
 	BOX_STARTS_KERNEL = 1, // the program is a guest kernel, which keeps its capabilities
+	BOX_MANY_USERS = 2,    // the jail has a multi-user image's ids
 };
 
 struct box_message {
@@ -91,6 +92,10 @@ enum box_step {
 
 #define BOX_PTS_OPTIONS "newinstance,ptmxmode=0666,mode=0620,max=256"
 
+// A multi-user jail's clone has the same ids as its template; see idmap.Count.
+#define BOX_ALL_IDS "0 0 1\n1 1 65535"
+#define BOX_MOST_GROUPS 256
+
 // With the spec and the streams, these fill one message to a guest's channel; see wire.MostFiles.
 #define BOX_MOST_FURTHER 12
 
@@ -103,9 +108,12 @@ struct box_spec {
 	uint32_t timer_slack, umask;
 	uint32_t further_count;
 	int32_t further[BOX_MOST_FURTHER]; // the numbers at which the command gets its further descriptors
+	// The rest is 0 unless the maps have many ids. The command has the capabilities only as root.
+	uint32_t capabilities, uid, gid, group_count, groups[BOX_MOST_GROUPS];
 };
 
 #define BOX_STEP_EXEC "exec"
+#define BOX_STEP_CHDIR "enter the working directory"
 
 // Each file calls only those that are listed before it.
 
@@ -142,9 +150,10 @@ void box_leave_relay(void);
 void box_boot_guest(void);
 
 // ids.c
-int box_map_ids(const char *uid_map, const char *gid_map);
-// box_unshare_user enters a new user namespace in which the process has its present ids, and every capability.
-int box_unshare_user(int flags);
+// box_map_ids maps a child's ids, or with a pid of 0 the process's own. Those can only be one uid and one gid.
+int box_map_ids(int pid, const char *uid_map, const char *gid_map);
+// box_unshare_many is unshare for a namespace with more ids. A child stays behind to map them.
+int box_unshare_many(int flags, const char *uid_map, const char *gid_map);
 
 // files.c: it returns only if the arguments name no file call.
 void box_try_file_call(char **args, int count);
@@ -167,7 +176,7 @@ _Noreturn void box_run_reaper(const int *fds, int count, int flags);
 _Noreturn void box_share(const int *fds, int count);
 
 // walls.c: for a clone it returns twice, the second time in the new jail's PID 1.
-void box_make_jail(const int *fds, int count);
+void box_make_jail(const int *fds, int count, int flags);
 
 // pid1.c
 _Noreturn void box_run_pid1(void);

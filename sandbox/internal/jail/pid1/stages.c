@@ -20,14 +20,18 @@ uint32_t box_callers_timer_slack;
 
 // Asking for the supervisor's namespaces at its fork instead would copy the caller's
 // address space, which takes milliseconds. A root that may mount needs no user
-// namespace, and would lose its ID-mapped mounts in one.
+// namespace, and would lose its ID-mapped mounts in one. One byte tells the parent
+// whether it has ids to map, which only it knows by then; see helper.MapIDs.
 static void prepare_supervisor(void)
 {
 	prctl(PR_SET_NAME, BOX_SUPERVISOR_NAME);
 	box_callers_timer_slack = prctl(PR_GET_TIMERSLACK);
 	prctl(PR_SET_TIMERSLACK, SUPERVISOR_TIMER_SLACK_NS);
-	if ((geteuid() != 0 || unshare(CLONE_NEWNS) < 0) && box_unshare_user(CLONE_NEWNS) < 0)
-		box_supervisor_error = errno;
+	char needs_ids = geteuid() != 0 || unshare(CLONE_NEWNS) < 0;
+	if (needs_ids && unshare(CLONE_NEWUSER | CLONE_NEWNS) < 0)
+		box_supervisor_error = errno, needs_ids = 0;
+	if (write(BOX_CONTROL_FD, &needs_ids, 1) < 0)
+		_exit(1);
 }
 
 __attribute__((constructor)) static void enter_stage(int count, char **args)

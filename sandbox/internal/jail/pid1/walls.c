@@ -107,27 +107,43 @@ static void build_walls(const int *fds)
 	close(self);
 }
 
-static void clone_jail(const int *fds)
+// Only the template can map many ids. A clone that it fails finds the pipe closed.
+static int map_clone(long child, const int mapped[2])
 {
+	char byte = 0;
+	int done = child > 0 && box_map_ids(child, BOX_ALL_IDS, BOX_ALL_IDS) == 0 && write(mapped[1], &byte, 1) == 1;
+	close(mapped[1]);
+	done = done || (child == 0 && read(mapped[0], &byte, 1) == 1);
+	close(mapped[0]);
+	return done ? 0 : -1;
+}
+
+static void clone_jail(const int *fds, int many_users)
+{
+	int mapped[2] = {-1, -1};
+	if (many_users && pipe2(mapped, O_CLOEXEC) < 0)
+		return; // the supervisor sees its socket close
 	signal(SIGCHLD, SIG_IGN);
 	// Only a raw clone can make the child a PID 1 in one step. This process has one thread, so libc need not know.
 	long child = syscall(SYS_clone, CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | SIGCHLD, 0, 0, 0, 0); // guard: a job's ipc namespace
 	if (child < 0) {
 		struct box_message failed = {.kind = BOX_FAILED, .value = errno, .text = "create the job's namespaces"};
 		send(fds[BOX_FD_SOCKET], &failed, sizeof failed, MSG_NOSIGNAL);
-	} else if (child == 0) {
+	}
+	int unmapped = many_users ? map_clone(child, mapped) : child == 0 && box_map_ids(0, "0 0 1", "0 0 1");
+	if (child == 0) {
 		if (dup2(fds[BOX_FD_SOCKET], BOX_CONTROL_FD) < 0)
 			_exit(1);
-		if (setsid() < 0 || box_map_ids("0 0 1", "0 0 1") < 0)
+		if (unmapped || setsid() < 0)
 			box_fail("map the job's ids");
 		build_walls(fds);
 	}
 }
 
-void box_make_jail(const int *fds, int count)
+void box_make_jail(const int *fds, int count, int flags)
 {
 	if (count > BOX_FD_SOCKET)
-		clone_jail(fds);
+		clone_jail(fds, flags & BOX_MANY_USERS);
 	else
 		build_walls(fds);
 	box_close_all(fds, count);

@@ -23,6 +23,8 @@ type Walls struct {
 	OwnKeyring                 bool
 	// EntersImage has PID 1 leave the outer root for InnerRoot.
 	EntersImage bool
+	// ManyUsers gives a clone all the ids of a multi-user template.
+	ManyUsers bool
 }
 
 // steps is a list of box_step.
@@ -82,7 +84,11 @@ func (i *Init) CloneJail(w Walls, trees []*os.File) (*Init, error) {
 	all.add(C.BOX_PROC, "/proc")
 	all.add(C.BOX_PTS, "/dev/pts")
 	all.addWalls(w)
-	conn, ready, err := i.forkChild(C.BOX_MAKE_JAIL, all, trees)
+	var flags C.int32_t
+	if w.ManyUsers {
+		flags = C.BOX_MANY_USERS
+	}
+	conn, ready, err := i.forkChild(C.BOX_MAKE_JAIL, flags, all, trees)
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/plan"
 )
 
@@ -160,5 +161,13 @@ func (r *Root) chownToOwner(parent int, name string) error {
 	if !r.Owner.StandIn {
 		return nil
 	}
-	return unix.Fchownat(parent, name, r.Owner.UID, r.Owner.GID, unix.AT_SYMLINK_NOFOLLOW)
+	return r.chown(parent, name, r.Owner.IDs)
+}
+
+// chown does nothing where the caller is the jail's only user.
+func (r *Root) chown(parent int, name string, onHost idmap.IDs) error {
+	if !r.Owner.StandIn && !r.Owner.Image.Many() {
+		return nil
+	}
+	return unix.Fchownat(parent, name, onHost.UID, onHost.GID, unix.AT_SYMLINK_NOFOLLOW)
 }

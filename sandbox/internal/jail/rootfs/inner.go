@@ -7,10 +7,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"box/sandbox/internal/image/cache"
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/plan"
 )
@@ -79,7 +81,7 @@ func (r *Root) addToSkeleton(m plan.Mount) error {
 	if m.Kind == plan.Link || m.Kind == plan.File {
 		return r.mount(m)
 	}
-	if info, err := os.Stat(m.Path); err == nil && !info.IsDir() && m.Kind != plan.Private && m.Kind != plan.Memory {
+	if info, err := os.Stat(m.OnHost()); err == nil && !info.IsDir() && m.Kind != plan.Private && m.Kind != plan.Memory {
 		return r.makeFile(m.Path, "")
 	}
 	return r.makeFolder(m.Path)
@@ -104,7 +106,10 @@ func (r *Root) base(skeleton string) (int, error) {
 	}
 	layer := r.newLayer(plan.Mount{Kind: plan.Image, Path: "/"})
 	layer.Frozen = slices.Concat(layer.Frozen, []string{skeleton}, system)
-	if err := errors.Join(r.copyImageModes(skeleton, system), ignoreExisting(r.makeOwnFolder(unix.AT_FDCWD, layer.Upper, 0o755))); err != nil {
+	if err = r.makeOwnFolder(unix.AT_FDCWD, layer.Upper, 0o755); err == nil {
+		err = r.chown(unix.AT_FDCWD, layer.Upper, r.Owner.OnHost(idmap.IDs{}))
+	}
+	if err := errors.Join(ignoreExisting(err), r.copyImageModes(skeleton, system)); err != nil {
 		return -1, err
 	}
 	merged, err := r.overlay(layer, nil)
@@ -119,16 +124,16 @@ func (r *Root) base(skeleton string) (int, error) {
 func (r *Root) imageFolders() ([]string, error) {
 	images := r.plan.Cache
 	if !r.Owner.StandIn {
-		return images.Folders(r.plan.Image.Layers), nil
+		return images.Folders(r.plan.Image.Root()), nil
 	}
 	mapped := cache.Cache{Dir: r.scratch + "/cache"}
 	if err := os.MkdirAll(mapped.LayersDir(), 0o755); err != nil {
 		return nil, err
 	}
-	return mapped.Folders(r.plan.Image.Layers), r.mountLower(plan.Mount{Kind: plan.Writable, Path: images.LayersDir(), Callers: true}, mapped.LayersDir())
+	return mapped.Folders(r.plan.Image.Root()), r.mountLower(plan.Mount{Kind: plan.Writable, Path: images.LayersDir(), Callers: true}, mapped.LayersDir())
 }
 
-// copyImageModes gives the skeleton's folders the modes that the image has for them, and adds those that every system needs.
+// copyImageModes gives the skeleton's folders the owners and modes that the image has for them, and adds those that every system needs.
 func (r *Root) copyImageModes(skeleton string, system []string) error {
 	inImage := func(path string) fs.FileInfo {
 		for _, folder := range system {
@@ -139,7 +144,11 @@ func (r *Root) copyImageModes(skeleton string, system []string) error {
 		return nil
 	}
 	home := filepath.Clean("/" + r.plan.SpelledHome)
-	for path, mode := range map[string]uint32{"/tmp": 0o1777, home: 0o700} {
+	// Among many users, a home is as the image has it. Only root's is made.
+	if r.Owner.Image.Many() && (r.plan.UID != 0 || inImage(home) != nil) {
+		home = "/tmp"
+	}
+	for path, mode := range map[string]uint32{home: 0o700, "/tmp": 0o1777} {
 		if model := inImage(path); (model == nil || model.IsDir() && model.Mode()&0o200 == 0) && r.makeFolder(path) == nil {
 			_ = unix.Chmod(skeleton+path, mode) // the only user owns it anyway
 		}
@@ -148,7 +157,14 @@ func (r *Root) copyImageModes(skeleton string, system []string) error {
 		if err != nil || !entry.IsDir() {
 			return err
 		}
-		switch at, model := path[len(skeleton):], inImage(path[len(skeleton):]); {
+		at, model := path[len(skeleton):], inImage(path[len(skeleton):])
+		if model != nil && r.Owner.Image.Many() {
+			owner := model.Sys().(*syscall.Stat_t)
+			if err := r.chown(unix.AT_FDCWD, path, r.Owner.like(owner.Uid, owner.Gid)); err != nil {
+				return err
+			}
+		}
+		switch {
 		case at == "/dev" || at == "/sys":
 			return fs.SkipDir
 		case model == nil:

@@ -18,7 +18,8 @@ import (
 
 // Layer is one overlay.
 type Layer struct {
-	Host string
+	// Path is where the jail has it. Host differs only for a workspace that is not the host's.
+	Path, Host string
 	// Upper is the folder that takes the changes.
 	Upper string
 	// Frozen lists the read-only layers between Upper and Host, the newest first.
@@ -34,7 +35,7 @@ type Layer struct {
 }
 
 func (r *Root) newLayer(m plan.Mount) Layer {
-	layer := Layer{Host: m.Path, Upper: filepath.Join(cmp.Or(r.options.Top, r.options.Folder), m.Slot())}
+	layer := Layer{Path: m.Path, Host: m.OnHost(), Upper: filepath.Join(cmp.Or(r.options.Top, r.options.Folder), m.Slot())}
 	for _, frozen := range r.options.Frozen {
 		if slot := filepath.Join(frozen, m.Slot()); unix.Access(slot, unix.F_OK) == nil {
 			layer.Frozen = append(layer.Frozen, slot)
@@ -46,7 +47,7 @@ func (r *Root) newLayer(m plan.Mount) Layer {
 // isStacked is true in a named box, and in a job that starts from one.
 func (r *Root) isStacked() bool { return r.options.Top != "" || len(r.options.Frozen) > 0 }
 
-// makeUpper copies a lower folder's mode and times, which the overlay will show.
+// makeUpper copies a lower folder's owner, mode and times, which the overlay will show.
 func (r *Root) makeUpper(lower, upper string) error {
 	var stat unix.Stat_t
 	if err := unix.Stat(lower, &stat); err != nil {
@@ -55,7 +56,7 @@ func (r *Root) makeUpper(lower, upper string) error {
 	if err := r.makeOwnFolder(unix.AT_FDCWD, upper, stat.Mode&0o7777); err != nil && !errors.Is(err, unix.EEXIST) {
 		return fmt.Errorf("create %s: %w", upper, err)
 	}
-	return unix.UtimesNano(upper, []unix.Timespec{stat.Atim, stat.Mtim})
+	return errors.Join(r.chown(unix.AT_FDCWD, upper, r.Owner.like(stat.Uid, stat.Gid)), unix.UtimesNano(upper, []unix.Timespec{stat.Atim, stat.Mtim}))
 }
 
 // inheritGroupAndACL copies a folder's setgid bit and default ACL to the top of an upper layer, so that new files inherit them.

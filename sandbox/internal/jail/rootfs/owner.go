@@ -16,11 +16,7 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// StandInID is the uid and gid of a jail that root starts. It owns nothing: it is
-// above the ranges that distributions and container runtimes hand out, and below those that programs take as negative.
-const StandInID = 2_000_000_000
-
-var standIn = idmap.IDs{UID: StandInID, GID: StandInID}
+var standIn = idmap.IDs{UID: idmap.StandInID, GID: idmap.StandInID}
 
 // Owner is who the jail's processes are on the host.
 type Owner struct {
@@ -28,6 +24,22 @@ type Owner struct {
 	// StandIn is true when root's jail runs as an unprivileged id. Without
 	// capabilities, uid 0 would still read every file that root owns.
 	StandIn bool
+	// Image has the other users of a multi-user image.
+	Image idmap.Owners
+}
+
+// OnHost returns who one of the jail's users is on the host.
+func (o Owner) OnHost(user idmap.IDs) idmap.IDs {
+	if !o.Image.Many() {
+		return o.IDs
+	}
+	o.Image.Own = o.IDs
+	return o.Image.OnHost(user)
+}
+
+// like returns who must own a copy of a file, for the jail to see the same owner.
+func (o Owner) like(uid, gid uint32) idmap.IDs {
+	return o.OnHost(o.Image.Inside(idmap.IDs{UID: int(uid), GID: int(gid)}))
 }
 
 // IsRoot reports whether the jail has to run as root itself.
@@ -36,7 +48,7 @@ func (o Owner) IsRoot() bool { return o.UID == 0 }
 // chooseOwner takes the stand-in if the workspace can be shown as its own,
 // which needs an ID-mapped mount; overlays take those from Linux 5.19.
 func (s *Stage) chooseOwner(path string) Owner {
-	caller := Owner{IDs: idmap.IDs{UID: os.Geteuid(), GID: os.Getegid()}}
+	caller := Owner{IDs: idmap.IDs{UID: os.Geteuid(), GID: os.Getegid()}, Image: s.idmaps.image}
 	if !caller.IsRoot() || !host.KernelAtLeast(5, 19) {
 		return caller
 	}
@@ -48,12 +60,12 @@ func (s *Stage) chooseOwner(path string) Owner {
 	if s.idmaps.apply(workspace) != nil {
 		return caller
 	}
-	return Owner{standIn, true} // guard: root's stand-in
+	return Owner{standIn, true, caller.Image} // guard: root's stand-in
 }
 
 // hostTree clones a host path. The caller's files become the stand-in's own.
 func (r *Root) hostTree(m plan.Mount, attributes uint64) (int, error) {
-	fd, err := clone(m.Path, attributes)
+	fd, err := clone(m.OnHost(), attributes)
 	if err != nil || !r.Owner.StandIn || !m.Callers {
 		return fd, err
 	}
@@ -69,6 +81,8 @@ func (r *Root) hostTree(m plan.Mount, attributes uint64) (int, error) {
 type idmaps struct {
 	mu         sync.Mutex
 	namespaces map[idmap.IDs]int
+	// image has the subordinate ids, which stay as they are.
+	image idmap.Owners
 }
 
 // apply ID-maps a detached mount, so that the files of its top folder's owner appear as the stand-in's.
@@ -80,8 +94,12 @@ func (m *idmaps) apply(mount int) error {
 		return err
 	}
 	owner := idmap.IDs{UID: int(stat.Uid), GID: int(stat.Gid)}
+	// The top of an image's workspace may be any of its users'.
+	if inside := m.image.Inside(owner); inside.UID != m.image.Caller.UID || inside.GID != m.image.Caller.GID {
+		owner = m.image.Own
+	}
 	if _, known := m.namespaces[owner]; !known {
-		namespace, err := mappingNamespace(idmap.Single(owner, standIn))
+		namespace, err := mappingNamespace(m.image.Beside(owner, standIn, m.image.First))
 		if err != nil {
 			return err
 		}

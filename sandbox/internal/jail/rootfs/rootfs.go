@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/plan"
 )
 
@@ -36,6 +37,8 @@ type Options struct {
 	Kept map[string][]string
 	// Given holds files that the workspace has from the start, by host path.
 	Given map[string]string
+	// User is who the jail's first command is. An empty workspace is theirs.
+	User idmap.IDs
 	// MemoryBytes caps /dev/shm, unless it is zero.
 	MemoryBytes int64
 	// Replace gives files in the workspace's overlays another content, by host path.
@@ -118,6 +121,9 @@ func (r *Root) Fill() error {
 func (r *Root) fillMounts() error {
 	if err := r.mountAll(r.plan.Mounts); err != nil {
 		return err
+	}
+	if r.plan.Image != nil && r.plan.Inside != "" && !r.has(r.plan.Dir) {
+		_ = r.makeFolder(r.plan.Dir) // as for any image's WORKDIR; if it cannot be made, the launch says so
 	}
 	r.mountKeptCaches()
 	if err := r.renewSettings(); err != nil {

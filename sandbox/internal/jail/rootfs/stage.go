@@ -35,12 +35,14 @@ type Stage struct {
 }
 
 // OpenStage makes this mount namespace private, and mounts StagePath. console is the host path of a terminal, or "".
-func OpenStage(workspace, console string) (s *Stage, err error) {
+func OpenStage(workspace, console string, image idmap.Owners) (s *Stage, err error) {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return nil, fmt.Errorf("make a private mount namespace: %w", err)
 	}
-	s = &Stage{idmaps: &idmaps{namespaces: map[idmap.IDs]int{}}, console: -1}
-	s.Owner = s.chooseOwner(workspace)
+	s = &Stage{idmaps: &idmaps{namespaces: map[idmap.IDs]int{}, image: image}, console: -1}
+	if s.Owner = s.chooseOwner(workspace); s.Owner.IsRoot() && image.Many() { // guard: an image's root is never the host's
+		return nil, idmap.ErrNoStandIn
+	}
 	if console != "" {
 		// The terminal is in /dev/pts, which the tmpfs is about to cover.
 		if s.console, err = clone(console, device); err != nil {

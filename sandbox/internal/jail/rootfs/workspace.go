@@ -33,7 +33,9 @@ func (r *Root) workspace(m plan.Mount) (int, error) {
 	}
 	layer.Merged = merged
 	r.Layers = append(r.Layers, layer)
-	r.warnOfForeignOwner(m.Path)
+	if m.Source == "" {
+		r.warnOfForeignOwner(m.Path)
+	}
 	return clone(merged, writable)
 }
 
@@ -119,6 +121,11 @@ func (r *Root) prepareLayers(layer *Layer) error {
 		model := append(slices.Clone(layer.Frozen), layer.Host)[0]
 		if err := r.makeUpper(model, layer.Upper); err != nil {
 			return err
+		}
+		if r.plan.IsEmpty && model == layer.Host {
+			if err := r.chown(unix.AT_FDCWD, layer.Upper, r.Owner.OnHost(r.options.User)); err != nil {
+				return err
+			}
 		}
 		inheritGroupAndACL(model, layer.Upper)
 	}

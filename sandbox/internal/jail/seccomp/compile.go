@@ -88,6 +88,9 @@ func rulesFor(action seccomp.ScmpAction, names []string) (all []rule) {
 func rules(p *policy.Policy, assist bool) []rule {
 	changes := p.Syscalls
 	all := rulesFor(seccomp.ActAllow, namesIn(allowed))
+	if p.MultiUser {
+		all = append(all, rulesFor(seccomp.ActAllow, forImageRoot.names())...)
+	}
 	if !assist {
 		all = append(all, rulesFor(seccomp.ActAllow, namesIn(assisted))...)
 	}
@@ -100,7 +103,7 @@ func rules(p *policy.Policy, assist bool) []rule {
 	}
 	all = append(all, rule{name: opaqueClone, action: failWith(unix.ENOSYS)}) // guard: no clone3
 	for i := range all {
-		if p.Image != "" && slices.Contains(faked.names(), all[i].name) {
+		if p.Image != "" && !p.MultiUser && slices.Contains(faked.names(), all[i].name) {
 			all[i].action = failWith(0)
 		}
 	}

@@ -73,7 +73,7 @@ var allowed = []group{
 		adjtimex clock_adjtime`,
 	},
 	{
-		"identity; only one user and one group exist inside",
+		"identity; only the jail's own users and groups exist inside",
 		`getuid geteuid getresuid getgid getegid getresgid getgroups setuid setreuid setresuid setfsuid setgid
 		setregid setresgid setfsgid setgroups capget capset`,
 	},
@@ -183,9 +183,12 @@ var assisted = []group{
 	{"the gateway listens where the command is about to connect, and records what it refuses", "connect"},
 }
 
-// faked calls succeed and do nothing in an image. The jail has only one user, so a real
+// faked calls succeed and do nothing in a single-user image. The jail has only one user, so a real
 // chown to another would fail, and dpkg and tar would stop.
 var faked = group{"package managers and tar set owners when they run as root", "chown fchown lchown fchownat"}
+
+// forImageRoot calls are allowed in a multi-user image.
+var forImageRoot = group{"sshd and other servers confine themselves; the jail's root stays the top of what it can reach", "chroot"}
 
 const (
 	// clone3 keeps its flags in memory, where a filter cannot see them. ENOSYS

@@ -17,7 +17,10 @@ import (
 func config(id, root string, owner rootfs.Owner, awaitRoot func() error) *configs.Config {
 	// PID 1 needs these to build the walls, to map uid 0 for the command, and to drop them all before the command starts.
 	forLaunch := []string{"CAP_SYS_ADMIN", "CAP_SYS_RESOURCE", "CAP_SETFCAP", "CAP_SETPCAP"}
-	ids := idmap.Single(idmap.IDs{}, owner.IDs)
+	if owner.Image.Many() {
+		forLaunch = append(forLaunch, "CAP_SETUID", "CAP_SETGID")
+	}
+	ids := owner.Image.Beside(idmap.IDs{}, owner.IDs, idmap.IDs{UID: 1, GID: 1})
 	return &configs.Config{
 		Rootfs: root, Readonlyfs: true, // guard: a read-only root
 		// The supervisor's mounts come through, and the supervisor gets none from the host.
@@ -31,7 +34,7 @@ func config(id, root string, owner rootfs.Owner, awaitRoot func() error) *config
 		},
 		UIDMappings:     convert(ids.UIDs),
 		GIDMappings:     convert(ids.GIDs),
-		RootlessEUID:    !owner.StandIn,
+		RootlessEUID:    !owner.StandIn && !owner.Image.Many(),
 		RootlessCgroups: true,
 		Cgroups:         &cgroups.Cgroup{Name: "box-" + id + "-unused", Rootless: true, Resources: &cgroups.Resources{}},
 		Capabilities:    &configs.Capabilities{Bounding: forLaunch, Effective: forLaunch, Permitted: forLaunch},

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 
 	"github.com/opencontainers/runc/libcontainer"
 	_ "github.com/opencontainers/runc/libcontainer/nsenter" // makes the namespaces before Go starts
@@ -56,7 +57,9 @@ func Start(id string, root *rootfs.Root, awaitRoot func() error) (*pid1.Init, er
 	process := &libcontainer.Process{Args: []string{"/proc/self/exe"}, Env: pid1.Env, Cwd: "/", ExtraFiles: []*os.File{pid1End}, Init: true}
 	// libcontainer's state lives on the stage, and so ends with the supervisor.
 	inner, err := libcontainer.Create(rootfs.StagePath+"/libcontainer", id, config(id, root.Top, root.Owner, awaitRoot))
-	if err == nil {
+	if err == nil && root.Owner.Image.Many() && !root.Owner.StandIn {
+		err = withRightToMapIDs(func() error { return inner.Run(process) })
+	} else if err == nil {
 		err = inner.Run(process)
 	}
 	if err != nil {
@@ -68,6 +71,27 @@ func Start(id string, root *rootfs.Root, awaitRoot func() error) (*pid1.Init, er
 		return nil, errors.Join(fmt.Errorf("open PID 1's pidfd: %w", err), conn.Close())
 	}
 	return &pid1.Init{Conn: conn, Pid: pid, Handle: os.NewFile(uintptr(handle), "pidfd")}, restoreAffinity(pid)
+}
+
+// withRightToMapIDs lets a child keep what it needs to map many ids. An ordinary user's loses its capabilities at exec.
+func withRightToMapIDs(start func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	header := &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var before [2]unix.CapUserData
+	if err := unix.Capget(header, &before[0]); err != nil {
+		return err
+	}
+	defer unix.Capset(header, &before[0]) //nolint:errcheck // it only lowers, which also clears the ambient set
+	raised := before
+	raised[0].Inheritable |= 1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID
+	raise := func(capability uintptr) error {
+		return unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_RAISE, capability, 0, 0)
+	}
+	if err := errors.Join(unix.Capset(header, &raised[0]), raise(unix.CAP_SETUID), raise(unix.CAP_SETGID)); err != nil {
+		return err
+	}
+	return start()
 }
 
 // restoreAffinity undoes libcontainer's reset, so that the caller's taskset holds.

@@ -28,6 +28,9 @@ type Record struct {
 	receipt.Receipt
 	// StartedNS orders runs that started within one second.
 	StartedNS int64 `json:"started_ns"`
+	// Origin is "" if the workspace is the host's. Otherwise it is the folder that box was started in, and Base has the workspace's files.
+	Origin string `json:"origin,omitempty"`
+	Base   string `json:"base,omitempty"`
 	// Touched is when the run was made, or last applied, undone or discarded.
 	Touched time.Time `json:"-"`
 }
@@ -37,6 +40,7 @@ type Record struct {
 type Request struct {
 	Args           []string
 	Dir, Workspace string
+	Cwd            string
 	Policy         policy.Policy
 }
 

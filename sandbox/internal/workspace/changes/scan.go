@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/receipt"
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/workspace/baseline"
 	"box/sandbox/internal/workspace/contents"
 	"box/sandbox/internal/workspace/git"
@@ -292,7 +293,7 @@ func (p *scanned) differs() bool {
 	return !base.Stamp.SameContent(current, s.stop)
 }
 
-// sanitize takes the overlay's attributes, the stand-in's ownership and setuid bits off an entry. Without onDisk,
+// sanitize takes the overlay's attributes, the jail's own owners and setuid bits off an entry. Without onDisk,
 // only e changes. It reports whether the entry is a folder in which files may have overlay attributes.
 func (s *Scan) sanitize(e *tree.Entry, mayBeMarked, onDisk bool) (hasCopies bool, err error) {
 	if e == nil {
@@ -301,11 +302,17 @@ func (s *Scan) sanitize(e *tree.Entry, mayBeMarked, onDisk bool) (hasCopies bool
 	if onDisk && (e.IsDir() || mayBeMarked) {
 		hasCopies, err = layers.Unmark(e)
 	}
-	if s.StandIn != 0 && e.Uid == s.StandIn {
-		if onDisk {
-			e.Chown(s.owner.Uid, s.owner.Gid)
+	pl := s.Protection.plan
+	isSubordinate := pl.Owners().Inside(idmap.IDs{UID: int(e.Uid), GID: int(e.Gid)}) != pl.Owners().Caller
+	if s.StandIn != 0 && e.Uid == s.StandIn || isSubordinate { // guard: what lands is the caller's
+		uid, gid := s.owner.Uid, s.owner.Gid
+		if pl.Inside != "" {
+			uid, gid = uint32(os.Geteuid()), uint32(os.Getegid())
 		}
-		e.Uid, e.Gid = s.owner.Uid, s.owner.Gid
+		if onDisk {
+			e.Chown(uid, gid)
+		}
+		e.Uid, e.Gid = uid, gid
 	}
 	if setID := uint32(unix.S_ISUID | unix.S_ISGID); !e.IsDir() && e.Mode&setID != 0 { // guard: no setuid
 		if e.Mode &^= setID; onDisk {

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"box/sandbox/internal/jail/rootfs"
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/boxes"
 	"box/sandbox/internal/workspace/baseline"
@@ -43,7 +43,7 @@ func (w *worker) withBox(work func(*boxReader) error) error {
 }
 
 func (b *boxReader) newScan() changes.Scan {
-	return changes.Scan{Protection: b.newProtection(b.Plan), StandIn: rootfs.StandInID, Only: b.Choice.Paths, List: changes.List{Stop: b.Canceled}}
+	return changes.Scan{Protection: b.newProtection(b.Plan), StandIn: idmap.StandInID, Only: b.Choice.Paths, List: changes.List{Stop: b.Canceled}}
 }
 
 // sources returns one for each overlay of the workspace that some layers have. applied is as in baseline.Box.
@@ -54,7 +54,7 @@ func (b *boxReader) sources(all []string, applied string) (sources []changes.Sou
 			continue
 		}
 		recorder, err := baseline.Open(baseline.Options{
-			Host: m.Path, Layers: folders, Conceals: changes.Conceals(b.Plan, m.Path), Stop: b.Canceled,
+			Host: m.OnHost(), Layers: folders, Conceals: changes.Conceals(b.Plan, m.OnHost()), Stop: b.Canceled,
 			Scratch: fmt.Sprint(b.scratch, "/", len(b.recorders)),
 			Box:     &baseline.Box{Began: b.Box.Began, Applies: b.Box.Applies, Applied: applied},
 		})
@@ -63,7 +63,7 @@ func (b *boxReader) sources(all []string, applied string) (sources []changes.Sou
 		}
 		b.recorders = append(b.recorders, recorder)
 		isLive := b.Box.Live != "" && filepath.Base(filepath.Dir(folders[0])) == b.Box.Live
-		sources = append(sources, changes.Source{Host: m.Path, Layers: folders, Live: isLive, Bases: &recorder.Set})
+		sources = append(sources, changes.Source{Host: m.OnHost(), Layers: folders, Live: isLive, Bases: &recorder.Set})
 	}
 	return sources, nil
 }

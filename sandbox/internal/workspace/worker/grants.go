@@ -96,6 +96,9 @@ func (w *worker) placesOf(id string) (places []string) {
 		}
 		return places
 	}
+	if record.Base != "" {
+		return []string{record.Base}
+	}
 	// A receipt has U+FFFD for each byte of a name that is not UTF-8.
 	if places = []string{record.Workspace}; strings.ContainsRune(record.Workspace, '\uFFFD') {
 		literal := regexp.MustCompile(`[*?[\\]`).ReplaceAllString(record.Workspace, `\$0`)

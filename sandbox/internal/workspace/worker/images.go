@@ -2,6 +2,7 @@ package worker
 
 import (
 	"fmt"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -37,6 +38,12 @@ func (w *worker) pruneImages() {
 		}
 		if b.Image != nil {
 			needed = append(needed, b.Image.Layers[0])
+		}
+	}
+	// A stored run's changes are shown against the image's workspace.
+	for _, entry := range w.Store.Entries() {
+		if run, err := w.Store.Load(entry.ID); err == nil && run.Base != "" && run.Changes.Held > 0 { // guard: held changes keep their image
+			needed = append(needed, filepath.Base(filepath.Dir(run.Base)))
 		}
 	}
 	forgotten, freed := w.Unpacking.Cache.Prune(w.MaxAge, needed)
