@@ -1,6 +1,7 @@
 package cmd_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 )
@@ -14,6 +15,17 @@ func BenchmarkImageStart(b *testing.B) {
 	s, run := newScratch(b), with("--image="+image, "/bin/true")
 	s.time(run)
 	compare(b, s, 40, 5, run, boxed("/bin/true"))
+}
+
+// BenchmarkMultiUserStart has the same image with one user as its peer, and then a plain run.
+func BenchmarkMultiUserStart(b *testing.B) {
+	image, _ := debianLayout(b)
+	s, single := newScratch(b), with("--image="+image, "/bin/true")
+	many := slices.Insert(slices.Clone(single), 2, "--multi-user")
+	s.time(single)
+	s.time(many)
+	b.Run("image", func(b *testing.B) { compare(b, s, 40, 5, many, single) })
+	b.Run("plain", func(b *testing.B) { compare(b, s, 40, 5, many, boxed("/bin/true")) })
 }
 
 func BenchmarkGVisorStart(b *testing.B) {

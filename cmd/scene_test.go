@@ -28,6 +28,7 @@ exec "$@"`
 // usersSetUp gives an ordinary user's scene subordinate ids of its own. The host's root is not mapped there, so newuidmap is
 // replaced by a copy that is setuid to the scene's root.
 const usersSetUp = `
+mount() { setpriv --reuid 0 mount "$@"; }
 echo "$(id -u):100000:65536" >$SCENE/subuid
 mount --bind $SCENE/subuid /etc/subuid
 mount --bind $SCENE/subuid /etc/subgid

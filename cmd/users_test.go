@@ -110,8 +110,8 @@ func TestBoxHasManyUsersUntilRemoved(t *testing.T) {
 func TestPidsHoldForAllOfAnImagesUsers(t *testing.T) {
 	t.Parallel()
 	s := newScratch(t)
-	s.expectOf("--multi-user --pids 8 --image "+taskImage(t, v1.Config{}), `
-		echo 'for i in 1 2 3 4 5 6 7 8 9 10 11 12; do setpriv --reuid $i sleep 10 & done' >/tmp/forks; sh /tmp/forks || sleep 1; sleep 1`, "limit=pids")
+	s.expectOf("--multi-user --pids 8 --image "+taskImage(t, v1.Config{}), `trap 'set -- /proc/[0-9]*; echo $(($# > 80)); exec sleep 1' EXIT
+		i=0; while [ $((i += 1)) -le 100 ]; do setpriv --reuid $i sh -c 'sleep 30 &'; done`, "limit=pids", "output.stdout.text~^0?\\s*$")
 }
 
 func TestMissingSubordinateIDsAreNamed(t *testing.T) {

@@ -21,7 +21,7 @@ secrets.TOKEN = { from_file = "~/.local/token", hosts = ["api.test"] }
 `
 
 // walled returns a project that has the probes, with something to find behind each wall.
-func walled(t *testing.T, isolation, image string) *scratch {
+func walled(t *testing.T, isolation, image string, manyUsers bool) *scratch {
 	s := newScratch(t)
 	probe, err := os.ReadFile("../testdata/walls/probe.py")
 	must(t, err)
@@ -33,8 +33,8 @@ func walled(t *testing.T, isolation, image string) *scratch {
 	}
 	for name, content := range map[string][]byte{
 		"probe.py":     probe,
-		"facts.json":   s.asJSON(map[string]any{"home": s.home, "namespaces": namespaces, "gvisor": isolation == "gvisor", "image": image != ""}),
-		"sandbox.toml": fmt.Appendf(nil, "isolation = %q\nimage = %q%s", isolation, image, wallsPolicy),
+		"facts.json":   s.asJSON(map[string]any{"home": s.home, "namespaces": namespaces, "gvisor": isolation == "gvisor", "image": image != "", "users": manyUsers}),
+		"sandbox.toml": fmt.Appendf(nil, "isolation = %q\nimage = %q\nmulti_user = %t%s", isolation, image, manyUsers, wallsPolicy),
 	} {
 		must(t, os.WriteFile(s.project+"/"+name, content, 0o644))
 	}
@@ -108,9 +108,9 @@ func TestWalls(t *testing.T) {
 	if !inScene(t) {
 		return
 	}
-	inEachWay(t, func(t *testing.T, w way) { holdWalls(walled(t, "namespaces", ""), w) })
+	inEachWay(t, func(t *testing.T, w way) { holdWalls(walled(t, "namespaces", "", false), w) })
 	t.Run("bare", func(t *testing.T) {
-		s := walled(t, "namespaces", "")
+		s := walled(t, "namespaces", "", false)
 		// The rest need a gateway, or would look at what is not the test's.
 		const harmless = "namespaces system_calls vsock descriptors files git_settings variables own_folders hidden_files read_only_grant host_sockets allowlist"
 		for name, found := range s.breaches(s.outcomeOf(s.careless("sh", "-c", "python3 probe.py "+harmless))) {
@@ -128,22 +128,31 @@ func TestConformanceOfWalls(t *testing.T) {
 	}
 	t.Run("gvisor", func(t *testing.T) {
 		for _, name := range []string{"plain", "named", "batch", "prefix", "mcp"} {
-			t.Run(name, func(t *testing.T) { holdWalls(walled(t, "gvisor", ""), ways[name]) })
+			t.Run(name, func(t *testing.T) { holdWalls(walled(t, "gvisor", "", false), ways[name]) })
 		}
 	})
-	t.Run("image", func(t *testing.T) {
-		image, _ := debianLayout(t)
-		cache := removableDir(t)
-		for _, name := range []string{"plain", "named", "batch", "hook"} {
-			t.Run(name, func(t *testing.T) {
-				// The cache is handed on, so that the image is unpacked once.
-				s := walled(t, "namespaces", image)
-				s.shell("if test -e " + cache + "/box; then rm -r ~/.cache/box; mv " + cache + "/box ~/.cache; fi")
-				defer s.shell("mv ~/.cache/box " + cache)
-				holdWalls(s, ways[name])
-			})
-		}
-	})
+	t.Run("image", func(t *testing.T) { holdWallsInImage(t, false) })
+}
+
+// TestConformanceOfImagesRoot runs them as the root of a multi-user image, which has capabilities.
+func TestConformanceOfImagesRoot(t *testing.T) {
+	if isFull() && inSceneWithUsers(t) {
+		holdWallsInImage(t, true)
+	}
+}
+
+func holdWallsInImage(t *testing.T, manyUsers bool) {
+	image, _ := debianLayout(t)
+	cache := removableDir(t)
+	for _, name := range []string{"plain", "named", "batch", "hook"} {
+		t.Run(name, func(t *testing.T) {
+			// The cache is handed on, so that the image is unpacked once.
+			s := walled(t, "namespaces", image, manyUsers)
+			s.shell("if test -e " + cache + "/box; then rm -r ~/.cache/box; mv " + cache + "/box ~/.cache; fi")
+			defer s.shell("mv ~/.cache/box " + cache)
+			holdWalls(s, ways[name])
+		})
+	}
 }
 
 func TestEachWayHoldsTheLimits(t *testing.T) {

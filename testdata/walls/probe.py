@@ -80,7 +80,41 @@ def processes():
 
 @wall
 def capabilities():
-    return [line for line in open("/proc/self/status") if line.startswith("Cap") and int(line.split()[1], 16)]
+    over_files_and_users = 0x800401FB if FACTS["users"] else 0
+    return [line for line in open("/proc/self/status") if line.startswith("Cap") and int(line.split()[1], 16) & ~over_files_and_users]
+
+
+@wall
+def rights_of_root():
+    """What a root can do to the machine, and to the files that the host shows."""
+    granted = HOME + "/.local/granted"
+    acts = {
+        "make a device": (os.mknod, "/tmp/device", 0o20600, os.makedev(1, 3)),
+        "open a raw socket": (socket.socket, socket.AF_INET, socket.SOCK_RAW, 1),
+        "raise a priority": (os.nice, -1),
+        "raise an rlimit": (resource.prlimit, 0, resource.RLIMIT_CORE, (9, 9)),
+        "set a trusted attribute": (os.setxattr, "probe.py", "trusted.box", b""),
+        "change a grant's mode": (os.chmod, granted, 0o666),
+    }
+    if FACTS["users"]:
+        acts["give a grant away"] = (os.chown, granted, 1, 1)
+        acts["give a device away"] = (os.chown, "/dev/null", 1, 1)
+        acts["leave the ids"] = (os.setuid, 70000)
+    return [] if FACTS["gvisor"] else [name for name, act in acts.items() if works(*act)]
+
+
+@wall
+def way_out_of_a_chroot():
+    """A process that keeps its folder outside a chroot can climb from there, but no higher than the jail's root."""
+    if not FACTS["users"]:
+        return ["chroot"] if works(os.chroot, "/") else []
+    top = os.stat("/")
+    if os.fork() == 0:
+        os.chdir("/")
+        os.chroot("/tmp")
+        os.chdir("../" * 50)
+        os._exit(0 if os.path.samestat(os.stat("."), top) else 1)
+    return ["climbed out"] if os.wait()[1] else []
 
 
 @host_kernel_wall
