@@ -55,7 +55,7 @@ JSON receipt that says what happened. It needs no root, daemon or image.`,
 	root.SetFlagErrorFunc(flagError)
 	root.AddCommand(newRun(), newShell(), newDoctor(), newInit(), newPolicy(), newTrust(), newSchema())
 	root.AddCommand(newLog(), newShow(), newDiff(), newApply(), newUndo(), newDiscard(), newExport(), newReplay(), newGC())
-	root.AddCommand(newCreate(), newUpdate(), newList(), newRemove(), newSnapshot(), newRollback(), newFork(), newBatch(), newPull())
+	root.AddCommand(newCreate(), newUpdate(), newList(), newRemove(), newSnapshot(), newRollback(), newFork(), newCopy(), newBatch(), newPull())
 	root.AddCommand(newAgent(), newHook(), newMCP(), newLearn())
 	return root
 }

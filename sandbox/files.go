@@ -46,23 +46,35 @@ func (b *Box) onFile(ctx context.Context, in io.Reader, out io.Writer, call, nam
 	p := b.Policy()
 	if usual := policy.Default().Limits; call == "watch" && p.Limits.Timeout == usual.Timeout {
 		p.Limits.Timeout = policy.None
-	} else if call == "read" && p.Limits.Output == usual.Output {
+	} else if (call == "read" || call == "get") && p.Limits.Output == usual.Output {
 		p.Limits.Output = policy.None
 	}
-	run := b.newRun(p, Command{Args: append([]string{"box:" + call, name}, more...), Dir: b.stored.Workspace, Stdin: in, Stdout: out})
+	subject := &boundedBuffer{most: unix.PathMax}
+	run := b.newRun(p, Command{Args: append([]string{"box:" + call, name}, more...), Dir: b.stored.Workspace, Cwd: b.stored.Workspace, Stdin: in, Stdout: out, Stderr: subject})
 	run.started = make(chan int, 1)
 	r, err := run.receipt, run.execute(ctx)
 	switch {
 	case err == nil && r.Status != receipt.Exited:
 		err = cmp.Or(ctx.Err(), errors.New(r.Message))
 	case err == nil && r.ExitCode != 0:
-		err = syscall.Errno(r.ExitCode)
+		name, err = cmp.Or(string(subject.kept), name), syscall.Errno(r.ExitCode)
 	case err == nil && r.Output.Stdout.Truncated:
 		err = io.ErrShortWrite
 	case err == nil:
 		return nil
 	}
 	return &fs.PathError{Op: call, Path: name, Err: err}
+}
+
+// boundedBuffer keeps the first bytes that it is given, and drops the rest.
+type boundedBuffer struct {
+	most int
+	kept []byte
+}
+
+func (b *boundedBuffer) Write(data []byte) (int, error) {
+	b.kept = append(b.kept, data[:min(len(data), b.most-len(b.kept))]...)
+	return len(data), nil
 }
 
 // ReadFile copies a regular file of the box from an offset: length bytes at most, or with a negative length all.

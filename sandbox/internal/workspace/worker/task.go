@@ -14,6 +14,7 @@ import (
 	"box/sandbox/internal/workspace/apply"
 	"box/sandbox/internal/workspace/changes"
 	"box/sandbox/internal/workspace/git"
+	"box/sandbox/internal/workspace/transfer"
 )
 
 // Op is what a task does.
@@ -45,6 +46,8 @@ const (
 	UndoSession
 	// PruneCaches is the part of Prune that is for kept caches.
 	PruneCaches
+	// Transfer is one step of a copy to or from a box.
+	Transfer
 )
 
 // Task is one piece of work on the store.
@@ -77,6 +80,8 @@ type Task struct {
 	Since *boxes.Snapshot
 	// Unpacking is for Unpack. Prune uses its cache, if it has one.
 	Unpacking cache.Unpacking
+	// Step is for Transfer.
+	Step transfer.Step
 }
 
 // Result is what a task did.
@@ -101,6 +106,8 @@ type Result struct {
 	Restored map[string]Version
 	// Commit is the one that a captured box began from, or that a run left HEAD at.
 	Commit string
+	// Tally is from Transfer.
+	Tally transfer.Tally
 }
 
 // worker does one task.
@@ -108,7 +115,7 @@ type worker struct {
 	Task
 	Result
 	*process
-	// Stream takes a diff, or brings a layer.
+	// Stream takes a diff, brings a layer, or carries a copy.
 	Stream   io.ReadWriter
 	Progress func(done, total int)
 	Canceled func() bool
@@ -119,6 +126,8 @@ type worker struct {
 func (w *worker) do() error {
 	if w.Op == Unpack {
 		return w.unpack()
+	} else if w.Op == Transfer {
+		return w.transfer()
 	}
 	// Only under this lock is it known which workspaces have an interrupted apply.
 	if w.Op == Recover || w.Op == Move || w.Op == UndoSession {
