@@ -13,7 +13,7 @@ func (r *Receipt) Line() ([]byte, error) {
 	var line bytes.Buffer
 	encoder := json.NewEncoder(&line)
 	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(r); err != nil {
+	if err := encoder.Encode(r.WithExactBytes()); err != nil {
 		return nil, err
 	}
 	return escapeControls(line.Bytes()), nil // guard: a receipt is inert

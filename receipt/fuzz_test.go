@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"testing"
 	"unicode"
+	"unicode/utf8"
 )
 
 func FuzzAnyNameIsInertAndReadsBack(f *testing.F) {
@@ -16,6 +17,9 @@ func FuzzAnyNameIsInertAndReadsBack(f *testing.F) {
 			text, err := encode()
 			if err != nil || json.Unmarshal(text, &got) != nil || got.Changes.Files[0].Path != string([]rune(name)) {
 				t.Fatalf("got %q, %v", text, err)
+			}
+			if exact, has := got.NotUTF8["/changes/files/0/path"]; has == utf8.ValidString(name) || has && string(exact) != name {
+				t.Fatalf("the exact bytes are lost: %q", text)
 			}
 			if bytes.ContainsFunc(text, func(r rune) bool { return r != '\n' && unicode.In(r, unicode.Cc, unicode.Bidi_Control) }) {
 				t.Fatalf("a terminal would obey %q", text)

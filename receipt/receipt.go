@@ -75,7 +75,12 @@ type Receipt struct {
 	Usage   Usage            `json:"usage"`
 	Limits  map[string]Limit `json:"limits"`
 	Output  Output           `json:"output"`
-	Changes Changes          `json:"changes"`
+	// Files has what a job fetched, by name. It is nil unless the job has globs and ran to its end.
+	Files map[string][]byte `json:"files,omitzero"`
+	// FilesSkipped lists what those globs matched, and Files lacks.
+	FilesSkipped      []SkippedFile `json:"files_skipped,omitempty"`
+	FilesSkippedTotal int           `json:"files_skipped_total,omitempty"`
+	Changes           Changes       `json:"changes"`
 	// Dropped lists the files that the command wrote outside the workspace, which were deleted with its jail.
 	Dropped      []Dropped `json:"dropped,omitempty"`
 	DroppedTotal int       `json:"dropped_total,omitempty"`
@@ -94,6 +99,8 @@ type Receipt struct {
 	ProcessesTotal *int      `json:"processes_total,omitempty"`
 	Sandbox        Sandbox   `json:"sandbox"`
 	Warnings       []string  `json:"warnings"`
+	// NotUTF8 has the exact bytes of the strings that JSON cannot hold, by JSON Pointer. See WithExactBytes.
+	NotUTF8 map[string][]byte `json:"not_utf8,omitempty"`
 }
 
 // The values of Receipt.WorkspaceSource.
@@ -161,6 +168,22 @@ type Stream struct {
 	// EndsMidLine tells a caller that prints next to start a new line first.
 	EndsMidLine bool `json:"-"`
 }
+
+// SkippedFile is a path that a job could not fetch.
+type SkippedFile struct {
+	Path   string `json:"path"`
+	Reason string `json:"reason"`
+}
+
+// The values of SkippedFile.Reason. OverBound is for box's own bounds, which no flag raises.
+const (
+	Symlink     = "symlink"
+	NotAFile    = "not_a_file"
+	NameNotUTF8 = "name"
+	Unreadable  = "unreadable"
+	OverOutput  = "output"
+	OverBound   = "bound"
+)
 
 // State says where a run's changes are now.
 type State string

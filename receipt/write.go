@@ -6,6 +6,8 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"io"
+	"maps"
+	"slices"
 	"unicode/utf8"
 )
 
@@ -18,9 +20,16 @@ func (r *Receipt) WriteLine(to io.Writer) error { return r.write(to, (*Receipt).
 // WriteLines is WriteLine for what Lines returns.
 func (r *Receipt) WriteLines(to io.Writer) error { return r.write(to, (*Receipt).Lines) }
 
-// write encodes the receipt without its output, and fills that in piece by piece. A short one takes a single write.
+// write encodes the receipt without its output and files, and fills those in piece by piece. A short one takes a single write.
 func (r *Receipt) write(to io.Writer, encode func(*Receipt) ([]byte, error)) error {
-	frame, isLong := *r, r.Output.Stdout.captured()+r.Output.Stderr.captured() > 4*pieceBytes
+	frame, size := *r, r.Output.Stdout.captured()+r.Output.Stderr.captured()
+	for _, content := range r.Files {
+		size += len(content)
+	}
+	isLong := size > 4*pieceBytes
+	if isLong && r.Files != nil {
+		frame.Files = map[string][]byte{}
+	}
 	if isLong {
 		frame.Output.Stdout, frame.Output.Stderr = r.Output.Stdout.emptied(), r.Output.Stderr.emptied()
 	}
@@ -48,13 +57,34 @@ func (r *Receipt) write(to io.Writer, encode func(*Receipt) ([]byte, error)) err
 		if len(stream.Base64) > 0 {
 			passThrough(`"base64":"`)
 			rest = rest[base64.StdEncoding.EncodedLen(1):]
-			encoder := base64.NewEncoder(base64.StdEncoding, out)
-			_, _ = encoder.Write(stream.Base64)
-			_ = encoder.Close()
+			writeBase64(out, stream.Base64)
 		}
+	}
+	if r.Files != nil {
+		passThrough(`"files":`)
+		passThrough("{")
+		writeFiles(out, r.Files)
 	}
 	_, _ = out.Write(rest)
 	return out.Flush()
+}
+
+func writeBase64(out *bufio.Writer, data []byte) {
+	encoder := base64.NewEncoder(base64.StdEncoding, out)
+	_, _ = encoder.Write(data)
+	_ = encoder.Close()
+}
+
+// writeFiles writes the inside of a JSON object.
+func writeFiles(out *bufio.Writer, files map[string][]byte) {
+	opening := `"`
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		_, _ = out.WriteString(opening)
+		writeText(out, name)
+		_, _ = out.WriteString(`":"`)
+		writeBase64(out, files[name])
+		_, opening = out.WriteByte('"'), `,"`
+	}
 }
 
 func (s Stream) captured() int {

@@ -18,6 +18,9 @@ func FuzzWritingEqualsEncoding(f *testing.F) {
 		streams := []Stream{{}, {Text: &part}, {Text: &long}, {Base64: []byte(long)}}
 		for i := range len(streams) * len(streams) {
 			r := &Receipt{Command: []string{part}, Warnings: []string{part}, Output: Output{Stdout: streams[i/len(streams)], Stderr: streams[i%len(streams)]}}
+			if name := string([]rune(part)); i%3 > 0 {
+				r.Files = []map[string][]byte{{}, {name: []byte(long), "text": {}, "files": []byte(part)}}[i%3-1]
+			}
 			var gotLine, gotLines bytes.Buffer
 			line, _ := r.Line()
 			lines, _ := r.Lines()
@@ -31,6 +34,7 @@ func FuzzWritingEqualsEncoding(f *testing.F) {
 func TestWritingCopiesNoOutput(t *testing.T) {
 	const size = 8 << 20
 	r := &Receipt{Output: Output{Stdout: Stream{Text: new(strings.Repeat("\x7f", size))}, Stderr: Stream{Base64: make([]byte, size)}}}
+	r.Files = map[string][]byte{"a": make([]byte, size)}
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	err := r.WriteLine(io.Discard)

@@ -49,9 +49,11 @@ func (s Store) Run(id string) string { return filepath.Join(s.runsDir(), id) }
 
 func (s Store) runsDir() string { return filepath.Join(s.Dir, "runs") }
 
-// Encode leaves out captured output, which may be large and is the caller's.
+// Encode leaves out captured output and fetched files, which may be large and are the caller's.
 func (r Record) Encode(to io.Writer) error {
 	r.Output.Stdout.Text, r.Output.Stdout.Base64, r.Output.Stderr.Text, r.Output.Stderr.Base64 = nil, nil, nil, nil
+	r.Receipt = *r.WithExactBytes()
+	r.Files = nil
 	return json.NewEncoder(to).Encode(r)
 }
 
