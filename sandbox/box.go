@@ -103,7 +103,7 @@ func (b *Box) Policy() *policy.Policy { return b.stored.Policy.Clone() }
 // Run runs a command in the box, as the function Run does in a fresh jail.
 // Commands may overlap, and what one leaves running stays.
 //
-// The policy is the box's, in which only user, env.set and the limits timeout, cpu_time
+// The policy is the box's, in which only user, env.set, on_output and the limits timeout, cpu_time
 // and output may differ. Those can be lowered, and raised only where the box has
 // the default. Command.Workspace is not used.
 func (b *Box) Run(ctx context.Context, p *policy.Policy, command Command) (*receipt.Receipt, error) {
@@ -145,7 +145,7 @@ func (b *Box) submit(ctx context.Context, r *run) error {
 	if base.Limits.Output == usual.Output {
 		base.Limits.Output = policy.None
 	}
-	if err := r.policy.Narrows(base, "limits.timeout", "limits.cpu_time", "limits.output", "env.set", "user"); err != nil {
+	if err := r.policy.Narrows(base, "limits.timeout", "limits.cpu_time", "limits.output", "limits.on_output", "env.set", "user"); err != nil {
 		return fmt.Errorf("in box %s, %w; `box update %[1]s` changes its policy", b.Name(), err)
 	}
 	if err := r.chooseUser(base, func() []string { return b.current().All() }); err != nil {
