@@ -37,8 +37,9 @@ func TestImagesFolderIsTheWorkspace(t *testing.T) {
 		s.expectOf(own+" --cwd ..", "pwd", "output.stdout.text=/testbed\n", "workdir=/testbed")
 		s.expectOf(own+" --hide main.py --cwd /testbed", "ls", "output.stdout.text=closed\npkg\n")
 		for flags, message := range map[string]string{
-			own + " --changes direct": "cannot be .direct.", own + " --no-workspace": "leave one out", image + " --image-workspace /absent": "no folder /absent",
-			image + " --image-workspace /via": "through a link", image + " --image-workspace /": "cannot be the workspace", own + " --cwd /absent": `"/absent": no such file`,
+			own + " --changes direct": "cannot be .direct.", own + " --no-workspace": "leave one out", own + " --workspace .": "leave --workspace out",
+			image + " --image-workspace /absent": "no folder /absent",
+			image + " --image-workspace /via":    "through a link", image + " --image-workspace /": "cannot be the workspace", own + " --cwd /absent": `"/absent": no such file`,
 		} {
 			s.expectOf(flags, "true", "exit_code=125", "message~"+message)
 		}
@@ -78,10 +79,10 @@ func TestHeldChangesKeepTheirImage(t *testing.T) {
 func TestImagesGitFileLeadsNowhere(t *testing.T) {
 	t.Parallel()
 	s := newScratch(t)
-	s.shell("git init -q; echo dummy-secret >.git/secret; git init -q ~")
+	s.shell("git init -q; echo dummy-secret >.git/secret; git init -q ~/.cache")
 	image := writeLayout(t, imageOf(t, v1.Config{}, shellTar(t), tarOf(t, "app/.git 644 gitdir: "+s.project+"/.git\n", "src/file 644 ")))
 	for _, folder := range []string{"/app", "/src"} {
-		s.expectOf("--image "+image+" --image-workspace "+folder, "test ! -e "+s.project+"/.git; test ! -e "+s.home+"/.git", "exit_code=0")
+		s.expectOf("--image "+image+" --image-workspace "+folder, "test ! -e "+s.project+"/.git; test ! -e "+s.home+"/.cache/.git", "exit_code=0")
 	}
 }
 

@@ -139,5 +139,8 @@ func (f *projectFlags) project() (*project, error) {
 		return nil, err
 	}
 	p.workspace = cmp.Or(f.workspace, p.workspace)
-	return p, f.applyTo(p)
+	if err = f.applyTo(p); err == nil && f.workspace != "" && !p.policy.Filesystem.OnHost() {
+		err = errors.New("the jail is to have no host folder as its workspace; leave --workspace out")
+	}
+	return p, err
 }

@@ -36,7 +36,8 @@ func (j *jail) identity(user cache.User) (idmap.Map, *pid1.User) {
 	}
 	capabilities := rootsCapabilities
 	// Through root's ID-mapped mount, a file's capabilities would be written as the host's own.
-	if !slices.ContainsFunc(j.plan.Mounts, func(m plan.Mount) bool { return m.Kind == plan.Writable }) { // guard: no file capabilities on the host
+	writesDirectly := slices.ContainsFunc(j.plan.Mounts, func(m plan.Mount) bool { return m.Kind == plan.Writable })
+	if !writesDirectly { // guard: no file capabilities on the host
 		capabilities = append(slices.Clip(capabilities), unix.CAP_SETFCAP)
 	}
 	return owners.ForCommand(), &pid1.User{IDs: user.IDs(), Groups: user.Groups, Capabilities: capabilities}
