@@ -3,6 +3,8 @@ package cmd
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -29,15 +31,27 @@ func boxLines(boxes []sandbox.BoxInfo) []string {
 	if len(boxes) == 0 {
 		return []string{"no boxes"}
 	}
-	rows := [][]string{{"NAME", "STATE", "PROCESSES", "SNAPSHOTS", "WORKSPACE"}}
+	// Scripts may count the columns, so there is one for the time to live only if a box has one.
+	expires := slices.ContainsFunc(boxes, func(box sandbox.BoxInfo) bool { return box.ExpiresAt != nil })
+	var rows [][]string
+	add := func(ttl string, cells ...string) {
+		if expires {
+			cells = slices.Insert(cells, len(cells)-1, ttl)
+		}
+		rows = append(rows, cells)
+	}
+	add("TTL", "NAME", "STATE", "PROCESSES", "SNAPSHOTS", "WORKSPACE")
 	for _, box := range boxes {
-		state := "stopped"
+		state, ttl := "stopped", "-"
+		if box.ExpiresAt != nil {
+			ttl = max(time.Until(*box.ExpiresAt), 0).Round(time.Second).String()
+		}
 		if box.Running {
 			state = "running"
 		}
-		rows = append(rows, []string{box.Name, state, fmt.Sprint(box.Processes), fmt.Sprint(len(box.Snapshots)), box.Workspace})
+		add(ttl, box.Name, state, fmt.Sprint(box.Processes), fmt.Sprint(len(box.Snapshots)), box.Workspace)
 		if box.Problem != "" {
-			rows = append(rows, []string{"", "", "", "", box.Problem})
+			add("", "", "", "", "", box.Problem)
 		}
 	}
 	return table(rows)

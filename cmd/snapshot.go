@@ -2,8 +2,6 @@ package cmd
 
 import (
 	"fmt"
-	"math"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -49,16 +47,5 @@ func newRollback() *cobra.Command {
 			say(fmt.Sprintf("ended the processes that were running in the box (%d)", ended))
 		}
 		return fmt.Sprintf("rolled box %s back to %s", box.Name(), rest[0]), err
-	})
-}
-
-func newFork() *cobra.Command {
-	return withBox(&cobra.Command{
-		Use:     "fork NAME NEW...",
-		Short:   "Make new boxes with a box's files and policy",
-		Example: "  box fork work try1 try2 try3",
-		Args:    between(2, math.MaxInt),
-	}, func(_ *cobra.Command, box *sandbox.Box, names []string) (string, error) {
-		return fmt.Sprintf("forked box %s as %s", box.Name(), strings.Join(names, ", ")), box.Fork(names...)
 	})
 }

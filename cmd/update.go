@@ -8,14 +8,14 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"box/policy"
 	"box/sandbox"
 )
 
 func newUpdate() *cobra.Command {
-	var flags policyFlags
-	var revoked []string
+	var flags changeFlags
 	var restart, asJSON bool
 	c := &cobra.Command{
 		Use:   "update NAME [flags]",
@@ -32,8 +32,7 @@ processes and keeps its files. That waits until its running commands have ended.
 			if err != nil {
 				return err
 			}
-			added, err := flags.changes(box.Workspace())
-			changes := append(revocations(box.Policy(), revoked), added...)
+			changes, err := flags.changesTo(box)
 			if err != nil {
 				return err
 			} else if len(changes) == 0 && !restart {
@@ -46,11 +45,26 @@ processes and keeps its files. That waits until its running commands have ended.
 			return printResult(asJSON, updated, updatedLine(box.Name(), updated))
 		},
 	}
-	flags.registerKeys(c.Flags(), "changes", "image", "isolation", "user", "multi-user", "image-workspace", "no-workspace")
-	c.Flags().StringArrayVar(&revoked, "revoke", nil, "take back a rule, grant, port or passed variable, spelt as the `ITEM` that gave it; repeatable")
+	flags.register(c.Flags())
 	c.Flags().BoolVar(&restart, "restart", false, "if it needs a restart, end its running commands now")
 	c.Flags().BoolVar(&asJSON, "json", false, "print the result as JSON")
 	return c
+}
+
+// changeFlags edit the policy of a box.
+type changeFlags struct {
+	policyFlags
+	revoked []string
+}
+
+func (f *changeFlags) register(flags *pflag.FlagSet) {
+	f.registerKeys(flags, "changes", "image", "isolation", "user", "multi-user", "image-workspace", "no-workspace")
+	flags.StringArrayVar(&f.revoked, "revoke", nil, "take back a rule, grant, port or passed variable, spelt as the `ITEM` that gave it; repeatable")
+}
+
+func (f *changeFlags) changesTo(box *sandbox.Box) ([]sandbox.Change, error) {
+	added, err := f.changes(box.Workspace())
+	return append(revocations(box.Policy(), f.revoked), added...), err
 }
 
 // changes returns the flags' values in the clean form that a policy gives them.

@@ -34,6 +34,8 @@ type BoxOptions struct {
 	Workspace string
 	// Idle is DefaultIdle if it is zero.
 	Idle time.Duration
+	// TTL, unless it is zero, is how long after it was made the box is removed, with its processes.
+	TTL time.Duration
 	// Pulling is as in Command.
 	Pulling func(done, total int64)
 }
@@ -62,8 +64,13 @@ func createBox(ctx context.Context, name string, p *policy.Policy, agent *plan.A
 	if own := ownWorkspace(p, r.image); own != nil {
 		r.command.Workspace = own.Inside
 	}
+	removeExpired(ctx, r.store)
+	expires, err := expiryAfter(options.TTL)
+	if err != nil {
+		return nil, err
+	}
 	stored, err := boxes.Create(r.store, name, boxes.Record{
-		Workspace: r.command.Workspace, Policy: *r.policy, Agent: agent, Opened: time.Now(), Image: r.image, Idle: cmp.Or(options.Idle, DefaultIdle), State: boxes.State{Began: time.Now()},
+		Expires: expires, Workspace: r.command.Workspace, Policy: *r.policy, Agent: agent, Opened: time.Now(), Image: r.image, Idle: cmp.Or(options.Idle, DefaultIdle), State: boxes.State{Began: time.Now()},
 	})
 	if err != nil {
 		return nil, err
@@ -287,6 +294,8 @@ type BoxInfo struct {
 	Name      string    `json:"name"`
 	Workspace string    `json:"workspace"`
 	CreatedAt time.Time `json:"created_at"`
+	// ExpiresAt is nil unless it has a time to live.
+	ExpiresAt *time.Time `json:"expires_at"`
 	// Parent is the box that it was forked from, or "".
 	Parent    string   `json:"parent"`
 	Running   bool     `json:"running"`
@@ -299,14 +308,22 @@ type BoxInfo struct {
 // ListBoxes describes the caller's boxes, by name.
 func ListBoxes() ([]BoxInfo, error) {
 	state, err := store.Open()
+	if err == nil {
+		removeExpired(context.Background(), state)
+	}
 	list := []BoxInfo{}
 	for _, name := range boxes.Names(state) {
 		info := BoxInfo{Name: name, Snapshots: []string{}}
-		if stored, err := boxes.Load(state, name); err != nil {
+		if stored, err := boxes.Load(state, name); errors.Is(err, boxes.ErrExpired) || err != nil && !boxes.Exists(state, name) {
+			continue
+		} else if err != nil {
 			info.Problem = err.Error()
 		} else {
 			info.Workspace, info.Parent, info.Problem = filepath.Clean(stored.Workspace), stored.Parent, stored.Torn()
 			info.CreatedAt = stored.Created.UTC().Truncate(time.Second)
+			if !stored.Expires.IsZero() {
+				info.ExpiresAt = new(stored.Expires.UTC().Truncate(time.Second))
+			}
 			for _, snapshot := range stored.Snapshots {
 				info.Snapshots = append(info.Snapshots, snapshot.Tag)
 			}

@@ -17,28 +17,31 @@ import (
 // withState calls work with a read-only state of the box's files as they are now. If the box has no process,
 // its writable layer is simply frozen. Otherwise the processes keep that layer, and the state gets a copy of it.
 func (b *Box) withState(work func(stored *boxes.Box, now boxes.State) error) error {
-	return b.locked(func(stored *boxes.Box) error {
-		if stored.Live == "" {
-			return work(stored, stored.State)
-		}
-		layer, err := stored.NewLayer()
-		if err != nil {
-			return err
-		}
-		status, hangUp := control(stored, supervisor.Checkpoint, stored.Paths(layer)[0])
-		defer hangUp()
-		if status == nil || status.Stopped {
-			_ = os.Remove(stored.Paths(layer)[0]) // on failure, the next collection removes it
-			stored.Freeze()
-			return inOrder(stored.Save, func() error { return work(stored, stored.State) })
-		}
-		if status.Failure != "" {
-			return errors.New(status.Failure)
-		}
-		now := stored.State
-		now.Frozen = append([]string{layer}, now.Frozen...)
-		return work(stored, now)
-	})
+	return b.locked(func(stored *boxes.Box) error { return withStateOf(stored, work) })
+}
+
+// withStateOf is withState for a box that is locked.
+func withStateOf(stored *boxes.Box, work func(stored *boxes.Box, now boxes.State) error) error {
+	if stored.Live == "" {
+		return work(stored, stored.State)
+	}
+	layer, err := stored.NewLayer()
+	if err != nil {
+		return err
+	}
+	status, hangUp := control(stored, supervisor.Checkpoint, stored.Paths(layer)[0])
+	defer hangUp()
+	if status == nil || status.Stopped {
+		_ = os.Remove(stored.Paths(layer)[0]) // on failure, the next collection removes it
+		stored.Freeze()
+		return inOrder(stored.Save, func() error { return work(stored, stored.State) })
+	}
+	if status.Failure != "" {
+		return errors.New(status.Failure)
+	}
+	now := stored.State
+	now.Frozen = append([]string{layer}, now.Frozen...)
+	return work(stored, now)
 }
 
 func tagged(stored *boxes.Box, tag string) int {
@@ -108,35 +111,6 @@ func (b *Box) Stop() error {
 	return b.locked(func(stored *boxes.Box) error {
 		_, hangUp := control(stored, supervisor.Stop, "")
 		hangUp()
-		return nil
-	})
-}
-
-// Fork makes new boxes with this one's policy and its files as they are now.
-func (b *Box) Fork(names ...string) error {
-	for i, name := range names {
-		if err := boxes.CheckName("name for a box", name); err != nil {
-			return err
-		}
-		if boxes.Exists(b.stored.Store, name) || slices.Contains(names[:i], name) {
-			return &boxes.TakenError{Name: name}
-		}
-	}
-	return b.withState(func(stored *boxes.Box, now boxes.State) error {
-		holding := stored.Policy
-		holding.Filesystem.Changes = policy.Hold // guard: a fork holds its changes
-		for _, name := range names {
-			fork, err := boxes.Create(stored.Store, name, boxes.Record{
-				Workspace: stored.Workspace, Policy: holding, Changes: stored.Changes, Agent: stored.Agent, Image: stored.Image, Idle: stored.Idle, Parent: stored.Name, State: now,
-			})
-			if err != nil {
-				return err
-			}
-			err = fork.Inherit(stored)
-			if fork.Unlock(); err != nil {
-				return err
-			}
-		}
 		return nil
 	})
 }

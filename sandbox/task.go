@@ -12,6 +12,7 @@ import (
 	"box/sandbox/internal/jail/helper"
 	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/plan"
+	"box/sandbox/internal/state/boxes"
 	"box/sandbox/internal/state/caches"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/wire"
@@ -106,9 +107,14 @@ func startMapped(outlasts bool, owners idmap.Owners) (int, *os.File, error) {
 }
 
 // Recover finishes or takes back any apply or undo that was interrupted, and says what it did.
-// Run and the methods of History do this by themselves.
+// It also starts removing the boxes that have expired. Run and the methods of History do this by themselves.
 func Recover(ctx context.Context) []string {
 	dir, err := store.Locate("XDG_STATE_HOME", ".local/state")
+	if err == nil && boxes.AnyExpired(store.Store{Dir: dir}) {
+		if state, err := store.Open(); err == nil {
+			pruneInBackground(state, worker.Collect)
+		}
+	}
 	if err != nil || len(store.Store{Dir: dir}.Pending()) == 0 {
 		return nil
 	}

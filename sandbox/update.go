@@ -70,27 +70,9 @@ type Updated struct {
 // box's files. That waits for its running commands, unless now is true.
 func (b *Box) Update(ctx context.Context, now bool, changes ...Change) (updated *Updated, err error) {
 	err = b.locked(func(stored *boxes.Box) error {
-		changes, err := sealChanges(stored, changes) // guard: a secret that the updater lacks
-		if err != nil {
+		if err := change(ctx, stored, changes); err != nil {
 			return err
 		}
-		wanted := stored.Policy.Clone()
-		for _, c := range changes {
-			if err := c.applyTo(wanted); err != nil {
-				return err
-			}
-		}
-		r := runFor(stored, wanted)
-		r.withheld = loginsInEnvironment(stored.Agent)
-		_ = r.sealSecrets() // the running box has the values, so this caller may lack them
-		if err := r.rehearse(ctx); err != nil {
-			return err
-		}
-		for _, c := range changes {
-			c.Value = r.secrets.Seal([]string{c.Value})[0] // guard: a secret in an update
-			stored.Changes = append(stored.Changes, boxes.Change(c))
-		}
-		stored.Policy = *r.policy
 		if updated, err = announce(stored, now); err != nil {
 			return err
 		}
@@ -101,6 +83,32 @@ func (b *Box) Update(ctx context.Context, now bool, changes ...Change) (updated 
 		return nil, fmt.Errorf("cannot update box %s: %w", b.Name(), err)
 	}
 	return updated, nil
+}
+
+// change edits a record's policy, and does not save it.
+func change(ctx context.Context, stored *boxes.Box, changes []Change) error {
+	changes, err := sealChanges(stored, changes) // guard: a secret that the updater lacks
+	if err != nil {
+		return err
+	}
+	wanted := stored.Policy.Clone()
+	for _, c := range changes {
+		if err := c.applyTo(wanted); err != nil {
+			return err
+		}
+	}
+	r := runFor(stored, wanted)
+	r.withheld = loginsInEnvironment(stored.Agent)
+	_ = r.sealSecrets() // the running box has the values, so this caller may lack them
+	if err := r.rehearse(ctx); err != nil {
+		return err
+	}
+	for _, c := range changes {
+		c.Value = r.secrets.Seal([]string{c.Value})[0] // guard: a secret in an update
+		stored.Changes = append(stored.Changes, boxes.Change(c))
+	}
+	stored.Policy = *r.policy
+	return nil
 }
 
 // sealChanges keeps the box's secrets out of the variables that an update sets, which are stored.

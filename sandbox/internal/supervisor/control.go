@@ -35,8 +35,11 @@ func (sup *supervisor) status(order Order) *BoxStatus {
 	return status
 }
 
-func (sup *supervisor) control(caller *session, order Order) {
-	sup.controlling.RLock()
+// control reports whether it answered. A supervisor that has ended the box does not, since the caller may hold a lock that it needs.
+func (sup *supervisor) control(caller *session, order Order) bool {
+	if !sup.controlling.TryRLock() {
+		return false
+	}
 	defer sup.controlling.RUnlock()
 	status := sup.status(order)
 	isQuiet := func() bool { return sup.commands+sup.processes() == 0 }
@@ -80,6 +83,7 @@ func (sup *supervisor) control(caller *session, order Order) {
 	caller.report(Report{Status: status})
 	for range caller.orders {
 	}
+	return true
 }
 
 func (sup *supervisor) pause() (resume func()) {

@@ -5,22 +5,29 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"box/sandbox/internal/state/boxes"
 	"box/sandbox/internal/wire"
 )
 
 // idlePause spaces the checks of whether a supervisor's folder is gone, where the kernel does not tell.
 const idlePause = time.Second
 
+// expiryPause spaces the checks of a time to live, since timers stand still while the machine is suspended.
+const expiryPause = time.Minute
+
 // admission takes callers at a supervisor's socket, and counts their commands. The socket
 // is in the state folder, which only its owner can enter and no jail can see.
 type admission struct {
 	listener *net.UnixListener
 	socket   os.FileInfo
+	// expires is the end of a named box's time to live, or zero.
+	expires time.Time
 
 	mu sync.Mutex
 	// commands counts those that are running, and lastUsed is when one last ended.
@@ -31,7 +38,13 @@ type admission struct {
 
 func (sup *supervisor) listen() error {
 	a := &sup.admission
-	a.lastUsed = time.Now()
+	if a.lastUsed = time.Now(); sup.isNamed() {
+		stored, err := boxes.Load(sup.Store, filepath.Base(sup.Home))
+		if err != nil {
+			return err
+		}
+		a.expires = stored.Expires
+	}
 	return atSocket(sup.Home, func(path string) (err error) {
 		_ = os.Remove(path) // a killed supervisor leaves its socket behind
 		if a.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path}); err != nil {
@@ -112,7 +125,7 @@ func (sup *supervisor) awaitEnd(first *session) {
 		var unwatch func()
 		changes, unwatch = watchNames(sup.Home)
 		defer unwatch()
-		check = time.After(min(idlePause, sup.Idle))
+		check = sup.wakeAfter(min(idlePause, sup.Idle))
 	}
 	for {
 		select {
@@ -124,6 +137,11 @@ func (sup *supervisor) awaitEnd(first *session) {
 			return
 		case <-changes:
 		case <-check:
+		}
+		if boxes.HasPassed(sup.expires) { // guard: a running box expires
+			sup.closeIf(func() bool { return true })
+			sup.halt()
+			return
 		}
 		socket, err := os.Stat(sup.Home + "/socket")
 		isGone := os.IsNotExist(err) || err == nil && !os.SameFile(socket, sup.socket)
@@ -139,8 +157,16 @@ func (sup *supervisor) awaitEnd(first *session) {
 		if isGone || changes == nil {
 			left = min(left, idlePause)
 		}
-		check = time.After(left)
+		check = sup.wakeAfter(left)
 	}
+}
+
+// wakeAfter is time.After, but comes no later than the box's expiry.
+func (sup *supervisor) wakeAfter(most time.Duration) <-chan time.Time {
+	if !sup.expires.IsZero() {
+		most = min(most, time.Until(sup.expires), expiryPause)
+	}
+	return time.After(most)
 }
 
 // watchNames signals when a name in a folder is removed or replaced. The channel is nil if the kernel cannot do that.

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"path/filepath"
 	"runtime"
 	"slices"
 	"time"
@@ -41,7 +42,9 @@ func (sup *supervisor) serve(first *session) {
 		sup.clones.Wait()
 		sup.controlling.Lock()
 	}
-	if sup.template.cleanUp(); len(sup.marks) > 0 {
+	if sup.template.cleanUp(); boxes.HasPassed(sup.expires) {
+		_ = boxes.Expire(sup.Store, filepath.Base(sup.Home)) // the next command of box's tries again
+	} else if len(sup.marks) > 0 {
 		boxes.Sync(sup.Store, sup.marks)
 	}
 }
@@ -60,7 +63,9 @@ func (sup *supervisor) serveSession(caller *session) {
 	// Any other order was for a command that has ended.
 	for order := range caller.orders {
 		if order.Control != 0 && sup.isNamed() {
-			sup.control(caller, order)
+			if !sup.control(caller, order) {
+				return
+			}
 		} else if order.Command != nil && !sup.runCommand(caller, order.Command) {
 			return
 		}

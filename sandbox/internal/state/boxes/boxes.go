@@ -43,6 +43,8 @@ type Record struct {
 	Image   *cache.Image
 	Idle    time.Duration
 	Created time.Time
+	// Expires is the end of its time to live, or zero.
+	Expires time.Time
 	// Parent is the box that this one was forked from, or "".
 	Parent string
 	State
@@ -153,6 +155,8 @@ func (b *Box) Reload() error {
 		return &store.NewerError{What: "box " + b.Name, Version: b.Version}
 	case err != nil:
 		return fmt.Errorf("box %s is damaged: %w; `box rm %[1]s` removes it", b.Name, err)
+	case HasPassed(b.Expires): // guard: an expired box cannot be used
+		return fmt.Errorf("there is no box named %s: %w", b.Name, ErrExpired)
 	}
 	return nil
 }
@@ -200,6 +204,9 @@ func Create(s store.Store, name string, record Record) (*Box, error) {
 		err = &TakenError{name}
 	}
 	if err == nil {
+		err = b.noteExpiry()
+	}
+	if err == nil {
 		err = b.Save()
 	}
 	if err != nil {
@@ -233,4 +240,10 @@ func (b *Box) Freeze() {
 }
 
 // Remove deletes a locked box's record. Collect then removes its layers.
-func (b *Box) Remove() error { return os.RemoveAll(b.Dir()) }
+func (b *Box) Remove() error {
+	err := os.RemoveAll(b.Dir())
+	if !b.Expires.IsZero() {
+		_ = os.Remove(b.expiryFile()) // Collect does it otherwise
+	}
+	return err
+}

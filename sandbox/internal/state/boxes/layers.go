@@ -95,8 +95,17 @@ func FrozenBytes(layers ...string) (sum int64) {
 	return sum
 }
 
-// Collect removes the layers that no box lists. While any record cannot be read, it removes none.
+// Collect removes the boxes that have expired, and the layers that no box lists. While any record cannot be read, it removes no layer.
 func Collect(s store.Store) error {
+	due, every := dueFiles(s), func(string) bool { return true }
+	err := collect(s, every, every)
+	for _, name := range due {
+		_ = os.Remove(filepath.Join(s.Dir, ExpiryFolder, name)) // most have gone with their boxes
+	}
+	return err
+}
+
+func collect(s store.Store, takesBox, takesLayer func(name string) bool) error {
 	all, err := store.Lock(boxesDir(s), unix.LOCK_EX)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -104,14 +113,14 @@ func Collect(s store.Store) error {
 		return err
 	}
 	defer all.Close()
-	used, err := usedLayers(s, all)
+	used, err := usedLayers(s, all, takesBox)
 	if err != nil {
 		return err
 	}
 	entries, err := os.ReadDir(layersDir(s))
 	var trashed []string
 	for _, entry := range entries {
-		if !used[entry.Name()] {
+		if !used[entry.Name()] && takesLayer(entry.Name()) {
 			moved, moveErr := s.Trash(filepath.Join(layersDir(s), entry.Name()))
 			trashed, err = append(trashed, moved), errors.Join(err, moveErr)
 		}
@@ -123,7 +132,7 @@ func Collect(s store.Store) error {
 	return err
 }
 
-func usedLayers(s store.Store, all *os.File) (map[string]bool, error) {
+func usedLayers(s store.Store, all *os.File, takesBox func(string) bool) (map[string]bool, error) {
 	names, err := all.Readdirnames(-1)
 	used := map[string]bool{}
 	for _, name := range names {
@@ -133,16 +142,25 @@ func usedLayers(s store.Store, all *os.File) (map[string]bool, error) {
 			b.Unlock()
 			continue
 		}
-		err = errors.Join(err, b.Reload())
-		layers := append(slices.Clone(b.Frozen), b.Live)
-		for _, snapshot := range b.Snapshots {
-			layers = append(layers, snapshot.Frozen...)
+		if unread := b.Reload(); !errors.Is(unread, ErrExpired) {
+			err = errors.Join(err, unread)
+		} else if takesBox(name) && b.Remove() == nil { // guard: a stopped box expires
+			continue
 		}
-		for _, layer := range layers {
+		for _, layer := range b.layers() {
 			used[layer] = true
 		}
 	}
 	return used, err
+}
+
+// layers lists all that the box needs, for its snapshots too.
+func (b *Box) layers() []string {
+	layers := append(slices.Clone(b.Frozen), b.Live)
+	for _, snapshot := range b.Snapshots {
+		layers = append(layers, snapshot.Frozen...)
+	}
+	return layers
 }
 
 // Check refuses a box that has lost a layer, which would otherwise just seem to have fewer changes.

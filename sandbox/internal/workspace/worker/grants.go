@@ -43,7 +43,7 @@ func (w *worker) confine() error {
 			g.Write = append(g.Write, merge.Folder)
 		}
 	case Prune, Collect:
-		g.Write = append(g.Write, append(inStore("boxes", "layers", "sessions", caches.Folder), w.Unpacking.Cache.Dir)...)
+		g.Write = append(g.Write, append(inStore("boxes", boxes.ExpiryFolder, "layers", "sessions", caches.Folder), w.Unpacking.Cache.Dir)...)
 	case PruneCaches:
 		g.Write = append(g.Write, inStore(caches.Folder)...)
 	case Compact:
