@@ -56,6 +56,7 @@ JSON receipt that says what happened. It needs no root, daemon or image.`,
 	root.AddCommand(newRun(), newShell(), newDoctor(), newInit(), newPolicy(), newTrust(), newSchema())
 	root.AddCommand(newLog(), newShow(), newDiff(), newApply(), newUndo(), newDiscard(), newExport(), newReplay(), newGC())
 	root.AddCommand(newCreate(), newUpdate(), newList(), newRemove(), newSnapshot(), newRollback(), newFork(), newCopy(), newBatch(), newPull())
+	root.AddCommand(newBuild(), newImages(), newRemoveImage())
 	root.AddCommand(newAgent(), newHook(), newMCP(), newLearn())
 	return root
 }

@@ -134,7 +134,12 @@ func (r *run) holdAnew(ctx context.Context, puller *pull.Puller) (err error) {
 	if !image.Owners.Many() {
 		return nil
 	}
-	// An image can be multi-user whatever the policy says.
+	// A built image is multi-user whatever the policy says.
+	if !puller.Owners.Many() {
+		if err := checkOwners(image); err != nil {
+			return fmt.Errorf("image %s: %w", image.Reference, err)
+		}
+	}
 	implied := *r.policy
 	implied.MultiUser = true
 	if err := supervisor.Backend(r.policy).Traits().Refuse(&implied, backend.Use{}); err != nil {

@@ -45,8 +45,9 @@ type run struct {
 	// workdir is where the command starts, in the jail. user is nil unless it is another than the jail's own.
 	workdir string
 	user    *cache.User
-	// unmounted goes with filesystem.no_workspace, and leaves out even the empty one.
+	// unmounted goes with filesystem.no_workspace, and leaves out even the empty one. build is nil but for a Dockerfile's RUN.
 	unmounted bool
+	build     *buildRun
 
 	// image is nil with the host's own tools. heldImage keeps it in the cache.
 	image     *cache.Image

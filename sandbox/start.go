@@ -29,6 +29,7 @@ func (r *run) startAlone(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	r.build.adjust(setup)
 	r.place(&setup.Plan)
 	setup.Console = r.streams.Terminal.Console()
 	if r.receipt.Session, r.receipt.SessionID = r.command.Session, r.command.SessionID; r.command.Session != "" {

@@ -84,7 +84,11 @@ func New(p *policy.Policy, caller Caller, program string) (*Plan, error) {
 		return nil, err
 	}
 	pl.addKernelsFiles()
-	gitFiles := pl.addGitConfig()
+	// What a build's step makes must not depend on who builds it.
+	var gitFiles map[string]string
+	if caller.Own == nil || !caller.Own.Unmounted { // guard: a RUN has no git settings of the caller's
+		gitFiles = pl.addGitConfig()
+	}
 	if pl.Image != nil {
 		pl.addImage()
 	} else {

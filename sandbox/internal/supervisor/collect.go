@@ -3,12 +3,15 @@ package supervisor
 import (
 	"cmp"
 	"errors"
+	"os"
+	"path/filepath"
 	"sync"
 	"time"
 
 	"box/policy"
 	"box/receipt"
 	"box/sandbox/internal/monitor/limits"
+	"box/sandbox/internal/plan"
 	"box/sandbox/internal/workspace/dropped"
 	"box/sandbox/internal/workspace/worker"
 )
@@ -22,7 +25,7 @@ func (p *process) collect(failure error) {
 		unlisted = p.list(p.accepted, nil)
 	case p.outcome.Built && !p.abandoned:
 		p.listDropped()
-		unlisted = p.listAndKeep()
+		unlisted = errors.Join(p.keepRoot(), p.listAndKeep())
 	}
 	if lost := p.helperError.Load(); lost != nil {
 		failure = *lost
@@ -30,6 +33,13 @@ func (p *process) collect(failure error) {
 	if p.outcome.fail(errors.Join(failure, unlisted)); p.outcome.Built && !p.abandoned {
 		p.keepCaches()
 	}
+}
+
+func (p *process) keepRoot() error {
+	if o := &p.outcome; p.KeepRoot == "" || o.Status == nil || *o.Status != 0 || o.Exceeded != "" || o.Canceled != 0 {
+		return nil
+	}
+	return os.Rename(filepath.Join(p.folder.Dir, plan.Mount{Kind: plan.Image, Path: "/"}.Slot()), p.KeepRoot)
 }
 
 // listAndKeep is for a jail that has ended.

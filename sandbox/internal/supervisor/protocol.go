@@ -49,6 +49,8 @@ type Setup struct {
 	Console string
 	// Session is the folder that a single command shares with others, or "".
 	Session string
+	// KeepRoot is where a single command's changes to its image go if it succeeds, or "".
+	KeepRoot string
 	// Live and Frozen are a named box's layers. Jobs can start from frozen ones too.
 	Live   string
 	Frozen []string

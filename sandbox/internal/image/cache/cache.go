@@ -22,9 +22,9 @@ import (
 const (
 	// MaxLayers is Docker's bound. So many still fit in the options of one overlay mount.
 	MaxLayers = 128
-	// MaxLayerBytes bounds what one layer unpacks to.
+	// MaxLayerBytes and MaxLayerEntries bound what one layer unpacks to.
 	MaxLayerBytes   = 20 << 30
-	maxLayerEntries = 2_000_000
+	MaxLayerEntries = 2_000_000
 
 	// A layer's folder has its files, and the name of the layer below. While it is unpacked, its name ends in partSuffix.
 	filesName, parentName = "files", "parent"
@@ -49,6 +49,10 @@ type Image struct {
 	Owners idmap.Owners
 	// Start is nil for an image that the first release fetched.
 	Start *Start
+	// Config is all of its configuration, as JSON. Only a multi-user image has it, for a build to start from.
+	Config json.RawMessage `json:",omitempty"`
+	// Built is true if no source has it.
+	Built bool `json:",omitempty"`
 	// The rest is for one jail, and not in the cache's record. Copy is what it needs beside Layers, and EmptyAt
 	// is where it has an empty workspace, if the usual place is taken.
 	Copy    Copy
@@ -120,9 +124,13 @@ func LayerName(below, digest string) string {
 
 // Find returns the image that a reference was last resolved to, or nil. It counts as a use, which delays pruning.
 func (c Cache) Find(reference string, manyUsers bool) *Image {
-	image := readRecord(c.record(reference, manyUsers))
+	return useRecord(c.record(reference, manyUsers))
+}
+
+func useRecord(file string) *Image {
+	image := readRecord(file)
 	if image != nil {
-		_ = os.Chtimes(c.record(reference, manyUsers), time.Time{}, time.Now()) // if it fails, the image is only pruned sooner
+		_ = os.Chtimes(file, time.Time{}, time.Now()) // if it fails, the image is only pruned sooner
 	}
 	return image
 }

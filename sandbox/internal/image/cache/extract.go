@@ -17,7 +17,7 @@ import (
 )
 
 // The names of the tar entries by which a layer deletes one file, or all that the layers below have in a folder.
-const whiteoutPrefix, opaqueName = ".wh.", ".wh..wh..opq"
+const WhiteoutPrefix, OpaqueName = ".wh.", ".wh..wh..opq"
 
 var errTooLarge = errors.New("it unpacks to more than 20 GB or 2,000,000 entries, which is the most that one layer may")
 
@@ -43,7 +43,7 @@ func extract(root *os.File, owners idmap.Owners, untrustedTar io.Reader) error {
 		} else if err != nil {
 			return fmt.Errorf("it is cut off, or no tar: %w", err)
 		}
-		if room -= max(header.Size, 0); room < 0 || entries >= maxLayerEntries {
+		if room -= max(header.Size, 0); room < 0 || entries >= MaxLayerEntries {
 			return errTooLarge
 		}
 		if err := x.apply(header, archive); errors.Is(err, io.ErrUnexpectedEOF) {
@@ -104,7 +104,7 @@ func (x *extractor) apply(header *tar.Header, content io.Reader) error {
 	}
 	folder, base := path.Dir(name), path.Base(name)
 	parent, err := x.makeFolders(folder)
-	if errors.Is(err, unix.ENOTDIR) && strings.HasPrefix(base, whiteoutPrefix) {
+	if errors.Is(err, unix.ENOTDIR) && strings.HasPrefix(base, WhiteoutPrefix) {
 		return nil // a file has replaced its folder, so it is gone already
 	} else if err != nil {
 		return err
@@ -113,8 +113,8 @@ func (x *extractor) apply(header *tar.Header, content io.Reader) error {
 	for above := folder; !x.made[above]; above = path.Dir(above) {
 		x.made[above] = true
 	}
-	switch deleted, isWhiteout := strings.CutPrefix(base, whiteoutPrefix); {
-	case base == opaqueName:
+	switch deleted, isWhiteout := strings.CutPrefix(base, WhiteoutPrefix); {
+	case base == OpaqueName:
 		return x.deleteOlder(parent, folder, ".")
 	case isWhiteout && (deleted == "" || deleted == "." || deleted == ".."):
 		return errLeavesRoot

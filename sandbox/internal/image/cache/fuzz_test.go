@@ -22,7 +22,7 @@ const depth = 130
 
 // layerOf spells each three bytes as an entry, in a few names that meet often.
 func layerOf(t *testing.T, recipe []byte, outside string) *bytes.Buffer {
-	parts := []string{"a", "b", "..", "canary", whiteoutPrefix + "canary", opaqueName, whiteoutPrefix + "a", whiteoutPrefix + ".."}
+	parts := []string{"a", "b", "..", "canary", WhiteoutPrefix + "canary", OpaqueName, WhiteoutPrefix + "a", WhiteoutPrefix + ".."}
 	spell := func(b byte) string {
 		return []string{"", "a/", "../", "b/a/", "a/../", "../../", "b/", outside + "/"}[b>>3&7] + parts[b&7]
 	}

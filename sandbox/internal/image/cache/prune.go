@@ -3,6 +3,7 @@ package cache
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -11,18 +12,12 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// Prune forgets the images that were last used more than maxAge ago. It removes the layers that no other
+// Prune forgets the images that were last used more than maxAge ago, but no built one. It removes the layers that no other
 // image, no running jail and none of needed uses. What it cannot remove waits for the next time.
 func (c Cache) Prune(maxAge time.Duration, needed []string) (forgotten int, freed int64) {
-	for _, name := range store.List(c.recordsDir()) {
-		record := filepath.Join(c.recordsDir(), name)
-		info, err := os.Stat(record)
-		if image := readRecord(record); err == nil && image != nil && time.Since(info.ModTime()) < maxAge {
-			needed = append(needed, image.Layers[0])
-		} else if image != nil && os.Remove(record) == nil {
-			forgotten++
-		}
-	}
+	fetched, forgotten := expire(c.recordsDir(), maxAge)
+	steps, _ := expire(c.stepsDir(), maxAge)
+	needed = slices.Concat(needed, fetched, steps)
 	// All are locked first, so that none comes into use after it was found unused.
 	idle := map[string]*os.File{}
 	for _, name := range store.List(c.LayersDir()) {
@@ -33,6 +28,8 @@ func (c Cache) Prune(maxAge time.Duration, needed []string) (forgotten int, free
 			needed = append(needed, name)
 		}
 	}
+	// A build saves its image before it lets go of the layers, so this comes after the locks.
+	needed = append(needed, c.builtLayers()...) // guard: a built image is not pruned
 	// Removing is slow, so the layers that stay are unlocked before it, and the rest renamed out of sight.
 	var unused []string
 	kept := c.withParents(needed)
@@ -52,6 +49,20 @@ func (c Cache) Prune(maxAge time.Duration, needed []string) (forgotten int, free
 		_ = os.RemoveAll(folder)
 	}
 	return forgotten, freed
+}
+
+// expire removes a folder's old records, and returns the newest layer of each other one.
+func expire(folder string, maxAge time.Duration) (needed []string, forgotten int) {
+	for _, name := range store.List(folder) {
+		record := filepath.Join(folder, name)
+		info, err := os.Stat(record)
+		if image := readRecord(record); err == nil && image != nil && time.Since(info.ModTime()) < maxAge {
+			needed = append(needed, image.Layers[0])
+		} else if image != nil && os.Remove(record) == nil {
+			forgotten++
+		}
+	}
+	return needed, forgotten
 }
 
 // withParents returns some layers and all those below them.

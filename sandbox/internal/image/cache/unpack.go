@@ -81,7 +81,7 @@ func (u Unpacking) fill(files, work string, untrustedTar io.Reader, confine func
 		return err
 	}
 	// Beside the files' bytes, the tar has up to 4096 bytes of headers for each entry.
-	stream := &io.LimitedReader{R: untrustedTar, N: MaxLayerBytes + maxLayerEntries*4096}
+	stream := &io.LimitedReader{R: untrustedTar, N: MaxLayerBytes + MaxLayerEntries*4096}
 	hash := sha256.New()
 	hashed := bufio.NewReaderSize(io.TeeReader(stream, hash), 1<<20)
 	if err := extract(root, u.Owners, hashed); err != nil {

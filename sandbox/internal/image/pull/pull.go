@@ -51,7 +51,8 @@ func (h *Held) Release() {
 	}
 }
 
-func (p *Puller) hold(image *cache.Image) *Held {
+// Hold returns nil if the cache lacks one of the layers.
+func (p *Puller) Hold(image *cache.Image) *Held {
 	if lock := p.Cache.Hold(image.Layers); lock != nil {
 		return &Held{image, lock}
 	}
@@ -59,11 +60,17 @@ func (p *Puller) hold(image *cache.Image) *Held {
 }
 
 // Get returns the image of a reference. A registry is asked only if the cache lacks it, or with refresh.
+// A built image comes first, and has many users whatever Owners is.
 func (p *Puller) Get(ctx context.Context, reference string, refresh bool) (held *Held, err error) {
+	if held, err = p.holdBuilt(reference, refresh); err != nil {
+		return nil, fmt.Errorf("image %s: %w", reference, err)
+	} else if held != nil { // guard: a built name asks no registry
+		return held, nil
+	}
 	stamp, err := stampOf(reference, p.Cache)
 	known := p.Cache.Find(reference, p.Owners.Many())
 	if err == nil && known != nil && known.Stamp == stamp && known.Owners == p.Owners && (known.Start != nil || !p.NeedsStart) && !refresh {
-		if held = p.hold(known); held != nil {
+		if held = p.Hold(known); held != nil {
 			return held, nil
 		}
 	}
@@ -84,8 +91,11 @@ func (p *Puller) Get(ctx context.Context, reference string, refresh bool) (held 
 
 // HoldAgain holds an image that was fetched before, and fetches that very one again if the cache has lost it.
 func (p *Puller) HoldAgain(ctx context.Context, image *cache.Image) (*Held, error) {
-	if held := p.hold(image); held != nil {
+	if held := p.Hold(image); held != nil {
 		return held, nil
+	}
+	if image.Built { // guard: a lost build is not fetched
+		return nil, fmt.Errorf("image %s: %w", image.Reference, errLostBuild)
 	}
 	held, err := p.fetch(ctx, image.Exact)
 	if err == nil && !slices.Equal(held.Layers, image.Layers) {
@@ -122,10 +132,8 @@ func (p *Puller) fetch(ctx context.Context, reference string) (*Held, error) {
 		return nil, err
 	}
 	config := from.config.Config
-	held := &Held{Image: &cache.Image{
-		Reference: reference, Exact: from.exact, Digest: from.digest, Env: config.Env, Warnings: from.warnings, Owners: p.Owners,
-		Start: &cache.Start{WorkDir: config.WorkingDir, Entrypoint: config.Entrypoint, Cmd: config.Cmd},
-	}}
+	held := &Held{Image: &cache.Image{Reference: reference, Exact: from.exact, Digest: from.digest, Warnings: from.warnings, Owners: p.Owners}}
+	Configure(held.Image, config)
 	if err = p.addLayers(ctx, held, from); err == nil {
 		held.User, err = cache.ResolveUser(p.Cache.Folders(held.Layers), config.User)
 	}

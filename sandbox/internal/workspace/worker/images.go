@@ -1,7 +1,9 @@
 package worker
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
@@ -22,6 +24,20 @@ func (w *worker) unpack() error {
 	return w.Unpacking.Do(w.Stream, func(overlay string) error {
 		return helper.Worker.Confine(helper.Grants{Write: []string{overlay, w.Unpacking.Cache.LayersDir()}})
 	})
+}
+
+// pack removes Dir afterwards. That holds what a RUN wrote, which only a worker can delete.
+func (w *worker) pack() (err error) {
+	grants := helper.Grants{Read: w.Packing.Reads()}
+	if w.Dir != "" {
+		grants.Write = []string{filepath.Dir(w.Dir)}
+		defer os.RemoveAll(w.Dir)
+	}
+	if err := errors.Join(pid1.SupervisorError(), helper.Worker.Confine(grants)); err != nil {
+		return err
+	}
+	w.Packed, err = w.Packing.Do(w.Stream, w.pause)
+	return err
 }
 
 // pruneImages removes nothing while a box's record cannot be read, since that box may need any image.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"box/sandbox/internal/image/cache"
+	"box/sandbox/internal/image/pack"
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/boxes"
 	"box/sandbox/internal/state/store"
@@ -48,6 +49,8 @@ const (
 	PruneCaches
 	// Transfer is one step of a copy to or from a box.
 	Transfer
+	// Pack writes the tar of a build's step.
+	Pack
 )
 
 // Task is one piece of work on the store.
@@ -82,6 +85,8 @@ type Task struct {
 	Unpacking cache.Unpacking
 	// Step is for Transfer.
 	Step transfer.Step
+	// Packing is for Pack.
+	Packing pack.Task
 }
 
 // Result is what a task did.
@@ -108,6 +113,8 @@ type Result struct {
 	Commit string
 	// Tally is from Transfer.
 	Tally transfer.Tally
+	// Packed is from Pack.
+	Packed pack.Result
 }
 
 // worker does one task.
@@ -124,9 +131,12 @@ type worker struct {
 }
 
 func (w *worker) do() error {
-	if w.Op == Unpack {
+	switch w.Op {
+	case Unpack:
 		return w.unpack()
-	} else if w.Op == Transfer {
+	case Pack:
+		return w.pack()
+	case Transfer:
 		return w.transfer()
 	}
 	// Only under this lock is it known which workspaces have an interrupted apply.

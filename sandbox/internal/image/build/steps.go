@@ -1,0 +1,170 @@
+package build
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"box/sandbox/internal/image/cache"
+	"box/sandbox/internal/image/pack"
+)
+
+// format is part of each key. It changes when a step would give other files than the cache has for it.
+const format = 1
+
+// do takes a stage one step further. It calls begin once.
+func (b *Builder) do(ctx context.Context, s *stage, next step, begin func(cached bool)) error {
+	switch {
+	case next.run != nil:
+		return b.run(ctx, s, next, begin)
+	case next.copy != nil:
+		return b.copy(ctx, s, next, begin)
+	}
+	_, err := b.makeWorkdir(ctx, s, next.workdir, begin)
+	return err
+}
+
+// key names a step's result. A layer's name stands for all the files below the step.
+func (b *Builder) key(s *stage, inputs ...any) string {
+	return hash(append([]any{format, b.Puller.Owners, s.top()}, inputs...)...)
+}
+
+func (s *stage) top() string {
+	if len(s.layers) == 0 {
+		return ""
+	}
+	return s.layers[0]
+}
+
+// recall takes a step's result from the cache. It returns nil if that has none.
+func (b *Builder) recall(s *stage, key string) *cache.Image {
+	result := b.Puller.Cache.FindStep(key)
+	if result == nil || b.NoCache {
+		return nil
+	}
+	held := b.Puller.Hold(result)
+	if held == nil {
+		return nil
+	}
+	b.held, s.layers = append(b.held, held), result.Layers
+	return result
+}
+
+func (b *Builder) remember(s *stage, key string, user cache.User) error {
+	return b.Puller.Cache.SaveStep(key, &cache.Image{Layers: s.layers, User: user})
+}
+
+// makeWorkdir also comes before each RUN, since an earlier one may have removed the folder.
+func (b *Builder) makeWorkdir(ctx context.Context, s *stage, workdir *pack.Workdir, begin func(cached bool)) (cache.User, error) {
+	key := b.key(s, *workdir)
+	known := b.recall(s, key)
+	if begin(known != nil); known != nil {
+		return known.User, nil
+	}
+	packed, err := b.spool(func(to io.Writer) (pack.Result, error) {
+		return b.Pack(ctx, pack.Task{Owners: b.Puller.Owners, Onto: b.Puller.Cache.Folders(s.layers), Workdir: workdir}, to)
+	})
+	defer packed.file.Close()
+	if err == nil {
+		err = b.addLayer(ctx, s, packed)
+	}
+	if err != nil {
+		return cache.User{}, err
+	}
+	return packed.User, b.remember(s, key, packed.User)
+}
+
+func (b *Builder) run(ctx context.Context, s *stage, next step, begin func(cached bool)) error {
+	key := b.key(s, *next.workdir, *next.run) // guard: a RUN's key
+	known := b.recall(s, key)
+	if begin(known != nil); known != nil {
+		return nil
+	}
+	user, err := b.makeWorkdir(ctx, s, next.workdir, func(bool) {})
+	if err != nil {
+		return err
+	} else if len(s.layers) == 0 {
+		return errors.New("the image has no files yet, so there is nothing to run")
+	}
+	packed, err := b.spool(func(to io.Writer) (pack.Result, error) {
+		name := fmt.Sprintf("%s, line %d", b.Dockerfile.Name, next.line)
+		return b.Run(ctx, &cache.Image{Reference: name, Digest: "sha256:" + s.top(), Layers: s.layers, Env: next.run.Env, User: user, Owners: b.Puller.Owners, Built: true}, next.run, to)
+	})
+	defer packed.file.Close()
+	if err == nil {
+		err = b.addLayer(ctx, s, packed)
+	}
+	if err != nil {
+		return err
+	}
+	return b.remember(s, key, user)
+}
+
+// copy has two keys. The first is quick to learn, and changes whenever a source may have. The second is of the content.
+func (b *Builder) copy(ctx context.Context, s *stage, next step, begin func(cached bool)) (err error) {
+	task := pack.Task{Owners: b.Puller.Owners, Onto: b.Puller.Cache.Folders(s.layers), Copy: next.copy}
+	if next.copy.From = b.Context; next.from != nil {
+		next.copy.From = pack.Source{Folders: b.Puller.Cache.Folders(next.from.layers)}
+	}
+	below, stamped := *s, pack.Result{Stamp: "an image's files never change"}
+	if next.from == nil {
+		survey := task
+		survey.StampOnly = true
+		stamped, err = b.Pack(ctx, survey, io.Discard)
+	}
+	if err == nil && stamped.Stamp != "" && b.recall(s, b.key(&below, *next.copy, stamped.Stamp)) != nil {
+		begin(true)
+		return nil
+	}
+	packed := spooled{}
+	if err == nil {
+		packed, err = b.spool(func(to io.Writer) (pack.Result, error) { return b.Pack(ctx, task, to) })
+		defer packed.file.Close()
+	}
+	key := b.key(&below, packed.Content)
+	isKnown := err == nil && b.recall(s, key) != nil
+	if begin(isKnown); err == nil && !isKnown {
+		if err = b.addLayer(ctx, s, packed); err == nil {
+			err = b.remember(s, key, cache.User{})
+		}
+	}
+	// The sources may have changed between the two passes.
+	if err != nil || stamped.Stamp == "" || next.from == nil && packed.Stamp != stamped.Stamp {
+		return err
+	}
+	return b.remember(s, b.key(&below, *next.copy, stamped.Stamp), cache.User{})
+}
+
+// spooled is a tar in a file. A layer's name is needed before it is unpacked, and comes from the tar's digest.
+type spooled struct {
+	pack.Result
+	file *os.File
+}
+
+func (b *Builder) spool(write func(io.Writer) (pack.Result, error)) (tar spooled, err error) {
+	if tar.file, err = os.CreateTemp(b.Puller.Cache.Dir, "step-"); err != nil {
+		return tar, err
+	}
+	_ = os.Remove(tar.file.Name()) // so that a kill leaves nothing
+	tar.Result, err = write(tar.file)
+	_, rewound := tar.file.Seek(0, io.SeekStart)
+	return tar, cmp.Or(err, rewound)
+}
+
+// addLayer adds none for a step that changed nothing.
+func (b *Builder) addLayer(ctx context.Context, s *stage, tar spooled) error {
+	if tar.Entries == 0 {
+		return nil
+	}
+	if len(s.layers) >= cache.MaxLayers { // guard: a built image's layers
+		return fmt.Errorf("the image has %d layers already, which is the most; join some of its RUN steps with &&", cache.MaxLayers)
+	}
+	held, err := b.Puller.Add(ctx, s.layers, tar.Digest, tar.file)
+	if err == nil {
+		b.held, s.layers = append(b.held, held), held.Layers
+	}
+	return err
+}
