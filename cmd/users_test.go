@@ -3,6 +3,7 @@ package cmd_test
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -48,6 +49,7 @@ func TestImageKeepsItsUsers(t *testing.T) {
 		"exit_code=0", "sandbox.image.user=0:0", "denied_total=0", "warnings=[]", "output.stdout.text=0:0 755\n0:0 755\n70:70 750\n70:70 640\n0:0 644\nrows\napp:db\n70\nlog\n70\n"+
 			"CapEff:\t00000000800401fb\nCapBnd:\t00000000800401fb\n")
 	s.expectOf(image, "stat -c %u /srv/db; "+asDB+"true", "output.stdout.text=0\n", "exit_code=127")
+	s.expectOf(image+" --no-workspace --user 4711", "id -u; echo $HOME", "output.stdout.text=4711\n/\n")
 	s.expectOf(image+" --user nobody", "true", "exit_code=125", "message~unable to find user nobody")
 	s.expectOf(image+" --user 70000", "true", "exit_code=125", "message~above 65535")
 	s.expectOf("--user app", "true", "exit_code=125", "message~need an image")
@@ -83,6 +85,14 @@ func TestWhatLandsIsTheCallers(t *testing.T) {
 			s.prints("^x\nmine\nmore\n$", "cat", "d/closed/f", "file")
 		})
 	}
+}
+
+func TestWhatEachLoginTriesIsNoDenial(t *testing.T) {
+	t.Parallel()
+	image, _ := debianLayout(t)
+	keyctl := map[string]int{"amd64": 250, "arm64": 219}[runtime.GOARCH]
+	newScratch(t).expectOf("--multi-user --image "+image, fmt.Sprintf(`python3 -c 'import ctypes; c = ctypes.CDLL(None); print(c.socket(16, 3, 9), c.syscall(%d, 0, -3, 0))'`, keyctl),
+		"output.stdout.text=-1 -1\n", "denied_total=0")
 }
 
 func TestNoFileCapabilitiesReachTheHost(t *testing.T) {

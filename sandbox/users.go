@@ -96,6 +96,9 @@ func resolveUser(spelled string, images cache.Cache, image *cache.Image, boxLaye
 	if err != nil {
 		return nil, fmt.Errorf("image %s: %w; give one that it has, or a number", image.Reference, err)
 	}
+	if user.UID != 0 && user.Home == "/root" {
+		user.Home = "/" // the image has no such account, and root's home is closed to it
+	}
 	return &user, checkUser(user)
 }
 

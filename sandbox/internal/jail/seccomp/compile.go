@@ -90,6 +90,11 @@ func rules(p *policy.Policy, assist bool) []rule {
 	all := rulesFor(seccomp.ActAllow, namesIn(allowed))
 	if p.MultiUser {
 		all = append(all, rulesFor(seccomp.ActAllow, forImageRoot.names())...)
+		for _, g := range triedAtLogin {
+			for _, matches := range g.when {
+				all = append(all, rule{g.calls, failWith(g.errno), matches})
+			}
+		}
 	}
 	if !assist {
 		all = append(all, rulesFor(seccomp.ActAllow, namesIn(assisted))...)

@@ -190,6 +190,13 @@ var faked = group{"package managers and tar set owners when they run as root", "
 // forImageRoot calls are allowed in a multi-user image.
 var forImageRoot = group{"sshd and other servers confine themselves; the jail's root stays the top of what it can reach", "chroot"}
 
+// triedAtLogin calls fail in a multi-user image as on a kernel that lacks them, and are not listed. Each su, useradd
+// and sshd makes them, and does without.
+var triedAtLogin = []guard{
+	{group{"the audit log", "socket"}, [][]match{{is(0, unix.AF_NETLINK), is(2, unix.NETLINK_AUDIT)}}, unix.EPROTONOSUPPORT},
+	{group{"a session's keyring", "keyctl"}, [][]match{{is(0, unix.KEYCTL_GET_KEYRING_ID)}, {is(0, unix.KEYCTL_JOIN_SESSION_KEYRING)}}, unix.ENOSYS},
+}
+
 const (
 	// clone3 keeps its flags in memory, where a filter cannot see them. ENOSYS
 	// sends C libraries back to clone.
