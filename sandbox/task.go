@@ -74,7 +74,7 @@ func delegate(ctx context.Context, task worker.Task, attached []*os.File, progre
 }
 
 func startWorker(task worker.Task, outlasts bool, progress func(done, total int)) (pid int, peer *wire.Peer, err error) {
-	owners := workersOwners()
+	owners := ownersToDo(task)
 	pid, socket, err := startMapped(outlasts, owners)
 	// Only an image's files need the subordinate ids. Other work goes on without.
 	if err != nil && owners.Many() && !task.Unpacking.Owners.Many() {

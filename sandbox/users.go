@@ -12,6 +12,7 @@ import (
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/verdict"
 	"box/sandbox/internal/workspace/layers"
+	"box/sandbox/internal/workspace/worker"
 )
 
 // subordinateMark is a file in the state folder and in the cache, once those may hold files of the caller's subordinate ids.
@@ -44,8 +45,12 @@ func useSubordinateIDs() (idmap.Owners, error) {
 	return owners, err
 }
 
-// workersOwners returns the ids that a worker needs, to read and delete all that box has stored.
-func workersOwners() idmap.Owners {
+// ownersToDo returns the ids that a task's worker needs, to read and delete all that box has stored.
+func ownersToDo(task worker.Task) idmap.Owners {
+	// What these move is all the caller's already, and an agent waits for them after each command.
+	if task.Op == worker.Move || task.Op == worker.UndoSession {
+		return idmap.Owners{}
+	}
 	state, images, _ := OwnFolders()
 	for _, folder := range []string{state, images} {
 		if _, err := os.Lstat(filepath.Join(folder, subordinateMark)); err == nil && folder != "" { // guard: a worker has the subordinate ids
