@@ -1,12 +1,14 @@
 package cmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
+	"path/filepath"
 	"runtime"
+	"slices"
 	"syscall"
 	"time"
 
@@ -36,7 +38,11 @@ func newBatch() *cobra.Command {
 one line of JSON, in which only "command" is required:
 
   {"id": "t1", "command": ["python3", "t.py"], "files": {"t.py": "print(1)"},
-   "stdin": "", "env": {"CI": "1"}, "limits": {"timeout": "3s"}}
+   "stdin": "", "env": {"CI": "1"}, "limits": {"timeout": "3s"},
+   "cwd": "sub", "user": "app", "fetch": ["report.xml", "out/**/*.json"]}
+
+"files_base64" and "stdin_base64" take bytes. Fetched files come back in the
+receipt's "files". No job sees the job file or the results.
 
 Changes are discarded unless you give --changes hold. The exit code is 0 if every
 job got a verdict, whatever that was, and else 125.`,
@@ -69,7 +75,7 @@ func (f *batchFlags) run(ctx context.Context, file string) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := f.openPool(ctx); err != nil {
+	if err := f.openPool(ctx, jobs); err != nil {
 		return err
 	}
 	defer f.Pool.Close()
@@ -98,7 +104,7 @@ func (f *batchFlags) run(ctx context.Context, file string) (err error) {
 	return err
 }
 
-func openJobs(file string) (io.Reader, error) {
+func openJobs(file string) (*os.File, error) {
 	if file == "" && term.IsTerminal(int(os.Stdin.Fd())) {
 		return nil, errors.New("no jobs; the form is `box batch JOBS.jsonl`, with - for stdin")
 	}
@@ -108,14 +114,30 @@ func openJobs(file string) (io.Reader, error) {
 	return os.Open(file)
 }
 
-func (f *batchFlags) openPool(ctx context.Context) error {
+func (f *batchFlags) openPool(ctx context.Context, jobs *os.File) error {
 	p, box, err := f.projectOrBox(f.from)
 	if err != nil {
 		return err
 	}
 	f.Policy = p.policy
-	f.Pool, err = sandbox.OpenPool(ctx, p.policy, sandbox.PoolOptions{Workspace: p.workspace, From: box, Pulling: new(progressMeter).showPull})
+	options := sandbox.PoolOptions{Workspace: p.workspace, From: box, Pulling: new(progressMeter).showPull}
+	options.Hide = f.ownFiles(jobs) // guard: a job sees no job file or results
+	f.Pool, err = sandbox.OpenPool(ctx, p.policy, options)
 	return err
+}
+
+// ownFiles lists the files that hold other jobs and their answers. A descriptor leads to its file however that was named.
+func (f *batchFlags) ownFiles(jobs *os.File) []string {
+	results := cmp.Or(f.out, "/proc/self/fd/1")
+	files := []string{fmt.Sprint("/proc/self/fd/", jobs.Fd()), results}
+	// A link's own name may have the shard's number, or that of its target.
+	target, _ := filepath.EvalSymlinks(results)
+	for _, name := range slices.Compact([]string{f.out, target}) {
+		if name != "" {
+			files = append(files, f.Shard.Siblings(name)...)
+		}
+	}
+	return files
 }
 
 // batchMeter keeps a line of progress below the receipts, on a terminal.

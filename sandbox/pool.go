@@ -5,9 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
+	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"box/policy"
@@ -25,6 +24,8 @@ type Pool struct {
 	// model is a run that never starts. It holds the policy, the folders and the secrets that the jobs share.
 	model *run
 	from  *boxes.Box
+	// jails is the policy that chose the jails' own user.
+	jails *policy.Policy
 
 	server server
 	// Closing owner ends the supervisor. owner and plan are guarded by server.mu.
@@ -37,8 +38,11 @@ type PoolOptions struct {
 	Dir, Workspace string
 	// From has each job start with a named box's files, as they are now. The
 	// workspace is then the box's, and so is the policy, but for filesystem.changes,
-	// env.set and limits that are lowered.
+	// user, env.set, on_output and limits that are lowered.
 	From *Box
+	// Hide lists host files, such as those of the jobs and their results, that no job may see under any of their
+	// hard links. One that is not there yet stays hidden; in a grant, the pool has to make it, empty.
+	Hide []string
 	// Pulling is as in Command.
 	Pulling func(done, total int64)
 }
@@ -48,21 +52,25 @@ type Job struct {
 	// ID is put in the receipt, and must not be empty.
 	ID   string
 	Args []string
-	// Files are in the workspace from the start. Their names begin at the job's folder.
+	// Cwd is as in Command, and is the job's folder. User is one of a multi-user image's, in place of the policy's.
+	Cwd, User string
+	// Files are there from the start. Their names begin at the job's folder. They and Stdin may hold any bytes.
 	Files map[string]string
 	Stdin string
-	// Policy is the pool's if it is nil. It may differ in env.set, and in limits that are lowered.
+	// Fetch has globs, from the job's folder or the root, of files to return in the receipt. Those count as output.
+	Fetch []string
+	// Policy is the pool's if it is nil. It may differ in user, env.set and on_output, and in limits that are lowered.
 	Policy *policy.Policy
 }
 
-var jobKeys = []string{"env.set", "limits.timeout", "limits.cpu_time", "limits.cpus", "limits.memory", "limits.pids", "limits.disk", "limits.output", "limits.on_output"}
+var jobKeys = []string{"user", "env.set", "limits.timeout", "limits.cpu_time", "limits.cpus", "limits.memory", "limits.pids", "limits.disk", "limits.output", "limits.on_output"}
 
 // OpenPool builds the ready jail. The policy's changes must be Discard or Hold.
 func OpenPool(ctx context.Context, p *policy.Policy, options PoolOptions) (*Pool, error) {
 	if options.From != nil {
 		options.Workspace = options.From.stored.Workspace
 	}
-	pool := &Pool{model: newRun(p, Command{Dir: options.Dir, Workspace: options.Workspace, Pulling: options.Pulling})}
+	pool := &Pool{model: newRun(p, Command{Dir: options.Dir, Workspace: options.Workspace, Pulling: options.Pulling}), jails: p}
 	switch err := pool.model.checkHost(); {
 	case err != nil:
 		return nil, err
@@ -71,11 +79,13 @@ func OpenPool(ctx context.Context, p *policy.Policy, options PoolOptions) (*Pool
 	case len(p.Network.Publish) > 0:
 		return nil, errors.New("jobs cannot share a published port; leave network.publish out")
 	}
-	pool.server.start, pool.server.reuses = pool.start, true
-	err := pool.pin(options.From)
-	if err == nil {
-		err = pool.start(ctx)
+	for _, file := range options.Hide {
+		file, _ = filepath.Abs(file) // checkHost has found the current folder
+		pool.model.hidden = append(pool.model.hidden, file)
 	}
+	pool.server.start, pool.server.reuses = pool.start, true
+	err := inOrder(func() error { return pool.pin(options.From) }, func() error { return pool.start(ctx) },
+		func() error { return pool.model.chooseUser(pool.jails, pool.inherited) })
 	if err != nil {
 		pool.Close()
 		return nil, err
@@ -94,7 +104,7 @@ func (p *Pool) pin(from *Box) error {
 		if torn := stored.Torn(); torn != "" {
 			p.model.warn(torn)
 		}
-		p.model.image = stored.Image
+		p.model.image, p.jails = stored.Image, from.Policy()
 		if err = stored.Check(); err == nil {
 			p.from, err = boxes.Pin(stored.Store, now)
 		}
@@ -103,6 +113,14 @@ func (p *Pool) pin(from *Box) error {
 		}
 		return err
 	})
+}
+
+// inherited returns the layers of the box that the jobs start from.
+func (p *Pool) inherited() []string {
+	if p.from == nil {
+		return nil
+	}
+	return p.from.All()
 }
 
 // start replaces a supervisor that was killed.
@@ -131,32 +149,49 @@ func (p *Pool) start(ctx context.Context) error {
 // Run runs a job, as the function Run does a command. Any number may run at once.
 // Only a job whose changes are held is kept in the History.
 func (p *Pool) Run(ctx context.Context, job Job) (*receipt.Receipt, error) {
-	command := Command{Args: job.Args, Dir: p.model.command.Dir, Workspace: p.model.command.Workspace, Capture: true}
-	if job.Stdin != "" {
-		input, err := stdio.TextFile(job.Stdin)
-		if err != nil {
+	command := Command{Args: job.Args, Cwd: job.Cwd, Dir: p.model.command.Dir, Workspace: p.model.command.Workspace, Capture: true}
+	own, err := p.policyOf(job)
+	if err == nil && job.Stdin != "" {
+		var input *os.File
+		if input, err = stdio.TextFile(job.Stdin); err != nil {
 			err = fmt.Errorf("store the job's stdin: %w", err)
-			rejected := Reject(command, err)
-			rejected.Job = job.ID
-			return rejected, err
 		}
 		defer input.Close()
 		command.Stdin = input
 	}
-	r := newRun(cmp.Or(job.Policy, p.model.policy), command)
+	if err != nil {
+		rejected := Reject(command, err)
+		rejected.Job = job.ID
+		return rejected, err
+	}
+	r := newRun(own, command)
+	defer func() { _ = r.job.fetched.Close() }()
 	r.server, r.store, r.secrets, r.receipt.Job = &p.server, p.model.store, p.model.secrets, job.ID
 	r.submit = func(ctx context.Context) error { return p.submit(ctx, r, job) }
-	r.receipt.Sandbox.Image = p.model.receipt.Sandbox.Image
 	r.warn(p.model.receipt.Warnings...)
-	err := r.execute(ctx)
+	err = r.execute(ctx)
 	return r.receipt, err
 }
 
-func (p *Pool) submit(ctx context.Context, r *run, job Job) (err error) {
-	if job.ID == "" {
-		return errors.New("the job has no id")
+func (p *Pool) policyOf(job Job) (*policy.Policy, error) {
+	own := cmp.Or(job.Policy, p.model.policy)
+	if job.User == "" {
+		return own, nil
 	}
-	if job.Policy != nil {
+	own = own.Clone()
+	if err := own.Set("user", job.User, "", "job"); err != nil {
+		return nil, fmt.Errorf("user: %w", err)
+	}
+	return own, nil
+}
+
+func (p *Pool) submit(ctx context.Context, r *run, job Job) error {
+	switch {
+	case job.ID == "":
+		return errors.New("the job has no id")
+	case strings.ContainsRune(job.Cwd, 0):
+		return errors.New("the job's cwd holds a NUL character")
+	case job.Policy != nil:
 		if err := r.policy.Narrows(p.model.policy, jobKeys...); err != nil {
 			return fmt.Errorf("for a job, %w", err)
 		}
@@ -164,30 +199,14 @@ func (p *Pool) submit(ctx context.Context, r *run, job Job) (err error) {
 	p.server.mu.Lock()
 	pl := p.plan
 	p.server.mu.Unlock()
-	if r.given, err = placeFiles(job.Files, pl); err != nil {
-		return err
-	}
-	r.command.Dir = pl.Dir
-	if err = p.server.submit(ctx, r); err == nil {
+	r.image, r.receipt.Sandbox.Image = pl.Image, describeImage(pl.Image)
+	r.startIn(pl.Dir)
+	err := inOrder(func() error { return r.chooseUser(p.jails, p.inherited) },
+		func() error { return r.job.prepare(job, pl, r.workdir, r.policy.Limits.Output) }, func() error { return p.server.submit(ctx, r) })
+	if err == nil {
 		r.place(pl)
 	}
 	return err
-}
-
-// placeFiles returns a job's files by their host paths.
-func placeFiles(files map[string]string, pl *plan.Plan) (map[string]string, error) {
-	given, dir := map[string]string{}, plan.Destination(pl.Dir)
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		path := filepath.Join(dir, name)
-		switch _, taken := given[path]; {
-		case filepath.IsAbs(name) || !plan.Within(path, pl.Workspace) || strings.ContainsRune(name, 0): // guard: a job's files stay in the workspace
-			return nil, fmt.Errorf("the file %.80q leaves the workspace; give a relative name inside it", name)
-		case taken || plan.Within(dir, path) || strings.HasSuffix(name, "/"):
-			return nil, fmt.Errorf("%.80q is a folder, or the same file as another of the job's", name)
-		}
-		given[path] = files[name]
-	}
-	return given, nil
 }
 
 // Close waits until nothing of the pool is left. Call it when no job is running.

@@ -18,6 +18,7 @@ import (
 	"box/sandbox/internal/monitor/limits"
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/stdio"
 	"box/sandbox/internal/verdict"
 	"box/sandbox/internal/workspace/worker"
 )
@@ -55,15 +56,30 @@ func runInternal(ctx context.Context, p *policy.Policy, command Command) (*run, 
 
 // judge completes the receipt from the supervisor's outcome.
 func (r *run) judge() error {
-	select {
-	case <-r.streams.Exceeded:
-		// The output may have passed its limit only after the command ended.
-		r.outcome.Exceeded = cmp.Or(r.outcome.Exceeded, limits.Output)
-	default:
-	}
-	err := verdict.Judge(r.receipt, r.outcome, r.policy, r.plan)
+	unread := r.judgeOutput()
+	err := cmp.Or(verdict.Judge(r.receipt, r.outcome, r.policy, r.plan), unread)
 	if status := r.outcome.Status; err == nil && r.plan != nil && !r.unrecorded && r.receipt.Job == "" && status != nil && status.ExitStatus() > 0 {
 		r.nameMissingFolders()
+	}
+	return err
+}
+
+// judgeOutput holds the output and the fetched files to their limit, which they may pass only after the command has ended.
+func (r *run) judgeOutput() (err error) {
+	o, set := r.outcome, r.policy.Limits
+	var fetched int64
+	var isOver bool
+	if o.Fetched != nil {
+		fetched, isOver, err = r.job.collect(o.Fetched, r.receipt, set)
+	}
+	truncates := set.OnOutput == policy.Truncate
+	if truncates && r.command.Capture && set.Output != policy.None { // guard: truncated output makes room for fetched files
+		isOver = stdio.Fit(&r.receipt.Output, set.Output-fetched) || isOver
+	}
+	if isOver = isOver || r.streams.PassedLimit(); isOver && truncates {
+		o.Hits = append(o.Hits, limits.Output)
+	} else if isOver {
+		o.Exceeded = cmp.Or(o.Exceeded, limits.Output)
 	}
 	return err
 }

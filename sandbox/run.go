@@ -39,8 +39,9 @@ type run struct {
 	submit func(context.Context) error
 	// started takes the pid of a command that came through Start, and is else nil.
 	started chan int
-	// given holds a job's files, by host path.
-	given map[string]string
+	job     jobFiles
+	// hidden lists more host files to hide, as PoolOptions.Hide does.
+	hidden []string
 
 	// workdir is where the command starts, in the jail. user is nil unless it is another than the jail's own.
 	workdir string
@@ -158,7 +159,7 @@ func (r *run) openStreams() (err error) {
 	c := r.command
 	r.streams, err = stdio.Open(stdio.Options{
 		Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Descriptors: c.Descriptors, Size: (*stdio.Size)(c.Terminal), Capture: c.Capture,
-		Limit: r.policy.Limits.Output, LeavesProcesses: r.receipt.Box != "",
+		Limit: r.policy.Limits.Output, Truncate: r.policy.Limits.OnOutput == policy.Truncate, LeavesProcesses: r.receipt.Box != "",
 	})
 	if err != nil {
 		return err

@@ -76,6 +76,11 @@ func (r *run) makeSetup(program string) (*supervisor.Setup, error) {
 			pl, err = plan.New(granted, caller, program)
 		}
 	}
+	if err == nil {
+		if caller.Hidden, err = shownNames(pl, r.hidden); err == nil && len(caller.Hidden) > 0 {
+			pl, err = plan.New(granted, caller, program)
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -121,15 +126,18 @@ func (r *run) sendCommand() {
 	if r.streams.InputFile != nil {
 		further = append(further, r.streams.InputFile)
 	}
+	if r.job.fetched != nil {
+		further = append(further, r.job.fetched)
+	}
 	// Files that do not fit in the command's message go ahead of it, with orders that say nothing.
 	files := slices.Concat(attached, further)
 	for ; len(files) > wire.MostFiles; files = files[wire.MostFiles:] {
 		r.supervisor.Send(supervisor.Order{}, files[:wire.MostFiles]...)
 	}
 	r.supervisor.Send(supervisor.Order{Command: &supervisor.Command{
-		ID: r.receipt.ID, Args: args, Dir: cmp.Or(r.workdir, r.command.Dir), User: r.user, Env: r.secrets.Seal(os.Environ()), Set: r.policy.Env.Set, Limits: r.policy.Limits, // guard: a secret in a variable
+		ID: r.receipt.ID, Args: args, Dir: r.workdir, User: r.user, Env: r.secrets.Seal(os.Environ()), Set: r.policy.Env.Set, Limits: r.policy.Limits, // guard: a secret in a variable
 		IsAgent: r.login != nil, Login: r.sealedLogin(), Descriptors: numbers, InputFile: r.streams.InputFile != nil,
-		Given: r.given, NullStdin: r.streams.NullStdin, Keyboard: r.streams.Terminal.CanAsk(), ReportsPid: r.started != nil, Attached: len(attached),
+		Given: r.job.given, Fetch: r.job.request, NullStdin: r.streams.NullStdin, Keyboard: r.streams.Terminal.CanAsk(), ReportsPid: r.started != nil, Attached: len(attached),
 	}}, files...)
 }
 

@@ -6,29 +6,13 @@ import (
 	"fmt"
 	"io"
 	"runtime/debug"
-	"strconv"
-	"strings"
 	"sync"
+	"time"
 
 	"box/policy"
 	"box/receipt"
 	"box/sandbox"
 )
-
-// Shard is one of Count parts of a job file. Job n, counted from 1, belongs to it if n equals Index
-// modulo Count. So the shards may be numbered from 0 or from 1.
-type Shard struct{ Index, Count int }
-
-// ParseShard reads I/N.
-func ParseShard(text string) (Shard, error) {
-	index, count, _ := strings.Cut(text, "/")
-	i, indexErr := strconv.Atoi(strings.TrimSpace(index))
-	n, countErr := strconv.Atoi(strings.TrimSpace(count))
-	if indexErr != nil || countErr != nil || n < 1 || i < 0 || i > n {
-		return Shard{}, fmt.Errorf("%.40q is not I/N, such as 2/8, with I from 1 to N or from 0 to N-1", text)
-	}
-	return Shard{i, n}, nil
-}
 
 // Tally counts a batch's jobs.
 type Tally struct {
@@ -52,6 +36,8 @@ type Batch struct {
 
 	mu    sync.Mutex
 	tally Tally
+	// lastWritten closes when the latest receipt for Results is in it, or dropped.
+	lastWritten chan struct{}
 }
 
 // Run ends when the jobs do. Ending ctx cancels those that are running, and starts no more.
@@ -76,14 +62,14 @@ func (b *Batch) Run(ctx context.Context, jobs io.Reader) (Tally, error) {
 					if !open {
 						return
 					}
-					if err := b.runAndWrite(ctx, e); err != nil {
-						abort(fmt.Errorf("write a receipt: %w", err))
-					}
+					b.deliver(ctx, b.run(ctx, e), abort)
 				}
 			}
 		})
 	}
-	workers.Wait()
+	if workers.Wait(); b.lastWritten != nil {
+		<-b.lastWritten
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.tally, context.Cause(ctx)
@@ -113,18 +99,56 @@ func (b *Batch) feed(ctx context.Context, jobs *reader, entries chan<- entry) er
 	}
 }
 
-// longOutput is the size from which a job's output is worth a garbage collection.
-const longOutput = 4 << 20
+const (
+	// longOutput is the size from which a job's output is worth a garbage collection.
+	longOutput = 4 << 20
+	// signalSpread is how long a cancel may take to reach all of a batch's processes.
+	signalSpread = 500 * time.Millisecond
+)
 
-func (b *Batch) runAndWrite(ctx context.Context, e entry) error {
-	r := b.run(ctx, e)
-	isLong := r.Output.Stdout.Bytes+r.Output.Stderr.Bytes > longOutput
-	err := b.write(r)
-	// Left to itself, the collector would keep this output until the next job's had come.
-	if r.Output = (receipt.Output{}); isLong {
-		debug.FreeOSMemory()
+// deliver writes a receipt. A scheduler cancels by signalling every process, so a job can die of that before box hears
+// of it. In Results that failure would stay for good, so it waits, in its turn, while the next jobs run.
+func (b *Batch) deliver(ctx context.Context, r *receipt.Receipt, abort func(error)) {
+	size := r.Output.Stdout.Bytes + r.Output.Stderr.Bytes
+	for _, content := range r.Files {
+		size += int64(len(content))
 	}
-	return err
+	write := func() {
+		if err := b.write(r); err != nil {
+			abort(fmt.Errorf("write a receipt: %w", err))
+		}
+		// Left to itself, the collector would keep this output until the next job's had come.
+		if r.Output, r.Files = (receipt.Output{}), nil; size > longOutput {
+			debug.FreeOSMemory()
+		}
+	}
+	if b.Results == nil {
+		write()
+		return
+	}
+	due, written := time.Now().Add(signalSpread), make(chan struct{})
+	// A write holds this lock, so a disk that stalls holds the jobs up too.
+	b.mu.Lock()
+	previous := b.lastWritten
+	b.lastWritten = written
+	b.mu.Unlock()
+	go func() {
+		defer close(written)
+		if r.ExitCode != 0 && r.Usage.WallMS != nil { // guard: a cancel is no verdict
+			select {
+			case <-time.After(time.Until(due)):
+			case <-ctx.Done():
+				r.Status = receipt.Canceled
+			}
+		}
+		if previous != nil {
+			<-previous
+		}
+		write()
+	}()
+	if size > longOutput {
+		<-written
+	}
 }
 
 func (b *Batch) run(ctx context.Context, e entry) (r *receipt.Receipt) {

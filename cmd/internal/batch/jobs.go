@@ -115,6 +115,15 @@ func (r *reader) next() (e entry, err error) {
 
 const jobForm = `a job is one JSON object on one line, such as {"command": ["python3", "t.py"]}`
 
+// jobLine holds the keys of a line that do not go straight into a Job.
+type jobLine struct {
+	args        []notNull[string]
+	files       map[string]notNull[string]
+	filesBase64 map[string]notNull[[]byte]
+	stdinBase64 []byte
+	env, limits map[string]scalar
+}
+
 func parse(text []byte, base *policy.Policy) (job sandbox.Job, err error) {
 	var fields map[string]json.RawMessage
 	if !utf8.Valid(text) {
@@ -126,17 +135,22 @@ func parse(text []byte, base *policy.Policy) (job sandbox.Job, err error) {
 		}
 		return job, errors.New(jobForm)
 	}
-	var env, limits map[string]scalar
+	var line jobLine
 	known := map[string]struct {
 		into any
 		form string
 	}{
-		"id":      {(*scalar)(&job.ID), "a string or a number"},
-		"command": {&job.Args, `a list of strings, such as ["sh", "-c", "make test"]`},
-		"files":   {&job.Files, `an object of names and their text`},
-		"stdin":   {&job.Stdin, "a string"},
-		"env":     {&env, `an object of names and values`},
-		"limits":  {&limits, `an object such as {"timeout": "3s", "memory": "256MB"}`},
+		"id":           {(*scalar)(&job.ID), "a string or a number"},
+		"command":      {&line.args, `a list of strings, such as ["sh", "-c", "make test"]`},
+		"files":        {&line.files, "an object of names and their text"},
+		"files_base64": {&line.filesBase64, "an object of names and their bytes, in standard base64 with its padding"},
+		"stdin":        {&job.Stdin, "a string"},
+		"stdin_base64": {&line.stdinBase64, "a string of standard base64, with its padding"},
+		"fetch":        {&job.Fetch, `a list of globs, such as ["report.xml", "out/**/*.json"]`},
+		"cwd":          {&job.Cwd, "a string"},
+		"user":         {(*scalar)(&job.User), "a name, a number or UID:GID"},
+		"env":          {&line.env, "an object of names and values"},
+		"limits":       {&line.limits, `an object such as {"timeout": "3s", "memory": "256MB"}`},
 	}
 	// Every field is read, so that a bad job's receipt still has its id.
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
@@ -148,15 +162,46 @@ func parse(text []byte, base *policy.Policy) (job sandbox.Job, err error) {
 			err = cmp.Or(err, fmt.Errorf("%q must be %s", name, field.form))
 		}
 	}
-	switch {
-	case len(job.ID) > maxID:
+	if err = cmp.Or(err, line.complete(&job, base)); len(job.ID) > maxID {
 		job.ID, err = "", fmt.Errorf("its id is longer than %d bytes", maxID)
-	case err == nil && len(job.Args) == 0:
-		err = errors.New(`it has no "command"; ` + jobForm)
-	case err == nil && len(env)+len(limits) > 0:
-		job.Policy, err = adjusted(base, env, limits)
 	}
 	return job, err
+}
+
+func (l *jobLine) complete(job *sandbox.Job, base *policy.Policy) (err error) {
+	for _, arg := range l.args {
+		job.Args = append(job.Args, arg.value)
+	}
+	job.Files = map[string]string{}
+	for name, text := range l.files {
+		job.Files[name] = text.value
+	}
+	for name, data := range l.filesBase64 {
+		if _, taken := job.Files[name]; taken {
+			return fmt.Errorf("the file %.80q is in both files and files_base64", name)
+		}
+		job.Files[name] = string(data.value)
+	}
+	switch {
+	case len(job.Args) == 0:
+		return errors.New(`it has no "command"; ` + jobForm)
+	case job.Stdin != "" && len(l.stdinBase64) > 0:
+		return errors.New("it has both stdin and stdin_base64")
+	case len(l.env)+len(l.limits) > 0:
+		job.Policy, err = adjusted(base, l.env, l.limits)
+	}
+	job.Stdin += string(l.stdinBase64)
+	return err
+}
+
+// notNull refuses a null, which encoding/json would read as empty.
+type notNull[T any] struct{ value T }
+
+func (n *notNull[T]) UnmarshalJSON(text []byte) error {
+	if string(text) == "null" {
+		return errors.New("it is null")
+	}
+	return json.Unmarshal(text, &n.value)
 }
 
 // scalar is a JSON string, or the text of a number or a boolean.

@@ -15,6 +15,8 @@ import (
 	"box/receipt"
 )
 
+const receiptStart = `{"version":`
+
 // Results is a file of receipts that a batch adds to, and resumes from.
 type Results struct {
 	*os.File
@@ -46,7 +48,6 @@ func OpenResults(path string) (*Results, error) {
 }
 
 func (r *Results) read() error {
-	const start = `{"version":`
 	lines := bufio.NewReader(r.File)
 	for number, size := 1, 0; ; number++ {
 		line, length, err := skimLine(lines)
@@ -65,7 +66,7 @@ func (r *Results) read() error {
 		switch hasEnd := bytes.HasSuffix(line, []byte("\n")); {
 		case seen.Version > receipt.Version:
 			return fmt.Errorf("line %d has format %d; resume it with the newer box that wrote it", number, seen.Version)
-		case !isWhole && !hasEnd && bytes.HasPrefix(line, []byte(start[:min(len(start), len(line))])):
+		case !isWhole && !hasEnd && bytes.HasPrefix(line, []byte(receiptStart[:min(len(receiptStart), len(line))])):
 			return r.Truncate(int64(size))
 		case !isWhole && len(bytes.TrimSpace(line)) > 0:
 			return fmt.Errorf("line %d is not a job's receipt, so box leaves the file alone; name another", number)

@@ -30,6 +30,8 @@ type Caller struct {
 	// variables to what stands in for their values.
 	Sealed       []string
 	Placeholders map[string]string
+	// Hidden lists more files to hide, without links on their paths. In the workspace they need not exist yet.
+	Hidden []string
 	// Image, from Cache, takes the place of the caller's system and tools. It may be nil.
 	Image *cache.Image
 	Cache cache.Cache
@@ -207,10 +209,10 @@ func DotEntries(home string) ([]fs.DirEntry, error) {
 	return slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return !strings.HasPrefix(e.Name(), ".") }), nil
 }
 
-// hideSealed covers the files of sealed secrets, even in a grant. findHidden
+// hideSealed covers the files of sealed secrets and the Hidden ones, even in a grant. findHidden
 // hides those in the workspace.
 func (pl *planner) hideSealed() {
-	for _, spelled := range pl.caller.Sealed {
+	for _, spelled := range slices.Concat(pl.caller.Sealed, pl.caller.Hidden) {
 		file := Destination(spelled)
 		if pl.Secret = append(pl.Secret, file); !pl.inWorkspace(file) && !IsKernelPath(file) {
 			pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return m.Path == file })

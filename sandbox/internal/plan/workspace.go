@@ -35,6 +35,11 @@ func (pl *planner) findHidden() error {
 			hidden = append(hidden, pl.relative(file))
 		}
 	}
+	for _, file := range pl.caller.Hidden {
+		if pl.inWorkspace(file) {
+			hidden = append(hidden, pl.relative(file))
+		}
+	}
 	slices.Sort(hidden)
 	for _, at := range hidden {
 		if !pl.Hides(at) {

@@ -76,6 +76,10 @@ func (s *Streams) newOutput(to io.Writer) *output {
 		to = io.Discard
 	}
 	o := &output{to: to, budget: s.budget, commandEnded: s.commandEnded, hash: sha256.New()}
+	// Each gets the whole limit, so that a flood on one does not crowd out the other. Fit then divides it.
+	if s.options.Capture && s.options.Truncate {
+		o.budget = &budget{left: s.options.Limit, exceed: s.budget.exceed}
+	}
 	s.outputs = append(s.outputs, o)
 	return o
 }

@@ -25,7 +25,7 @@ func (p *process) collect(failure error) {
 		unlisted = p.list(p.accepted, nil)
 	case p.outcome.Built && !p.abandoned:
 		p.listDropped()
-		unlisted = errors.Join(p.keepRoot(), p.listAndKeep())
+		unlisted = errors.Join(p.keepRoot(), p.fetch(), p.listAndKeep())
 	}
 	if lost := p.helperError.Load(); lost != nil {
 		failure = *lost

@@ -22,6 +22,7 @@ import (
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/workspace/baseline"
+	"box/sandbox/internal/workspace/fetch"
 )
 
 const controlFD = 3
@@ -97,7 +98,7 @@ type Order struct {
 
 // Command is one command. Attached are its three streams, then the caller's
 // terminal if Keyboard is set, and then the outputs' other ends if it may leave processes.
-// After those, and not counted in Attached, come its Descriptors and its InputFile.
+// After those, and not counted in Attached, come its Descriptors, its InputFile, and the file that takes a Fetch.
 type Command struct {
 	ID   string
 	Args []string
@@ -108,8 +109,9 @@ type Command struct {
 	Env    []string
 	Set    map[string]string
 	Limits policy.Limits
-	// Given holds files for a job's workspace, by host path.
+	// Given holds a job's files, by their paths in the jail. Fetch is nil unless it returns some.
 	Given map[string]string
+	Fetch *fetch.Request
 	// IsAgent ends the box with its last command. Login is one more sealed value, for as long as this one runs.
 	IsAgent bool
 	Login   *secrets.Secret
@@ -212,6 +214,7 @@ type Outcome struct {
 	Limits         map[string]receipt.Limit
 	Changes        receipt.Changes
 	ProcessesEnded *int
+	Fetched        *fetch.Result
 	// Commit is the workspace's HEAD. It is set for a named box's command and for a job. A plain run's caller reads HEAD itself.
 	Commit string
 	// PolicySHA256 is set for a named box's command.

@@ -123,9 +123,12 @@ func (p *process) takeDescriptors() {
 	if p.InputFile {
 		count++
 	}
+	if p.Fetch != nil {
+		count++
+	}
 	p.further = p.link.Take(count)
 	if p.lostFiles = len(p.attached) < p.Attached || len(p.further) < count; p.InputFile && !p.lostFiles {
-		p.input = &inputFile{File: p.further[count-1]}
+		p.input = &inputFile{File: p.further[len(p.Descriptors)]}
 	}
 }
 

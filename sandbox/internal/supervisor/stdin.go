@@ -52,6 +52,8 @@ func (p *process) openInput() (*os.File, error) {
 	}
 	if p.traits().Guest {
 		why = "a guest kernel needs a copy of the file"
+	} else if p.Clones { // guard: a job's stdin is a file whatever its size
+		return p.jobsInput(stat.Size)
 	} else if view, err := p.viewInput(&stat); err == nil {
 		return view, nil
 	}
@@ -59,6 +61,16 @@ func (p *process) openInput() (*os.File, error) {
 		return nil, fmt.Errorf("%s, and copies no more than %d MB", why, most>>20)
 	}
 	return sealedCopy(p.input.File, stat.Size)
+}
+
+// jobsInput needs no bound, since the caller has all of it in memory too.
+func (p *process) jobsInput(size int64) (*os.File, error) {
+	view, err := p.root.ShowInput(io.NewSectionReader(p.input, 0, size))
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(view)
+	return openReadOnly(view)
 }
 
 // viewInput opens the file through a read-only mount of it alone, which is attached nowhere.

@@ -97,7 +97,7 @@ func (sup *supervisor) cloneJail(command *Command) (*jail, error) {
 	if j.init, err = sup.template.init.CloneJail(sup.walls, trees); err != nil {
 		return j, fmt.Errorf("start the job's jail: %w", err)
 	}
-	return j, j.startServices()
+	return j, inOrder(j.showFetched, j.startServices)
 }
 
 // share readies the PID 1 of a named box for many commands.

@@ -119,7 +119,7 @@ var limitWords = map[string]struct{ noun, effect string }{
 	limits.Timeout: {noun: "time"},
 	limits.CPUTime: {noun: "CPU time"},
 	limits.Disk:    {noun: "disk"},
-	limits.Output:  {noun: "output"},
+	limits.Output:  {"output", "its output was truncated at"},
 	limits.Memory:  {"memory", "a process was killed at"},
 	limits.Pids:    {"process and thread", "the command ran into"},
 }
@@ -139,8 +139,9 @@ func (j *judge) judgeLimits() {
 		sentences[i] = j.describeHit(name)
 	}
 	message := strings.Join(sentences, "; ")
+	isOnlyTruncated := len(hits) == 1 && hits[0] == limits.Output
 	switch {
-	case o.Canceled != 0 || o.Exceeded == "" && j.receipt.ExitCode == 0:
+	case o.Canceled != 0 || o.Exceeded == "" && (j.receipt.ExitCode == 0 || isOnlyTruncated):
 		j.receipt.Message += "; " + message
 	case o.Exceeded == limits.Timeout:
 		j.conclude(receipt.LimitExceeded, receipt.ExitTimeout, message)

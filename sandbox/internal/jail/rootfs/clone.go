@@ -3,12 +3,8 @@ package rootfs
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
-
-	"golang.org/x/sys/unix"
 
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/plan"
@@ -59,48 +55,4 @@ func (r *Root) mountCloneOwn() ([]plan.Mount, error) {
 		tops[i].Create = true
 	}
 	return tops, r.mountAll(slices.Concat(tops, below))
-}
-
-// addGivenLayer writes a job's input files into a lower layer, so that they are not listed as the command's changes.
-func (r *Root) addGivenLayer(layer *Layer) error {
-	folder := ""
-	for path, text := range r.options.Given {
-		at, _ := filepath.Rel(layer.Host, path) // both are absolute
-		if !filepath.IsLocal(at) {
-			continue
-		}
-		if folder == "" {
-			folder = r.uniqueName(r.scratch + "/given")
-		}
-		mode := os.FileMode(0o644)
-		if len(text) > 1 && text[:2] == "#!" {
-			mode = 0o755
-		}
-		file := filepath.Join(folder, at)
-		if err := errors.Join(r.mkdirLikeLower(*layer, folder, filepath.Dir(at)), os.WriteFile(file, []byte(text), mode), r.chownToOwner(unix.AT_FDCWD, file)); err != nil {
-			return fmt.Errorf("write the job's file %s: %w", at, err)
-		}
-	}
-	if folder != "" {
-		layer.Frozen = slices.Insert(layer.Frozen, 0, folder)
-	}
-	return nil
-}
-
-// mkdirLikeLower makes a folder, and its parents, with the modes that they have in the lower layers.
-func (r *Root) mkdirLikeLower(layer Layer, top, at string) error {
-	if at != "." {
-		if err := r.mkdirLikeLower(layer, top, filepath.Dir(at)); err != nil {
-			return err
-		}
-	}
-	for _, below := range append(slices.Clone(layer.Frozen), layer.Host) {
-		if info, err := os.Lstat(filepath.Join(below, at)); err == nil && info.IsDir() {
-			return r.makeUpper(filepath.Join(below, at), filepath.Join(top, at))
-		}
-	}
-	if err := r.makeOwnFolder(unix.AT_FDCWD, filepath.Join(top, at), 0o755); !errors.Is(err, unix.EEXIST) {
-		return err
-	}
-	return nil
 }

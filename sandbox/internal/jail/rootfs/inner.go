@@ -109,7 +109,7 @@ func (r *Root) base(skeleton string) (int, error) {
 	if err = r.makeOwnFolder(unix.AT_FDCWD, layer.Upper, 0o755); err == nil {
 		err = r.chown(unix.AT_FDCWD, layer.Upper, r.Owner.OnHost(idmap.IDs{}))
 	}
-	if err := errors.Join(ignoreExisting(err), r.copyImageModes(skeleton, system)); err != nil {
+	if err := errors.Join(ignoreExisting(err), r.copyImageModes(skeleton, system), r.addGivenLayer(&layer, layer.Frozen)); err != nil {
 		return -1, err
 	}
 	merged, err := r.overlay(layer, nil)

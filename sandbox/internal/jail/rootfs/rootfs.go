@@ -35,7 +35,7 @@ type Options struct {
 	Frozen []string
 	// Kept has the layers of the workspace's kept caches, the newest first, by plan.Mount.Slot.
 	Kept map[string][]string
-	// Given holds files that the workspace has from the start, by host path.
+	// Given holds files that the workspace or the image has from the start, by their paths in the jail.
 	Given map[string]string
 	// User is who the jail's first command is. An empty workspace is theirs.
 	User idmap.IDs

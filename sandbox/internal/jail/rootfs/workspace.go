@@ -134,7 +134,7 @@ func (r *Root) prepareLayers(layer *Layer) error {
 	if r.isStacked() || len(r.options.Given) > 0 {
 		masks.Upper = r.uniqueName(r.scratch + "/masks")
 	}
-	if err := errors.Join(r.mask(masks), r.addGivenLayer(layer)); err != nil {
+	if err := errors.Join(r.mask(masks), r.addGivenLayer(layer, append(slices.Clone(layer.Frozen), layer.Host))); err != nil {
 		return err
 	}
 	if masks.Upper != layer.Upper && unix.Access(masks.Upper, unix.F_OK) == nil {

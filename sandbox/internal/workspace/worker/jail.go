@@ -65,6 +65,7 @@ func (p *process) serveJails() {
 	Open.Handle(p.parent, p.open)
 	Begin.Do(p.parent, each((*baseline.Recorder).Begin))
 	List.Answer(p.parent, func(request ListRequest) Listed { return find(request.Jail).list(request) })
+	Fetch.Handle(p.parent, func(f FetchRequest, attached []*os.File) Fetched { return find(f.Jail).fetch(f.Request, attached) })
 	Hurry.Do(p.parent, func(id string) { find(id).stopReadingAt(time.Now()) })
 	Relax.Do(p.parent, func(id string) { find(id).deadline.Store(0) })
 	Hold.Answer(p.parent, func(id string) string { return describe(find(id).all((*baseline.Recorder).Hold)) })
