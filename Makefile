@@ -5,7 +5,7 @@ LINTER := .tools/golangci-lint-v2.15.0
 RELEASED := b67bce4
 PYTHON = $(if $(shell python --version 2>/dev/null),python,python3)
 
-.PHONY: build demo test test-clients test-toolchains test-vm test-full transparency bench guards soak busy-host fuzz race sanitize dist dist-test lint clean
+.PHONY: build demo test test-clients test-toolchains test-vm test-clusters test-full transparency bench guards soak busy-host fuzz race sanitize dist dist-test lint clean
 
 # A plain `go build` is the whole sandbox too. These flags only make it start faster.
 build:
@@ -41,7 +41,13 @@ test-toolchains: build
 test-vm: build
 	VM_TESTS='TestScripts/^(limits|disk|host|isolation|seccomp)$$' .ci/test-in-vm
 
-test-full: build .tools/clients .tools/released
+# A batch on a real Slurm and a real Ray, each in namespaces of its own.
+test-clusters: build
+	@.ci/install test clusters
+	$(HEAVY) TestClusters
+	@if [ "$$(id -u)" = 0 ]; then set -x; $(HEAVY) TestClusters -ordinary-user; fi
+
+test-full: build test-clusters .tools/clients .tools/released
 	@.ci/install test clients toolchains
 	$(HEAVY) 'TestScripts|$(CLIENTS)'
 	@if [ "$$(id -u)" = 0 ]; then set -x; $(HEAVY) 'TestScripts|$(CLIENTS)' -ordinary-user; fi
