@@ -54,6 +54,9 @@ func (b *Builder) recall(s *stage, key string) *cache.Image {
 }
 
 func (b *Builder) remember(s *stage, key string, user cache.User) error {
+	if len(s.layers) == 0 {
+		return nil
+	}
 	return b.Puller.Cache.SaveStep(key, &cache.Image{Layers: s.layers, User: user})
 }
 
@@ -90,8 +93,11 @@ func (b *Builder) run(ctx context.Context, s *stage, next step, begin func(cache
 		return errors.New("the image has no files yet, so there is nothing to run")
 	}
 	packed, err := b.spool(func(to io.Writer) (pack.Result, error) {
-		name := fmt.Sprintf("%s, line %d", b.Dockerfile.Name, next.line)
-		return b.Run(ctx, &cache.Image{Reference: name, Digest: "sha256:" + s.top(), Layers: s.layers, Env: next.run.Env, User: user, Owners: b.Puller.Owners, Built: true}, next.run, to)
+		// With no WorkDir, the jail would make an empty workspace to start in.
+		return b.Run(ctx, &cache.Image{
+			Reference: fmt.Sprintf("%s, line %d", b.Dockerfile.Name, next.line), Digest: "sha256:" + s.top(), Built: true,
+			Layers: s.layers, Env: next.run.Env, User: user, Owners: b.Puller.Owners, Start: &cache.Start{WorkDir: "/"},
+		}, next.run, to)
 	})
 	defer packed.file.Close()
 	if err == nil {
