@@ -5,7 +5,6 @@ Each actor keeps one `box batch` open, so a job costs a fresh jail and no start 
 import json
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -19,10 +18,10 @@ Json = dict[str, Any]
 @ray.remote(num_cpus=1, max_restarts=3, max_task_retries=3)
 class Grader:
     def __init__(self) -> None:
-        self.workspace = tempfile.TemporaryDirectory()
+        # Without setpriv, a dead actor's job would go on until its timeout.
         self.box = subprocess.Popen(
-            ["box", "batch", "-", "-j", "1", "--timeout", "1m", "--workspace", self.workspace.name],
-            cwd=self.workspace.name, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8",
+            ["setpriv", "--pdeathsig", "TERM", "box", "batch", "-", "-j", "1", "--no-workspace"],
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8",
         )
 
     def run(self, job: Json) -> Json:
