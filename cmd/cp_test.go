@@ -41,3 +41,22 @@ func TestCopysWorkerIsConfinedAndASignalLeavesNothing(t *testing.T) {
 	}
 	s.shell("box run -q --in work -- test ! -e /tmp/new")
 }
+
+func TestCopyBelongsToTheBoxsUserAndThenToTheCaller(t *testing.T) {
+	t.Parallel()
+	image := taskImage(t, v1.Config{User: "app", WorkingDir: "/srv"})
+	for name, workspace := range map[string]string{"host": "", "image": "--image-workspace /testbed"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newScratch(t)
+			defer s.shell("box rm work")
+			s.shell("box create work --multi-user --image " + image + " " + workspace + `
+				mkdir -p ~/tests/sub; echo x >~/tests/sub/file; ln -s sub ~/tests/link
+				box cp ~/tests work:/; box cp ~/tests work:; box cp work:/srv ~/srv`)
+			s.prints("^(1000:1000\n){6}$", "box", "run", "-q", "--in", "work", "sh", "-c", "stat -c %u:%g /tests /tests/* /tests/sub/file $0/tests $0/tests/sub/file",
+				map[string]string{"host": s.project, "image": "/testbed"}[name])
+			s.prints("^rows$", "cat", s.home+"/srv/db/data")
+			s.allMine("~/srv")
+		})
+	}
+}

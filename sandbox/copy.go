@@ -216,7 +216,7 @@ func (c *copying) receive(ctx context.Context, stage string) (err error) {
 		if c.FollowLink {
 			more = append(more, "follow")
 		}
-		return c.from.Box.explain(c.from.Box.onFile(ctx, nil, stream, "get", name, more...))
+		return c.from.Box.copyCall(ctx, nil, stream, "get", name, more...)
 	})
 	return err
 }
@@ -252,14 +252,14 @@ func (c *copying) send(ctx context.Context, step transfer.Step) (transfer.Tally,
 	}
 	prefix, parts := partPrefix+store.NewID(), &boundedBuffer{most: mostPartBytes}
 	tally, err := withWorker(ctx, step, func(stream *os.File) error {
-		return box.explain(box.onFile(ctx, stream, parts, "put", name, prefix, c.name))
+		return box.copyCall(ctx, stream, parts, "put", name, prefix, c.name, box.otherUser())
 	})
 	if err == nil && len(parts.kept) == parts.most {
 		err = errors.New("it has too many entries for folders that are there already; copy it under a new name")
 	}
 	// The parts are kept by a call of their own, since only the receipt of the first says that it hit no limit.
 	finish := func(call string) error {
-		return box.explain(box.onFile(context.WithoutCancel(ctx), bytes.NewReader(append(parts.kept, 0)), nil, call, name, prefix))
+		return box.copyCall(context.WithoutCancel(ctx), bytes.NewReader(append(parts.kept, 0)), nil, call, name, prefix)
 	}
 	if err == nil { // guard: a failed copy leaves the box's files
 		err = finish("keep")
@@ -292,8 +292,21 @@ func withWorker(ctx context.Context, step transfer.Step, carry func(stream *os.F
 	return result.Tally, err
 }
 
-// explain words the failure of the box's side of a copy.
-func (b *Box) explain(err error) error {
+// otherUser returns the ids of the box's user, if its image has a root beside that, and else "".
+func (b *Box) otherUser() string {
+	if image := b.stored.Image; image != nil && image.Owners.Many() && image.User.UID != 0 {
+		return fmt.Sprintf("%d:%d", image.User.UID, image.User.GID)
+	}
+	return ""
+}
+
+// copyCall does the box's side of a copy. In a multi-user image it is root, so that it reaches all of the image.
+func (b *Box) copyCall(ctx context.Context, in io.Reader, out io.Writer, call, name string, more ...string) error {
+	p := b.Policy()
+	if b.otherUser() != "" {
+		p.User = "0:0"
+	}
+	err := b.onFileWith(ctx, p, in, out, call, name, more...)
 	failed, ok := errors.AsType[*fs.PathError](err)
 	switch {
 	case !ok:

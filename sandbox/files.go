@@ -43,7 +43,10 @@ type FileEvent struct {
 // onFile runs one of PID 1's file calls as a command of the box. So every wall holds whatever the path,
 // an image needs no tools, and a write has its receipt. A relative path starts at the workspace.
 func (b *Box) onFile(ctx context.Context, in io.Reader, out io.Writer, call, name string, more ...string) error {
-	p := b.Policy()
+	return b.onFileWith(ctx, b.Policy(), in, out, call, name, more...)
+}
+
+func (b *Box) onFileWith(ctx context.Context, p *policy.Policy, in io.Reader, out io.Writer, call, name string, more ...string) error {
 	if usual := policy.Default().Limits; call == "watch" && p.Limits.Timeout == usual.Timeout {
 		p.Limits.Timeout = policy.None
 	} else if (call == "read" || call == "get") && p.Limits.Output == usual.Output {

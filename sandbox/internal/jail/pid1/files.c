@@ -154,6 +154,8 @@ static int send_entry(const char *path, const struct stat *s, int kind, struct F
 static char **destinations;
 static unsigned part_count;
 static const char *part_prefix;
+// These are -1 unless the call runs as an image's root, for another of its users.
+static int part_uid = -1, part_gid = -1;
 
 static char *part_path(const char *destination, unsigned number, const char *below)
 {
@@ -206,6 +208,8 @@ static void make_entry(const char *path, unsigned mode, long long size, const st
 	} else if (S_ISREG(mode) && copy_file(path, O_WRONLY | O_CREAT | O_EXCL, 0, size) > 0) {
 		fail(ENODATA);
 	}
+	if (part_uid >= 0)
+		check(lchown(path, part_uid, part_gid));
 	if (!S_ISLNK(mode))
 		check(chmod(path, mode));
 	check(utimensat(AT_FDCWD, path, times, AT_SYMLINK_NOFOLLOW));
@@ -298,8 +302,9 @@ void box_try_file_call(char **args, int count)
 		char real[PATH_MAX];
 		check(nftw(count > 2 ? need(realpath(path, real)) : path, send_entry, 64, FTW_PHYS | FTW_ACTIONRETVAL));
 		check(print_record(&(struct stat){0}, "", ""));
-	} else if (strcmp(call, "put") == 0 && count == 4) {
+	} else if (strcmp(call, "put") == 0 && count == 5) {
 		part_prefix = args[2];
+		sscanf(args[4], "%d:%d", &part_uid, &part_gid);
 		receive(path, args[3]);
 	} else if ((strcmp(call, "keep") == 0 || strcmp(call, "drop") == 0) && count == 3) {
 		part_prefix = args[2];
