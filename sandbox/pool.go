@@ -76,7 +76,7 @@ func OpenPool(ctx context.Context, p *policy.Policy, options PoolOptions) (*Pool
 		return nil, err
 	case p.Filesystem.Changes != policy.Discard && p.Filesystem.Changes != policy.Hold:
 		return nil, fmt.Errorf("jobs must not see each other, so their changes are discard or hold, not %s", p.Filesystem.Changes)
-	case len(p.Network.Publish) > 0:
+	case len(p.Network.Publish) > 0 && options.From == nil:
 		return nil, errors.New("jobs cannot share a published port; leave network.publish out")
 	}
 	for _, file := range options.Hide {
@@ -136,6 +136,7 @@ func (p *Pool) start(ctx context.Context) error {
 	}
 	owner, setup, err := p.model.startServer(ctx, false, func(setup *supervisor.Setup) {
 		setup.Clones, setup.ID = true, store.NewID()
+		setup.Policy.Network.Publish = nil // guard: jobs leave a box its ports
 		if setup.Home = setup.Store.Active(setup.ID); p.from != nil {
 			setup.Frozen, setup.Began, setup.Applies, setup.Applied = p.from.All(), p.from.Began, p.from.Applies, p.from.Applied()
 		}
