@@ -113,6 +113,9 @@ func (j *jail) grants() helper.Grants {
 
 func (j *jail) serveWorker(peer *wire.Peer) {
 	sup, setup := j.supervisor, &worker.Setup{Plan: j.plan, Store: j.Store, Grants: j.grants(), Many: j.Clones}
+	if j.isNamed() {
+		setup.Rank = j.Store.CountActive()
+	}
 	worker.Configure.Answer(peer, func(wire.None) *worker.Setup { return setup })
 	worker.Triggers.Answer(peer, func(top string) git.Triggers { return sup.Plan.Git.Triggers(top) })
 	worker.Refresh.Do(peer, func(id worker.OverlayID) {

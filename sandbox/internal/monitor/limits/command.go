@@ -30,6 +30,7 @@ func (w *Watch) Begin(reaper int, cpuTime time.Duration) *CommandWatch {
 	t := &CommandWatch{Exceeded: make(chan string, 1), watch: w, reaper: reaper, cpuTime: cpuTime, before: w.cgroupEvents(), ended: make(chan struct{})}
 	w.mu.Lock()
 	w.commands = append(slices.Clip(w.commands), t)
+	w.isQuiet.Store(false)
 	close(w.begun)
 	w.begun = make(chan struct{})
 	w.mu.Unlock()
@@ -55,7 +56,7 @@ func (t *CommandWatch) enforceCPUTime() {
 		select {
 		case <-t.ended:
 			return
-		case <-time.After(timeToFill((t.cpuTime - used).Seconds(), float64(runtime.NumCPU()))):
+		case <-time.After(min(usualPause, timeToFill((t.cpuTime-used).Seconds(), float64(runtime.NumCPU())))):
 		}
 	}
 }

@@ -50,7 +50,7 @@ func (p *Procs) commands(reaperPid int) (reaper process, all []process) {
 func (w *Watch) sampleGuest() time.Duration {
 	// An idle box has no command to report a hit for, and its rlimit holds anyway.
 	if w.jail.Named && len(w.openCommands()) == 0 {
-		return guestPause
+		return longestPause
 	}
 	_, procs := w.jail.Procs.commands(1)
 	w.sampler.peakTasks = max(w.sampler.peakTasks, countTasks(procs))

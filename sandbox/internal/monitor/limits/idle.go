@@ -19,22 +19,30 @@ func (w *Watch) repeat(ctx context.Context, sample func() time.Duration) {
 			timer.Reset(shortestPause)
 		case <-timer.C:
 			// The check comes first, so that the last sample sees all that the last process did.
-			woken = w.nextCommandIfIdle()
-			if pause := sample(); woken == nil {
+			begun, isIdle := w.nextCommand()
+			pause := sample()
+			if woken = nil; isIdle {
+				woken = begun
+			} else if begun != nil && w.isQuiet.Load() {
+				woken = begun
 				timer.Reset(pause)
+			} else {
+				timer.Reset(min(pause, usualPause))
 			}
 		}
 	}
 }
 
-// nextCommandIfIdle returns a channel that closes when a command begins, or nil if there may be a process to watch.
+// nextCommand returns a channel that closes when a command begins, or nil if one is running. isIdle is true if there is no process to watch.
 // A guest kernel's own processes never end, and its word that it has no others is not trusted.
-func (w *Watch) nextCommandIfIdle() <-chan struct{} {
+func (w *Watch) nextCommand() (begun <-chan struct{}, isIdle bool) {
 	w.mu.Lock()
-	begun, isUsed := w.begun, !w.jail.Named || len(w.commands) > 0
-	w.mu.Unlock()
-	if isUsed || !slices.Equal(w.jail.Procs.numbers("."), []int{1}) { // guard: a box's leftover processes are watched
-		return nil
+	if w.jail.Named && len(w.commands) == 0 {
+		begun = w.begun
 	}
-	return begun
+	w.mu.Unlock()
+	if begun == nil || !slices.Equal(w.jail.Procs.numbers("."), []int{1}) { // guard: a box's leftover processes are watched
+		return begun, false
+	}
+	return begun, true
 }

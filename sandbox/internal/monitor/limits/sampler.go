@@ -2,6 +2,7 @@ package limits
 
 import (
 	"runtime"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,6 +16,8 @@ import (
 const (
 	// fastestFork is more tasks a second than a command can start.
 	fastestFork = 100_000
+	// A box is quiet if its processes use at most one part in quietShare of a CPU.
+	quietShare = 20
 	// throttlePause and throttleBurst are the period and the largest burst of throttle.
 	throttlePause = 10 * time.Millisecond
 	throttleBurst = 50 * time.Millisecond
@@ -57,10 +60,17 @@ func (s *sampler) sample() time.Duration {
 	// Samples are frequent at first, so that a short run's peaks are seen.
 	pause := min(longestPause, shortestPause+now.Sub(s.started)/4)
 	cpu, counted := s.Group.CPUUsed()
+	isQuiet := s.Named && len(s.watch.openCommands()) == 0
 	if !counted || !s.Group.Has(cgroup.Memory) || !s.Group.Has(cgroup.Pids) {
 		starved := s.Procs.starved.Load()
 		first, procs := s.Procs.list()
-		pause = min(pause, s.checkTasks(countTasks(procs)), s.memory.check(first, procs, s.previous))
+		// A new process may be counted only from its second sample.
+		isQuiet = isQuiet && !slices.ContainsFunc(procs, func(p process) bool { return p.running || s.previous[p.pid].pid == 0 })
+		// With no command, there is no receipt to name a hit in, and the rlimit holds anyway.
+		if forTasks := s.checkTasks(countTasks(procs)); !isQuiet || s.ExemptFromRlimit {
+			pause = min(pause, forTasks)
+		}
+		pause = min(pause, s.memory.check(first, procs, s.previous))
 		s.memory.noteSight(s.Procs.starved.Load() == starved)
 		if sampled := s.sum(first, procs); !counted {
 			cpu = sampled
@@ -69,6 +79,7 @@ func (s *sampler) sample() time.Duration {
 	cpu -= s.boot
 	spent := max(0, cpu-s.cpu)
 	pause = min(pause, s.checkCPUTime(cpu), s.throttle(spent, now.Sub(s.last)))
+	s.watch.isQuiet.Store(isQuiet && spent <= now.Sub(s.last)/quietShare)
 	s.last = now
 	// Sampling takes at most a quarter of one CPU, however large the tree, unless memory is going fast.
 	// Time spent waiting for a CPU is no cost, or the busier the command, the less it would be watched.

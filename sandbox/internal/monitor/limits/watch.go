@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -31,7 +32,9 @@ const (
 
 const (
 	shortestPause = 2 * time.Millisecond
-	longestPause  = 100 * time.Millisecond
+	// usualPause bounds the pauses, except in a named box that is quiet. Each sampler still comes back before its limit can be reached.
+	usualPause   = 100 * time.Millisecond
+	longestPause = time.Second
 	// blindTime is how long counts may fail while a limit may have been passed.
 	blindTime = 250 * time.Millisecond
 	// fastestFill is more bytes a second than a command can allocate or write.
@@ -67,6 +70,8 @@ type Watch struct {
 	sampler  *sampler
 	stop     context.CancelFunc
 	sampling sync.WaitGroup
+	// isQuiet is true while a named box runs no command, and what earlier ones left is asleep.
+	isQuiet atomic.Bool
 
 	mu       sync.Mutex
 	hits     []string

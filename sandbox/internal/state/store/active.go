@@ -27,6 +27,9 @@ func (s Store) activeDir() string { return filepath.Join(s.Dir, "active") }
 // Active returns the folder that Begin makes.
 func (s Store) Active(id string) string { return filepath.Join(s.activeDir(), id) }
 
+// CountActive returns how many runs and named boxes are in progress.
+func (s Store) CountActive() int { return len(List(s.activeDir())) }
+
 // Lock takes a flock on a folder. Closing the file releases it.
 func Lock(dir string, how int) (*os.File, error) {
 	file, err := os.Open(dir)

@@ -50,6 +50,9 @@ type hostChange struct {
 
 func (r *Recorder) watchHost() {
 	r.folders = watch.Folders{Watcher: r.watcher, Mask: watch.Names | unix.IN_MODIFY | unix.IN_ATTRIB, Changed: r.hostChanged}
+	if r.Fixed {
+		r.folders.Watcher = nil
+	}
 	r.rewatchHost()
 }
 

@@ -219,7 +219,7 @@ func (r *Recorder) recordPath(f *folder, at string, host, own *tree.Entry) *Tree
 	base := &Base{Take: r.newTake(), Commit: f.commit()}
 	if !r.recordGit(f, at, host, base) {
 		base.Stamp = r.read(f, at, host, own == nil)
-		base.Unknown = !r.knows(f, at, host, own)
+		base.Unknown = !r.Fixed && !r.knows(f, at, host, own)
 		r.recordDatabase(f, path.Base(at), host, own, base)
 	}
 	r.unwatchRead(at)

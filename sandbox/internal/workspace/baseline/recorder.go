@@ -23,11 +23,15 @@ const (
 	// pollInterval spaces the refreshes that no event calls for, and refreshPause those that events do.
 	pollInterval = 400 * time.Millisecond
 	refreshPause = 25 * time.Millisecond
+	// quietPoll takes the place of shorter pauses in a named box that runs no command, since there may be hundreds.
+	quietPoll = 2 * pollInterval
 )
 
 // Options describe an overlay.
 type Options struct {
 	Host string
+	// Fixed says that the host's folder is box's own, and never changes.
+	Fixed bool
 	// Layers are the folders over the host, the newest first. The first takes the writes.
 	Layers []string
 	// Merged is where the overlay is mounted. With "", the layers are only read, and contents go into the file Scratch.
@@ -80,6 +84,8 @@ type Recorder struct {
 	mu     sync.Mutex
 	ending atomic.Bool
 	timer  *time.Timer
+	// begun wakes a Recorder that has no watcher.
+	begun chan struct{}
 	host   *tree.Dir
 	layers layers.Stack
 	// archive reads the host's files. deleted counts the bytes that it has read of files that the command deleted.
@@ -99,7 +105,7 @@ type Recorder struct {
 
 // Open begins to record. The command must not have started yet, unless there is a Start.
 func Open(options Options) (r *Recorder, err error) {
-	r = &Recorder{Options: options, Set: Set{Top: &Tree{}, slot: filepath.Base(options.Layers[0])}}
+	r = &Recorder{Options: options, begun: make(chan struct{}, 1), Set: Set{Top: &Tree{}, slot: filepath.Base(options.Layers[0])}}
 	if r.host, err = tree.Open(r.Host); err == nil {
 		r.layers, err = layers.Open(r.Layers...)
 	}
@@ -178,9 +184,17 @@ func (r *Recorder) run() {
 	r.mu.Lock()
 	watcher := r.watcher
 	r.mu.Unlock()
-	for began := time.Now(); r.step(); began = time.Now() {
-		if watcher == nil {
-			time.Sleep(pollInterval / 2)
+	for {
+		began := time.Now()
+		poll, goesOn := r.step()
+		if !goesOn {
+			return
+		} else if watcher == nil {
+			select {
+			case <-poll:
+			case <-r.begun:
+				time.Sleep(pollInterval / 2)
+			}
 			continue
 		}
 		// The pause batches a steady stream of events, and holds their cost to a tenth of a CPU.
@@ -189,20 +203,38 @@ func (r *Recorder) run() {
 	}
 }
 
-// step does the work that events and time have brought. It reports false once the Recorder has ended.
-func (r *Recorder) step() bool {
+// step does the work that events and time have brought. Without a watcher, it is due again at poll, unless that is nil.
+func (r *Recorder) step() (poll <-chan time.Time, goesOn bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.ending.Load() {
-		return false
+		return nil, false
 	}
+	// This comes first, so that the sync sees all that the last process wrote.
+	follows := !r.Fixed && (!r.isLive() || r.commands > 0 || r.Box.Live.Busy())
 	_ = r.sync() // what failed is tried again, and the last try reports it
 	next := r.watchMore()
-	if !r.isLive() || r.Box.Live.Busy() || r.commands > 0 {
+	if follows {
 		next = earliest(next, r.showHost(false))
 	}
-	r.watcher.SetAlarm(next)
-	return true
+	if r.watcher.SetAlarm(next); follows && r.watcher == nil {
+		poll = time.After(r.pollPause(pollInterval / 2))
+	}
+	return poll, true
+}
+
+func (r *Recorder) pollPause(usual time.Duration) time.Duration {
+	if r.isLive() && r.commands == 0 {
+		return quietPoll
+	}
+	return usual
+}
+
+func (r *Recorder) wake() {
+	select {
+	case r.begun <- struct{}{}:
+	default:
+	}
 }
 
 // earliest takes the zero time for never.
@@ -267,6 +299,7 @@ func (r *Recorder) Finish() error {
 }
 
 func (r *Recorder) closeOverlay() {
+	r.wake()
 	r.unwatchReads()
 	r.watcher.Close()
 	r.host.Close()

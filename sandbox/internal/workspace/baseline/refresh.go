@@ -65,7 +65,10 @@ func (r *Recorder) Begin() {
 		r.forgetHostChanges()
 		r.markSeen(changed)
 	}
-	r.watcher.SetAlarm(r.nextLook())
+	if !r.Fixed {
+		r.watcher.SetAlarm(r.nextLook())
+		r.wake()
+	}
 }
 
 // End follows each Begin.
@@ -179,6 +182,9 @@ func (r *Recorder) nextLook() time.Time {
 		return time.Time{}
 	}
 	next := time.Now().Add(pollInterval / 4)
+	if len(r.pending) == 0 && r.upper.dirty == nil {
+		next = time.Now().Add(r.pollPause(pollInterval / 4))
+	}
 	if len(r.unlisted) > 0 {
 		return earliest(next, r.nextTurn)
 	}

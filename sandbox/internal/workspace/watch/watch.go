@@ -13,13 +13,34 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Share is how many watches one overlay may take. They come out of the user's own
-// allowance, which an editor and a dev server need too.
-var Share = sync.OnceValue(func() int {
-	text, _ := os.ReadFile("/proc/sys/fs/inotify/max_user_watches")
-	allowed, _ := strconv.Atoi(strings.TrimSpace(string(text)))
-	return min(max(allowed/16, 512), 32<<10)
+// An allowance is what the kernel lets one user have. An editor and a dev server need their part of it too.
+type allowance struct{ instances, watches int }
+
+var usersAllowance = sync.OnceValue(func() allowance {
+	read := func(name string) int {
+		text, _ := os.ReadFile("/proc/sys/fs/inotify/" + name)
+		number, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+		return number
+	}
+	return allowance{read("max_user_instances"), read("max_user_watches")}
 })
+
+// rank is 0 unless this process serves a named box.
+var rank int
+
+// Prepare reads /proc. jails is how many the user has, if this process is for a named box, and else 0. Named boxes
+// last, and can be hundreds, so the later ones take fewer watches, and none takes an instance beyond half of the user's.
+func Prepare(jails int) {
+	rank = jails
+	usersAllowance()
+}
+
+// Share is how many watches one overlay may take. Past the fourth box it falls with the square, so that the sum is bounded.
+func Share() int {
+	const fullShares, least = 4, 64
+	full, late := min(max(usersAllowance().watches/16, 512), 32<<10), max(rank, fullShares)
+	return max(full*fullShares*fullShares/(late*late), least)
+}
 
 // Watcher is one inotify instance. Only Wait may run beside its other methods.
 type Watcher struct {
@@ -29,8 +50,11 @@ type Watcher struct {
 	buffer   []byte
 }
 
-// New returns nil if the user has no instance left. A nil Watcher takes no watches.
+// New returns nil if there is no instance to spare. A nil Watcher takes no watches.
 func New() *Watcher {
+	if rank > usersAllowance().instances/2 { // guard: boxes leave half of the user's inotify instances
+		return nil
+	}
 	fd, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
 	if err != nil {
 		return nil

@@ -54,7 +54,7 @@ func (b *boxReader) sources(all []string, applied string) (sources []changes.Sou
 			continue
 		}
 		recorder, err := baseline.Open(baseline.Options{
-			Host: m.OnHost(), Layers: folders, Conceals: changes.Conceals(b.Plan, m.OnHost()), Stop: b.Canceled,
+			Host: m.OnHost(), Fixed: m.Source != "", Layers: folders, Conceals: changes.Conceals(b.Plan, m.OnHost()), Stop: b.Canceled,
 			Scratch: fmt.Sprint(b.scratch, "/", len(b.recorders)),
 			Box:     &baseline.Box{Began: b.Box.Began, Applies: b.Box.Applies, Applied: applied},
 		})

@@ -91,7 +91,7 @@ func (p *process) configure() *Setup {
 	if helper.Must(err); setup.Many {
 		runtime.GOMAXPROCS(runtime.NumCPU())
 	}
-	watch.Share()                                    // it reads /proc, once
+	watch.Prepare(setup.Rank)
 	helper.Must(helper.Worker.Confine(setup.Grants)) // guard: a jail's worker is confined
 	return setup
 }
@@ -135,7 +135,7 @@ func (p *process) open(described Jail, attached []*os.File) (opened Opened) {
 func (p *process) optionsFor(j *jail, i int, index *changes.PinnedIndex) baseline.Options {
 	o := j.Overlays[i]
 	options := baseline.Options{
-		Host: o.Host, Layers: append([]string{o.Upper}, o.Frozen...), Merged: o.Merged, Copied: o.Copied, Start: o.Start,
+		Host: o.Host, Fixed: j.plan.Inside != "", Layers: append([]string{o.Upper}, o.Frozen...), Merged: o.Merged, Copied: o.Copied, Start: o.Start,
 		Conceals: changes.Conceals(j.plan, o.Host), Stop: j.isLate, Index: index.For(o.Host, o.Masks),
 		Discard: j.Mode == policy.Discard, Untracked: j.Untracked, Delay: j.Delay,
 		Refresh: func() { Refresh.Try(p.parent, OverlayID{j.ID, i}) },

@@ -63,6 +63,8 @@ type Setup struct {
 	Grants helper.Grants
 	// Many is true if jails will run side by side.
 	Many bool
+	// Rank is for watch.Prepare.
+	Rank int
 }
 
 // Jail describes one to the worker.
