@@ -249,6 +249,7 @@ func TestBuildRefusesBeforeAnyStep(t *testing.T) {
 		"COPY --chmod=rwx a /":                   "no mode",
 		"COPY --owner=1 a /":                     "unknown flag",
 		"COPY --from=7 a /":                      "no earlier stage",
+		"COPY absent /":                          "absent: the context has no such file",
 		"COPY a":                                 "at least two arguments",
 		"COPY [a /":                              "no valid pattern",
 		"ENV A":                                  "two arguments",
@@ -290,7 +291,7 @@ func TestBuildRefusesWhatAnImageCannotHold(t *testing.T) {
 	for line, message := range map[string]string{
 		"COPY marks /": `cannot hold "/.wh.etc"`, "RUN : >/.wh.etc": `cannot hold "/.wh.etc"`, "COPY srv /": `cannot replace the image's folder "/srv"`,
 		"COPY folder /": `cannot replace the image's "/far"`, "COPY srv other /one": "end it with /", "WORKDIR /far/below": `"/far" is no folder`,
-		"COPY --chown=ghost srv /x": `no user or group "ghost"`, "COPY --chown=70000 srv /x": "out of range", "COPY absent /": "absent: the context has no such file", "COPY huge absent /": "one step may",
+		"COPY --chown=ghost srv /x": `no user or group "ghost"`, "COPY --chown=70000 srv /x": "out of range", "COPY huge absent /": "one step may",
 	} {
 		s.buildFails("FROM ../base\n"+line, "^Dockerfile, line 2: .*"+message)
 	}

@@ -62,6 +62,9 @@ func (b *Builder) Release() {
 func (b *Builder) Build(ctx context.Context) (*cache.Image, error) {
 	b.images = map[string]*stage{"scratch": {}}
 	stages, err := b.evaluate(ctx)
+	if err == nil {
+		err = b.stampContext(ctx, stages)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -75,11 +78,15 @@ func (b *Builder) Build(ctx context.Context) (*cache.Image, error) {
 			progress.Number, progress.Line, progress.Text = progress.Number+1, next.line, next.text
 			begin := func(cached bool) { progress.Cached = cached; b.Begin(progress) }
 			if err := b.do(ctx, s, next, begin); err != nil {
-				return nil, b.Dockerfile.errorAt(next.line, fmt.Errorf("%s: %w", next.keyword, cmp.Or(context.Cause(ctx), err)))
+				return nil, b.failed(ctx, &next, err)
 			}
 		}
 	}
 	return b.finish(ctx, stages[len(stages)-1])
+}
+
+func (b *Builder) failed(ctx context.Context, at *step, err error) error {
+	return b.Dockerfile.errorAt(at.line, fmt.Errorf("%s: %w", at.keyword, cmp.Or(context.Cause(ctx), err)))
 }
 
 func (b *Builder) finish(ctx context.Context, s *stage) (*cache.Image, error) {

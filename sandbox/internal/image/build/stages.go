@@ -42,8 +42,9 @@ type step struct {
 	workdir       *pack.Workdir
 	run           *Command
 	copy          *pack.Copy
-	// from is nil if copy is from the context.
-	from *stage
+	// from is nil if copy is from the context. It then has a stamp, as in pack.Result.
+	from  *stage
+	stamp string
 }
 
 // evaluator turns the stages that a target needs into steps.

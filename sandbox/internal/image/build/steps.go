@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"box/sandbox/internal/image/cache"
 	"box/sandbox/internal/image/pack"
@@ -109,39 +110,57 @@ func (b *Builder) run(ctx context.Context, s *stage, next step, begin func(cache
 	return b.remember(s, key, user)
 }
 
+// stampContext looks at the sources of all the copies from the context, in one worker. So one that is missing stops the build at once.
+func (b *Builder) stampContext(ctx context.Context, stages []*stage) error {
+	var steps []*step
+	var task pack.Task
+	for _, s := range stages {
+		for i := range s.steps {
+			if next := &s.steps[i]; next.copy != nil && next.from == nil {
+				next.copy.From = b.Context
+				steps, task.Stamp = append(steps, next), append(task.Stamp, next.copy)
+			}
+		}
+	}
+	if len(steps) == 0 {
+		return nil
+	}
+	result, err := b.Pack(ctx, task, io.Discard)
+	for i, next := range steps {
+		if i >= len(result.Stamps) {
+			return b.failed(ctx, next, err)
+		}
+		next.stamp = result.Stamps[i]
+	}
+	return err
+}
+
 // copy has two keys. The first is quick to learn, and changes whenever a source may have. The second is of the content.
-func (b *Builder) copy(ctx context.Context, s *stage, next step, begin func(cached bool)) (err error) {
-	task := pack.Task{Owners: b.Puller.Owners, Onto: b.Puller.Cache.Folders(s.layers), Copy: next.copy}
-	if next.copy.From = b.Context; next.from != nil {
+func (b *Builder) copy(ctx context.Context, s *stage, next step, begin func(cached bool)) error {
+	if next.from != nil {
 		next.copy.From = pack.Source{Folders: b.Puller.Cache.Folders(next.from.layers)}
 	}
-	below, stamped := *s, pack.Result{Stamp: "an image's files never change"}
-	if next.from == nil {
-		survey := task
-		survey.StampOnly = true
-		stamped, err = b.Pack(ctx, survey, io.Discard)
-	}
-	if err == nil && stamped.Stamp != "" && b.recall(s, b.key(&below, *next.copy, stamped.Stamp)) != nil {
+	quick, isStamped := b.key(s, *next.copy, next.stamp), next.from != nil || next.stamp != "" // guard: a COPY's key
+	if isStamped && b.recall(s, quick) != nil {
 		begin(true)
 		return nil
 	}
-	packed := spooled{}
-	if err == nil {
-		packed, err = b.spool(func(to io.Writer) (pack.Result, error) { return b.Pack(ctx, task, to) })
-		defer packed.file.Close()
-	}
-	key := b.key(&below, packed.Content)
+	packed, err := b.spool(func(to io.Writer) (pack.Result, error) {
+		return b.Pack(ctx, pack.Task{Owners: b.Puller.Owners, Onto: b.Puller.Cache.Folders(s.layers), Copy: next.copy}, to)
+	})
+	defer packed.file.Close()
+	key := b.key(s, packed.Content)
 	isKnown := err == nil && b.recall(s, key) != nil
 	if begin(isKnown); err == nil && !isKnown {
 		if err = b.addLayer(ctx, s, packed); err == nil {
 			err = b.remember(s, key, cache.User{})
 		}
 	}
-	// The sources may have changed between the two passes.
-	if err != nil || stamped.Stamp == "" || next.from == nil && packed.Stamp != stamped.Stamp {
+	// The context may have changed since it was stamped.
+	if err != nil || !isStamped || next.from == nil && !slices.Equal(packed.Stamps, []string{next.stamp}) {
 		return err
 	}
-	return b.remember(s, b.key(&below, *next.copy, stamped.Stamp), cache.User{})
+	return b.remember(s, quick, cache.User{})
 }
 
 // spooled is a tar in a file. A layer's name is needed before it is unpacked, and comes from the tar's digest.

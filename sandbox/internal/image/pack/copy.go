@@ -51,8 +51,32 @@ type copier struct {
 	newest  int64
 }
 
-func (t *Task) copy(w *writer) (stamp string, err error) {
-	began, c := time.Now(), &copier{Copy: t.Copy, writer: w, stamp: sha256.New()}
+func (t *Task) copy(w *writer) (stamps []string, err error) {
+	to, err := openTarget(w, t.Onto, t.Copy.Dest)
+	if err != nil {
+		return nil, err
+	}
+	defer to.top.Close()
+	if err := to.override(t.Copy.Chown, t.Copy.Chmod); err != nil {
+		return nil, err
+	}
+	stamp, err := (&copier{Copy: t.Copy, writer: w, to: to}).walk()
+	return []string{stamp}, err
+}
+
+func stamps(copies []*Copy, pause func() error) (all []string, err error) {
+	for _, c := range copies {
+		stamp, err := (&copier{Copy: c, writer: &writer{pause: pause}}).walk()
+		if err != nil {
+			return all, err
+		}
+		all = append(all, stamp)
+	}
+	return all, nil
+}
+
+func (c *copier) walk() (stamp string, err error) {
+	began := time.Now()
 	if c.exclude, err = patternmatcher.New(c.Exclude); err != nil {
 		return "", fmt.Errorf("--exclude: %w", err)
 	}
@@ -60,15 +84,7 @@ func (t *Task) copy(w *writer) (stamp string, err error) {
 		return "", err
 	}
 	defer c.from.top.Close()
-	if !t.StampOnly {
-		if c.to, err = openTarget(w, t.Onto, c.Dest); err != nil {
-			return "", err
-		}
-		defer c.to.top.Close()
-		if err := c.to.override(c.Chown, c.Chmod); err != nil {
-			return "", err
-		}
-	}
+	c.stamp = sha256.New()
 	if err := c.addAll(); err != nil || c.newest > began.Add(-racyTime).UnixNano() {
 		return "", err
 	}

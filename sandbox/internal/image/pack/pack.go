@@ -22,7 +22,7 @@ import (
 	"box/sandbox/internal/workspace/tree"
 )
 
-// Task is one tar to write. It has one of Layer, Copy and Workdir.
+// Task is one tar to write. It has one of Layer, Copy, Workdir and Stamp.
 type Task struct {
 	Owners idmap.Owners
 	// Layer is an overlay's layer, of which the paths in Omit are left out.
@@ -32,8 +32,8 @@ type Task struct {
 	Onto    []string
 	Copy    *Copy
 	Workdir *Workdir
-	// StampOnly reads no file of a Copy, and writes no tar.
-	StampOnly bool
+	// Stamp asks only for the stamps of some copies from the context. No file is read, and the tar is empty.
+	Stamp []*Copy
 }
 
 // Result describes a tar.
@@ -42,8 +42,9 @@ type Result struct {
 	Digest  string
 	// Content hashes all of a Copy's tar but its times.
 	Content string
-	// Stamp hashes the inodes and times of a Copy's sources. It is "" if one is so new that a change might not show.
-	Stamp string
+	// Stamps has one for each copy, up to any that failed. It hashes the inodes and times of the
+	// sources, and is "" if one of those is so new that a change might not show.
+	Stamps []string
 	// User is a Workdir's.
 	User cache.User
 }
@@ -55,6 +56,8 @@ func (t *Task) Reads() []string {
 		return slices.Concat(t.Copy.From.Folders, t.Onto)
 	case t.Workdir != nil:
 		return t.Onto
+	case len(t.Stamp) > 0:
+		return t.Stamp[0].From.Folders
 	}
 	return []string{t.Layer}
 }
@@ -66,8 +69,10 @@ func (t *Task) Do(to io.Writer, pause func() error) (result Result, err error) {
 	switch {
 	case t.Copy != nil:
 		w.content = sha256.New()
-		result.Stamp, err = t.copy(w)
+		result.Stamps, err = t.copy(w)
 		result.Content = fmt.Sprintf("%x", w.content.Sum(nil))
+	case len(t.Stamp) > 0:
+		result.Stamps, err = stamps(t.Stamp, pause)
 	case t.Workdir != nil:
 		result.User, err = t.makeWorkdir(w)
 	default:
