@@ -83,7 +83,7 @@ func TestManualsLinksLeadToHeadings(t *testing.T) {
 		}
 		text, err := os.ReadFile(target)
 		heading := regexp.MustCompile(`(?im)^#+ ` + strings.ReplaceAll(groups[1], "-", `\W+`) + `$`)
-		if err != nil || groups[1] != "" && !heading.Match(text) {
+		if err != nil || groups[1] != "" && !heading.MatchString(strings.ReplaceAll(string(text), "'", "")) {
 			t.Errorf("%s: the link to %s#%s leads nowhere", page, groups[0], groups[1])
 		}
 	})
