@@ -50,7 +50,9 @@ type jail struct {
 	// kernel is nil until the commands' kernel has started.
 	kernel backend.Kernel
 	workspace
-	cleaned bool
+	// lastMask is used in the template alone.
+	lastMask changes.LastMask
+	cleaned  bool
 
 	procs   *limits.Procs
 	watch   *limits.Watch
@@ -86,7 +88,7 @@ func (j *jail) prepareRoot() (err error) {
 		options.MemoryBytes = j.limits.Disk + 1<<20
 	}
 	j.index = changes.PinIndex(j.plan)
-	if masked := j.index.Mask(); masked != nil {
+	if masked := j.index.Mask(&j.template.lastMask); masked != nil {
 		options.Replace = map[string][]byte{j.index.Path: masked}
 	}
 	j.root, err = j.stage.NewRoot(j.plan, options)

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -57,10 +58,27 @@ func masks(pl *plan.Plan, name string) bool {
 // Mask returns an index for the jail in which the tracked files that it cannot
 // see are assumed unchanged, or nil if there are none. Git would otherwise take
 // them for deleted, and `git add -A` would make that true.
-func (x *PinnedIndex) Mask() []byte {
+func (x *PinnedIndex) Mask(last *LastMask) []byte {
 	if x == nil || x.File == nil || len(x.plan.Hidden) == 0 && x.plan.Repository.Top == x.plan.Workspace {
 		return nil
 	}
+	last.mu.Lock()
+	defer last.mu.Unlock()
+	var now unix.Stat_t
+	if unix.Fstat(int(x.File.Fd()), &now) != nil || now.Ino != last.of.Ino || now.Size != last.of.Size || now.Ctim != last.of.Ctim {
+		last.of, last.masked = now, x.mask()
+	}
+	return last.masked
+}
+
+// LastMask spares the jobs of a batch from each parsing the same index. It is for one plan.
+type LastMask struct {
+	mu     sync.Mutex
+	of     unix.Stat_t
+	masked []byte
+}
+
+func (x *PinnedIndex) mask() []byte {
 	data, _ := io.ReadAll(io.NewSectionReader(x.File, 0, git.MaxIndex)) // what is cut short does not parse
 	index := git.ReadIndex(data, func(name string) []byte { return git.ReadFile(x.plan.Repository.Dir + "/" + name) })
 	if index == nil || !index.AssumeUnchanged(func(name string) bool { return masks(x.plan, name) }) {
