@@ -142,5 +142,5 @@ func (r *run) request() *store.Request {
 	if r.receipt.Box != "" || r.policy.SHA256() == policy.Default().SHA256() && r.command.Cwd == "" && utf8.ValidString(strings.Join(r.command.Args, " ")+r.command.Dir+r.command.Workspace) {
 		return nil
 	}
-	return &store.Request{Args: r.command.Args, Dir: r.command.Dir, Workspace: r.command.Workspace, Cwd: r.command.Cwd, Policy: *r.policy}
+	return &store.Request{Args: r.command.Args, Dir: r.command.Dir, Workspace: r.command.Workspace, Cwd: r.command.Cwd, Policy: *r.policy, Captured: r.command.Capture}
 }

@@ -47,7 +47,7 @@ func (h *History) Replay(ctx context.Context, id string, stdin io.Reader, signal
 	}
 	request.Policy.Filesystem.Changes = policy.Discard
 	command := Command{Args: request.Args, Dir: request.Dir, Workspace: request.Workspace, Cwd: request.Cwd, Stdin: stdin, Signals: signals}
-	if record.Output.Merged {
+	if command.Capture = request.Captured && request.Policy.Limits.OnOutput == policy.Truncate; record.Output.Merged {
 		// One writer for both streams makes the replay merge them too.
 		shared := &struct{ io.Writer }{io.Discard}
 		command.Stdout, command.Stderr = shared, shared

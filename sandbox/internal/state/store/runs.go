@@ -42,6 +42,8 @@ type Request struct {
 	Dir, Workspace string
 	Cwd            string
 	Policy         policy.Policy
+	// Captured is true if the output was, which decides where truncation cuts it.
+	Captured bool
 }
 
 // Run returns the folder of a finished run.
