@@ -75,6 +75,7 @@ func (f *batchFlags) run(ctx context.Context, file string) (err error) {
 	if err != nil {
 		return err
 	}
+	defer runtime.KeepAlive(jobs) // a pool that restarts hides it by its descriptor again
 	if err := f.openPool(ctx, jobs); err != nil {
 		return err
 	}
