@@ -18,7 +18,8 @@ func firstJob(t *testing.T, file string) entry {
 }
 
 func TestNoFieldIsRewritten(t *testing.T) {
-	fields := []string{`"id":"?"`, `"command":["?"]`, `"files":{"?":""}`, `"files":{"a":"?"}`, `"stdin":"?"`, `"env":{"?":""}`, `"env":{"A":"?"}`}
+	fields := []string{`"id":"?"`, `"command":["?"]`, `"files":{"?":""}`, `"files":{"a":"?"}`, `"stdin":"?"`, `"env":{"?":""}`, `"env":{"A":"?"}`,
+		`"files_base64":{"?":""}`, `"fetch":["?"]`, `"cwd":"?"`, `"user":"?"`}
 	for _, field := range fields {
 		for text, complaint := range map[string]string{
 			`\udcff`: `surrogate \udcff`, `a\uD83D`: `surrogate \uD83D`, `\ud83d\u0041`: `surrogate \ud83d`, `\ude00\ud83d`: `surrogate \ude00`,
@@ -31,6 +32,22 @@ func TestNoFieldIsRewritten(t *testing.T) {
 				t.Errorf("%s is rewritten or refused: job %q, %v; want %q", line, e.ID, e.err, complaint)
 			}
 		}
+	}
+}
+
+func TestAmbiguousBytesAreRefused(t *testing.T) {
+	for field, complaint := range map[string]string{
+		`"files":{"a":null}`: `"files" must be`, `"command":["echo",null]`: `"command" must be`, `"files_base64":{"a":null}`: "standard base64",
+		`"files_base64":{"a":"_w=="}`: "standard base64", `"stdin_base64":"/w"`: "standard base64", `"fetch":"a"`: "a list of globs",
+		`"files":{"a":""},"files_base64":{"a":""}`: "in both", `"stdin":"a","stdin_base64":"/w=="`: "has both",
+	} {
+		if e := firstJob(t, `{"command":["true"],`+field+"}"); e.err == nil || !strings.Contains(e.err.Error(), complaint) {
+			t.Errorf("%s: got %v, want %q", field, e.err, complaint)
+		}
+	}
+	// The base64 program breaks its lines.
+	if e := firstJob(t, `{"command":["true"],"files_base64":{"a":"AP8A\n/w==\n"}}`); e.Files["a"] != "\x00\xff\x00\xff" {
+		t.Errorf("got %q, %v", e.Files, e.err)
 	}
 }
 
