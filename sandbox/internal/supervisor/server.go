@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"box/sandbox/internal/jail/helper"
 	"box/sandbox/internal/state/boxes"
 	"box/sandbox/internal/wire"
 	"box/sandbox/internal/workspace/worker"
@@ -33,7 +34,9 @@ func (sup *supervisor) serve(first *session) {
 			_, _ = sup.template.commandInit().Receive()
 			sup.halt()
 		}()
-		first.report(Report{Ready: true})
+		if first.report(Report{Ready: true}); sup.isNamed() {
+			helper.TrimLater()
+		}
 		sup.awaitEnd(first)
 		sup.drain()
 		// A closed listener lets the next supervisor start, so first nothing here may be able to write to the layers.
@@ -60,6 +63,10 @@ func (sup *supervisor) halt() {
 
 func (sup *supervisor) serveSession(caller *session) {
 	defer caller.close()
+	if sup.isNamed() {
+		helper.TrimLater()
+		defer helper.TrimLater()
+	}
 	// Any other order was for a command that has ended.
 	for order := range caller.orders {
 		if order.Control != 0 && sup.isNamed() {

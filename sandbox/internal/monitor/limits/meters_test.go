@@ -115,10 +115,39 @@ func TestAnIdleBoxTakesNoSamples(t *testing.T) {
 		}
 		w.Begin(2, policy.None)
 		time.Sleep(time.Minute)
-		if len(samples) != 61 {
+		if len(samples) != 601 {
 			t.Errorf("a minute's command took %d samples", len(samples)-1)
 		}
 	})
+}
+
+func TestOnlyAQuietBoxIsSampledLess(t *testing.T) {
+	for name, c := range map[string]struct {
+		state  string
+		memory int64
+		want   time.Duration
+	}{
+		"asleep": {"S", 8 << 30, time.Second}, "asleep, with little room": {"S", 256 << 20, time.Second / 32}, "running": {"R", 8 << 30, 20 * time.Millisecond},
+	} {
+		t.Run(name, func(t *testing.T) {
+			jail := Jail{Named: true, Procs: procsOf(t, map[int]int{1: 0, 5: 1}), Group: &cgroup.Group{}, Limits: policy.Default().Limits, Folder: t.TempDir()}
+			jail.Limits.Memory, jail.Limits.Pids = c.memory, 2001
+			w, err := NewWatch(jail)
+			if err := errors.Join(err, os.WriteFile("5/stat", []byte("5 (sleep) "+c.state+" 1"+strings.Repeat(" 0", 40)), 0o600)); err != nil {
+				t.Fatal(err)
+			}
+			sample := func() time.Duration {
+				w.sampler.started, w.sampler.restUntil = time.Now().Add(-time.Hour), time.Time{}
+				return w.sampler.sample()
+			}
+			if sample(); w.isQuiet.Load() {
+				t.Error("a box with a new process is quiet")
+			}
+			if pause := sample(); pause > c.want || pause < c.want/2 || w.isQuiet.Load() != (c.state == "S") {
+				t.Errorf("the pause is %v, want %v; quiet is %v", pause, c.want, w.isQuiet.Load())
+			}
+		})
+	}
 }
 
 func TestSharedRegionsCountOnce(t *testing.T) {

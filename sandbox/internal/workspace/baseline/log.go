@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/workspace/contents"
 	"box/sandbox/internal/workspace/layers"
@@ -68,8 +70,14 @@ func readLog(file string, visit func(record)) (intact []byte, frames int, err er
 func (s *Set) load(folders []string, lasting bool) error {
 	for i, folder := range slices.Backward(folders) {
 		var all []record
+		var commit string
 		intact, frames, err := readLog(folder+logSuffix, func(r record) {
 			if s.complete = r.Complete; r.Path != "" {
+				if r.Base != nil && r.Base.Commit == commit {
+					r.Base.Commit = commit // one copy serves all the paths
+				} else if r.Base != nil {
+					commit = r.Base.Commit
+				}
 				s.put(r.Path, r.Base)
 				all = append(all, r)
 			}
@@ -82,12 +90,20 @@ func (s *Set) load(folders []string, lasting bool) error {
 			s.log = folder + logSuffix
 			file, _ := os.OpenFile(s.log, os.O_WRONLY, 0) // there may be none yet
 			_, _ = file.Truncate(int64(len(intact))), file.Close()
-			if frames > mostFrames {
-				_ = writeLog(s.log, append(all, record{Complete: s.complete})) // else it stays as it is
-			}
+		}
+		if lasting && frames > mostFrames {
+			joinFrames(folder, append(all, record{Complete: s.complete}))
 		}
 	}
 	return nil
+}
+
+// joinFrames writes a folder's log anew, or else leaves it as it is. A frozen one is shared by forks, which may start at once.
+func joinFrames(folder string, records []record) {
+	if lock, err := store.Lock(folder, unix.LOCK_EX|unix.LOCK_NB); err == nil {
+		defer lock.Close()
+		_ = writeLog(folder+logSuffix, records)
+	}
 }
 
 func writeLog(file string, records []record) error {

@@ -85,7 +85,7 @@ type Recorder struct {
 	ending atomic.Bool
 	timer  *time.Timer
 	// begun wakes a Recorder that has no watcher.
-	begun chan struct{}
+	begun  chan struct{}
 	host   *tree.Dir
 	layers layers.Stack
 	// archive reads the host's files. deleted counts the bytes that it has read of files that the command deleted.
@@ -143,8 +143,14 @@ func (r *Recorder) recordEarlier() error {
 	now := r.clock
 	r.appliedIn, r.late, r.clock = r.Box.Applied, true, now.back(r.Box.Began)
 	r.clock.applies = r.Box.Applies
-	err := errors.Join(r.load(r.Layers, r.isLive()), r.recordTop(false), r.markComplete(false))
-	if !r.complete || r.Index != nil && r.Index.Mask != "" {
+	// A fixed folder's baselines can be read at any time. So a running box spares the
+	// memory for those of its frozen layers, and whoever reads the box fills any gap.
+	logged, skipsFrozen := r.Layers, r.Fixed && r.isLive()
+	if skipsFrozen {
+		logged = logged[:1]
+	}
+	err := errors.Join(r.load(logged, r.isLive()), r.recordTop(false), r.markComplete(false))
+	if !skipsFrozen && (r.Fixed || !r.complete) || r.Index != nil && r.Index.Mask != "" {
 		err = errors.Join(err, r.sync())
 	}
 	r.late, r.clock, r.upper.dirty = false, now, watch.Everything()

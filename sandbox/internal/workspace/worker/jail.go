@@ -197,7 +197,10 @@ func (j *jail) list(request ListRequest) (listed Listed) {
 }
 
 func (j *jail) listSinceLastLook(state receipt.State) (c receipt.Changes, err error) {
-	j.survey.List = &changes.List{Stop: j.isLate}
+	if j.survey.List = (&changes.List{Stop: j.isLate}); j.Named {
+		helper.TrimLater()
+		defer helper.TrimLater()
+	}
 	for i, o := range j.Overlays {
 		look := func(written *watch.Dirty, isCopy func(string) bool) error {
 			return j.survey.Look(changes.Overlay{Host: o.Host, Upper: o.Upper, Frozen: o.Frozen, Written: written, IsCopy: isCopy})
