@@ -38,6 +38,8 @@ type Batch struct {
 	tally Tally
 	// lastWritten closes when the latest receipt for Results is in it, or dropped.
 	lastWritten chan struct{}
+	// waiting has a token for each receipt that is not written yet.
+	waiting chan struct{}
 }
 
 // Run ends when the jobs do. Ending ctx cancels those that are running, and starts no more.
@@ -45,6 +47,7 @@ func (b *Batch) Run(ctx context.Context, jobs io.Reader) (Tally, error) {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	entries := make(chan entry)
+	b.waiting = make(chan struct{}, maxWaiting)
 	// A read cannot be interrupted, so Run does not wait for this goroutine.
 	go func() {
 		defer close(entries)
@@ -104,6 +107,7 @@ const (
 	longOutput = 4 << 20
 	// signalSpread is how long a cancel may take to reach all of a batch's processes.
 	signalSpread = 500 * time.Millisecond
+	maxWaiting   = 4096
 )
 
 // deliver writes a receipt. A scheduler cancels by signalling every process, so a job can die of that before box hears
@@ -127,13 +131,13 @@ func (b *Batch) deliver(ctx context.Context, r *receipt.Receipt, abort func(erro
 		return
 	}
 	due, written := time.Now().Add(signalSpread), make(chan struct{})
-	// A write holds this lock, so a disk that stalls holds the jobs up too.
+	b.waiting <- struct{}{}
 	b.mu.Lock()
 	previous := b.lastWritten
 	b.lastWritten = written
 	b.mu.Unlock()
 	go func() {
-		defer close(written)
+		defer func() { <-b.waiting; close(written) }()
 		if r.ExitCode != 0 && r.Usage.WallMS != nil { // guard: a cancel is no verdict
 			select {
 			case <-time.After(time.Until(due)):

@@ -115,11 +115,11 @@ func (r *reader) next() (e entry, err error) {
 
 const jobForm = `a job is one JSON object on one line, such as {"command": ["python3", "t.py"]}`
 
-// jobLine holds the keys of a line that do not go straight into a Job.
+// jobLine holds the keys of a line that do not go straight into a Job. A nil stands for a null, which is not the same as empty.
 type jobLine struct {
-	args        []notNull[string]
-	files       map[string]notNull[string]
-	filesBase64 map[string]notNull[[]byte]
+	args        []*string
+	files       map[string]*string
+	filesBase64 map[string][]byte
 	stdinBase64 []byte
 	env, limits map[string]scalar
 }
@@ -170,17 +170,25 @@ func parse(text []byte, base *policy.Policy) (job sandbox.Job, err error) {
 
 func (l *jobLine) complete(job *sandbox.Job, base *policy.Policy) (err error) {
 	for _, arg := range l.args {
-		job.Args = append(job.Args, arg.value)
+		if arg == nil {
+			return errors.New(`"command" holds a null`)
+		}
+		job.Args = append(job.Args, *arg)
 	}
 	job.Files = map[string]string{}
 	for name, text := range l.files {
-		job.Files[name] = text.value
+		if text == nil {
+			return fmt.Errorf("the file %.80q is null", name)
+		}
+		job.Files[name] = *text
 	}
 	for name, data := range l.filesBase64 {
 		if _, taken := job.Files[name]; taken {
 			return fmt.Errorf("the file %.80q is in both files and files_base64", name)
+		} else if data == nil {
+			return fmt.Errorf("the file %.80q is null", name)
 		}
-		job.Files[name] = string(data.value)
+		job.Files[name] = string(data)
 	}
 	switch {
 	case len(job.Args) == 0:
@@ -192,16 +200,6 @@ func (l *jobLine) complete(job *sandbox.Job, base *policy.Policy) (err error) {
 	}
 	job.Stdin += string(l.stdinBase64)
 	return err
-}
-
-// notNull refuses a null, which encoding/json would read as empty.
-type notNull[T any] struct{ value T }
-
-func (n *notNull[T]) UnmarshalJSON(text []byte) error {
-	if string(text) == "null" {
-		return errors.New("it is null")
-	}
-	return json.Unmarshal(text, &n.value)
 }
 
 // scalar is a JSON string, or the text of a number or a boolean.

@@ -37,7 +37,7 @@ func TestNoFieldIsRewritten(t *testing.T) {
 
 func TestAmbiguousBytesAreRefused(t *testing.T) {
 	for field, complaint := range map[string]string{
-		`"files":{"a":null}`: `"files" must be`, `"command":["echo",null]`: `"command" must be`, `"files_base64":{"a":null}`: "standard base64",
+		`"files":{"a":null}`: "is null", `"command":["echo",null]`: "holds a null", `"files_base64":{"a":null}`: "is null",
 		`"files_base64":{"a":"_w=="}`: "standard base64", `"stdin_base64":"/w"`: "standard base64", `"fetch":"a"`: "a list of globs",
 		`"files":{"a":""},"files_base64":{"a":""}`: "in both", `"stdin":"a","stdin_base64":"/w=="`: "has both",
 	} {
@@ -46,7 +46,7 @@ func TestAmbiguousBytesAreRefused(t *testing.T) {
 		}
 	}
 	// The base64 program breaks its lines.
-	if e := firstJob(t, `{"command":["true"],"files_base64":{"a":"AP8A\n/w==\n"}}`); e.Files["a"] != "\x00\xff\x00\xff" {
+	if e := firstJob(t, `{"command":["true"],"files_base64":{"a":"AP8A\n/w==\n","empty":""}}`); e.Files["a"] != "\x00\xff\x00\xff" || e.err != nil {
 		t.Errorf("got %q, %v", e.Files, e.err)
 	}
 }
