@@ -97,14 +97,14 @@ func TestBuildRunsEachForm(t *testing.T) {
 ARG FOLDER=base UNSEEN=global
 FROM --platform=linux/`+machine+` ../${FOLDER}
 ARG FOLDER
-ARG GIVEN=default TARGETARCH
+ARG GIVEN=default TARGETARCH USER=named TERM=plain
 ENV A=1 B="two words" \
     # a comment between lines
     PATH=/opt/bin:$PATH
 ENV C ${A}and${MISSING:-fallback}
 WORKDIR /work
 WORKDIR sub
-RUN echo "$FOLDER $GIVEN $TARGETARCH ${UNSEEN-unset} $BASE $B $C $PWD" >shell; printf printed
+RUN echo "$FOLDER $GIVEN $TARGETARCH $USER $TERM ${UNSEEN-unset} $BASE $B $C $PWD" >shell; printf printed
 RUN ["/bin/sh", "-c", "echo \"$0\" >exec", "$A"]
 RUN <<END
 set -e
@@ -132,7 +132,7 @@ CMD ["id"]
 		t.Errorf("the build said %s", b.said)
 	}
 	s.shows(`cd /work/sub; cat shell exec alone quoted plain script flags; echo $PATH ${GIVEN-unset}; stat -c '%U %a' twin suid /own /users/app; stat -c %h twin; ls /srv /testbed/pkg; ! ls /home 2>&-`,
-		"base flag "+runtime.GOARCH+" unset own two words 1andfallback /work/sub\n$A\n1\n$A\n1\ne\nu\n/opt/bin:/bin:/usr/sbin unset\n"+
+		"base flag "+runtime.GOARCH+" named plain unset own two words 1andfallback /work/sub\n$A\n1\n$A\n1\ne\nu\n/opt/bin:/bin:/usr/sbin unset\n"+
 			"root 644\ndb 4755\napp 755\napp 700\n2\n/srv:\n\n/testbed/pkg:\n")
 	s.prints(`^uid=1000\(app\) gid=70\(db\)`, "box", "run", "-q", "--image", "docker.io/library/t:latest", "--no-workspace")
 	s.expectOf("--image t", "echo x >out", "changes.total=1", "sandbox.image.digest="+b.Digest)

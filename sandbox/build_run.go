@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"path/filepath"
 
 	"box/policy"
@@ -27,9 +28,14 @@ func (b *buildRun) adjust(setup *supervisor.Setup) {
 	if b == nil {
 		return
 	}
+	pl := &setup.Plan
 	if setup.KeepRoot = b.changes; b.script != "" {
-		setup.Plan.AddOwnFile(build.ScriptName, b.script, nil)
+		pl.AddOwnFile(build.ScriptName, b.script, nil)
 	}
+	// A Dockerfile's ARG USER or ENV TERM wins over the jail's own, though not over a secret's placeholder.
+	overrides := maps.Clone(pl.Fallbacks)
+	maps.Copy(overrides, pl.Overrides)
+	pl.Overrides = overrides
 }
 
 // run does a RUN, and packs what it changed.

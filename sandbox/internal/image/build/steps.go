@@ -1,11 +1,11 @@
 package build
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"slices"
 
@@ -68,13 +68,9 @@ func (b *Builder) makeWorkdir(ctx context.Context, s *stage, workdir *pack.Workd
 	if begin(known != nil); known != nil {
 		return known.User, nil
 	}
-	packed, err := b.spool(func(to io.Writer) (pack.Result, error) {
+	packed, err := b.addLayer(ctx, s, func(to io.Writer) (pack.Result, error) {
 		return b.Pack(ctx, pack.Task{Owners: b.Puller.Owners, Onto: b.Puller.Cache.Folders(s.layers), Workdir: workdir}, to)
 	})
-	defer packed.file.Close()
-	if err == nil {
-		err = b.addLayer(ctx, s, packed)
-	}
 	if err != nil {
 		return cache.User{}, err
 	}
@@ -93,17 +89,13 @@ func (b *Builder) run(ctx context.Context, s *stage, next step, begin func(cache
 	} else if len(s.layers) == 0 {
 		return errors.New("the image has no files yet, so there is nothing to run")
 	}
-	packed, err := b.spool(func(to io.Writer) (pack.Result, error) {
+	_, err = b.addLayer(ctx, s, func(to io.Writer) (pack.Result, error) {
 		// With no WorkDir, the jail would make an empty workspace to start in.
 		return b.Run(ctx, &cache.Image{
 			Reference: fmt.Sprintf("%s, line %d", b.Dockerfile.Name, next.line), Digest: "sha256:" + s.top(), Built: true,
 			Layers: s.layers, Env: next.run.Env, User: user, Owners: b.Puller.Owners, Start: &cache.Start{WorkDir: "/"},
 		}, next.run, to)
 	})
-	defer packed.file.Close()
-	if err == nil {
-		err = b.addLayer(ctx, s, packed)
-	}
 	if err != nil {
 		return err
 	}
@@ -145,16 +137,18 @@ func (b *Builder) copy(ctx context.Context, s *stage, next step, begin func(cach
 		begin(true)
 		return nil
 	}
-	packed, err := b.spool(func(to io.Writer) (pack.Result, error) {
-		return b.Pack(ctx, pack.Task{Owners: b.Puller.Owners, Onto: b.Puller.Cache.Folders(s.layers), Copy: next.copy}, to)
-	})
-	defer packed.file.Close()
-	key := b.key(s, packed.Content)
-	isKnown := err == nil && b.recall(s, key) != nil
-	if begin(isKnown); err == nil && !isKnown {
-		if err = b.addLayer(ctx, s, packed); err == nil {
-			err = b.remember(s, key, cache.User{})
+	var key string
+	packed, err := b.addLayer(ctx, s, func(to io.Writer) (pack.Result, error) {
+		packed, err := b.Pack(ctx, pack.Task{Owners: b.Puller.Owners, Onto: b.Puller.Cache.Folders(s.layers), Copy: next.copy}, to)
+		key = b.key(s, packed.Content)
+		isKnown := err == nil && b.recall(s, key) != nil
+		if begin(isKnown); isKnown {
+			packed.Entries = 0 // the stage has the layer now
 		}
+		return packed, err
+	})
+	if err == nil {
+		err = b.remember(s, key, cache.User{})
 	}
 	// The context may have changed since it was stamped.
 	if err != nil || !isStamped || next.from == nil && !slices.Equal(packed.Stamps, []string{next.stamp}) {
@@ -163,33 +157,25 @@ func (b *Builder) copy(ctx context.Context, s *stage, next step, begin func(cach
 	return b.remember(s, quick, cache.User{})
 }
 
-// spooled is a tar in a file. A layer's name is needed before it is unpacked, and comes from the tar's digest.
-type spooled struct {
-	pack.Result
-	file *os.File
-}
-
-func (b *Builder) spool(write func(io.Writer) (pack.Result, error)) (tar spooled, err error) {
-	if tar.file, err = os.CreateTemp(b.Puller.Cache.Dir, "step-"); err != nil {
-		return tar, err
+// addLayer unpacks the tar that write makes, unless that has no entries. It goes through a
+// file, since a layer's name is needed first and comes from the tar's digest.
+func (b *Builder) addLayer(ctx context.Context, s *stage, write func(io.Writer) (pack.Result, error)) (pack.Result, error) {
+	tar, err := os.CreateTemp(b.Puller.Cache.Dir, "step-")
+	if err != nil {
+		return pack.Result{}, err
 	}
-	_ = os.Remove(tar.file.Name()) // so that a kill leaves nothing
-	tar.Result, err = write(tar.file)
-	_, rewound := tar.file.Seek(0, io.SeekStart)
-	return tar, cmp.Or(err, rewound)
-}
-
-// addLayer adds none for a step that changed nothing.
-func (b *Builder) addLayer(ctx context.Context, s *stage, tar spooled) error {
-	if tar.Entries == 0 {
-		return nil
+	defer tar.Close()
+	_ = os.Remove(tar.Name()) // so that a kill leaves nothing
+	packed, err := write(tar)
+	if err != nil || packed.Entries == 0 {
+		return packed, err
 	}
 	if len(s.layers) >= cache.MaxLayers { // guard: a built image's layers
-		return fmt.Errorf("the image has %d layers already, which is the most; join some of its RUN steps with &&", cache.MaxLayers)
+		return packed, fmt.Errorf("the image has %d layers already, which is the most; join some of its RUN steps with &&", cache.MaxLayers)
 	}
-	held, err := b.Puller.Add(ctx, s.layers, tar.Digest, tar.file)
+	held, err := b.Puller.Add(ctx, s.layers, packed.Digest, io.NewSectionReader(tar, 0, math.MaxInt64))
 	if err == nil {
 		b.held, s.layers = append(b.held, held), held.Layers
 	}
-	return err
+	return packed, err
 }

@@ -22,8 +22,9 @@ import (
 const (
 	// MaxLayers is Docker's bound. So many still fit in the options of one overlay mount.
 	MaxLayers = 128
-	// MaxLayerBytes and MaxLayerEntries bound what one layer unpacks to.
-	MaxLayerBytes   = 20 << 30
+	// MaxLayerBytes bounds what one layer unpacks to.
+	MaxLayerBytes = 20 << 30
+	// MaxLayerEntries bounds its files.
 	MaxLayerEntries = 2_000_000
 
 	// A layer's folder has its files, and the name of the layer below. While it is unpacked, its name ends in partSuffix.

@@ -17,7 +17,10 @@ import (
 )
 
 // The names of the tar entries by which a layer deletes one file, or all that the layers below have in a folder.
-const WhiteoutPrefix, OpaqueName = ".wh.", ".wh..wh..opq"
+const (
+	WhiteoutPrefix = ".wh."
+	OpaqueName     = ".wh..wh..opq"
+)
 
 var errTooLarge = errors.New("it unpacks to more than 20 GB or 2,000,000 entries, which is the most that one layer may")
 
