@@ -142,3 +142,9 @@ func TestImagesRootIsNeverTheHosts(t *testing.T) {
 		s.prints("root needs ID-mapped mounts", "unshare", "--mount", "sh", "-ec", `mount -t ramfs none .; cd "$PWD"; box run --multi-user --changes direct --image $0 true`, image)
 	}
 }
+
+func TestImageWithNoTmpGetsOneForAllItsUsers(t *testing.T) {
+	t.Parallel()
+	image := writeLayout(t, imageOf(t, v1.Config{}, shellTar(t)))
+	newScratch(t).expectOf("--no-workspace --user 1000 --image "+image, ": >/tmp/file; stat -c %a /tmp", "output.stdout.text=1777\n")
+}

@@ -148,7 +148,9 @@ func (r *Root) copyImageModes(skeleton string, system []string) error {
 	if r.Owner.Image.Many() && (r.plan.UID != 0 || inImage(home) != nil) {
 		home = "/tmp"
 	}
-	for path, mode := range map[string]uint32{home: 0o700, "/tmp": 0o1777} {
+	modes := map[string]uint32{home: 0o700}
+	modes["/tmp"] = 0o1777
+	for path, mode := range modes {
 		if model := inImage(path); (model == nil || model.IsDir() && model.Mode()&0o200 == 0) && r.makeFolder(path) == nil {
 			_ = unix.Chmod(skeleton+path, mode) // the only user owns it anyway
 		}
