@@ -19,8 +19,13 @@ const mostDenials = 10
 func boxDenials(log []sandbox.Logged, workspace string, all bool) (lines []string) {
 	boxes, _ := sandbox.ListBoxes() // the log has reported a store that cannot be opened
 	for _, info := range boxes {
+		isHere := sameFile(info.Workspace, workspace)
+		// A box with no host workspace belongs where it is used.
+		if info.WorkspaceSource != "" {
+			isHere = slices.ContainsFunc(log, func(run sandbox.Logged) bool { return run.Box == info.Name })
+		}
 		box, err := sandbox.OpenBox(info.Name)
-		if err != nil || !all && !sameFile(info.Workspace, workspace) {
+		if err != nil || !all && !isHere {
 			continue
 		}
 		denied := box.Denied()

@@ -49,6 +49,9 @@ func boxLines(boxes []sandbox.BoxInfo) []string {
 		if box.Running {
 			state = "running"
 		}
+		if box.WorkspaceSource != "" {
+			box.Workspace += " (" + box.WorkspaceSource + ")"
+		}
 		add(ttl, box.Name, state, fmt.Sprint(box.Processes), fmt.Sprint(len(box.Snapshots)), box.Workspace)
 		if box.Problem != "" {
 			add("", "", "", "", "", box.Problem)

@@ -291,9 +291,11 @@ func RemoveBox(ctx context.Context, name string) error {
 
 // BoxInfo describes a box.
 type BoxInfo struct {
-	Name      string    `json:"name"`
-	Workspace string    `json:"workspace"`
-	CreatedAt time.Time `json:"created_at"`
+	Name      string `json:"name"`
+	Workspace string `json:"workspace"`
+	// WorkspaceSource is as in a receipt. Unless it is "", Workspace is a path in the box alone.
+	WorkspaceSource string    `json:"workspace_source,omitempty"`
+	CreatedAt       time.Time `json:"created_at"`
 	// ExpiresAt is nil unless it has a time to live.
 	ExpiresAt *time.Time `json:"expires_at"`
 	// Parent is the box that it was forked from, or "".
@@ -320,7 +322,7 @@ func ListBoxes() ([]BoxInfo, error) {
 			info.Problem = err.Error()
 		} else {
 			info.Workspace, info.Parent, info.Problem = filepath.Clean(stored.Workspace), stored.Parent, stored.Torn()
-			info.CreatedAt = stored.Created.UTC().Truncate(time.Second)
+			info.CreatedAt, info.WorkspaceSource = stored.Created.UTC().Truncate(time.Second), sourceOf(&stored.Policy)
 			if !stored.Expires.IsZero() {
 				info.ExpiresAt = new(stored.Expires.UTC().Truncate(time.Second))
 			}

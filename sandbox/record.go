@@ -26,6 +26,9 @@ import (
 // newRun returns a run whose receipt says that nothing has happened yet.
 func newRun(p *policy.Policy, command Command) *run {
 	command.Dir, _ = filepath.Abs(command.Dir) // check reports a folder that is gone
+	if command.Dir == "" && p != nil && !p.Filesystem.OnHost() {
+		command.Dir = "/" // it only says where the log lists the run
+	}
 	command.Workspace, _ = filepath.Abs(cmp.Or(command.Workspace, command.Dir))
 	silent := receipt.Stream{SHA256: fmt.Sprintf("%x", sha256.Sum256(nil))}
 	if command.Capture {

@@ -74,8 +74,11 @@ func (s *Server) run(ctx context.Context, box *sandbox.Box, options runOptions, 
 	}
 	var stdout, stderr excerpt
 	command := sandbox.Command{Args: args, Stdout: &stdout, Stderr: &stderr}
-	if command.Dir, err = s.folder(options.Dir); err != nil {
+	if command.Dir, err = folderIn(box.Workspace(), options.Dir); err != nil {
 		return nil, err
+	}
+	if !p.Filesystem.OnHost() {
+		command.Dir, command.Cwd = s.Workspace, command.Dir
 	}
 	if options.Stdin != "" {
 		command.Stdin = strings.NewReader(options.Stdin)
@@ -110,13 +113,13 @@ func (s *Server) lowered(timeout string) (*policy.Policy, error) {
 	return p, p.Narrows(s.Policy, "limits.timeout") // guard: a tool cannot raise the timeout
 }
 
-func (s *Server) folder(dir string) (string, error) {
+func folderIn(workspace, dir string) (string, error) {
 	at := cmp.Or(dir, ".")
 	if filepath.IsAbs(dir) {
-		at, _ = filepath.Rel(s.Workspace, dir) // both are absolute
+		at, _ = filepath.Rel(workspace, dir) // both are absolute
 	}
 	if !filepath.IsLocal(at) {
-		return "", fmt.Errorf("cwd must be in the workspace, %s; a command can cd elsewhere", s.Workspace)
+		return "", fmt.Errorf("cwd must be in the workspace, %s; a command can cd elsewhere", workspace)
 	}
-	return filepath.Join(s.Workspace, at), nil
+	return filepath.Join(workspace, at), nil
 }

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -39,16 +40,23 @@ type Server struct {
 
 // Serve ends with stdin or ctx. It returns the names of the boxes that it kept, because they hold changes.
 func (s *Server) Serve(ctx context.Context) (kept []string, err error) {
+	if s.AllowApply && !s.Policy.Filesystem.OnHost() {
+		return nil, errors.New("with no host workspace there is nothing to apply to; leave --allow-apply out")
+	}
 	s.prefix = "mcp-" + strings.ToLower(rand.Text()[:5]) + "-"
 	first, err := sandbox.CreateBox(ctx, s.prefix+mainBox, s.Policy, sandbox.BoxOptions{Workspace: s.Workspace})
 	if err != nil {
 		return nil, err
 	}
 	s.boxes = map[string]*sandbox.Box{mainBox: first}
+	take := "box apply"
+	if !s.Policy.Filesystem.OnHost() {
+		take = "box export"
+	}
 	server := mcp.NewServer(&mcp.Implementation{Name: "box", Version: sandbox.Version()}, &mcp.ServerOptions{Instructions: fmt.Sprintf(
 		"These tools work in a sandbox over %s. Its files and background processes last between calls, and the host stays untouched. "+
-			"The user can review the changes with `box diff %s%s`, and take them with `box apply`. Only the user can widen the sandbox.",
-		s.Workspace, s.prefix, mainBox)})
+			"The user can review the changes with `box diff %s%s`, and take them with `%s`. Only the user can widen the sandbox.",
+		first.Workspace(), s.prefix, mainBox, take)})
 	s.addCommandTools(ctx, server)
 	s.addFileTools(server)
 	s.addBoxTools(server)

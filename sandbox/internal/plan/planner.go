@@ -86,9 +86,9 @@ func New(p *policy.Policy, caller Caller, program string) (*Plan, error) {
 		return nil, err
 	}
 	pl.addKernelsFiles()
-	// What a build's step makes must not depend on who builds it.
+	// An image with no host workspace, as in a build's step or an episode, must not depend on who starts it.
 	var gitFiles map[string]string
-	if caller.Own == nil || !caller.Own.Unmounted { // guard: a RUN has no git settings of the caller's
+	if caller.Own == nil || pl.Image == nil { // guard: a RUN has no git settings of the caller's
 		gitFiles = pl.addGitConfig()
 	}
 	if pl.Image != nil {

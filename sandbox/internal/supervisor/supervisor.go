@@ -48,6 +48,9 @@ func supervise() {
 		return
 	}
 	sup := &supervisor{Setup: &setup, umask: unix.Umask(0), terminated: make(chan struct{}), halted: make(chan struct{})}
+	if setup.Plan.Image != nil && setup.Plan.Inside != "" {
+		sup.umask = 0o022
+	}
 	sup.gatewayRoot.Dir = rootfs.StagePath + "/gateway"
 	sup.serve(newSession(control, decoder))
 	sup.sweeping.Wait()
@@ -69,7 +72,7 @@ type supervisor struct {
 	updates updates
 	workers workers
 
-	// umask is the caller's, for the commands.
+	// umask is for the commands. It is the caller's, except in an image with no host workspace.
 	umask       int
 	stage       *rootfs.Stage
 	authority   *secrets.Authority
