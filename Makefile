@@ -5,7 +5,7 @@ LINTER := .tools/golangci-lint-v2.15.0
 RELEASED := b67bce4
 PYTHON = $(if $(shell python --version 2>/dev/null),python,python3)
 
-.PHONY: build demo test test-clients test-toolchains test-vm test-clusters test-full transparency bench guards soak busy-host fuzz race sanitize dist dist-test lint clean
+.PHONY: build demo test test-clients test-toolchains test-vm test-clusters test-builds test-full transparency bench guards soak busy-host fuzz race sanitize dist dist-test lint clean
 
 # A plain `go build` is the whole sandbox too. These flags only make it start faster.
 build:
@@ -26,6 +26,7 @@ test:
 
 BUILT := BOX_TEST_BINARY=$(CURDIR)/box BOX_TEST_TOOLS=$(CURDIR)/.tools
 HEAVY := BOX_TEST_FULL=1 $(BUILT) go test -count=1 -timeout 30m ./cmd -run
+BUILDS := TestServicesFromADockerfile|TestBuildWritesALayout|TestBuildStopsAtTheMostLayers
 CLIENTS := TestNetwork|TestConformance|TestDebian|TestUpgrade
 
 test-clients: build .tools/clients .tools/released
@@ -47,7 +48,13 @@ test-clusters: build
 	$(HEAVY) TestClusters
 	@if [ "$$(id -u)" = 0 ]; then set -x; $(HEAVY) TestClusters -ordinary-user; fi
 
-test-full: build test-clusters .tools/clients .tools/released
+# box build with other tools, and with real services on a root that debootstrap makes once, as root.
+test-builds: build .tools/debian
+	@.ci/install test
+	$(HEAVY) '$(BUILDS)'
+	@if [ "$$(id -u)" = 0 ]; then set -x; $(HEAVY) '$(BUILDS)' -ordinary-user; fi
+
+test-full: build test-builds test-clusters .tools/clients .tools/released
 	@.ci/install test clients toolchains
 	$(HEAVY) 'TestScripts|$(CLIENTS)'
 	@if [ "$$(id -u)" = 0 ]; then set -x; $(HEAVY) 'TestScripts|$(CLIENTS)' -ordinary-user; fi
@@ -118,6 +125,9 @@ build-commit = source=$$(mktemp -d) && trap 'rm -r "$$source"' EXIT && git archi
 .tools/released:
 	@git cat-file -e '$(RELEASED)^{commit}' || { echo "the upgrade tests build commit $(RELEASED), which is not here; use a full clone, or git fetch --unshallow" >&2; exit 1; }
 	$(call build-commit,$(RELEASED),$@)
+
+.tools/debian:
+	.ci/debian-root $@ postgresql nginx redis-server curl
 
 # Other people's programs, for tests and benchmarks to run.
 .tools/%: testdata/%/package.json

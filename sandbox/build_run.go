@@ -12,9 +12,9 @@ import (
 	"box/receipt"
 	"box/sandbox/internal/image/build"
 	"box/sandbox/internal/image/cache"
-	"box/sandbox/internal/image/pack"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/supervisor"
+	"box/sandbox/internal/workspace/layers/pack"
 	"box/sandbox/internal/workspace/worker"
 )
 

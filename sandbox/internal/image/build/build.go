@@ -15,9 +15,9 @@ import (
 
 	"box/policy"
 	"box/sandbox/internal/image/cache"
-	"box/sandbox/internal/image/pack"
 	"box/sandbox/internal/image/pull"
 	"box/sandbox/internal/plan"
+	"box/sandbox/internal/workspace/layers/pack"
 )
 
 // Builder does one build.

@@ -13,8 +13,8 @@ import (
 	"github.com/moby/buildkit/frontend/dockerfile/parser"
 	"github.com/moby/buildkit/frontend/dockerfile/shell"
 
-	"box/sandbox/internal/image/pack"
 	"box/sandbox/internal/plan"
+	"box/sandbox/internal/workspace/layers/pack"
 )
 
 // ScriptName is that of a Command's Script among box's own files in the jail.

@@ -23,8 +23,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/sandbox/internal/image/cache"
-	"box/sandbox/internal/image/pack"
 	"box/sandbox/internal/state/store"
+	"box/sandbox/internal/workspace/layers/pack"
 )
 
 const tagAnnotation = "org.opencontainers.image.ref.name"

@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"box/sandbox/internal/image/cache"
-	"box/sandbox/internal/image/pack"
+	"box/sandbox/internal/workspace/layers/pack"
 )
 
 // format is part of each key. It changes when a step would give other files than the cache has for it.

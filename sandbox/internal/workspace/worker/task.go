@@ -8,13 +8,13 @@ import (
 	"time"
 
 	"box/sandbox/internal/image/cache"
-	"box/sandbox/internal/image/pack"
 	"box/sandbox/internal/plan"
 	"box/sandbox/internal/state/boxes"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/workspace/apply"
 	"box/sandbox/internal/workspace/changes"
 	"box/sandbox/internal/workspace/git"
+	"box/sandbox/internal/workspace/layers/pack"
 	"box/sandbox/internal/workspace/transfer"
 )
 
