@@ -13,7 +13,7 @@ func (r *Receipt) WithExactBytes() *Receipt {
 	exact := *r
 	exact.NotUTF8 = map[string][]byte{}
 	maps.Copy(exact.NotUTF8, r.NotUTF8) // a receipt that was read back has only these
-	exact.Output = Output{} // it has its own base64, and may be long
+	exact.Output = Output{}             // it has its own base64, and may be long
 	findNotUTF8(reflect.ValueOf(&exact), nil, exact.NotUTF8)
 	exact.Output = r.Output
 	return &exact
