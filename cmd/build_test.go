@@ -61,7 +61,7 @@ func (s *scratch) build(dockerfile string, flags ...string) built {
 	s.t.Helper()
 	b := s.tryBuild(dockerfile, flags...)
 	if b.ExitCode != 0 {
-		s.t.Fatalf("the build failed:\n%s", b.said)
+		s.t.Fatalf("the build failed: %s\n%s", b.Error, b.said)
 	}
 	return b
 }
@@ -221,8 +221,8 @@ func TestBuildStaysInItsContext(t *testing.T) {
 	} {
 		s.buildFails("FROM ../base\nCOPY "+source+" /out/", "^Dockerfile, line 2: .*"+message, "-p", "../policy.toml")
 	}
-	s.build("FROM ../base\nCOPY . /all\nARG KEY\nRUN echo $KEY >/key", "-p", "../policy.toml", "--build-arg", "KEY=dummy-token-value")
-	s.shows("cd /all; echo h* i* sealed/*; stat -c %F links/up; grep -c . /key; ! grep dummy /key", "h* i* sealed/*\nsymbolic link\n1\n")
+	s.build("FROM ../base\nCOPY . /all\nARG KEY\nENV KEPT=$KEY", "-p", "../policy.toml", "--build-arg", "KEY=dummy-token-value")
+	s.shows("cd /all; echo h* i* sealed/*; stat -c %F links/up; echo $KEPT", "h* i* sealed/*\nsymbolic link\nbox-sealed-TOKEN-placeholder\n")
 
 	// Nor do box's own folders and home's dot-entries come along.
 	s.shell(`cd; mkdir .ssh; : >.ssh/key; : >plain; printf 'FROM ../base\nCOPY . /all' >Dockerfile; XDG_STATE_HOME=~/state box build -t t`)
@@ -357,7 +357,7 @@ func TestBuildsRunIsAJail(t *testing.T) {
 	s := newBuildScratch(t)
 	s.shell(`mkdir ../granted; printf '[user]\nname = Caller\n' >~/.gitconfig
 		printf '[filesystem]\nread = ["granted"]\n[env]\nset = { FROM_POLICY = "1" }\n' >../policy.toml`)
-	s.build("FROM ../base\nRUN ! ls "+s.project+" && ! ls "+filepath.Dir(s.project)+"/granted && ! ls /workspace && ! grep -r Caller /dev/box && test -z \"$FROM_POLICY\"", "-p", "../policy.toml")
+	s.build("FROM ../base\nRUN ! ls "+s.project+" && ! ls "+filepath.Dir(s.project)+"/granted && ! ls /workspace && test -z \"$FROM_POLICY\"\nRUN ! grep -r Caller /dev/box", "-p", "../policy.toml")
 	for _, failing := range []struct {
 		line, flag, message string
 		code                int
