@@ -18,13 +18,14 @@ func (r *Receipt) Notice() string {
 	if r.DeniedTotal > 0 {
 		parts = append(parts, r.deniedNotice())
 	}
-	if held := Count(r.Changes.Held, "change"); r.Changes.State == Held && r.Box != "" {
+	switch held := Count(r.Changes.Held, "change"); {
+	case r.Changes.State == Held && r.Box != "":
 		parts = append(parts, fmt.Sprintf("%s held in box %s; see `box diff %[2]s`", Count(r.Changes.Total, "change"), r.Box))
-	} else if r.Changes.Held > 0 && r.WorkspaceSource != "" {
+	case r.Changes.Held > 0 && r.WorkspaceSource != "":
 		parts = append(parts, fmt.Sprintf("%s held as run %s; see `box diff` and `box export`", held, r.ID))
-	} else if r.Changes.State == Held && len(r.Changes.Open) == 0 {
+	case r.Changes.State == Held && len(r.Changes.Open) == 0:
 		parts = append(parts, fmt.Sprintf("%s held as run %s; see `box diff` and `box apply`", held, r.ID))
-	} else if r.Changes.Held > len(r.Changes.Open) {
+	case r.Changes.Held > len(r.Changes.Open):
 		parts = append(parts, fmt.Sprintf("%s to protected paths held as run %s; see `box diff` and `box apply --protected`", held, r.ID))
 	}
 	return strings.Join(parts, "; ")

@@ -263,11 +263,12 @@ func (p *process) handleEvent(event any) {
 				"nor are refused addresses, ports and sockets, there is no audit, and renaming one of the host's folders fails with EXDEV")
 		}
 	case pid1.Failed:
-		if e.AtExec() {
+		switch {
+		case e.AtExec():
 			p.outcome.ExecError = e.Errno
-		} else if e.AtChdir() {
+		case e.AtChdir():
 			p.failure, p.outcome.Built = fmt.Errorf("start the command: %s %.200q: %w", e.Step, p.Dir, e.Errno), false
-		} else {
+		default:
 			p.failure, p.outcome.Built = fmt.Errorf("start the command: %w", e), false
 		}
 	case pid1.Stopped:

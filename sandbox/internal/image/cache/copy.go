@@ -39,10 +39,10 @@ func (u Unpacking) fillCopy(part string, confine func(string) error) error {
 	// The overlay is only read. Its upper layer is the empty folder that the copy then replaces.
 	files := filepath.Join(part, filesName)
 	root, err := u.mountBelow(files, filepath.Join(part, "work"), confine)
-	defer root.Close()
 	if err != nil {
 		return err
 	}
+	defer root.Close()
 	fd, err := unix.Openat2(int(root.Fd()), cmp.Or(u.Copy.Folder, "/"), &unix.OpenHow{
 		Flags: unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_SYMLINKS, // guard: an image's workspace is in the image
 	})

@@ -71,15 +71,18 @@ func (u Unpacking) mountBelow(files, work string, confine func(string) error) (*
 	if _ = unix.Unmount(files, unix.MNT_DETACH); err != nil { // the first layer has no overlay
 		return nil, fmt.Errorf("detach the layer's mount: %w", err)
 	}
-	return os.NewFile(uintptr(fd), files), confine(fmt.Sprint("/proc/self/fd/", fd))
+	if err := confine(fmt.Sprint("/proc/self/fd/", fd)); err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	return os.NewFile(uintptr(fd), files), nil
 }
 
 func (u Unpacking) fill(files, work string, untrustedTar io.Reader, confine func(string) error) error {
 	root, err := u.mountBelow(files, work, confine)
-	defer root.Close()
 	if err != nil {
 		return err
 	}
+	defer root.Close()
 	// Beside the files' bytes, the tar has up to 4096 bytes of headers for each entry.
 	stream := &io.LimitedReader{R: untrustedTar, N: MaxLayerBytes + MaxLayerEntries*4096}
 	hash := sha256.New()
