@@ -34,7 +34,7 @@ func BenchmarkLiveForks(b *testing.B) {
 			defer s.shell("box rm prepared " + names)
 			s.shell("box create prepared " + flags + "; box run -q --in prepared -- sh -c '" + fill + "fill vendor 500'; box snapshot prepared ready; box fork prepared@ready " + names)
 			// The timeout bounds the load, should idle boxes ever come to fill the CPUs.
-			starting := s.time([]string{"timeout", "90", "sh", "-ec", "for name in " + names + "; do box run -q --in $name -- sh -c 'echo edit >>src/1/1; sleep 3600 >/dev/null 2>&1 &'; done"})
+			starting := s.time([]string{"timeout", "150", "sh", "-ec", "for name in " + names + "; do box run -q --in $name -- sh -c 'echo edit >>src/1/1; sleep 3600 >/dev/null 2>&1 &'; done"})
 			time.Sleep(5 * time.Second)
 			before := measureOwn(b)
 			time.Sleep(10 * time.Second)
