@@ -100,7 +100,7 @@ func (s *Set) load(folders []string, lasting bool) error {
 
 // joinFrames writes a folder's log anew, or else leaves it as it is. A frozen one is shared by forks, which may start at once.
 func joinFrames(folder string, records []record) {
-	if lock, err := store.Lock(folder, unix.LOCK_EX|unix.LOCK_NB); err == nil {
+	if lock, err := store.Lock(filepath.Dir(folder), unix.LOCK_EX|unix.LOCK_NB); err == nil {
 		defer lock.Close()
 		_ = writeLog(folder+logSuffix, records)
 	}

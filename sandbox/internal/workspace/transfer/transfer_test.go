@@ -7,8 +7,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+
+	"box/sandbox/internal/workspace/tree"
 )
 
 const file, folder, link = 0o100644, 0o40755, 0o120777
@@ -33,7 +36,7 @@ func receive(t *testing.T, stream string, isTar bool) (stage string, err error) 
 		switch {
 		case info.Mode()&^(fs.ModePerm|fs.ModeDir|fs.ModeSymlink|fs.ModeSticky) != 0:
 			t.Errorf("%s has the mode %v", at, info.Mode())
-		case at == "outside" && (info.Size() != 4 || info.Mode() != 0o600), !strings.HasPrefix("stage/new", at) && !strings.HasPrefix(at, "stage/new/") && at != "." && at != "outside":
+		case at == "outside" && (info.Size() != 4 || info.Mode() != 0o600), !tree.Below(at, "stage/new") && !slices.Contains([]string{".", "outside", "stage"}, at):
 			t.Errorf("%s was written outside", at)
 		case info.IsDir():
 			_ = os.Chmod(name, 0o700)
