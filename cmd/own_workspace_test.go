@@ -112,3 +112,16 @@ func TestCwdWorksEverywhere(t *testing.T) {
 	s.expectOf("--cwd /tmp", "pwd", "exit_code=0")
 	s.prints("^true\n$", "sh", "-c", "box replay --json </dev/null | jq .match")
 }
+
+func TestUsersPolicyIsProtectedFromAnImage(t *testing.T) {
+	t.Parallel()
+	s, image := newScratch(t), "--image "+taskImage(t, v1.Config{})
+	s.shell("mkdir -p ~/.config/box; touch ~/.config/box/sandbox.toml")
+	s.expectOf(image+" --write ~/.config", "echo 'audit = true' >"+s.home+"/.config/box/sandbox.toml", "exit_code=2")
+
+	// A workspace that only has the path of the caller's home is no way to it, and makes nothing there.
+	s.shell("rm -r ~/.config")
+	own := writeLayout(t, imageOf(t, v1.Config{}, shellTar(t), tarOf(t, s.home[1:]+"/file 644 ")))
+	s.expectOf("--image "+own+" --image-workspace ~", "ls -A", "output.stdout.text=file\n")
+	s.prints("No such file", "ls", s.home+"/.config")
+}

@@ -14,6 +14,8 @@ var loaderPaths = []string{"/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/s
 type OwnWorkspace struct {
 	// Folder has its files. Inside is where the jail shows it, and Dir where the command starts.
 	Folder, Inside, Dir string
+	// Account, unless it is "", is the name of the jail's user, whose home the workspace is.
+	Account string
 	// Unmounted leaves it out, so that all that the command writes is in the image's root.
 	Unmounted bool
 }
@@ -28,6 +30,19 @@ func (pl *planner) addOwnWorkspace() error {
 		pl.wanted = append(pl.wanted, Mount{Kind: Workspace, Path: own.Inside, Source: own.Folder, SlotName: "own", Callers: true, rank: rankWorkspace})
 	}
 	return nil
+}
+
+// nameAccount leaves the caller's tools where they are, so only the names that programs see change.
+func (pl *planner) nameAccount() {
+	own := pl.caller.Own
+	if own == nil || own.Account == "" {
+		return
+	}
+	pl.User, pl.SpelledHome, pl.caller.User, pl.caller.Group = own.Account, own.Inside, own.Account, own.Account
+	pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return m.Path == "/etc/passwd" || m.Path == "/etc/group" })
+	pl.addIdentity()
+	// The host's would reset PATH in each login shell.
+	pl.addFile("/etc/profile", "[ -z \"$BASH\" ] || [ -z \"$PS1\" ] || PS1='\\u@\\h:\\w\\$ '\n")
 }
 
 func (pl *planner) addImage() {

@@ -59,6 +59,8 @@ type planner struct {
 	caller Caller
 	policy *policy.Policy
 	wanted []Mount
+	// callersHome stays what SpelledHome first is. An image or an account gives the command another.
+	callersHome string
 	// seenBins holds the program folders that are shown, and searched those whose links were followed.
 	seenBins, searched map[string]bool
 }
@@ -96,6 +98,7 @@ func New(p *policy.Policy, caller Caller, program string) (*Plan, error) {
 	} else {
 		pl.addSystem()
 		pl.addToolchains(program)
+		pl.nameAccount()
 	}
 	if err := pl.addAgent(); err != nil {
 		return nil, err
@@ -138,7 +141,7 @@ func (pl *planner) addHome() {
 	if !filepath.IsAbs(pl.SpelledHome) || pl.SpelledHome == "/" || IsKernelPath(pl.SpelledHome) {
 		pl.SpelledHome = filepath.Join("/home", pl.caller.User)
 	}
-	if pl.Image != nil {
+	if pl.callersHome = pl.SpelledHome; pl.Image != nil {
 		pl.Home = Destination(pl.SpelledHome)
 		return
 	}

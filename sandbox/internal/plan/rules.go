@@ -193,7 +193,7 @@ func (pl *planner) findUnmatched(hidden []string) {
 		}
 		absolute := rule
 		if rest, inHome := strings.CutPrefix(rule, "~/"); inHome {
-			absolute = filepath.Join(pl.SpelledHome, rest)
+			absolute = filepath.Join(pl.callersHome, rest)
 		}
 		name := strings.TrimSuffix(rule, "/")
 		if base, _ := splitGlob(absolute); filepath.IsAbs(absolute) && Within(base, pl.Workspace) && exists(base) || !strings.Contains(name, "/") && found(name) {

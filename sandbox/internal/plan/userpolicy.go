@@ -11,7 +11,7 @@ import (
 // protectUserPolicy keeps the command from writing the user's own policy, which would widen every later jail.
 func (pl *planner) protectUserPolicy() {
 	// The usual place counts even if the variable names another, since the next shell may lack the variable.
-	for _, base := range slices.Compact([]string{pl.caller.Getenv("XDG_CONFIG_HOME"), pl.SpelledHome + "/.config"}) {
+	for _, base := range slices.Compact([]string{pl.caller.Getenv("XDG_CONFIG_HOME"), pl.callersHome + "/.config"}) { // guard: the user's policy, from an image
 		if filepath.IsAbs(base) {
 			pl.protectFile(filepath.Join(base, "box", policy.FileName))
 		}
@@ -54,7 +54,9 @@ func (pl *planner) protectFile(file string) {
 
 // mayBeWritten is a quick test that most runs fail, and so are spared the rest.
 func (pl *planner) mayBeWritten(path string) bool {
-	return slices.ContainsFunc(pl.wanted, func(m Mount) bool { return (m.Kind == Writable || m.Kind == Workspace) && Within(path, m.Path) })
+	return slices.ContainsFunc(pl.wanted, func(m Mount) bool {
+		return (m.Kind == Writable || m.Kind == Workspace && m.Source == "") && Within(path, m.Path)
+	})
 }
 
 // freeze makes a path read-only, or else the nearest folder above it that exists.
