@@ -26,7 +26,11 @@ const (
 
 // Box is a named box: a jail whose files and processes last between commands.
 // Its changes are held until History.Apply is given its name.
-type Box struct{ stored *boxes.Box }
+type Box struct {
+	stored *boxes.Box
+	// user is "" unless As has set it.
+	user string
+}
 
 // BoxOptions describe a new box.
 type BoxOptions struct {
@@ -36,6 +40,10 @@ type BoxOptions struct {
 	Idle time.Duration
 	// TTL, unless it is zero, is how long after it was made the box is removed, with its processes.
 	TTL time.Duration
+	// Account names the user of a box that has no image and no workspace. Its empty one is then that user's home, below /home.
+	Account string
+	// Labels are stored with it, for its maker's own use.
+	Labels map[string]string
 	// Pulling is as in Command.
 	Pulling func(done, total int64)
 }
@@ -52,6 +60,8 @@ func createBox(ctx context.Context, name string, p *policy.Policy, agent *plan.A
 	}
 	workspace := plan.Destination(r.command.Workspace)
 	switch {
+	case options.Account != "" && (p.Image != "" || !p.Filesystem.NoWorkspace || boxes.CheckName("", options.Account) != nil):
+		return nil, errors.New("an account has a plain name, and is for a box with filesystem.no_workspace and no image")
 	case p.Filesystem.Changes != policy.Hold && agent == nil:
 		return nil, fmt.Errorf("a named box holds its changes until `box apply %s`, so filesystem.changes cannot be %q; give --changes hold", name, p.Filesystem.Changes)
 	case p.Filesystem.OnHost() && plan.Within(r.store.Dir, workspace) && workspace != "/":
@@ -61,7 +71,7 @@ func createBox(ctx context.Context, name string, p *policy.Policy, agent *plan.A
 	if err := r.holdImage(ctx); err != nil {
 		return nil, err
 	}
-	if own := ownWorkspace(p, r.image); own != nil {
+	if own := ownWorkspace(p, r.image, options.Account); own != nil {
 		r.command.Workspace = own.Inside
 	}
 	removeExpired(ctx, r.store)
@@ -70,12 +80,13 @@ func createBox(ctx context.Context, name string, p *policy.Policy, agent *plan.A
 		return nil, err
 	}
 	stored, err := boxes.Create(r.store, name, boxes.Record{
+		Account: options.Account, Labels: options.Labels,
 		Expires: expires, Workspace: r.command.Workspace, Policy: *r.policy, Agent: agent, Opened: time.Now(), Image: r.image, Idle: cmp.Or(options.Idle, DefaultIdle), State: boxes.State{Began: time.Now()},
 	})
 	if err != nil {
 		return nil, err
 	}
-	b := &Box{stored}
+	b := &Box{stored: stored}
 	if err = start(ctx, stored); err != nil {
 		_ = stored.Remove()
 	}
@@ -95,7 +106,7 @@ func OpenBox(name string) (*Box, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Box{stored}, nil
+	return &Box{stored: stored}, nil
 }
 
 // Name returns the box's name.
@@ -105,7 +116,22 @@ func (b *Box) Name() string { return b.stored.Name }
 func (b *Box) Workspace() string { return b.stored.Workspace }
 
 // Policy returns a copy of the box's policy.
-func (b *Box) Policy() *policy.Policy { return b.stored.Policy.Clone() }
+func (b *Box) Policy() *policy.Policy {
+	p := b.stored.Policy.Clone()
+	p.User = cmp.Or(b.user, p.User)
+	return p
+}
+
+// Workdir returns where a command starts, if the box has no host workspace. Otherwise it returns the workspace.
+func (b *Box) Workdir() string {
+	return cmp.Or(ownWorkspace(&b.stored.Policy, b.stored.Image, b.stored.Account), &plan.OwnWorkspace{Dir: b.stored.Workspace}).Dir
+}
+
+// HasUsers reports whether the box has a multi-user image.
+func (b *Box) HasUsers() bool { return b.stored.Image != nil && b.stored.Image.Owners.Many() }
+
+// As returns a handle on the same box whose Policy, and so whose file calls, have another of its image's users.
+func (b *Box) As(user string) *Box { return &Box{stored: b.stored, user: user} }
 
 // Run runs a command in the box, as the function Run does in a fresh jail.
 // Commands may overlap, and what one leaves running stays.
@@ -129,7 +155,7 @@ func (b *Box) newRun(p *policy.Policy, command Command) *run {
 	r.submit = func(ctx context.Context) error { return b.submit(ctx, r) }
 	r.store, r.receipt.Box, r.receipt.Workspace = b.stored.Store, b.Name(), plan.Destination(b.stored.Workspace)
 	r.image, r.receipt.Sandbox.Image = b.stored.Image, describeImage(b.stored.Image)
-	switch own := ownWorkspace(&b.stored.Policy, r.image); {
+	switch own := ownWorkspace(&b.stored.Policy, r.image, b.stored.Account); {
 	case own != nil:
 		r.receipt.Workspace = own.Inside
 		r.startIn(own.Dir)
@@ -145,7 +171,7 @@ func (b *Box) newRun(p *policy.Policy, command Command) *run {
 }
 
 func (b *Box) submit(ctx context.Context, r *run) error {
-	base, usual := b.Policy(), policy.Default().Limits
+	base, usual := b.stored.Policy.Clone(), policy.Default().Limits
 	if base.Limits.Timeout == usual.Timeout {
 		base.Limits.Timeout = policy.None
 	}
@@ -243,7 +269,7 @@ func start(ctx context.Context, stored *boxes.Box) (err error) {
 // runFor returns a run that plans a box's jail, and has no command.
 func runFor(stored *boxes.Box, p *policy.Policy) *run {
 	r := newRun(p, Command{Dir: stored.Workspace})
-	r.image, r.agent, r.receipt.Box = stored.Image, stored.Agent, stored.Name
+	r.image, r.agent, r.account, r.receipt.Box = stored.Image, stored.Agent, stored.Account, stored.Name
 	return r
 }
 

@@ -27,7 +27,7 @@ func (h *History) planBox(ctx context.Context, stored *boxes.Box) (*run, error) 
 	holding := stored.Policy
 	holding.Filesystem.Changes = policy.Hold
 	r := newRun(&holding, Command{Args: []string{"box", "apply", stored.Name}, Dir: stored.Workspace})
-	r.store, r.image, r.receipt.Sandbox.Image = h.store, stored.Image, describeImage(stored.Image)
+	r.store, r.image, r.account, r.receipt.Sandbox.Image = h.store, stored.Image, stored.Account, describeImage(stored.Image)
 	_ = r.sealSecrets() // the plan needs only the paths of their files
 	// An image's workspace is in the cache, which may have lost it.
 	if holding.Filesystem.ImageWorkspace != "" {

@@ -102,6 +102,21 @@ func (b *Box) WriteFile(ctx context.Context, name string, from io.Reader) error 
 	return <-failed
 }
 
+// MakeDir makes a folder in the box, and those above it. One that is there already is an error.
+func (b *Box) MakeDir(ctx context.Context, name string) error {
+	return b.onFile(ctx, nil, nil, "mkdir", name)
+}
+
+// Move renames a file or a folder within one of the box's filesystems, and makes the folders above its new name.
+func (b *Box) Move(ctx context.Context, name, to string) error {
+	return b.onFile(ctx, nil, nil, "move", name, to)
+}
+
+// Remove deletes a file in the box, or a folder with all that is in it.
+func (b *Box) Remove(ctx context.Context, name string) error {
+	return b.onFile(ctx, nil, nil, "remove", name)
+}
+
 // Stat describes a file in the box.
 func (b *Box) Stat(ctx context.Context, name string) (FileInfo, error) {
 	all, err := b.describe(ctx, "stat", name)
@@ -134,10 +149,19 @@ func (b *Box) describe(ctx context.Context, call, name string) (all []FileInfo, 
 // Watch tells of what the box's processes do to the entries of one folder. The first event has no
 // Name or Mask, and says that the watch stands. It returns ctx's error, or nil once the folder is gone.
 func (b *Box) Watch(ctx context.Context, name string, changed func(FileEvent)) error {
+	return b.watch(ctx, name, changed)
+}
+
+// WatchTree is Watch for all the folders below one too. Each Name is then a path from that.
+func (b *Box) WatchTree(ctx context.Context, name string, changed func(FileEvent)) error {
+	return b.watch(ctx, name, changed, "below")
+}
+
+func (b *Box) watch(ctx context.Context, name string, changed func(FileEvent), more ...string) error {
 	from, to := io.Pipe()
-	go func() { _ = to.CloseWithError(b.onFile(ctx, nil, to, "watch", name)) }()
+	go func() { _ = to.CloseWithError(b.onFile(ctx, nil, to, "watch", name, more...)) }()
 	defer from.Close() //nolint:errcheck // it only ends the watch
-	for records := bufio.NewReaderSize(from, 2*unix.NAME_MAX); ; {
+	for records := bufio.NewReaderSize(from, 2*unix.PathMax); ; {
 		record, err := records.ReadSlice(0)
 		if errors.Is(err, io.EOF) {
 			return nil

@@ -17,10 +17,13 @@ import (
 type ForkOptions struct {
 	// Tag names a snapshot to start from, which each fork then has too. With "", they get the files as they are now.
 	Tag string
-	// Changes are as in Update.
+	// Policy, unless it is nil, is as in SetPolicy. Changes come after it, and are as in Update.
+	Policy  *policy.Policy
 	Changes []Change
 	// Idle is the parent's if it is zero. TTL is as in BoxOptions, and is never inherited.
 	Idle, TTL time.Duration
+	// Labels are as in BoxOptions, and are not inherited either.
+	Labels map[string]string
 }
 
 // Fork makes new boxes with this one's policy and its files as they are now. They publish none of its ports.
@@ -42,11 +45,15 @@ func (b *Box) ForkWith(ctx context.Context, options ForkOptions, names ...string
 	return b.locked(func(parent *boxes.Box) (err error) {
 		model := &boxes.Box{Store: parent.Store, Name: parent.Name, Record: boxes.Record{
 			Workspace: parent.Workspace, Policy: *parent.Policy.Clone(), Agent: parent.Agent, Image: parent.Image, Idle: cmp.Or(options.Idle, parent.Idle), Parent: parent.Name,
+			Account: parent.Account, Labels: options.Labels,
 			Changes: slices.DeleteFunc(slices.Clone(parent.Changes), func(c boxes.Change) bool { return c.Key == "network.publish" }),
 		}}
 		model.Policy.Filesystem.Changes = policy.Hold // guard: a fork holds its changes
 		model.Policy.Network.Publish = nil            // guard: a fork leaves its parent's ports
-		if len(options.Changes) > 0 {
+		if options.Policy != nil {
+			model.Policy = *withFixedKeys(options.Policy, &model.Policy)
+		}
+		if len(options.Changes) > 0 || options.Policy != nil {
 			err = change(ctx, model, options.Changes)
 		}
 		if err = cmp.Or(err, checkPorts(parent, model.Policy.Network.Publish, len(names))); err != nil {

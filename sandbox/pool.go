@@ -104,7 +104,7 @@ func (p *Pool) pin(from *Box) error {
 		if torn := stored.Torn(); torn != "" {
 			p.model.warn(torn)
 		}
-		p.model.image, p.jails = stored.Image, from.Policy()
+		p.model.image, p.model.account, p.jails = stored.Image, stored.Account, from.Policy()
 		if err = stored.Check(); err == nil {
 			p.from, err = boxes.Pin(stored.Store, now)
 		}

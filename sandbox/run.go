@@ -46,6 +46,8 @@ type run struct {
 	// workdir is where the command starts, in the jail. user is nil unless it is another than the jail's own.
 	workdir string
 	user    *cache.User
+	// account is as in BoxOptions.
+	account string
 	// unmounted goes with filesystem.no_workspace, and leaves out even the empty one. build is nil but for a Dockerfile's RUN.
 	unmounted bool
 	build     *buildRun

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -85,6 +86,36 @@ func (b *Box) Update(ctx context.Context, now bool, changes ...Change) (updated 
 	return updated, nil
 }
 
+// SetPolicy replaces the box's policy, but for the keys that Update cannot change either, and the variables that p does not set.
+// If the running box cannot take it, that is stopped at once.
+func (b *Box) SetPolicy(ctx context.Context, p *policy.Policy) (updated *Updated, err error) {
+	err = b.locked(func(stored *boxes.Box) (err error) {
+		stored.Policy, stored.Changes = *withFixedKeys(p, &stored.Policy), nil
+		if err = change(ctx, stored, nil); err == nil {
+			updated, err = announce(stored, true)
+		}
+		if err != nil {
+			return err
+		}
+		b.stored.Policy = stored.Policy
+		return stored.Save()
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot update box %s: %w", b.Name(), err)
+	}
+	return updated, nil
+}
+
+func withFixedKeys(wanted, old *policy.Policy) *policy.Policy {
+	p := wanted.Clone()
+	p.Isolation, p.Image, p.User, p.MultiUser = old.Isolation, old.Image, old.User, old.MultiUser
+	p.Filesystem.Changes, p.Filesystem.ImageWorkspace, p.Filesystem.NoWorkspace = old.Filesystem.Changes, old.Filesystem.ImageWorkspace, old.Filesystem.NoWorkspace
+	p.Env.Set = map[string]string{}
+	maps.Copy(p.Env.Set, old.Env.Set)
+	maps.Copy(p.Env.Set, wanted.Env.Set)
+	return p
+}
+
 // change edits a record's policy, and does not save it.
 func change(ctx context.Context, stored *boxes.Box, changes []Change) error {
 	changes, err := sealChanges(stored, changes) // guard: a secret that the updater lacks
@@ -142,9 +173,9 @@ func announce(stored *boxes.Box, now bool) (*Updated, error) {
 		return updated, nil
 	case status.Failure != "":
 		return nil, errors.New(status.Failure)
-	case status.Protocol < supervisor.Protocol && status.Commands > 0 && !now:
+	case status.Protocol < supervisor.TakesDescriptors && status.Commands > 0 && !now:
 		return nil, fmt.Errorf("an earlier release of box is running %s in it, and takes no update; add --restart, which keeps the files", receipt.Count(status.Commands, "command"))
-	case status.Protocol < supervisor.Protocol:
+	case status.Protocol < supervisor.TakesDescriptors:
 		status.Waiting, now = []string{"a box of an earlier release"}, true
 	}
 	if len(status.Waiting) > 0 && now && !status.Stopped {

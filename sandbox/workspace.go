@@ -19,9 +19,12 @@ import (
 const emptyWorkspace, otherEmptyWorkspace = "/workspace", "/box-workspace"
 
 // ownWorkspace says where a jail has a workspace that is not the host's, and where its command starts. It is nil for the host's.
-func ownWorkspace(p *policy.Policy, image *cache.Image) *plan.OwnWorkspace {
+func ownWorkspace(p *policy.Policy, image *cache.Image, account string) *plan.OwnWorkspace {
 	if p.Filesystem.OnHost() {
 		return nil
+	}
+	if account != "" {
+		return &plan.OwnWorkspace{Inside: "/home/" + account, Dir: "/home/" + account, Account: account}
 	}
 	image = cmp.Or(image, &cache.Image{})
 	own := &plan.OwnWorkspace{Inside: cmp.Or(p.Filesystem.ImageWorkspace, image.EmptyAt, emptyWorkspace)}
@@ -33,7 +36,7 @@ func ownWorkspace(p *policy.Policy, image *cache.Image) *plan.OwnWorkspace {
 
 // describeWorkspace is ownWorkspace with the folder that has its files.
 func (r *run) describeWorkspace() (*plan.OwnWorkspace, error) {
-	own := ownWorkspace(r.policy, r.image)
+	own := ownWorkspace(r.policy, r.image, r.account)
 	switch {
 	case own == nil:
 		return nil, nil

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/sandbox/internal/state/boxes"
+	"box/sandbox/internal/wire"
 	"box/sandbox/internal/workspace/worker"
 )
 
@@ -15,6 +16,8 @@ import (
 type controls struct {
 	// paused is write-locked while the processes are stopped, and read-locked to start a command.
 	paused sync.RWMutex
+	// isFrozen leaves them stopped after a pause. paused guards it.
+	isFrozen bool
 	// marks are the files that flag layers as unsynced. They are removed after the sync.
 	marks []string
 	// controlling is read-locked for each caller who may still be writing the box's record.
@@ -76,14 +79,34 @@ func (sup *supervisor) control(caller *session, order Order) bool {
 		defer sup.pause()()
 		release, _ := sup.holdWorker() // a baseline that was not stored is recorded later
 		defer release()
-	case order.Control == Record:
-		release, _ := sup.holdWorker()
-		release()
+	default:
+		sup.controlBriefly(caller, order, status)
 	}
 	caller.report(Report{Status: status})
 	for range caller.orders {
 	}
 	return true
+}
+
+// controlBriefly does the orders that hold nothing once they are answered.
+func (sup *supervisor) controlBriefly(caller *session, order Order, status *BoxStatus) {
+	switch order.Control {
+	case Record:
+		release, _ := sup.holdWorker()
+		release()
+	case Freeze, Thaw:
+		resume := sup.pause()
+		sup.isFrozen = order.Control == Freeze
+		resume()
+	case Measure:
+		status.Usage = sup.template.watch.Usage()
+	case Connect:
+		back, server := caller.link.Take(1), sup.template.gateway.DialInside(order.Port)
+		if len(back) == 0 || server == nil || wire.Send(back[0], []byte{0}, server) != nil {
+			status.Failure = "no connection"
+		}
+		wire.CloseAll(append(back, server))
+	}
 }
 
 func (sup *supervisor) pause() (resume func()) {
@@ -94,7 +117,9 @@ func (sup *supervisor) pause() (resume func()) {
 	_ = sup.template.commandInit().SignalAll(unix.SIGSTOP) // if it fails, the files are copied while they may change
 	time.Sleep(lingerPause)
 	return func() {
-		_ = sup.template.commandInit().SignalAll(unix.SIGCONT)
+		if !sup.isFrozen {
+			_ = sup.template.commandInit().SignalAll(unix.SIGCONT)
+		}
 		sup.paused.Unlock()
 	}
 }

@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"encoding/gob"
+	"errors"
 	"net"
 	"os"
 	"os/signal"
@@ -137,6 +138,10 @@ func (sup *supervisor) awaitEnd(first *session) {
 			return
 		case <-changes:
 		case <-check:
+		}
+		// Its record may have moved that.
+		if stored, err := boxes.Load(sup.Store, filepath.Base(sup.Home)); sup.isNamed() && (err == nil || errors.Is(err, boxes.ErrExpired)) {
+			sup.expires = stored.Expires
 		}
 		if boxes.HasPassed(sup.expires) { // guard: a running box expires
 			sup.closeIf(func() bool { return true })

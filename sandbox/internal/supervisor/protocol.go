@@ -16,6 +16,7 @@ import (
 	"box/receipt"
 	"box/sandbox/internal/image/cache"
 	"box/sandbox/internal/monitor/audit"
+	"box/sandbox/internal/monitor/limits"
 	"box/sandbox/internal/net/gateway"
 	"box/sandbox/internal/net/netns"
 	"box/sandbox/internal/net/secrets"
@@ -28,10 +29,13 @@ import (
 const controlFD = 3
 
 // Protocol counts the releases that added a message. See BoxStatus.
-const Protocol = 2
+const Protocol = 3
 
 // TakesDescriptors is the first Protocol with a Command's Descriptors and InputFile.
 const TakesDescriptors = 2
+
+// TakesFreeze is the first with Freeze, Thaw, Measure and Connect.
+const TakesFreeze = 3
 
 // Setup is the first message to a new supervisor, and all that it needs to build a jail. Messages
 // to it travel as gob, which unlike JSON keeps arguments and paths that are not UTF-8.
@@ -79,6 +83,7 @@ type Order struct {
 	// Control is for a named box. A Checkpoint may fill Layer, and an Update has a Policy.
 	Control Control
 	Layer   string
+	Port    uint16
 	Policy  *policy.Policy
 
 	// Signal is passed on to the command. With Cancel, a kill follows after the grace period.
@@ -148,6 +153,13 @@ const (
 	StopIfUnused
 	// Seal returns the Args of the order's Command with placeholders for the values that the box has.
 	Seal
+	// Freeze holds the box's processes still until Thaw.
+	Freeze
+	Thaw
+	// Measure fills the status's Usage.
+	Measure
+	// Connect comes with a socket, over which it sends a connection to the order's Port.
+	Connect
 )
 
 // BoxStatus answers a Control.
@@ -162,6 +174,7 @@ type BoxStatus struct {
 	Waiting []string
 	// Sealed answers a Seal. It is nil from a supervisor of an earlier release.
 	Sealed []string
+	Usage  limits.Usage
 	// Denied has the network refusals that are in no receipt yet.
 	Denied []receipt.Denial
 }

@@ -65,14 +65,20 @@ static unsigned long long copy_file(const char *path, int flags, off_t offset, u
 	return most;
 }
 
-static void write_file(const char *path)
+// make_parents returns its path. The next call on that says what is wrong with a folder that could not be made.
+static const char *make_parents(const char *path)
 {
-	// The open says what is wrong with a folder that could not be made.
 	char folder[PATH_MAX];
 	for (const char *slash = path; (slash = strchr(slash, '/')); slash++)
 		if (snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path) > 0)
 			mkdir(folder, 0777);
-	copy_file(path, O_WRONLY | O_CREAT | O_TRUNC, 0, ULLONG_MAX);
+	return path;
+}
+
+static int delete_entry(const char *path, const struct stat *s, int kind, struct FTW *at)
+{
+	(void)s, (void)kind, (void)at;
+	return remove(path);
 }
 
 static int print_record(const struct stat *s, const char *name, const char *target)
@@ -99,18 +105,43 @@ static void list(const char *path)
 	closedir(folder);
 }
 
-static void watch(const char *path)
+// The watched folders have their paths here, by watch descriptor. The top's is 1.
+static char **watched;
+static int watcher, watched_count;
+
+static int watch_folder(const char *path, const struct stat *s, int kind, struct FTW *at)
+{
+	(void)s, (void)at;
+	int id = kind == FTW_D ? inotify_add_watch(watcher, path, IN_ONLYDIR | IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_DELETE | IN_MOVE) : 0;
+	if (id < 0 && errno != ENOENT)
+		fail(errno);
+	for (; watched_count <= id; watched[watched_count++] = NULL)
+		watched = need(reallocarray(watched, watched_count + 1, sizeof *watched));
+	if (id > 0)
+		check(asprintf(&watched[id], "%s", path));
+	return 0;
+}
+
+static void watch(const char *path, int goes_below)
 {
 	static _Alignas(struct inotify_event) char events[1 << 14];
-	int fd = check(inotify_init1(0));
-	check(inotify_add_watch(fd, path, IN_ONLYDIR | IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_DELETE | IN_MOVE));
+	watcher = check(inotify_init1(0));
+	char *top = need(realpath(path, NULL)), name[PATH_MAX];
+	watch_folder(top, NULL, FTW_D, NULL);
+	if (goes_below)
+		nftw(top, watch_folder, 64, FTW_PHYS);
 	for (printf("0 %c", 0); check(fflush(stdout)) == 0;) {
 		const struct inotify_event *event;
-		for (long at = 0, size = check(read(fd, events, sizeof events)); at < size; at += sizeof *event + event->len) {
+		for (long at = 0, size = check(read(watcher, events, sizeof events)); at < size; at += sizeof *event + event->len) {
 			event = (const void *)(events + at);
-			if (event->mask & IN_IGNORED)
+			if (event->mask & IN_IGNORED && event->wd == 1)
 				return;
-			printf("%u %s%c", event->mask, event->len ? event->name : "", 0);
+			if (event->mask & IN_IGNORED || snprintf(name, sizeof name, "%s/%s", event->wd > 0 ? watched[event->wd] : top, event->len ? event->name : "") >= PATH_MAX)
+				continue;
+			if (goes_below && event->mask & IN_ISDIR && event->mask & (IN_CREATE | IN_MOVED_TO))
+				nftw(name, watch_folder, 64, FTW_PHYS);
+			if (event->len || event->wd <= 1)
+				printf("%u %s%c", event->mask, name + strlen(top) + strspn(name + strlen(top), "/"), 0);
 		}
 	}
 }
@@ -291,13 +322,20 @@ void box_try_file_call(char **args, int count)
 	if (strcmp(call, "read") == 0 && count == 4) {
 		copy_file(path, O_RDONLY, atoll(args[2]), atoll(args[3]));
 	} else if (strcmp(call, "write") == 0) {
-		write_file(path);
+		copy_file(make_parents(path), O_WRONLY | O_CREAT | O_TRUNC, 0, ULLONG_MAX);
+	} else if (strcmp(call, "mkdir") == 0) {
+		check(mkdir(make_parents(path), 0777));
+	} else if (strcmp(call, "move") == 0 && count == 3) {
+		check(lstat(path, &(struct stat){0}));
+		check(rename(path, make_parents(args[2])));
+	} else if (strcmp(call, "remove") == 0) {
+		check(nftw(path, delete_entry, 64, FTW_PHYS | FTW_DEPTH));
 	} else if (strcmp(call, "stat") == 0) {
 		check(describe(AT_FDCWD, path));
 	} else if (strcmp(call, "list") == 0) {
 		list(path);
 	} else if (strcmp(call, "watch") == 0) {
-		watch(path);
+		watch(path, count > 2);
 	} else if (strcmp(call, "get") == 0) {
 		char real[PATH_MAX];
 		check(nftw(count > 2 ? need(realpath(path, real)) : path, send_entry, 64, FTW_PHYS | FTW_ACTIONRETVAL));

@@ -24,7 +24,7 @@ func (r *Root) addGivenLayer(layer *Layer, lower []string) error {
 			folder = r.uniqueName(r.scratch + "/given")
 		}
 		mode := os.FileMode(0o644)
-		if strings.HasPrefix(content, "#!") {
+		if strings.HasPrefix(content, "#!") || strings.HasPrefix(content, "\x7fELF") {
 			mode = 0o755
 		}
 		at, _ := filepath.Rel(layer.Path, path) // both are absolute

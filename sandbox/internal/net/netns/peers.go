@@ -58,7 +58,7 @@ func (n *Network) answerPeer(peer *net.UnixConn) {
 	}
 	if !query.Connect {
 		_, _ = peer.Write([]byte{1})
-	} else if server := n.dialInside(query.Port); server != nil {
+	} else if server := n.DialInside(query.Port); server != nil {
 		_, _ = wire.Send(peer, []byte{1}, server), server.Close()
 	}
 }

@@ -32,7 +32,7 @@ func (n *Network) publish(list []string) error {
 				return fmt.Errorf("cannot publish port %d: %w; choose another, as in --publish PORT:%d", outer, tcp.Brief(err), inner)
 			} else if err == nil { // a host may have no IPv6
 				n.closeAtEnd(listener)
-				go n.accept(listener, func(*net.TCPConn) (gateway.Route, *os.File) { return gateway.Published, n.dialInside(inner) }, func() {})
+				go n.accept(listener, func(*net.TCPConn) (gateway.Route, *os.File) { return gateway.Published, n.DialInside(inner) }, func() {})
 			}
 		}
 		n.published = append(n.published, ports)
@@ -40,8 +40,8 @@ func (n *Network) publish(list []string) error {
 	return nil
 }
 
-// dialInside returns nil if the command has no server on that port.
-func (n *Network) dialInside(port uint16) (server *os.File) {
+// DialInside returns nil if the command has no server on that port.
+func (n *Network) DialInside(port uint16) (server *os.File) {
 	_ = n.inside.do(func() error {
 		conn, err := tcp.DialLoopback(n.ctx, &net.Dialer{Timeout: dialTime}, port)
 		if err != nil {

@@ -45,6 +45,9 @@ type Record struct {
 	Created time.Time
 	// Expires is the end of its time to live, or zero.
 	Expires time.Time
+	// Account and Labels are as in sandbox.BoxOptions.
+	Account string
+	Labels  map[string]string
 	// Parent is the box that this one was forked from, or "".
 	Parent string
 	State
@@ -132,8 +135,11 @@ func Names(s store.Store) []string {
 	return slices.DeleteFunc(store.List(boxesDir(s)), func(name string) bool { return !Exists(s, name) })
 }
 
+// ErrUnknown starts the error for a box that does not exist.
+var ErrUnknown = errors.New("there is no box")
+
 func unknown(name string) error {
-	return fmt.Errorf("there is no box named %s; `box ls` lists them, and `box create %[1]s` makes it", name)
+	return fmt.Errorf("%w named %s; `box ls` lists them, and `box create %[2]s` makes it", ErrUnknown, name)
 }
 
 // Load reads a box without locking it.
@@ -156,7 +162,7 @@ func (b *Box) Reload() error {
 	case err != nil:
 		return fmt.Errorf("box %s is damaged: %w; `box rm %[1]s` removes it", b.Name, err)
 	case HasPassed(b.Expires): // guard: an expired box cannot be used
-		return fmt.Errorf("there is no box named %s: %w", b.Name, ErrExpired)
+		return fmt.Errorf("%w named %s: %w", ErrUnknown, b.Name, ErrExpired)
 	}
 	return nil
 }

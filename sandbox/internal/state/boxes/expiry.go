@@ -34,6 +34,17 @@ func (b *Box) noteExpiry() error {
 	return errors.Join(os.MkdirAll(filepath.Dir(b.expiryFile()), 0o700), os.WriteFile(b.expiryFile(), nil, 0o600))
 }
 
+// SaveWithExpiry is Save, and moves the end of the box's time to live.
+func (b *Box) SaveWithExpiry(expires time.Time) error {
+	old := b.expiryFile()
+	b.Expires = expires
+	if err := errors.Join(b.noteExpiry(), b.Save()); err != nil || old == b.expiryFile() {
+		return err
+	}
+	_ = os.Remove(old) // Collect does it otherwise
+	return nil
+}
+
 func dueFiles(s store.Store) []string {
 	return slices.DeleteFunc(store.List(filepath.Join(s.Dir, ExpiryFolder)), func(name string) bool {
 		digits, _, _ := strings.Cut(name, ".")
