@@ -5,7 +5,7 @@ LINTER := .tools/golangci-lint-v2.15.0
 RELEASED := b67bce4
 PYTHON = $(if $(shell python --version 2>/dev/null),python,python3)
 
-.PHONY: build demo test test-clients test-toolchains test-vm test-clusters test-builds test-full transparency bench guards soak busy-host fuzz race sanitize dist dist-test lint clean
+.PHONY: build demo test test-clients test-toolchains test-vm test-clusters test-builds test-serve test-full transparency bench guards soak busy-host fuzz race sanitize dist dist-test lint clean
 
 # A plain `go build` is the whole sandbox too. These flags only make it start faster.
 build:
@@ -27,9 +27,9 @@ test:
 BUILT := BOX_TEST_BINARY=$(CURDIR)/box BOX_TEST_TOOLS=$(CURDIR)/.tools
 HEAVY := BOX_TEST_FULL=1 $(BUILT) go test -count=1 -timeout 30m ./cmd -run
 BUILDS := TestServicesFromADockerfile|TestBuildWritesALayout|TestBuildStopsAtTheMostLayers
-CLIENTS := TestNetwork|TestConformance|TestDebian|TestUpgrade
+CLIENTS := TestNetwork|TestConformance|TestDebian|TestUpgrade|TestServeToStockClients
 
-test-clients: build .tools/clients .tools/released
+test-clients: build .tools/clients .tools/e2b .tools/released
 	@.ci/install test clients
 	$(HEAVY) '$(CLIENTS)' -ordinary-user
 	BOX_TEST_FULL=1 go test -count=1 ./sandbox
@@ -50,11 +50,15 @@ test-clusters: build
 
 # box build with other tools, and with real services on a root that debootstrap makes once, as root.
 test-builds: build .tools/debian
-	@.ci/install test
+	@.ci/install test builds
 	$(HEAVY) '$(BUILDS)'
 	@if [ "$$(id -u)" = 0 ]; then set -x; $(HEAVY) '$(BUILDS)' -ordinary-user; fi
 
-test-full: build test-builds test-clusters .tools/clients .tools/released
+test-serve: build
+	@.ci/install test
+	$(HEAVY) TestServeUnderLoad -ordinary-user
+
+test-full: build test-builds test-clusters test-serve .tools/clients .tools/e2b .tools/released
 	@.ci/install test clients toolchains
 	$(HEAVY) 'TestScripts|$(CLIENTS)'
 	@if [ "$$(id -u)" = 0 ]; then set -x; $(HEAVY) 'TestScripts|$(CLIENTS)' -ordinary-user; fi

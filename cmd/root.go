@@ -57,6 +57,6 @@ JSON receipt that says what happened. It needs no root, daemon or image.`,
 	root.AddCommand(newLog(), newShow(), newDiff(), newApply(), newUndo(), newDiscard(), newExport(), newReplay(), newGC())
 	root.AddCommand(newCreate(), newUpdate(), newList(), newRemove(), newSnapshot(), newRollback(), newFork(), newCopy(), newBatch(), newPull())
 	root.AddCommand(newBuild(), newImages(), newRemoveImage())
-	root.AddCommand(newAgent(), newHook(), newMCP(), newLearn())
+	root.AddCommand(newAgent(), newHook(), newMCP(), newServe(), newLearn())
 	return root
 }

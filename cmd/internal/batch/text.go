@@ -2,6 +2,8 @@ package batch
 
 import (
 	"bytes"
+	"encoding/json"
+	"errors"
 	"strconv"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -29,4 +31,15 @@ func loneSurrogate(text []byte) string {
 		}
 	}
 	return ""
+}
+
+// DecodeExactly is json.Unmarshal, but refuses the text that it would rewrite.
+func DecodeExactly(text []byte, into any) error {
+	if err := json.Unmarshal(text, into); err != nil {
+		return err
+	}
+	if half := loneSurrogate(text); half != "" || !utf8.Valid(text) {
+		return errors.New("it holds a lone surrogate, or bytes that are not UTF-8")
+	}
+	return nil
 }
