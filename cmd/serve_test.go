@@ -132,6 +132,7 @@ func TestRunCodeGivesItsExactStatuses(t *testing.T) {
 	v.runCode(object{"language": "cpp", "code": `extern "C" int puts(const char *); int main() { puts("built"); }`, "compile_timeout": 100},
 		"status=Success", "compile_result.return_code=0", "run_result.stdout=built\n")
 	v.runCode(object{"language": "cpp", "code": "wrong", "compile_timeout": 100}, "status=Failed", "compile_result.return_code=1", "compile_result.stderr~error", "run_result=null")
+	v.runCode(object{"language": "go", "code": "package library", "compile_timeout": 100}, "status=Failed", "compile_result.return_code=0", "run_result.return_code=126")
 	for _, request := range []string{`{"language": "cobol", "code": ""}`, `{"language": "bash"}`, `{"language": "bash", "code": "\udcff"}`, `{"language": "bash", "code": "", "run_timeout": 0}`} {
 		v.call(422, "POST", "/run_code", withKey, strings.NewReader(request))
 	}

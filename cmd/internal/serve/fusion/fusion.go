@@ -160,6 +160,10 @@ func (a *API) run(ctx context.Context, q *request) *answer {
 		job.Fetch = append(job.Fetch, policy.EscapeGlob(name))
 	}
 	rec, _ := a.pool.Run(ctx, job)
+	// Code can compile to no program, as a Go library does. That is its own failure.
+	if strings.HasPrefix(l.run, "./") && (rec.ExitCode == receipt.ExitCannotRun || rec.ExitCode == receipt.ExitNotFound) {
+		rec.Status = receipt.Exited
+	}
 	result.RunResult = result.judge(rec)
 	result.takeFiles(rec, q.FetchFiles)
 	return result
