@@ -39,6 +39,8 @@ var keyFlags = []struct{ name, short, key, usage string }{
 	{"image-workspace", "", "filesystem.image_workspace", "make the image's folder `DIR` the workspace, and show no host folder"},
 	{"no-workspace", "", "filesystem.no_workspace", "give it an empty workspace, and show no host folder"},
 	{"isolation", "", "isolation", "`NAME` of the wall: namespaces (the default) or gvisor"},
+	{"vm-kernel", "", "vm.kernel", "boot the VM's kernel from `DIR`, which has boot/ and lib/modules/ (default: the host's own)"},
+	{"vm-emulate", "", "vm.emulate", "emulate the VM's processor, without KVM; that is slow, and no security boundary"},
 	{"audit", "", "audit", "record each program that it starts, and each path that it is refused"},
 }
 
@@ -66,7 +68,7 @@ func (f *policyFlags) registerKeys(flags *pflag.FlagSet, except ...string) {
 			f.overrides = append(f.overrides, override{"--" + k.name, k.key, value})
 			return nil
 		}
-		if slices.Contains([]string{"strict", "audit", "multi-user", "no-workspace"}, k.name) {
+		if slices.Contains([]string{"strict", "audit", "multi-user", "no-workspace", "vm-emulate"}, k.name) {
 			flags.BoolFunc(k.name, k.usage, collect)
 		} else {
 			flags.FuncP(k.name, k.short, k.usage, collect)

@@ -95,6 +95,13 @@ func deniableSyscall(item, dir string) (string, error) {
 
 const imageForms = `a reference or a path, such as "debian:12" or "./image.tar"`
 
+func hostPathOrNone(text, dir string) (string, error) {
+	if text == "" {
+		return "", nil
+	}
+	return hostPath(text, dir)
+}
+
 func imageField(place *string) field { return textField(place, imageReference, imageForms) }
 
 // imageReference tells a path from a registry's reference by the text alone. Otherwise a

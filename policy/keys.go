@@ -66,6 +66,9 @@ var keys = []key{
 
 	grantKey("syscalls.allow", func(p *Policy) *[]string { return &p.Syscalls.Allow }, syscallName),
 	{"syscalls.deny", func(p *Policy) field { return listField(&p.Syscalls.Deny, deniableSyscall) }, nil},
+
+	{"vm.kernel", func(p *Policy) field { return textField(&p.VM.Kernel, hostPathOrNone, "a folder's path") }, func(p *Policy) bool { return p.VM.Kernel != "" }},
+	{"vm.emulate", func(p *Policy) field { return boolField(&p.VM.Emulate) }, func(p *Policy) bool { return p.VM.Emulate }},
 }
 
 func limitKey[T int64 | float64](name string, limit func(*Limits) *T, u unit[T]) key {

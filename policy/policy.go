@@ -37,6 +37,7 @@ type Policy struct {
 	Secrets  map[string]Secret
 	Commands Commands
 	Syscalls Syscalls
+	VM       Machine
 	// Isolation is Namespaces or GVisor.
 	Isolation string
 	// Image is a registry's reference or an absolute path, or "" for the host's own tools.
@@ -132,6 +133,14 @@ type Env struct {
 type Syscalls struct {
 	Allow []string
 	Deny  []string
+}
+
+// Machine describes the virtual machine. Other kinds of isolation ignore it.
+type Machine struct {
+	// Kernel is a folder with boot/ and lib/modules/, or "" for the host's own.
+	Kernel string
+	// Emulate goes without KVM. An emulator is no security boundary.
+	Emulate bool
 }
 
 // Default returns the policy of an empty file.
