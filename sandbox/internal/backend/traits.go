@@ -21,7 +21,14 @@ const (
 	DirectChanges
 	NamedBoxes
 	MultiUser
+	Images
+	// Network is all that lets a command reach something, or be reached.
+	Network
+	SyscallRules
 )
+
+// OfLinux is what every backend has whose commands are Linux programs.
+const OfLinux = Images | Network | SyscallRules
 
 // Traits is what a backend declares about itself. Whatever is not in Features is refused.
 type Traits struct {
@@ -57,6 +64,14 @@ func (t Traits) Refuse(p *policy.Policy, use Use) error {
 		{p.Limits.CPUs != policy.None && use.LacksCPUCgroup, CPUsByPausing, "limits.cpus", "that takes a cgroup, and " + use.NoCgroup},
 		{p.Filesystem.Changes == policy.Direct, DirectChanges, "filesystem.changes", ""},
 		{p.MultiUser || p.User != "", MultiUser, "multi_user, which a user or a built image implies", ""},
+		{p.Image != "", Images, "image", ""},
+		{len(p.Secrets) > 0, Network, "secrets", ""},
+		{len(p.Network.HTTP) > 0, Network, "network.http", ""},
+		{len(p.Network.Allow) > 0, Network, "network.allow", ""},
+		{p.Network.Ask, Network, "network.ask", ""},
+		{len(p.Network.Publish) > 0, Network, "network.publish", ""},
+		{len(p.Syscalls.Allow) > 0, SyscallRules, "syscalls.allow", ""},
+		{len(p.Syscalls.Deny) > 0, SyscallRules, "syscalls.deny", ""},
 		{use.Named, NamedBoxes, "a named box", ""},
 	} {
 		if option.set && !t.Has(option.needs) { // guard: a backend refuses what it cannot enforce

@@ -18,6 +18,14 @@ func TestWhatIsNotDeclaredIsRefused(t *testing.T) {
 		"limits.strict":      {PidsByCgroup, func(p *policy.Policy, _ *Use) { p.Limits.Strict = true }},
 		"limits.cpus":        {CPUsByPausing, func(p *policy.Policy, use *Use) { p.Limits.CPUs, use.LacksCPUCgroup = 1, true }},
 		"filesystem.changes": {DirectChanges, func(p *policy.Policy, _ *Use) { p.Filesystem.Changes = policy.Direct }},
+		"image":              {Images, func(p *policy.Policy, _ *Use) { p.Image = "debian" }},
+		"secrets":            {Network, func(p *policy.Policy, _ *Use) { p.Secrets = map[string]policy.Secret{"TOKEN": {}} }},
+		"network.http":       {Network, func(p *policy.Policy, _ *Use) { p.Network.HTTP = []policy.HTTPRule{{}} }},
+		"network.allow":      {Network, func(p *policy.Policy, _ *Use) { p.Network.Allow = []string{"example.com"} }},
+		"network.ask":        {Network, func(p *policy.Policy, _ *Use) { p.Network.Ask = true }},
+		"network.publish":    {Network, func(p *policy.Policy, _ *Use) { p.Network.Publish = []string{"80:80"} }},
+		"syscalls.allow":     {SyscallRules, func(p *policy.Policy, _ *Use) { p.Syscalls.Allow = []string{"bpf"} }},
+		"syscalls.deny":      {SyscallRules, func(p *policy.Policy, _ *Use) { p.Syscalls.Deny = []string{"sync"} }},
 		"a named box":        {NamedBoxes, func(_ *policy.Policy, use *Use) { use.Named = true }},
 	} {
 		p, use := policy.Default(), Use{}

@@ -30,7 +30,7 @@ type Backend struct{}
 func (Backend) Traits() backend.Traits {
 	const unseen = "box does not see the system calls under gVisor"
 	return backend.Traits{
-		Guest: true, Features: backend.DirectChanges | backend.NamedBoxes,
+		Guest: true, Features: backend.OfLinux | backend.DirectChanges | backend.NamedBoxes,
 		Why: map[backend.Feature]string{
 			backend.Audit: unseen, backend.CommandRules: unseen,
 			backend.MultiUser:    "gVisor's file server has only one user",

@@ -17,7 +17,8 @@ type Backend struct{}
 // Traits lists every feature.
 func (Backend) Traits() backend.Traits {
 	return backend.Traits{
-		Features: backend.Audit | backend.CommandRules | backend.PidsByCgroup | backend.CPUsByPausing | backend.DirectChanges | backend.NamedBoxes | backend.MultiUser,
+		Features: backend.OfLinux | backend.Audit | backend.CommandRules | backend.PidsByCgroup | backend.CPUsByPausing |
+			backend.DirectChanges | backend.NamedBoxes | backend.MultiUser,
 	}
 }
 
