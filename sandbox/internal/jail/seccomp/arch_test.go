@@ -74,15 +74,19 @@ func (a architecture) compile(t *testing.T, p *policy.Policy) compiled {
 		must(t, program.AddArch(a.library))
 		must(t, program.RemoveArch(seccomp.ArchNative))
 	}
-	code, err := assemble(program, seccomp.ActNotify, seccomp.ActNotify, rules(p, true))
+	code, err := assemble(program, a.library, seccomp.ActNotify, seccomp.ActNotify, rules(p, true))
 	must(t, err)
+	return compiled{a, t, interpreter(t, code), a.numbers(t)}
+}
+
+func interpreter(t *testing.T, code []byte) *bpf.VM {
 	raw := make([]bpf.RawInstruction, len(code)/unix.SizeofSockFilter)
-	_, err = binary.Decode(code, binary.LittleEndian, raw)
+	_, err := binary.Decode(code, binary.LittleEndian, raw)
 	must(t, err)
 	instructions, _ := bpf.Disassemble(raw) // NewVM or Run refuses one that is left raw
 	machine, err := bpf.NewVM(instructions)
 	must(t, err)
-	return compiled{a, t, machine, a.numbers(t)}
+	return machine
 }
 
 // eachArchitecture leaves out amd64 on arm64, where number drops the calls that only amd64 has.

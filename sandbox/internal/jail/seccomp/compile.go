@@ -50,11 +50,12 @@ func compile(otherwise, otherABI seccomp.ScmpAction, all []rule) ([]byte, error)
 		return nil, fmt.Errorf("seccomp with notifications is not available: %w", err)
 	}
 	defer program.Release()
-	return assemble(program, otherwise, otherABI, all)
+	arch, _ := seccomp.GetNativeArch() // one that the bindings lack gets no ranges
+	return assemble(program, arch, otherwise, otherABI, all)
 }
 
 // assemble fills an empty filter, whose default action is otherwise, and exports it.
-func assemble(program *seccomp.ScmpFilter, otherwise, otherABI seccomp.ScmpAction, all []rule) ([]byte, error) {
+func assemble(program *seccomp.ScmpFilter, arch seccomp.ScmpArch, otherwise, otherABI seccomp.ScmpAction, all []rule) ([]byte, error) {
 	if err := program.SetBadArchAction(otherABI); err != nil {
 		return nil, fmt.Errorf("refuse other ABIs: %w", err)
 	}
@@ -63,12 +64,14 @@ func assemble(program *seccomp.ScmpFilter, otherwise, otherABI seccomp.ScmpActio
 	if err := program.SetOptimize(binaryTree); err != nil {
 		return nil, err
 	}
-	for _, r := range slices.DeleteFunc(all, func(r rule) bool { return r.action == otherwise }) {
+	ranges, rest := allowRanges(arch, all)
+	for _, r := range slices.DeleteFunc(rest, func(r rule) bool { return r.action == otherwise }) {
 		if err := r.addTo(program); err != nil {
 			return nil, fmt.Errorf("add a rule for %s: %w", r.name, err)
 		}
 	}
-	return export(program)
+	code, err := export(program)
+	return append(ranges, code...), err
 }
 
 type rule struct {
