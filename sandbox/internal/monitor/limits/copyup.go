@@ -18,7 +18,7 @@ type progress struct{ written, filled, walked int64 }
 // update looks at every thread, and returns the bytes that are in unfinished copies.
 func (c *copyUps) update(p *Procs, filled, walked int64) (bytes int64) {
 	next := copyUps{}
-	for _, pid := range p.numbers(".") {
+	for _, pid := range p.pids() {
 		for _, tid := range p.numbers(strconv.Itoa(pid) + "/task") {
 			task := "task/" + strconv.Itoa(tid)
 			counts, _ := parseIO(p.read(pid, task+"/io"))

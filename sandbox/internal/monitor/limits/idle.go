@@ -41,7 +41,7 @@ func (w *Watch) nextCommand() (begun <-chan struct{}, isIdle bool) {
 		begun = w.begun
 	}
 	w.mu.Unlock()
-	if begun == nil || !slices.Equal(w.jail.Procs.numbers("."), []int{1}) { // guard: a box's leftover processes are watched
+	if begun == nil || !slices.Equal(w.jail.Procs.pids(), []int{1}) { // guard: a box's leftover processes are watched
 		return begun, false
 	}
 	return begun, true

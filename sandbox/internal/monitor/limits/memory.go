@@ -15,6 +15,9 @@ import (
 // crowd is the number of running processes from which they starve the sampler of CPU time.
 const crowd = 8
 
+// peakPrecision is the part of the peak by which it may be too low: an eighth.
+const peakPrecision = 8
+
 // memoryMeter enforces the memory limit where there is no cgroup. As the kernel would,
 // it kills the largest processes when all of them together are over the limit.
 type memoryMeter struct {
@@ -67,8 +70,12 @@ func (m *memoryMeter) check(first process, procs []process, previous map[int]pro
 		m.holdCrowd(procs)
 	}
 	defer m.release()
-	m.used, m.free = m.upperBound(counted), free
-	if m.isOver(m.used) || m.used > m.boundAtPeak+m.boundAtPeak/8 {
+	own, others := m.upperBound(counted)
+	switch m.used, m.free = own+others, free; {
+	case !m.isOver(m.used) && len(counted) <= 1 && others <= own/peakPrecision:
+		// A lone process shares no page with another, so the slow count would say the same.
+		m.peak = max(m.peak, own)
+	case m.isOver(m.used) || m.used > m.boundAtPeak+m.boundAtPeak/peakPrecision:
 		m.boundAtPeak = max(m.boundAtPeak, m.used)
 		m.enforce(m.measure(counted))
 	}
@@ -149,14 +156,13 @@ func (m *memoryMeter) enforce(used int64, shares []share) {
 	}
 }
 
-// upperBound is quick. It counts a shared page once for each process, and all
+// upperBound is quick. own counts a shared page once for each process. others is all
 // of the host's new shared memory, since a memfd shows in no process.
-func (m *memoryMeter) upperBound(procs []process) int64 {
-	bound := max(m.shared.hostGrowth(), usedBytes(m.SharedMemory))
+func (m *memoryMeter) upperBound(procs []process) (own, others int64) {
 	for _, p := range procs {
-		bound += kilobytes(m.Procs.read(m.Procs.liveTask(p), "status"), "RssAnon", "RssShmem", "VmSwap")
+		own += kilobytes(m.Procs.read(m.Procs.liveTask(p), "status"), "RssAnon", "RssShmem", "VmSwap")
 	}
-	return bound
+	return own, max(m.shared.hostGrowth(), usedBytes(m.SharedMemory))
 }
 
 // measure is slow, and counts each page once. Cached files are left out, since

@@ -3,6 +3,7 @@ package limits
 import (
 	"bytes"
 	"errors"
+	"io"
 	"iter"
 	"os"
 	"slices"
@@ -125,8 +126,25 @@ func (p *Procs) numbers(path string) []int {
 		return nil
 	}
 	defer dir.Close()
+	return numbersIn(dir)
+}
+
+// pids is numbers for /proc itself. It skips the fifty other entries, which take longer to list than a small jail's processes.
+func (p *Procs) pids() []int {
+	const firstProcessEntry = 256
+	if dir, err := p.open(".", unix.O_DIRECTORY); err == nil {
+		defer dir.Close()
+		_, _ = dir.Seek(firstProcessEntry, io.SeekStart)
+		// That position is no promise of the kernel's. But the pids come in order, so none was skipped if 1 was not.
+		if pids := numbersIn(dir); len(pids) > 0 && pids[0] == 1 {
+			return pids
+		}
+	}
+	return p.numbers(".")
+}
+
+func numbersIn(dir *os.File) (numbers []int) {
 	names, _ := dir.Readdirnames(-1)
-	var numbers []int
 	for _, name := range names {
 		if name[0] >= '0' && name[0] <= '9' {
 			n, _ := strconv.Atoi(name)
@@ -143,14 +161,14 @@ func (p *Procs) read(pid int, file string) []byte {
 		return nil
 	}
 	defer unix.Close(fd)
-	text := make([]byte, 4096)
-	n, _ := unix.Read(fd, text)
-	return text[:max(n, 0)]
+	var text [4096]byte
+	n, _ := unix.Read(fd, text[:])
+	return bytes.Clone(text[:max(n, 0)])
 }
 
 // list returns the jail's PID 1, and its other processes on the host's kernel.
 func (p *Procs) list() (pid1 process, others []process) {
-	for _, pid := range p.numbers(".") {
+	for _, pid := range p.pids() {
 		proc, err := parseStat(pid, p.read(pid, "stat"))
 		switch _, isReaper := p.reapers.Load(pid); {
 		case err != nil || isReaper && p.guest.Load() == nil:

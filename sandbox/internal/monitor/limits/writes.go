@@ -47,7 +47,7 @@ func (m *writeMeter) update(p *Procs) (bound int64, holds bool) {
 	defer m.mu.Unlock()
 	var sum int64
 	hiding, isHidden := map[int]time.Time{}, false
-	for _, pid := range p.numbers(".") {
+	for _, pid := range p.pids() {
 		counts, ok := parseIO(p.read(pid, "io"))
 		proc, _ := parseStat(pid, p.read(pid, "stat"))
 		if !ok && proc.pid != 0 && proc.alive() {
