@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -64,7 +65,8 @@ type supervisor struct {
 	template *jail
 	walls    pid1.Walls
 	// clones waits until each cloned jail has been cleared away.
-	clones sync.WaitGroup
+	clones    sync.WaitGroup
+	nextClone atomic.Pointer[pendingClone]
 	// halted closes once the template's PID 1 is gone, and every process with it.
 	halted  chan struct{}
 	halting sync.Once

@@ -3,6 +3,7 @@ package supervisor
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"sync"
 
 	"box/policy"
@@ -32,6 +33,9 @@ func (sup *supervisor) start(first *session) error {
 	}
 	if err != nil || sup.Home == "" {
 		return err
+	}
+	if sup.Clones {
+		sup.cloneAhead()
 	}
 	if sup.isNamed() {
 		sup.marks, _ = boxes.Marks(append([]string{sup.Live}, sup.Frozen...)...)
@@ -65,9 +69,12 @@ func (j *jail) buildTemplate() error {
 		if err := j.guardProtectedPaths(); err != nil || !j.isNamed() {
 			return err
 		}
-		// A named box needs its worker before its first command, so that boots meanwhile too.
-		_, err := j.needWorker()
-		return err
+		// A named box needs its worker before its first command, so that boots and reads the layers meanwhile too.
+		if j.described.ID == "" {
+			j.describeWorkspace()
+		}
+		go j.openWorkspace() //nolint:errcheck // watchWorkspace waits for it and gets its error
+		return nil
 	})
 	go fillRoot() //nolint:errcheck // the calls below wait for it and get its error
 	err := j.makeCgroup(cgroup.Create)
@@ -86,18 +93,31 @@ func (j *jail) buildTemplate() error {
 func (sup *supervisor) cloneJail(command *Command) (*jail, error) {
 	j := sup.newJail(command.ID, command.Limits)
 	j.given, j.first = command.Given, command
-	if err := inOrder(j.makeFolder, j.prepareRoot, func() error { return j.makeCgroup(sup.template.group.Sibling) }); err != nil {
-		return j, err
-	}
-	trees, err := j.root.FillClone(j.guardProtectedPaths)
+	awaitClone := *sup.cloneAhead()
+	var trees []*os.File
+	err := inOrder(j.makeFolder, j.prepareRoot, func() error { return j.makeCgroup(sup.template.group.Sibling) }, func() (err error) {
+		trees, err = j.root.FillClone(j.guardProtectedPaths)
+		return err
+	})
 	defer wire.CloseAll(trees)
-	if err != nil {
+	var unmade error
+	if j.init, unmade = awaitClone(); err != nil {
 		return j, err
 	}
-	if j.init, err = sup.template.init.CloneJail(sup.walls, trees); err != nil {
+	if err := inOrder(func() error { return unmade }, func() error { return j.init.FinishClone(sup.walls, trees) }); err != nil {
 		return j, fmt.Errorf("start the job's jail: %w", err)
 	}
 	return j, inOrder(j.showFetched, j.startServices)
+}
+
+// A pendingClone waits for a PID 1 in namespaces that no command has been in.
+type pendingClone func() (*pid1.Init, error)
+
+// cloneAhead starts making the next job's namespaces, and hands over those that the last call started.
+func (sup *supervisor) cloneAhead() *pendingClone {
+	next := pendingClone(sync.OnceValues(func() (*pid1.Init, error) { return sup.template.init.Clone(sup.walls) }))
+	go next() //nolint:errcheck // the job that takes it gets its error
+	return sup.nextClone.Swap(&next)
 }
 
 // share readies the PID 1 of a named box for many commands.

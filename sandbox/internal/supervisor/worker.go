@@ -123,7 +123,7 @@ func (j *jail) serveWorker(peer *wire.Peer) {
 			layers.Refresh(j.(*jail).root.Layers[id.Index].Merged)
 		}
 	})
-	worker.Busy.Answer(peer, func(wire.None) bool { return sup.isNamed() && sup.processes() > 0 })
+	worker.Busy.Answer(peer, func(wire.None) bool { return sup.isNamed() && j.isReady.Load() && sup.processes() > 0 })
 }
 
 // callWorker does nothing if the worker was never told of the jail.

@@ -81,10 +81,7 @@ func (j *jail) describeWorkspace() (canWait bool) {
 
 // watchWorkspace tells the worker of the jail, or notes what it needs to be told later.
 func (j *jail) watchWorkspace() error {
-	if j.isTried {
-		return nil
-	}
-	if !j.describeWorkspace() {
+	if j.described.ID != "" || !j.describeWorkspace() {
 		return j.openWorkspace()
 	}
 	for _, layer := range j.root.Layers {

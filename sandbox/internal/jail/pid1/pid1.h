@@ -28,7 +28,7 @@
 enum box_kind {
 	// From the supervisor. The first message decides what a PID 1 does.
 	BOX_LAUNCH = 1,   // run one command; value: box_launch_flag; descriptors: see box_launch_fd
-	BOX_MAKE_JAIL,    // build the walls, and answer BOX_READY; value: BOX_MANY_USERS or 0; descriptors: see box_jail_fd
+	BOX_MAKE_JAIL,    // build the walls, and answer BOX_READY; value: box_launch_flag; descriptors: see box_jail_fd
 	BOX_SHARE,        // become a named box's PID 1; descriptors: a spec, then the cgroup files
 	BOX_REAPER,       // start a reaper for one of its commands; descriptor: its socket
 	BOX_SIGNAL_GROUP, // value: a signal for the command's process group
@@ -50,6 +50,7 @@ enum box_kind {
 enum box_launch_flag {
 	BOX_STARTS_KERNEL = 1, // the program is a guest kernel, which keeps its capabilities
 	BOX_MANY_USERS = 2,    // the jail has a multi-user image's ids
+	BOX_CLONES = 4,        // the steps are for a new PID 1 in new namespaces
 };
 
 struct box_message {
@@ -73,8 +74,8 @@ enum box_launch_fd {
 
 enum box_jail_fd {
 	BOX_FD_STEPS,
-	BOX_FD_SOCKET, // if it is there, the jail is a clone, and this is its PID 1's socket
-	BOX_FD_TREES, // the first of the detached mounts
+	BOX_FD_TREES,                 // the first of the detached mounts
+	BOX_FD_SOCKET = BOX_FD_TREES, // with BOX_CLONES, the new PID 1's socket instead
 };
 
 // The steps file is a list of these letters, each followed by a path and a NUL.

@@ -20,7 +20,7 @@ func (c *Conn) Share(l Launch) error {
 }
 
 // Reaper has a named box's PID 1 start a reaper, which then takes a launch as a PID 1 does.
-func (c *Conn) Reaper() (*Conn, Ready, error) { return c.forkChild(C.BOX_REAPER, 0, nil, nil) }
+func (c *Conn) Reaper() (*Conn, Ready, error) { return c.forkChild(C.BOX_REAPER, 0, nil) }
 
 // KillProcesses has a named box's PID 1 send SIGKILL to some of its processes.
 func (c *Conn) KillProcesses(pids []int) (err error) {
@@ -35,12 +35,12 @@ func (c *Conn) KillProcesses(pids []int) (err error) {
 }
 
 // forkChild has PID 1 fork a reaper or a jail's PID 1, and returns the connection to it.
-func (c *Conn) forkChild(kind, flags C.int32_t, spec []byte, files []*os.File) (*Conn, Ready, error) {
+func (c *Conn) forkChild(kind, flags C.int32_t, spec []byte) (*Conn, Ready, error) {
 	conn, theirs, err := NewConn()
 	if err != nil {
 		return nil, Ready{}, err
 	}
-	err = c.sendFiles(kind, flags, spec, append([]*os.File{theirs}, files...))
+	err = c.sendFiles(kind, flags, spec, []*os.File{theirs})
 	_ = theirs.Close()
 	var ready Ready
 	if err == nil {

@@ -142,7 +142,7 @@ static void clone_jail(const int *fds, int many_users)
 
 void box_make_jail(const int *fds, int count, int flags)
 {
-	if (count > BOX_FD_SOCKET)
+	if (flags & BOX_CLONES)
 		clone_jail(fds, flags & BOX_MANY_USERS);
 	else
 		build_walls(fds);

@@ -65,7 +65,11 @@ func (i *Init) BecomeJail(w Walls) error {
 	if all.addWalls(w); len(all) == 0 {
 		return nil
 	}
-	if err := i.sendFiles(C.BOX_MAKE_JAIL, 0, all, nil); err != nil {
+	return i.take(all, nil)
+}
+
+func (i *Init) take(all steps, trees []*os.File) error {
+	if err := i.sendFiles(C.BOX_MAKE_JAIL, 0, all, trees); err != nil {
 		return err
 	}
 	ready, err := i.awaitReady()
@@ -73,26 +77,31 @@ func (i *Init) BecomeJail(w Walls) error {
 	return err
 }
 
-// CloneJail makes a jail in new namespaces, and leaves the template as it is.
-// Trees are detached mounts, each file named for its mount point in the jail.
-func (i *Init) CloneJail(w Walls, trees []*os.File) (*Init, error) {
+// Clone starts a PID 1 in new namespaces, and leaves the template as it is. It is no jail until FinishClone.
+func (i *Init) Clone(w Walls) (*Init, error) {
 	var all steps
 	all.add(C.BOX_LOOPBACK, "start the job's loopback") // guard: a job's network namespace
+	flags := C.int32_t(C.BOX_CLONES)
+	if w.ManyUsers {
+		flags |= C.BOX_MANY_USERS
+	}
+	conn, ready, err := i.forkChild(C.BOX_MAKE_JAIL, flags, all)
+	if err != nil {
+		return nil, err
+	}
+	return &Init{Conn: conn, Pid: ready.HostPid, Handle: ready.Handle}, nil
+}
+
+// FinishClone gives a clone its own mounts and its walls. Trees are detached mounts, each file named for its mount point in the jail.
+func (i *Init) FinishClone(w Walls, trees []*os.File) error {
+	var all steps
 	for _, tree := range trees {
 		all.add(C.BOX_ATTACH, tree.Name())
 	}
 	all.add(C.BOX_PROC, "/proc")
 	all.add(C.BOX_PTS, "/dev/pts")
 	all.addWalls(w)
-	var flags C.int32_t
-	if w.ManyUsers {
-		flags = C.BOX_MANY_USERS
-	}
-	conn, ready, err := i.forkChild(C.BOX_MAKE_JAIL, flags, all, trees)
-	if err != nil {
-		return nil, err
-	}
-	return &Init{Conn: conn, Pid: ready.HostPid, Handle: ready.Handle}, nil
+	return i.take(all, trees)
 }
 
 // Kill ends PID 1, whereupon the kernel ends everything in the jail. It may be gone already.
