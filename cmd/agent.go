@@ -72,6 +72,9 @@ func (f *agentFlags) run(ctx context.Context, name string, args []string) error 
 	if err == nil {
 		err = f.open()
 	}
+	if err == nil {
+		_, err = f.openKey(ctx, p.policy)
+	}
 	if err != nil {
 		return err
 	}
@@ -91,7 +94,7 @@ func (f *agentFlags) run(ctx context.Context, name string, args []string) error 
 	running, stop := context.WithCancel(ctx)
 	renewal := launch.KeepLogin(running)
 	r, _ := box.RunAgent(ctx, own, sandbox.Command{ // the receipt has the error
-		Args: launch.Args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Capture: f.json, Signals: catchSignals(),
+		Args: launch.Args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Capture: f.json, Signals: catchSignals(), Signed: f.signature != nil,
 	}, launch.Login)
 	stop()
 	if err := renewal(); err != nil {

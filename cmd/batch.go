@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -16,6 +18,7 @@ import (
 	"golang.org/x/term"
 
 	"box/cmd/internal/batch"
+	"box/cmd/internal/signing"
 	"box/receipt"
 	"box/sandbox"
 )
@@ -26,6 +29,8 @@ type batchFlags struct {
 	projectFlags
 	batch.Batch
 	from, out string
+	// signature is nil unless the policy has a key.
+	signature *signatureFile
 }
 
 func newBatch() *cobra.Command {
@@ -63,6 +68,7 @@ job got a verdict, whatever that was, and else 125.`,
 	flags.Lookup("jobs").DefValue = "0" // this machine's number would be wrong in a manual page
 	flags.Lookup("changes").Usage = "`MODE` for a job's changes: discard or hold (default discard)"
 	flags.Lookup("output").Usage = "`SIZE` of a job's stdout, stderr and fetched files (default 64MB)"
+	flags.Lookup("sign").Usage = "sign the file of --out with the OpenSSH `KEY`, in FILE.sig"
 	flags.Lookup("publish").Hidden = true // jobs cannot share a port, and the refusal says so
 	return c
 }
@@ -86,6 +92,9 @@ func (f *batchFlags) run(ctx context.Context, file string) (err error) {
 		}
 		defer f.Results.Close()
 	}
+	if err := f.checkResults(ctx); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go func() {
@@ -99,10 +108,32 @@ func (f *batchFlags) run(ctx context.Context, file string) (err error) {
 	f.Output, f.Progress = meter, meter.show
 	tally, err := f.Run(ctx, jobs)
 	meter.finish(tally, err)
+	// A batch that was stopped is signed too, so that it can resume.
+	if f.signature != nil {
+		err = cmp.Or(f.signature.write(f.results()), err)
+	}
 	if err == nil && tally.Unjudged > 0 {
 		return exitCode(receipt.ExitBoxFailed)
 	}
 	return err
+}
+
+func (f *batchFlags) results() *io.SectionReader {
+	return io.NewSectionReader(f.Results, 0, math.MaxInt64)
+}
+
+// checkResults keeps a batch that resumes from signing lines that anyone could have written.
+func (f *batchFlags) checkResults(ctx context.Context) error {
+	if f.signature == nil {
+		return nil
+	}
+	if info, err := f.Results.Stat(); err != nil || info.Size() == 0 {
+		return err
+	}
+	if signature, _ := signing.ReadText(f.out + signing.Suffix); !f.signature.HasSigned(ctx, f.results(), signature) { // guard: results that nobody signed
+		return fmt.Errorf("sign (--sign): %s has results that this key has not signed; name another file with --out", f.out)
+	}
+	return nil
 }
 
 func openJobs(file string) (*os.File, error) {
@@ -120,8 +151,12 @@ func (f *batchFlags) openPool(ctx context.Context, jobs *os.File) error {
 	if err != nil {
 		return err
 	}
-	f.Policy = p.policy
-	options := sandbox.PoolOptions{Workspace: p.workspace, From: box, Pulling: new(progressMeter).showPull}
+	if f.Policy = p.policy; p.policy.Sign != "" {
+		if f.signature, err = openSignature(ctx, p.policy.Sign, "--out FILE", f.out); err != nil {
+			return err
+		}
+	}
+	options := sandbox.PoolOptions{Workspace: p.workspace, From: box, Signed: f.signature != nil, Pulling: new(progressMeter).showPull}
 	options.Hide = f.ownFiles(jobs) // guard: a job sees no job file or results
 	f.Pool, err = sandbox.OpenPool(ctx, p.policy, options)
 	return err

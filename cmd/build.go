@@ -19,7 +19,7 @@ import (
 )
 
 // buildKeyFlags are the key flags that mean something to a build.
-var buildKeyFlags = []string{"timeout", "cpu-time", "cpus", "memory", "pids", "disk", "output", "strict", "hide", "allow-net", "audit"}
+var buildKeyFlags = []string{"timeout", "cpu-time", "cpus", "memory", "pids", "disk", "output", "strict", "hide", "allow-net", "audit", "sign"}
 
 type buildFlags struct {
 	projectFlags
@@ -58,6 +58,7 @@ The exit code is that of a RUN that failed, or 125 for any other failure.`,
 		}
 	}
 	f.registerKeys(flags, others...)
+	flags.Lookup("sign").Hidden = true
 	flags.StringVarP(&f.file, "policy", "p", "", "policy `FILE` (default: the nearest sandbox.toml)")
 	flags.BoolVar(&f.json, "json", false, "print the result as JSON, with the receipt of each RUN")
 	flags.BoolVarP(&f.quiet, "quiet", "q", false, "show neither the steps nor what they print")
@@ -95,6 +96,9 @@ func (f *buildFlags) build(ctx context.Context, dir string) error {
 	}
 	result := &sandbox.BuildResult{Reference: f.Name, Steps: []sandbox.BuildStep{}, Warnings: []string{}}
 	p, err := f.project()
+	if err == nil {
+		err = refuseSigning(p.policy, "box build")
+	}
 	if err == nil {
 		f.Workspace = p.workspace
 		ctx = untilSignal(ctx)

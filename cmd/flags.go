@@ -42,6 +42,7 @@ var keyFlags = []struct{ name, short, key, usage string }{
 	{"vm-kernel", "", "vm.kernel", "boot the VM's kernel from `DIR`, which has boot/ and lib/modules/ (default: the host's own)"},
 	{"vm-emulate", "", "vm.emulate", "emulate the VM's processor, without KVM; that is slow, and no security boundary"},
 	{"audit", "", "audit", "record each program that it starts, and each path that it is refused"},
+	{"sign", "", "sign", "sign the file of --receipt, in FILE.sig, with `KEY`: an OpenSSH private key, or the public half of one in ssh-agent"},
 }
 
 // override is one use of a key flag. A command may start with some of its own, in which flag is its name.

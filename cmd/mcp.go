@@ -25,6 +25,9 @@ A box that has changes is kept when the server ends, for "box diff" and "box app
 		Args:    atMost(0),
 		RunE: func(c *cobra.Command, _ []string) error {
 			p, err := flags.project()
+			if err == nil {
+				err = refuseSigning(p.policy, "box mcp")
+			}
 			if err != nil {
 				return err
 			}
@@ -45,5 +48,6 @@ A box that has changes is kept when the server ends, for "box diff" and "box app
 	}
 	c.Flags().BoolVar(&server.AllowApply, "allow-apply", false, "also offer a tool that writes a box's changes to the workspace")
 	flags.register(c.Flags())
+	c.Flags().Lookup("sign").Hidden = true
 	return c
 }

@@ -1,6 +1,8 @@
 package cmd
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 
+	"box/policy"
 	"box/receipt"
 )
 
@@ -23,6 +26,8 @@ type reporter struct {
 	// the command cannot replace the folder with a link. Only one of the two is set.
 	folder *os.Root
 	stream *os.File
+	// signature is nil unless the policy has a key.
+	signature *signatureFile
 }
 
 func (r *reporter) register(flags *pflag.FlagSet) {
@@ -35,9 +40,8 @@ func (r *reporter) open() error {
 	if r.path == "" {
 		return nil
 	}
-	info, err := os.Stat(r.path)
-	if err == nil && !info.Mode().IsRegular() || strings.HasPrefix(r.path, "/dev/fd/") || strings.HasPrefix(r.path, "/dev/std") {
-		// A rename would replace a device or a FIFO.
+	var err error
+	if isStream(r.path) {
 		r.stream, err = os.OpenFile(r.path, os.O_WRONLY|os.O_APPEND, 0)
 	} else if err = unix.Access(filepath.Dir(r.path), unix.W_OK); err == nil {
 		r.folder, err = os.OpenRoot(filepath.Dir(r.path))
@@ -49,6 +53,23 @@ func (r *reporter) open() error {
 		return fmt.Errorf("--receipt %s: %w; name a file in a folder that you can write", r.path, err)
 	}
 	return nil
+}
+
+// isStream is true for a device or a FIFO, which a rename would replace.
+func isStream(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && !info.Mode().IsRegular() || strings.HasPrefix(path, "/dev/fd/") || strings.HasPrefix(path, "/dev/std")
+}
+
+// openKey reports whether the receipt will be signed.
+func (r *reporter) openKey(ctx context.Context, p *policy.Policy) (isSigned bool, err error) {
+	if p.Sign != "" {
+		r.signature, err = openSignature(ctx, p.Sign, "--receipt FILE", r.path)
+	}
+	if errors.Is(err, errOverwritesKey) { // guard: a refusal's receipt does not replace the key
+		r.path = ""
+	}
+	return r.signature != nil, err
 }
 
 func (r *reporter) report(rec *receipt.Receipt) error {
@@ -119,5 +140,13 @@ func (r *reporter) writeFile(rec *receipt.Receipt) error {
 	if err := printReceipt(file.File, rec); err != nil {
 		return err
 	}
-	return file.CloseAtomicallyReplace()
+	if err := file.CloseAtomicallyReplace(); err != nil || r.signature == nil {
+		return err
+	}
+	// The bytes come from memory, since a process of a named box may be able to write to the file.
+	line, err := rec.Line()
+	if err != nil {
+		return err
+	}
+	return r.signature.write(bytes.NewReader(line))
 }

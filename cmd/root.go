@@ -54,7 +54,7 @@ JSON receipt that says what happened. It needs no root, daemon or image.`,
 	}
 	root.SetFlagErrorFunc(flagError)
 	root.AddCommand(newRun(), newShell(), newDoctor(), newInit(), newPolicy(), newTrust(), newSchema())
-	root.AddCommand(newLog(), newShow(), newDiff(), newApply(), newUndo(), newDiscard(), newExport(), newReplay(), newGC())
+	root.AddCommand(newLog(), newShow(), newDiff(), newApply(), newUndo(), newDiscard(), newExport(), newReplay(), newVerify(), newGC())
 	root.AddCommand(newCreate(), newUpdate(), newList(), newRemove(), newSnapshot(), newRollback(), newFork(), newCopy(), newBatch(), newPull())
 	root.AddCommand(newBuild(), newImages(), newRemoveImage())
 	root.AddCommand(newAgent(), newHook(), newMCP(), newServe(), newLearn())

@@ -93,6 +93,9 @@ func (f *runFlags) receiptOf(ctx context.Context, command sandbox.Command) *rece
 	if err == nil && f.adjust != nil {
 		err = f.adjust(p.policy, &command)
 	}
+	if err == nil {
+		command.Signed, err = f.openKey(ctx, p.policy)
+	}
 	if err != nil {
 		return sandbox.Reject(command, err)
 	}

@@ -33,6 +33,9 @@ Clients need the key in $BOX_API_KEY. Without that, box makes one and prints it 
 				return errors.New("-j must be at least 1, and --queue and --sandboxes cannot be negative")
 			}
 			p, err := flags.project()
+			if err == nil {
+				err = refuseSigning(p.policy, "box serve")
+			}
 			if err != nil {
 				return err
 			}
@@ -72,6 +75,7 @@ Clients need the key in $BOX_API_KEY. Without that, box makes one and prints it 
 	f.StringVar(&options.KeyFile, "tls-key", "", "`FILE` with the private key for --tls-cert")
 	f.BoolVar(&options.PlainHTTP, "plain-http", false, "allow an address other than loopback without TLS")
 	flags.registerKeys(f, "changes", "publish", "no-workspace")
+	f.Lookup("sign").Hidden = true
 	f.StringVarP(&flags.file, "policy", "p", "", "policy `FILE` (default: the nearest sandbox.toml)")
 	return c
 }

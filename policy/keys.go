@@ -23,6 +23,7 @@ var keys = []key{
 	{"user", func(p *Policy) field { return userField(&p.User) }, func(p *Policy) bool { return p.User != "" }},
 	{"multi_user", func(p *Policy) field { return boolField(&p.MultiUser) }, func(p *Policy) bool { return p.MultiUser }},
 	{"audit", func(p *Policy) field { return boolField(&p.Audit) }, nil},
+	{"sign", func(p *Policy) field { return textField(&p.Sign, hostPathOrNone, "the path of an OpenSSH key") }, func(p *Policy) bool { return p.Sign != "" }}, // guard: a signing key needs trust
 
 	limitKey("limits.timeout", func(l *Limits) *int64 { return (*int64)(&l.Timeout) }, durations),
 	limitKey("limits.cpu_time", func(l *Limits) *int64 { return (*int64)(&l.CPUTime) }, durations),

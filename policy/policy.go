@@ -48,6 +48,8 @@ type Policy struct {
 	MultiUser bool
 	// Audit records each program that is started and each path that is refused.
 	Audit bool
+	// Sign is the absolute path of the OpenSSH key that signs the receipt, or "". The command cannot reach it, nor ssh-agent.
+	Sign string
 
 	// origins maps a key to the places that set it, in order.
 	origins map[string][]string

@@ -106,6 +106,9 @@ func (s TrustStore) record(p *Policy) (file string, content []byte) {
 			grants = append(grants, file)
 		}
 	}
+	if p.Sign != "" {
+		grants = append(grants, p.Sign) // guard: trust is for one key
+	}
 	for _, grant := range grants {
 		content = fmt.Appendf(content, "grant %q\n", resolved(grant)) // guard: trust is for the places granted
 	}

@@ -98,7 +98,9 @@ type Receipt struct {
 	Processes      []Process `json:"processes,omitzero"`
 	ProcessesTotal *int      `json:"processes_total,omitempty"`
 	Sandbox        Sandbox   `json:"sandbox"`
-	Warnings       []string  `json:"warnings"`
+	// Inputs is nil unless the run is signed.
+	Inputs   *Inputs  `json:"inputs,omitempty"`
+	Warnings []string `json:"warnings"`
 	// NotUTF8 has the exact bytes of the strings that JSON cannot hold, by JSON Pointer. See WithExactBytes.
 	NotUTF8 map[string][]byte `json:"not_utf8,omitempty"`
 }
@@ -275,6 +277,14 @@ type Sandbox struct {
 	Kernel       string  `json:"kernel"`
 	// Image is nil if the command had the host's own tools.
 	Image *Image `json:"image,omitempty"`
+}
+
+// Inputs records what went into a run, beside Receipt.GitCommit and Sandbox.Image.
+type Inputs struct {
+	// Policy has every key's value, but only the names in env.set. It is nil if a named box was under another policy than its record's.
+	Policy map[string]any `json:"policy"`
+	// GitClean is true if the workspace had the commit's files as the run began, and no others but those that git ignores.
+	GitClean *bool `json:"git_clean"`
 }
 
 // Image says which system the command had.

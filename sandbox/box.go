@@ -136,7 +136,7 @@ func (b *Box) As(user string) *Box { return &Box{stored: b.stored, user: user} }
 // Run runs a command in the box, as the function Run does in a fresh jail.
 // Commands may overlap, and what one leaves running stays.
 //
-// The policy is the box's, in which only user, env.set, on_output and the limits timeout, cpu_time
+// The policy is the box's, in which only user, sign, env.set, on_output and the limits timeout, cpu_time
 // and output may differ. Those can be lowered, and raised only where the box has
 // the default. Command.Workspace is not used.
 func (b *Box) Run(ctx context.Context, p *policy.Policy, command Command) (*receipt.Receipt, error) {
@@ -151,7 +151,7 @@ func (b *Box) newRun(p *policy.Policy, command Command) *run {
 	r.server = &server{home: b.stored.Dir(), start: func(ctx context.Context) error {
 		return b.locked(func(stored *boxes.Box) error { return start(ctx, stored) })
 	}}
-	r.withheld = loginsInEnvironment(b.stored.Agent)
+	r.withheld, r.boxPolicy = loginsInEnvironment(b.stored.Agent), &b.stored.Policy
 	r.submit = func(ctx context.Context) error { return b.submit(ctx, r) }
 	r.store, r.receipt.Box, r.receipt.Workspace = b.stored.Store, b.Name(), plan.Destination(b.stored.Workspace)
 	r.image, r.receipt.Sandbox.Image = b.stored.Image, describeImage(b.stored.Image)
@@ -178,10 +178,13 @@ func (b *Box) submit(ctx context.Context, r *run) error {
 	if base.Limits.Output == usual.Output {
 		base.Limits.Output = policy.None
 	}
-	if err := r.policy.Narrows(base, "limits.timeout", "limits.cpu_time", "limits.output", "limits.on_output", "env.set", "user"); err != nil {
+	if err := r.policy.Narrows(base, "limits.timeout", "limits.cpu_time", "limits.output", "limits.on_output", "env.set", "user", "sign"); err != nil {
 		return fmt.Errorf("in box %s, %w; `box update %[1]s` changes its policy", b.Name(), err)
 	}
 	if err := r.chooseUser(base, func() []string { return b.current().All() }); err != nil {
+		return err
+	}
+	if err := b.checkKeyHidden(ctx, r.policy.Sign); err != nil {
 		return err
 	}
 	if r.started != nil {

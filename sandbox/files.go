@@ -52,6 +52,7 @@ func (b *Box) onFileWith(ctx context.Context, p *policy.Policy, in io.Reader, ou
 	} else if (call == "read" || call == "get") && p.Limits.Output == usual.Output {
 		p.Limits.Output = policy.None
 	}
+	p.Sign = "" // the caller gets no receipt, and the box still hides its key
 	subject := &boundedBuffer{most: unix.PathMax}
 	run := b.newRun(p, Command{Args: append([]string{"box:" + call, name}, more...), Dir: b.stored.Workspace, Cwd: b.stored.Workspace, Stdin: in, Stdout: out, Stderr: subject})
 	run.started = make(chan int, 1)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"os"
 	"strings"
 
 	"box/policy"
@@ -37,21 +38,28 @@ type gitJob struct {
 	// write is a folder of box's own that it may change, or "".
 	write string
 	input []byte
+	// key is the signing key to hide, or "".
+	key string
+	// isBounded keeps the default limits, for a job that a run waits for. signals is as in Command.
+	isBounded bool
+	signals   <-chan os.Signal
 }
 
 // runGit runs a job with the given isolation. It returns the script's output even with an error.
 func runGit(ctx context.Context, isolation string, job gitJob) ([]byte, *receipt.Receipt, error) {
 	p := policy.Default()
-	p.Isolation, p.Filesystem.Changes = isolation, job.changes
-	p.Limits.Timeout, p.Limits.Output, p.Limits.Disk = policy.None, policy.None, policy.None
+	p.Isolation, p.Filesystem.Changes, p.Sign = isolation, job.changes, job.key // guard: git's filters see no key
+	if !job.isBounded {
+		p.Limits.Timeout, p.Limits.Output, p.Limits.Disk = policy.None, policy.None, policy.None
+	}
 	p.Env.Pass = []string{"GIT_AUTHOR_*", "GIT_COMMITTER_*", "EMAIL"}
 	wrapper := &Wrapper{Args: append([]string{"sh", "-ec", gitPrelude + job.script, "sh"}, job.args...)}
 	if job.write != "" {
 		wrapper.Write = []string{job.write}
 	}
 	var output, said bytes.Buffer
-	r := newRun(p, Command{Args: append([]string{"box"}, job.purpose...), Wrapper: wrapper, Dir: job.workspace, Stdin: bytes.NewReader(job.input), Stdout: &output, Stderr: &said})
-	r.unrecorded = job.purpose == nil
+	r := newRun(p, Command{Args: append([]string{"box"}, job.purpose...), Wrapper: wrapper, Dir: job.workspace, Stdin: bytes.NewReader(job.input), Stdout: &output, Stderr: &said, Signals: job.signals})
+	r.unrecorded, r.isOwn = job.purpose == nil, true
 	err := r.execute(ctx)
 	switch words := tail(&said); {
 	case err != nil || r.receipt.ExitCode == 0:

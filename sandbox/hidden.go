@@ -21,12 +21,12 @@ func shownNames(pl *plan.Plan, files []string) (names []string, err error) {
 	for _, file := range files {
 		name := plan.Destination(file)
 		info, err := os.Stat(file)
-		if err == nil && !info.Mode().IsRegular() && info.Mode()&fs.ModeNamedPipe == 0 {
+		if err == nil && !info.Mode().IsRegular() && info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) == 0 {
 			continue
 		}
 		// A descriptor's file may have lost its name, and have another.
 		named, _ := os.Lstat(name)
-		if err == nil && info.Mode().IsRegular() && (linkCount(info) > 1 || linkCount(info) == 1 && !os.SameFile(info, named)) {
+		if err == nil && (linkCount(info) > 1 || info.Mode().IsRegular() && linkCount(info) == 1 && !os.SameFile(info, named)) {
 			linked = append(linked, info)
 		}
 		if folder, _ := os.Stat(filepath.Dir(name)); pl.Shows(name) && folder != nil && folder.IsDir() {

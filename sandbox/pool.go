@@ -38,12 +38,13 @@ type PoolOptions struct {
 	Dir, Workspace string
 	// From has each job start with a named box's files, as they are now. The
 	// workspace is then the box's, and so is the policy, but for filesystem.changes,
-	// user, env.set, on_output and limits that are lowered.
+	// user, sign, env.set, on_output and limits that are lowered.
 	From *Box
 	// Hide lists host files, such as those of the jobs and their results, that no job may see under any of their
 	// hard links. One that is not there yet stays hidden; in a grant, the pool has to make it, empty.
 	Hide []string
-	// Pulling is as in Command.
+	// Signed and Pulling are as in Command.
+	Signed  bool
 	Pulling func(done, total int64)
 }
 
@@ -70,8 +71,8 @@ func OpenPool(ctx context.Context, p *policy.Policy, options PoolOptions) (*Pool
 	if options.From != nil {
 		options.Workspace = options.From.stored.Workspace
 	}
-	pool := &Pool{model: newRun(p, Command{Dir: options.Dir, Workspace: options.Workspace, Pulling: options.Pulling}), jails: p}
-	switch err := pool.model.checkHost(); {
+	pool := &Pool{model: newRun(p, Command{Dir: options.Dir, Workspace: options.Workspace, Signed: options.Signed, Pulling: options.Pulling}), jails: p}
+	switch err := inOrder(pool.model.checkHost, pool.model.checkSigned); {
 	case err != nil:
 		return nil, err
 	case p.Filesystem.Changes != policy.Discard && p.Filesystem.Changes != policy.Hold:
@@ -82,6 +83,12 @@ func OpenPool(ctx context.Context, p *policy.Policy, options PoolOptions) (*Pool
 	for _, file := range options.Hide {
 		file, _ = filepath.Abs(file) // checkHost has found the current folder
 		pool.model.hidden = append(pool.model.hidden, file)
+	}
+	// A named box's files are not the commit's.
+	if options.From != nil {
+		pool.model.hidden = append(pool.model.hidden, signingFiles(options.From.stored.Policy.Sign)...) // guard: a box's key in its jobs
+	} else if err := pool.model.inspectTree(ctx); err != nil {
+		return nil, err
 	}
 	pool.server.start, pool.server.reuses = pool.start, true
 	err := inOrder(func() error { return pool.pin(options.From) }, func() error { return pool.start(ctx) },
@@ -97,7 +104,7 @@ func (p *Pool) pin(from *Box) error {
 	if from == nil {
 		return nil
 	}
-	if err := p.model.policy.Narrows(from.Policy(), append([]string{"filesystem.changes"}, jobKeys...)...); err != nil {
+	if err := p.model.policy.Narrows(from.Policy(), append([]string{"filesystem.changes", "sign"}, jobKeys...)...); err != nil {
 		return fmt.Errorf("for jobs from box %s, %w", from.Name(), err)
 	}
 	return from.withState(func(stored *boxes.Box, now boxes.State) (err error) {
@@ -150,7 +157,7 @@ func (p *Pool) start(ctx context.Context) error {
 // Run runs a job, as the function Run does a command. Any number may run at once.
 // Only a job whose changes are held is kept in the History.
 func (p *Pool) Run(ctx context.Context, job Job) (*receipt.Receipt, error) {
-	command := Command{Args: job.Args, Cwd: job.Cwd, Dir: p.model.command.Dir, Workspace: p.model.command.Workspace, Capture: true}
+	command := Command{Args: job.Args, Cwd: job.Cwd, Dir: p.model.command.Dir, Workspace: p.model.command.Workspace, Capture: true, Signed: p.model.command.Signed}
 	own, err := p.policyOf(job)
 	if err == nil && job.Stdin != "" {
 		var input *os.File
@@ -168,6 +175,7 @@ func (p *Pool) Run(ctx context.Context, job Job) (*receipt.Receipt, error) {
 	r := newRun(own, command)
 	defer func() { _ = r.job.fetched.Close() }()
 	r.server, r.store, r.secrets, r.receipt.Job = &p.server, p.model.store, p.model.secrets, job.ID
+	r.tree = p.model.tree
 	r.submit = func(ctx context.Context) error { return p.submit(ctx, r, job) }
 	r.warn(p.model.receipt.Warnings...)
 	err = r.execute(ctx)

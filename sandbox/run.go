@@ -34,6 +34,8 @@ type run struct {
 	began   time.Time
 	// unrecorded is true for a run of box's own, which the store does not keep.
 	unrecorded bool
+	// isOwn is true for git's runs, which box makes for itself and may keep.
+	isOwn bool
 	// server is nil if the run has a supervisor of its own. submit hands the command to either kind.
 	server *server
 	submit func(context.Context) error
@@ -42,6 +44,9 @@ type run struct {
 	job     jobFiles
 	// hidden lists more host files to hide, as PoolOptions.Hide does.
 	hidden []string
+	// tree and boxPolicy go into a signed receipt. boxPolicy is nil outside a named box.
+	tree      treeState
+	boxPolicy *policy.Policy
 
 	// workdir is where the command starts, in the jail. user is nil unless it is another than the jail's own.
 	workdir string
@@ -81,8 +86,8 @@ func (r *run) execute(ctx context.Context) error {
 		r.warn(Recover(ctx)...)
 	}
 	defer func() { r.heldImage.Release() }()
-	err := inOrder(r.checkLogin, r.sealSecrets, r.check, r.openStore, r.openStreams, r.checkSupervisor,
-		func() error { return r.submit(ctx) }, func() error { return r.follow(ctx) })
+	err := inOrder(r.checkLogin, r.sealSecrets, r.check, r.checkSigned, r.openStore, func() error { return r.inspectTree(ctx) },
+		r.openStreams, r.checkSupervisor, func() error { return r.submit(ctx) }, func() error { return r.follow(ctx) })
 	r.release(ctx)
 	if err == nil {
 		err = r.judge()
@@ -90,6 +95,7 @@ func (r *run) execute(ctx context.Context) error {
 	if err != nil {
 		verdict.Fail(r.receipt, err)
 	}
+	r.recordInputs()
 	return errors.Join(err, r.keep(ctx))
 }
 

@@ -38,6 +38,8 @@ type Command struct {
 	Terminal *Size
 	// Capture puts the output in the receipt instead of Stdout and Stderr.
 	Capture bool
+	// Signed says that the caller will sign the receipt with the policy's key. A policy that has a key is refused without it.
+	Signed bool
 
 	// Signals are passed on to the command. All but SIGUSR1 and SIGUSR2 cancel
 	// the run: the command has five seconds to clean up, and is then killed.

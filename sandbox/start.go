@@ -77,7 +77,8 @@ func (r *run) makeSetup(program string) (*supervisor.Setup, error) {
 		}
 	}
 	if err == nil {
-		if caller.Hidden, err = shownNames(pl, r.hidden); err == nil && len(caller.Hidden) > 0 {
+		hidden := slices.Concat(r.hidden, signingFiles(r.policy.Sign)) // guard: the signing key is hidden
+		if caller.Hidden, err = shownNames(pl, hidden); err == nil && len(caller.Hidden) > 0 {
 			pl, err = plan.New(granted, caller, program)
 		}
 	}

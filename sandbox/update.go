@@ -131,7 +131,7 @@ func change(ctx context.Context, stored *boxes.Box, changes []Change) error {
 	r := runFor(stored, wanted)
 	r.withheld = loginsInEnvironment(stored.Agent)
 	_ = r.sealSecrets() // the running box has the values, so this caller may lack them
-	if err := r.rehearse(ctx); err != nil {
+	if _, err := r.rehearse(ctx); err != nil {
 		return err
 	}
 	for _, c := range changes {
@@ -159,9 +159,12 @@ func sealChanges(stored *boxes.Box, changes []Change) ([]Change, error) {
 }
 
 // rehearse plans a jail and starts none, so that a policy under which the box could not start is never stored.
-func (r *run) rehearse(ctx context.Context) error {
+func (r *run) rehearse(ctx context.Context) (*supervisor.Setup, error) {
 	defer func() { r.heldImage.Release() }()
-	return inOrder(r.checkHost, r.openStore, func() error { return r.holdImage(ctx) }, func() error { _, err := r.makeSetup(""); return err })
+	if err := inOrder(r.checkHost, r.openStore, func() error { return r.holdImage(ctx) }); err != nil {
+		return nil, err
+	}
+	return r.makeSetup("")
 }
 
 // announce gives a locked box's policy to its supervisor, if it has one, and stops that if need be.
