@@ -54,9 +54,9 @@ test-builds: build .tools/debian
 	$(HEAVY) '$(BUILDS)'
 	@if [ "$$(id -u)" = 0 ]; then set -x; $(HEAVY) '$(BUILDS)' -ordinary-user; fi
 
-test-serve: build
-	@.ci/install test
-	$(HEAVY) TestServeUnderLoad -ordinary-user
+test-serve: build .tools/tsx
+	@.ci/install test languages
+	$(HEAVY) 'TestServeUnderLoad|TestRunCodeInEachLanguage' -ordinary-user
 
 test-full: build test-builds test-clusters test-serve .tools/clients .tools/e2b .tools/released
 	@.ci/install test clients toolchains

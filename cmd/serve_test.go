@@ -119,20 +119,21 @@ func TestRunCodeGivesItsExactStatuses(t *testing.T) {
 		return request
 	}
 	v.runCode(python("import sys; print(input(), sys.argv[1], open('d/in').read()); open('[out]', 'wb').write(b'\\xff')",
-		"stdin", "a\n", "args", []string{"b"}, "files", object{"d/in": "Yw==", "none": nil}, "fetch_files", []string{"[out]", "absent"}),
-		"status=Success", "message=", "compile_result=null", "run_result.status=Finished", "run_result.return_code=0", "run_result.stdout=a b c\n", `files={"[out]":"/w=="}`)
+		"stdin", "a\n", "args", []string{"b"}, "files", object{"d/in": "Yw==", "none": nil}, "fetch_files", []string{"d/../[out]", "absent"}),
+		"status=Success", "message=", "compile_result=null", "run_result.status=Finished", "run_result.return_code=0", "run_result.stdout=a b c\n", `files={"d/../[out]":"/w=="}`)
 	v.runCode(python("import os; print(os.listdir()); exit(3)"), "status=Failed", "run_result.status=Finished", "run_result.return_code=3", "run_result.stdout=['box_main.py']\n")
 	v.runCode(python("import os; os.abort()"), "status=Failed", "run_result.return_code=-6")
 	v.runCode(python("import time; time.sleep(60)", "run_timeout", 0.3), "status=Failed", "run_result.status=TimeLimitExceeded", "run_result.return_code=null")
 	v.runCode(python("import time; held = b'x' * 200 * 2**20; time.sleep(9)", "memory_limit_MB", 64), "status=Failed", "run_result.status=Finished", "message~memory")
 	v.runCode(python("print('x' * 2**21)", "run_timeout", 1e9, "memory_limit_MB", 9999), "status=Success", "message~timeout is 2m0s; .*limit is 1024 MB")
 	v.runCode(python("", "files", object{"../out": ""}), "status=SandboxError", "run_result.status=Error", "message~leaves the workspace")
-	v.runCode(object{"language": "racket", "code": ""}, "status=SandboxError", "message~racket: command not found")
+	v.runCode(object{"language": "julia", "code": ""}, "status=SandboxError", "message~julia: command not found")
 	v.runCode(object{"language": "bash", "code": "absent"}, "status=Failed", "run_result.return_code=127")
 	v.runCode(object{"language": "cpp", "code": `extern "C" int puts(const char *); int main() { puts("built"); }`, "compile_timeout": 100},
 		"status=Success", "compile_result.return_code=0", "run_result.stdout=built\n")
 	v.runCode(object{"language": "cpp", "code": "wrong", "compile_timeout": 100}, "status=Failed", "compile_result.return_code=1", "compile_result.stderr~error", "run_result=null")
-	v.runCode(object{"language": "go", "code": "package library", "compile_timeout": 100}, "status=Failed", "compile_result.return_code=0", "run_result.return_code=126")
+	v.runCode(object{"language": "go", "code": "package library", "compile_timeout": 0.001}, "status=Failed", "compile_result.return_code=0", "run_result.return_code=126")
+	v.runCode(object{"language": "go_test", "code": "package library", "run_timeout": 0.001}, "status=SandboxError", "message~build cache lacks")
 	for _, request := range []string{`{"language": "cobol", "code": ""}`, `{"language": "bash"}`, `{"language": "bash", "code": "\udcff"}`, `{"language": "bash", "code": "", "run_timeout": 0}`} {
 		v.call(422, "POST", "/run_code", withKey, strings.NewReader(request))
 	}

@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,7 +23,11 @@ import (
 	"box/sandbox"
 )
 
-const mostBodyMB = 16
+const (
+	mostBodyMB = 16
+	// coldGoSeconds is added to a compile step that must also build Go's standard library.
+	coldGoSeconds = 120
+)
 
 // API runs so many requests at once, and lets so many more wait.
 type API struct {
@@ -29,7 +35,8 @@ type API struct {
 	ceiling           *policy.Policy
 	admitted, running chan struct{}
 	// inUse is read-locked by each request, since the pool must outlast its jobs.
-	inUse sync.RWMutex
+	inUse    sync.RWMutex
+	goIsWarm atomic.Bool
 }
 
 // Open makes the pool.
@@ -143,9 +150,15 @@ func (a *API) run(ctx context.Context, q *request) *answer {
 	defer a.inUse.RUnlock()
 	job := sandbox.Job{ID: "run_code", Files: map[string]string{}}
 	addFiles(job.Files, q.Files)
-	job.Files[l.file] = *q.Code
+	code, compile, run := a.adapt(q)
+	job.Files[l.file] = code
+	isCold := strings.HasSuffix(l.file, ".go") && a.isGoCold(ctx)
+	if isCold {
+		q.CompileTimeout += coldGoSeconds
+		result.note(coldGoCache)
+	}
 	if l.compile != "" {
-		job.Args, job.Fetch, job.Policy = strings.Fields(l.compile), []string{l.product}, a.lowered(result, q.CompileTimeout, -1)
+		job.Args, job.Fetch, job.Policy = compile, []string{l.product}, a.lowered(result, q.CompileTimeout, -1)
 		rec, _ := a.pool.Run(ctx, job) // the receipt has the error
 		if result.CompileResult = result.judge(rec); result.Status != success {
 			return result
@@ -155,7 +168,7 @@ func (a *API) run(ctx context.Context, q *request) *answer {
 		}
 		addFiles(job.Files, rec.Files)
 	}
-	job.Args, job.Stdin, job.Fetch, job.Policy = append(strings.Fields(l.run), q.Args...), q.Stdin, nil, a.lowered(result, q.RunTimeout, q.MemoryMB)
+	job.Args, job.Stdin, job.Fetch, job.Policy = run, q.Stdin, nil, a.lowered(result, q.RunTimeout, q.MemoryMB)
 	for _, name := range q.FetchFiles {
 		job.Fetch = append(job.Fetch, policy.EscapeGlob(name))
 	}
@@ -164,7 +177,10 @@ func (a *API) run(ctx context.Context, q *request) *answer {
 	if strings.HasPrefix(l.run, "./") && (rec.ExitCode == receipt.ExitCannotRun || rec.ExitCode == receipt.ExitNotFound) {
 		rec.Status = receipt.Exited
 	}
-	result.RunResult = result.judge(rec)
+	// go test builds and runs in one step, so its time may not be the code's.
+	if result.RunResult = result.judge(rec); isCold && l.compile == "" && result.RunResult.Status == timedOut {
+		result.Status, result.RunResult.Status = sandboxError, stepFailed
+	}
 	result.takeFiles(rec, q.FetchFiles)
 	return result
 }
@@ -238,7 +254,7 @@ func text(s receipt.Stream) string {
 // takeFiles names each file as the request did.
 func (a *answer) takeFiles(rec *receipt.Receipt, names []string) {
 	for _, name := range names {
-		if content, found := rec.Files[strings.TrimPrefix(name, "./")]; found {
+		if content, found := rec.Files[path.Clean(name)]; found {
 			a.Files[name] = content
 		}
 	}
