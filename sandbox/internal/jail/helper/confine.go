@@ -26,7 +26,7 @@ func (k Kind) Connect() *wire.Peer {
 
 // capabilities lists those that a helper may keep, of the ones that this thread has.
 func (k Kind) capabilities() []uintptr {
-	if k == Gateway {
+	if k != Worker {
 		return nil
 	}
 	var have [2]unix.CapUserData
@@ -37,7 +37,7 @@ func (k Kind) capabilities() []uintptr {
 }
 
 // Confine takes from every thread of this process the capabilities, files and system calls that a helper does not
-// need, and sets no-new-privileges. It must come before any of a command's bytes is read. The gateway has no grants, but a Chroot.
+// need, and sets no-new-privileges. It must come before any of a command's bytes is read. Only the worker has grants.
 func (k Kind) Confine(files Grants) error {
 	header, data := &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &[2]unix.CapUserData{}
 	for _, c := range k.capabilities() {
@@ -51,9 +51,8 @@ func (k Kind) Confine(files Grants) error {
 	if _, _, errno := psx.Syscall3(unix.SYS_CAPSET, uintptr(unsafe.Pointer(header)), uintptr(unsafe.Pointer(data)), 0); errno != 0 { // guard: a helper's capabilities
 		return fmt.Errorf("drop the capabilities of %s: %w", k, errno)
 	}
-	profile := seccomp.ForGateway
+	profile := map[Kind]seccomp.Allowlist{Gateway: seccomp.ForGateway, Worker: seccomp.ForWorker, Compiler: seccomp.ForCompiler}[k]
 	if k == Worker {
-		profile = seccomp.ForWorker
 		if err := files.enforce(); err != nil {
 			return err
 		}

@@ -1,5 +1,5 @@
-// Package helper starts and confines the processes that read what a command made: the
-// gateway and the workspace worker. Each is box's own binary, and holds only what its job needs.
+// Package helper starts and confines the processes that read what a command made: the gateway,
+// the workspace worker and WebAssembly's compiler. Each is box's own binary, and holds only what its job needs.
 package helper
 
 import (
@@ -24,8 +24,9 @@ type Kind string
 
 // The values of Kind.
 const (
-	Gateway Kind = "box-gateway"
-	Worker  Kind = "box-worker"
+	Gateway  Kind = "box-gateway"
+	Worker   Kind = "box-worker"
+	Compiler Kind = "box-compiler"
 )
 
 // Is reports whether this process was started as such a helper.

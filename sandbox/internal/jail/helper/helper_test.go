@@ -26,6 +26,7 @@ const (
 
 var actions = map[string]func(target string) error{
 	"read":  func(path string) error { _, err := os.ReadFile(path); return err },
+	"stat":  func(path string) error { _, err := os.Stat(path); return err },
 	"write": func(path string) error { return os.WriteFile(path, nil, 0o644) },
 	"tcp":   func(address string) error { _, err := net.Dial("tcp", address); return err },
 	"unix":  func(address string) error { _, err := net.Dial("unix", address); return err },
@@ -41,7 +42,7 @@ func play(kind Kind) {
 }
 
 func TestMain(m *testing.M) {
-	for _, kind := range []Kind{Gateway, Worker} {
+	for _, kind := range []Kind{Gateway, Worker, Compiler} {
 		if kind.Is() {
 			play(kind)
 			return
@@ -117,6 +118,12 @@ func TestGatewayHasTheNetworkAndNoFiles(t *testing.T) {
 	expect(t, p, true, attempt{"tcp", s.tcp}, attempt{"read", "/file"})
 	expect(t, p, false, attempt{"read", s.home + "/canary"}, attempt{"read", "../canary"}, attempt{"write", "/file"},
 		attempt{"unix", s.unix}, attempt{"kill", fmt.Sprint(os.Getpid())})
+}
+
+func TestCompilerHasNoFilesAndNoNetwork(t *testing.T) {
+	s := newScene(t)
+	expect(t, start(t, Compiler, Grants{}), false, attempt{"read", s.home + "/canary"}, attempt{"stat", s.home + "/canary"}, attempt{"write", s.home + "/new"},
+		attempt{"tcp", s.tcp}, attempt{"unix", s.unix}, attempt{"kill", fmt.Sprint(os.Getpid())}, attempt{"exec", "/bin/false"})
 }
 
 func TestWorkerHasItsFilesAndNoNetwork(t *testing.T) {

@@ -206,6 +206,7 @@ void box_become_command(const int *fds, int count, int terminal, int flags)
 	take_string(&cursor); // the gid map
 	char *directory = take_string(&cursor);
 	char **arguments = take_strings(&cursor, spec->argc);
+	char **own_environment = environ;
 	// execvp searches this environment's PATH.
 	environ = take_strings(&cursor, spec->envc);
 	int cgroups = BOX_FD_FURTHER + spec->further_count;
@@ -242,6 +243,8 @@ void box_become_command(const int *fds, int count, int terminal, int flags)
 	struct box_message filtered = {.kind = BOX_FILTERED, .value = getpid()};
 	box_send(filtered, load_filter(&filter));
 	box_try_file_call(arguments, spec->argc);
+	if (flags & BOX_IS_RUNTIME)
+		box_become_runtime(own_environment);
 	execvp(arguments[0], arguments);
 	box_fail(BOX_STEP_EXEC);
 }

@@ -65,6 +65,8 @@ type Launch struct {
 	Umask     int
 	// StartsKernel leaves the program its capabilities, and has PID 1 report each TerminalSignal.
 	StartsKernel bool
+	// IsRuntime runs no program: the command goes on as box, and IsRuntime is true there.
+	IsRuntime bool
 	// IDs maps the command's user namespace into the jail's, where PID 1 is root.
 	IDs idmap.Map
 	// User is nil unless IDs has a multi-user image's.
@@ -97,6 +99,8 @@ func (c *Conn) Launch(l Launch) error {
 	var flags C.int32_t
 	if l.StartsKernel {
 		flags = C.BOX_STARTS_KERNEL
+	} else if l.IsRuntime {
+		flags = C.BOX_IS_RUNTIME
 	}
 	return c.sendFiles(C.BOX_LAUNCH, flags, l.encode(), slices.Concat(l.Stdio[:], l.Descriptors, l.Cgroups))
 }

@@ -3,6 +3,7 @@
 #define BOX_PID1_H
 
 #include <poll.h>
+#include <setjmp.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -51,6 +52,7 @@ enum box_launch_flag {
 	BOX_STARTS_KERNEL = 1, // the program is a guest kernel, which keeps its capabilities
 	BOX_MANY_USERS = 2,    // the jail has a multi-user image's ids
 	BOX_CLONES = 4,        // the steps are for a new PID 1 in new namespaces
+	BOX_IS_RUNTIME = 8,    // the command is WebAssembly's runtime, which is box's own Go code
 };
 
 struct box_message {
@@ -158,6 +160,15 @@ int box_unshare_many(int flags, const char *uid_map, const char *gid_map);
 
 // files.c: it returns only if the arguments name no file call.
 void box_try_file_call(char **args, int count);
+
+// runtime.c
+// The runtime's only further descriptor.
+#define BOX_RUNTIME_SOCKET 3
+// box_before_go is where PID 1 began. box_is_runtime is 1 in a process that went back there.
+extern jmp_buf box_before_go;
+extern int box_is_runtime;
+_Noreturn void box_become_runtime(char **own_environment);
+void box_default_signals(void);
 
 // command.c
 // The namespaces that a named box's commands join, or -1.

@@ -53,7 +53,8 @@ static _Noreturn void become_reaper(int socket, int children)
 	box_send((struct box_message){.kind = BOX_READY, .value = getpid()}, -1);
 	struct box_message message;
 	int fds[BOX_FD_MAX];
-	box_run_reaper(fds, box_receive(&message, fds), 0);
+	int count = box_receive(&message, fds);
+	box_run_reaper(fds, count, count < 0 ? 0 : message.value & BOX_IS_RUNTIME);
 }
 
 static void handle_message(int children)

@@ -47,8 +47,11 @@ __attribute__((constructor)) static void enter_stage(int count, char **args)
 		syscall(SYS_close_range, BOX_CONTROL_FD + 1, ~0U, 0);
 	if (strcmp(stage, BOX_STAGE_SUPERVISOR) == 0)
 		prepare_supervisor();
-	if (strcmp(stage, BOX_STAGE_PID1) == 0 && getpid() == 1)
+	if (strcmp(stage, BOX_STAGE_PID1) == 0 && getpid() == 1) {
+		if (setjmp(box_before_go))
+			return;
 		box_run_pid1();
+	}
 	if (strcmp(stage, BOX_STAGE_GUEST) == 0 && getpid() == 1) {
 		box_boot_guest();
 		box_run_pid1();

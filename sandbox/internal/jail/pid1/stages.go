@@ -13,8 +13,9 @@ import (
 // The environments that make box's own binary play another part.
 var (
 	// Env is PID 1's. The command's variables travel apart, so that LD_PRELOAD
-	// cannot reach this process.
-	Env = []string{C.BOX_STAGE_VARIABLE + "=" + C.BOX_STAGE_PID1, "HOME=/"}
+	// cannot reach this process. The rest is for a child that becomes WebAssembly's runtime: Go cannot
+	// preempt a module's code, and with a second processor its collector would spin while it waits.
+	Env = []string{C.BOX_STAGE_VARIABLE + "=" + C.BOX_STAGE_PID1, "HOME=/", "GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1,containermaxprocs=0"}
 	// GuestEnv is that of a PID 1 under another kernel.
 	GuestEnv = []string{C.BOX_STAGE_VARIABLE + "=" + C.BOX_STAGE_GUEST}
 	// SupervisorEnv gives the process a user and a mount namespace of its own.

@@ -24,14 +24,21 @@ func only(reason, calls string, arg uint, values ...uint64) guard {
 	return g
 }
 
-func forGo() []guard {
+// goCalls are those of the Go runtime and of libc's threads, but for clone and tgkill.
+const goCalls = `brk mmap munmap mremap mprotect madvise futex nanosleep clock_nanosleep clock_gettime
+	gettimeofday sched_yield sched_getaffinity rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack restart_syscall rseq set_robust_list
+	getpid gettid getuid geteuid getgid getegid getrandom uname exit exit_group epoll_create1 epoll_ctl epoll_wait epoll_pwait eventfd2`
+
+var onlyThreads = []match{{0, unix.CLONE_THREAD | newNamespaces, unix.CLONE_THREAD}}
+
+func forGo() []guard { return append(ForCompiler(), always("attributes of files", "newfstatat statx")) }
+
+// ForCompiler has the descriptors that it was given, and no call that takes a path.
+var ForCompiler Allowlist = func() []guard {
 	return []guard{
-		always("the Go runtime and libc's threads", `brk mmap munmap mremap mprotect madvise futex nanosleep clock_nanosleep clock_gettime
-			gettimeofday sched_yield sched_getaffinity rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack restart_syscall rseq set_robust_list
-			getpid gettid getuid geteuid getgid getegid getrandom uname exit exit_group epoll_create1 epoll_ctl epoll_wait epoll_pwait eventfd2`),
+		always("the Go runtime and libc's threads", goCalls),
 		always("open descriptors, the socket to the parent among them", "read write writev pread64 lseek close fstat pipe2 splice sendmsg recvmsg shutdown"),
-		always("attributes of files", "newfstatat statx"),
-		{group: group{"threads, but no process", "clone"}, when: [][]match{{{0, unix.CLONE_THREAD | newNamespaces, unix.CLONE_THREAD}}}},
+		{group: group{"threads, but no process", "clone"}, when: [][]match{onlyThreads}},
 		only("Go preempts its own threads with signals", "tgkill", 0, uint64(os.Getpid())),
 		only("F_SETOWN would signal another process", "fcntl", 1, unix.F_GETFD, unix.F_SETFD, unix.F_GETFL, unix.F_SETFL, unix.F_DUPFD_CLOEXEC, unix.F_SETPIPE_SZ),
 	}

@@ -11,6 +11,7 @@ import (
 	"box/sandbox/internal/jail/helper"
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/state/boxes"
+	"box/sandbox/internal/state/compiled"
 )
 
 func (w *worker) unpack() error {
@@ -40,11 +41,12 @@ func (w *worker) pack() (err error) {
 	return err
 }
 
-// pruneImages removes nothing while a box's record cannot be read, since that box may need any image.
+// pruneImages also prunes modules' native code. It removes no image while a box's record cannot be read, since that box may need any image.
 func (w *worker) pruneImages() {
 	if w.Unpacking.Cache.Dir == "" {
 		return
 	}
+	w.Bytes += compiled.In(w.Unpacking.Cache.Dir).Prune(w.MaxAge)
 	var needed []string
 	for _, name := range boxes.Names(w.Store) {
 		b, err := boxes.Load(w.Store, name)
