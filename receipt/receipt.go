@@ -277,6 +277,17 @@ type Sandbox struct {
 	Kernel       string  `json:"kernel"`
 	// Image is nil if the command had the host's own tools.
 	Image *Image `json:"image,omitempty"`
+	// Module is nil unless the command was a WebAssembly module that box has read.
+	Module *Module `json:"module,omitempty"`
+}
+
+// Module says which WebAssembly module the command was.
+type Module struct {
+	SHA256 string `json:"sha256"`
+	// Seed is in decimal, since JSON's readers round large numbers. It is "" if there was none.
+	Seed string `json:"seed,omitempty"`
+	// CompileMS is nil if its code came from the cache. It is no part of Usage.
+	CompileMS *int64 `json:"compile_ms"`
 }
 
 // Inputs records what went into a run, beside Receipt.GitCommit and Sandbox.Image.

@@ -44,6 +44,9 @@ func (pl *planner) addGrant(kind Kind, path string) error {
 	case kind == Writable && target == pl.Workspace:
 		return errors.New("that is the workspace; use --changes direct to write to it")
 	}
-	pl.add(kind, target, rankGrant)
+	if pl.add(kind, target, rankGrant); pl.Grants == nil {
+		pl.Grants = map[string]string{}
+	}
+	pl.Grants[path], pl.Grants[target] = target, target
 	return nil
 }

@@ -93,7 +93,7 @@ type Plan struct {
 	Outer []Mount
 	// Programs lists the programs in Outer that start the jail's own kernel, if it has one, such as runsc.
 	Programs []string
-	// Image is nil if the command has the host's own tools. Cache holds its layers.
+	// Image is nil if the command has the host's own tools. Cache holds its layers, or a module's native code.
 	Image *cache.Image
 	Cache cache.Cache
 	// UID and GID are the command's own.
@@ -112,6 +112,8 @@ type Plan struct {
 	Unmatched []string
 	// Hidden lists what filesystem.hide takes away, sorted and relative to the workspace.
 	Hidden []string
+	// Grants maps each granted path, with and without its links, to the latter.
+	Grants map[string]string
 	// Secret lists what no grant can show: box's own folders, and the files of sealed secrets.
 	Secret []string
 	// InnerMounts lists the host's mount points inside the workspace.
