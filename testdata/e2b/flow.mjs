@@ -50,6 +50,7 @@ assert.equal(pages.hasNext, false);
 await Promise.all([fork.kill(), later.kill(), Sandbox.deleteSnapshot(snapshot.snapshotId)]);
 
 const cells = await Interpreter.create();
+assert.deepEqual((await cells.listCodeContexts()).map(({ language }) => language), ["javascript", "python"]);
 for (const [language, set, get, fail, spin] of [
   ["python", "x = 20\nimport os\nos.system('echo out')", "x + 1", "def f():\n  1 / 0\nf()", "while True: pass"],
   ["javascript", "const x = await Promise.resolve(20); console.log('out')", "x + 1", "null.field", "for (;;);"],
@@ -73,9 +74,19 @@ for (const [language, set, get, fail, spin] of [
   await cells.removeCodeContext(context);
 }
 assert.equal((await cells.listCodeContexts()).length, 3);
-assert.equal((await cells.runCode("os.environ['ONCE']", { envs: { ONCE: "é" } })).text, "'é'");
+assert.equal((await cells.runCode("os.environ['ONCE']", { envs: { ONCE: "é" } })).text, "é");
 assert.equal((await cells.runCode("os.environ['ONCE']")).error.name, "KeyError");
-assert.match((await cells.runCode("import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()")).results[0].png, /^iVBOR/);
+const { results } = await cells.runCode("%matplotlib inline\nimport matplotlib.pyplot as plt\nfor n in 2, 3: plt.plot([1, n]); plt.show(); plt.close()\nplt.plot([1]);");
+assert.deepEqual(results.map(({ png }) => png.slice(0, 5)), ["iVBOR", "iVBOR", "iVBOR"]);
+for (const [language, code, printed] of [
+  ["python", '\n  text = """\n  !kept"""\n  if text:\n    !echo "$USER"\n  print(text, end="")\n', "user\n\n!kept"],
+  ["javascript", `// import two\nimport path, { sep as slash } from "path"\nimport * as os from 'os'; import "fs"
+    console.log(path.sep + slash + os.EOL + (await import("path")).sep, "import('a')", \`\nimport b from "b"\`)`, `//\n/ import('a') \nimport b from "b"\n`],
+]) {
+  const { logs, error } = await cells.runCode(code, { language });
+  assert.deepEqual([error, logs.stdout.join("")], [undefined, printed]);
+}
+assert.deepEqual((await cells.runCode("print(1, 2)")).logs.stdout, ["1 2\n"]);
 const [table] = (await cells.runCode("import pandas\npandas.DataFrame({'a': [1, 2], 'b': ['x', 'y']})")).results;
 assert.deepEqual([table.data, /<table/.test(table.html)], [{ a: [1, 2], b: ["x", "y"] }, true]);
 assert.equal((await cells.runCode("os._exit(1)")).error.name, "DeadKernelError");

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"box/cmd/internal/serve/web"
 )
@@ -20,6 +21,8 @@ type cellContext struct {
 	Language string `json:"language"`
 	Cwd      string `json:"cwd"`
 
+	// made is zero for a language's default context.
+	made time.Time
 	// turn is taken by the cell that is running. It guards kernel and count.
 	turn   chan struct{}
 	kernel *kernel
@@ -30,11 +33,7 @@ func interpreterCalls() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("POST /execute", web.Handler(execute))
 	mux.Handle("POST /contexts", web.Handler(createContext))
-	mux.Handle("GET /contexts", web.Handler(func(w http.ResponseWriter, r *http.Request) error {
-		all := append([]*cellContext{}, callOf(r.Context()).contexts.values()...)
-		slices.SortFunc(all, func(a, b *cellContext) int { return strings.Compare(a.ID, b.ID) })
-		return web.Reply(w, http.StatusOK, all)
-	}))
+	mux.Handle("GET /contexts", web.Handler(listContexts))
 	mux.Handle("POST /contexts/{id}/restart", web.Handler(resetContext))
 	mux.Handle("DELETE /contexts/{id}", web.Handler(resetContext))
 	return mux
@@ -49,8 +48,11 @@ func (c *call) contextFor(id, language, cwd string) (*cellContext, error) {
 	if int64(len(c.contexts.values())) >= mostTasks && id != "" {
 		return nil, web.Errorf(http.StatusTooManyRequests, "the sandbox has %d contexts, which is the most", mostTasks)
 	}
-	id = cmp.Or(id, "default-"+language)
-	kept, _ := c.contexts.entries.LoadOrStore(id, &cellContext{ID: id, Language: language, Cwd: c.resolve(cwd), turn: make(chan struct{}, 1)})
+	x := &cellContext{ID: cmp.Or(id, "default-"+language), Language: language, Cwd: c.resolve(cwd), turn: make(chan struct{}, 1)}
+	if id != "" {
+		x.made = time.Now()
+	}
+	kept, _ := c.contexts.entries.LoadOrStore(x.ID, x)
 	return kept.(*cellContext), nil
 }
 
@@ -59,6 +61,17 @@ func (c *call) findContext(id string) (*cellContext, error) {
 		return x, nil
 	}
 	return nil, web.Errorf(http.StatusNotFound, "the sandbox has no context %.80q", id)
+}
+
+// listContexts has the oldest first. Clients expect two default ones from the start.
+func listContexts(w http.ResponseWriter, r *http.Request) error {
+	c := callOf(r.Context())
+	for _, language := range []string{"python", "javascript"} {
+		_, _ = c.contextFor("", language, "") // a default one cannot fail
+	}
+	all := c.contexts.values()
+	slices.SortFunc(all, func(a, b *cellContext) int { return cmp.Or(a.made.Compare(b.made), strings.Compare(a.ID, b.ID)) })
+	return web.Reply(w, http.StatusOK, all)
 }
 
 func createContext(w http.ResponseWriter, r *http.Request) error {
@@ -133,6 +146,10 @@ func execute(w http.ResponseWriter, r *http.Request) error {
 		return nil
 	}
 	defer func() { <-x.turn }()
+	if kept, _ := c.contexts.get(x.ID); kept != x {
+		send(errorEvent("KernelError", "the context was removed"))
+		return nil
+	}
 	if x.kernel == nil || x.kernel.hasEnded() {
 		if x.kernel, err = c.startKernel(x); err != nil {
 			send(errorEvent("KernelError", err.Error()))

@@ -64,6 +64,7 @@ func (c *call) startKernel(x *cellContext) (*kernel, error) {
 		c.kernels.entries.CompareAndDelete(x, k)
 		k.why = rec.Message
 		close(k.ended)
+		time.AfterFunc(interruptTime, kill) // between cells, nobody takes its last words
 	})
 	if err != nil {
 		kill()

@@ -21,17 +21,33 @@
   let globalId;
   session.post("Runtime.evaluate", { expression: "globalThis" }, (_, { result }) => (globalId = result.objectId));
 
+  // The inspector cannot import, so each import becomes a call. Text in a string or a comment stays: spoiling that breaks nothing.
+  const imports = /(?<![.\w$])import(?:(?=\s*\()|\s*(?:((?:(?!\bimport\b)[\w$\s,*{}])+?)\s*from\s*)?(["'][^"'\n]+["']))/g;
+  const asCall = (_, names = "", source) => {
+    if (!source) return "$boxImport";
+    const call = `await $boxImport(${source})`, [, first, whole, named] = names.match(/^([\w$]+)?[\s,]*(?:\*\s*as\s+([\w$]+))?(\{.*\})?/s);
+    const patterns = [first && `{ default: ${first} }`, whole, named?.replace(/\sas\s/g, ": ")].filter(Boolean);
+    return `const ${(patterns.length ? patterns : ["{}"]).map((pattern) => `${pattern} = ${call}`).join(", ")}`;
+  };
+  const isText = (code, at) => {
+    try {
+      return new vm.Script(`async () => {${code.replace(imports, (...match) => (match[3] === at ? "@" + match[0] : asCall(...match)))}\n}`);
+    } catch {
+      return false;
+    }
+  };
+  globalThis.$boxImport = (name) => import(name);
+
   // replMode allows await and a second const at the top. Only vm can stop a loop that never yields.
   const evaluate = (code) => new Promise((resolve, reject) => {
     interrupt = reject;
-    const expression = code.replace(/\bimport\(/g, "globalThis[Symbol.for('box.import')](");
+    const expression = code.replace(imports, (...match) => (isText(code, match[3]) ? match[0] : asCall(...match)));
     const post = () => session.post("Runtime.evaluate", { expression, replMode: true, objectGroup: "cell" }, (error, answer) => {
       if (error || answer.exceptionDetails) reject(error ?? fetchValue(answer.exceptionDetails.exception));
       else resolve([fetchValue(answer.result)]);
     });
     vm.runInNewContext("post()", { post }, { breakOnSigint: true });
   });
-  globalThis[Symbol.for("box.import")] = (name) => import(name);
 
   const run = async (variables, code) => {
     const before = variables.map(([name]) => [name, process.env[name]]);

@@ -3,11 +3,13 @@ from __future__ import annotations
 
 import ast
 import base64
+import importlib.util
 import inspect
 import io
 import json
 import linecache
 import os
+import re
 import signal
 import sys
 import traceback
@@ -18,6 +20,8 @@ from typing import Any, Iterator
 MARK = sys.argv.pop()
 CELLS, STREAMS = os.fdopen(os.dup(0), "rb"), [os.fdopen(os.dup(fd), "w") for fd in (1, 2)]
 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+for stream in (sys.stdout, sys.stderr):
+    stream.reconfigure(line_buffering=True, write_through=False)  # so that a line is one message
 os.environ.setdefault("MPLBACKEND", "agg")
 warnings.filterwarnings("ignore", ".*(non-interactive|non-GUI backend)")
 KERNEL, MAIN = sys.modules["__main__"], types.ModuleType("__main__")
@@ -33,12 +37,20 @@ def fields() -> Iterator[str]:
         yield from map(os.fsdecode, whole)
 
 
+def flush() -> None:
+    for own in (sys.__stdout__, sys.__stderr__):
+        if not own.closed:
+            own.flush()
+
+
 def emit(record: dict[str, Any]) -> None:
+    flush()
     print(MARK + json.dumps(record, default=str), file=STREAMS[0], flush=True)
 
 
 def display(value: Any, is_main: bool = False) -> None:
-    result: dict[str, Any] = {"type": "result", "text": repr(value), "is_main_result": is_main}
+    text = repr(value)[1:-1] if type(value) is str else repr(value)  # as E2B has it
+    result: dict[str, Any] = {"type": "result", "text": text, "is_main_result": is_main}
     for name, method in FORMATS.items():
         shown = None if isinstance(value, type) else getattr(value, method, lambda: None)()
         if isinstance(shown, (str, bytes)):
@@ -54,6 +66,43 @@ def display(value: Any, is_main: bool = False) -> None:
         if "matplotlib.pyplot" in sys.modules:
             sys.modules["matplotlib.pyplot"].close(value)
     emit(result)
+
+
+def show_figures(*_: Any, **__: Any) -> None:
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    for number in pyplot.get_fignums() if pyplot else ():
+        display(pyplot.figure(number))
+
+
+class PyplotFinder:
+    """Replaces pyplot.show as that is imported. A backend would be named in the environment, where children cannot use it."""
+
+    def find_spec(self, name: str, *_: Any) -> Any:
+        if name != "matplotlib.pyplot":
+            return None
+        sys.meta_path.remove(self)
+        spec = importlib.util.find_spec(name)
+        load = spec.loader.exec_module
+        spec.loader.exec_module = lambda module: (load(module), setattr(module, "show", show_figures))
+        return spec
+
+
+def parse(code: str, name: str) -> ast.Module:
+    """Takes what notebooks do: a cell that is indented as a whole, and lines of !COMMAND, %pip and %matplotlib."""
+    margin = re.match(r"(?:\s*\n)?([ \t]*)", code)[1]
+    lines = [line[len(margin):] if line.startswith(margin) else line for line in io.StringIO(code, None)]
+    linecache.cache[name] = (len(code), None, lines.copy(), name)
+    while True:
+        try:
+            return compile("".join(lines), name, "exec", ast.PyCF_ONLY_AST | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        except SyntaxError as error:
+            # Only a line that Python rejects is rewritten, and so none within a string.
+            at = (error.lineno or 0) - 1
+            magic = 0 <= at < len(lines) and re.match(r"(\s*)(?:!(.*)|%(pip\b.*)|%matplotlib\b)", lines[at])
+            if not magic:
+                raise
+            command = magic[2] or magic[3] and f"python3 -m {magic[3]}"
+            lines[at] = magic[1] + (f"_status = __import__('subprocess').call(['bash', '-c', {command!r}])\n" if command else "pass\n")
 
 
 def evaluate(tree: ast.Module | ast.Expression, name: str) -> Any:
@@ -73,16 +122,13 @@ def evaluate(tree: ast.Module | ast.Expression, name: str) -> Any:
 
 
 def run(code: str, name: str) -> None:
-    linecache.cache[name] = (len(code), None, code.splitlines(True), name)
-    tree = compile(code, name, "exec", ast.PyCF_ONLY_AST | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    tree = parse(code, name)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
     evaluate(tree, name)
     value = evaluate(ast.Expression(last.value), name) if last else None
     if value is not None and not code.rstrip().endswith(";"):
         display(value, True)
-    pyplot = sys.modules.get("matplotlib.pyplot")
-    for number in pyplot.get_fignums() if pyplot else ():
-        display(pyplot.figure(number))
+    show_figures()
 
 
 def report(error: BaseException) -> None:
@@ -95,6 +141,7 @@ def report(error: BaseException) -> None:
 
 def main() -> None:
     MAIN.display = display
+    sys.meta_path.insert(0, PyplotFinder())
     stream = fields()
     for count in range(1, sys.maxsize):
         signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -113,6 +160,7 @@ def main() -> None:
             report(error)
         for name, value in before.items():
             os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+        flush()
         for own in STREAMS:
             print(MARK, file=own, flush=True)
 
