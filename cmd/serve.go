@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -39,7 +40,7 @@ Clients need the key in $BOX_API_KEY. Without that, box makes one and prints it 
 			if err != nil {
 				return err
 			}
-			options.Policy, options.Key = p.policy, os.Getenv("BOX_API_KEY")
+			options.Policy, options.Key = p.policy, strings.TrimSpace(os.Getenv("BOX_API_KEY"))
 			_ = os.Unsetenv("BOX_API_KEY") // guard: env.pass cannot pass the key
 			isMade := options.Key == ""
 			if isMade {

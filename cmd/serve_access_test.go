@@ -60,6 +60,10 @@ func TestServerLetsInOnlyThoseWhoBelong(t *testing.T) {
 			s.t.Error("the caller's own key was printed")
 		}
 		v.create(nil).expect("echo key:$BOX_API_KEY:", "key::")
+		v.stop(syscall.SIGTERM)
+		v = s.serveWith([]string{"BOX_API_KEY=in/base+64=\r"})
+		v.call(200, "GET", "/key/in/base+64=/v1/ping", nil, nil)
+		v.call(401, "GET", "/key/in", nil, nil)
 	})
 	subtest(t, "address", func(s *scratch) {
 		s.prints("not a loopback address", "timeout", "10", binDir+"/box", "serve", "--listen", "203.0.113.10:49982")

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -36,6 +37,17 @@ func TestServeToStockClients(t *testing.T) {
 	v := s.serveWith([]string{path}, "--allow-net", "git.test")
 	s.prints("^the flow passed\n$", "env", path, "sh", "-c", v.said+nodeFolder+"/node flow.mjs")
 	s.prints(`git clone`, "box", "log", "--all")
+
+	// The manual's examples.
+	page, err := os.ReadFile("../docs/serve.md")
+	must(t, err)
+	for _, example := range []struct{ language, file, program, want string }{
+		{"js", "example.mjs", nodeFolder + "/node", "^3 numbers.txt\n\n6\n$"}, {"python", "example.py", "python3", "^True\nTrue\n$"},
+	} {
+		code := regexp.MustCompile("(?s)```" + example.language + "\n(.*?)```").FindSubmatch(page)[1]
+		must(t, os.WriteFile(s.project+"/"+example.file, code, 0o644))
+		s.prints(example.want, "sh", "-c", v.said+example.program+" "+example.file)
+	}
 	s.prints("^$", "sh", "-c", "box ls --json | jq -r '.. | .name? // empty'")
 }
 
@@ -80,6 +92,9 @@ func TestSandboxesLastAndEnd(t *testing.T) {
 		b := s.serve().create(nil)
 		b.call(502, "GET", "/", b.echoHost(), nil)
 		b.expect(echoServer, "ready")
+		if seen := string(b.call(200, "GET", "/?a=1;b=%zz", b.echoHost(), nil)); !strings.HasPrefix(seen, "GET /?a=1;b=%zz ") {
+			s.t.Errorf("the sandbox's server saw %q", seen)
+		}
 		conn, err := net.Dial("tcp", "127.0.0.1:49982")
 		must(s.t, err)
 		defer conn.Close() //nolint:errcheck // the test is over

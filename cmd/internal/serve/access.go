@@ -36,10 +36,10 @@ func (s *Server) route(w http.ResponseWriter, r *http.Request) error {
 	if e2b.IsForSandbox(r) {
 		return s.sandboxes.ServeSandbox(w, r)
 	}
-	if !web.SameSecret(takeKey(r), s.Key) { // guard: the server's key
+	if !web.SameSecret(s.takeKey(r), s.Key) { // guard: the server's key
 		return web.Errorf(http.StatusUnauthorized, "the key is missing or wrong; it is the server's BOX_API_KEY")
 	}
-	if web.Impatient(w, r); r.URL.Path == "/run_code" || r.URL.Path == "/v1/ping" {
+	if r.URL.Path == "/run_code" || r.URL.Path == "/v1/ping" {
 		return s.runner.Serve(w, r)
 	}
 	s.sandboxes.ServeHTTP(w, r)
@@ -51,11 +51,13 @@ func (s *Server) isOwnName(name string) bool {
 }
 
 // takeKey also removes one from the path, where clients that take only a URL have it.
-func takeKey(r *http.Request) string {
+func (s *Server) takeKey(r *http.Request) string {
 	if rest, inPath := strings.CutPrefix(r.URL.Path, "/key/"); inPath {
-		key, path, _ := strings.Cut(rest, "/")
-		r.URL.Path, r.URL.RawPath = "/"+path, ""
-		return key
+		// A key in base64 has slashes of its own.
+		parts := strings.Split(rest, "/")
+		end := min(strings.Count(s.Key, "/")+1, len(parts))
+		r.URL.Path, r.URL.RawPath = "/"+strings.Join(parts[end:], "/"), ""
+		return strings.Join(parts[:end], "/")
 	}
 	return cmp.Or(r.Header.Get("X-API-Key"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
 }

@@ -23,7 +23,7 @@ var (
 
 func serveUntil(ctx context.Context, listener net.Listener, handler http.Handler) error {
 	server := &http.Server{
-		Handler: handler, Protocols: new(http.Protocols), ErrorLog: log.New(io.Discard, "", 0),
+		Handler: web.Impatient(handler), Protocols: new(http.Protocols), ErrorLog: log.New(io.Discard, "", 0),
 		MaxHeaderBytes:    mostHeaderBytes, // guard: headers are bounded
 		ReadHeaderTimeout: headerTime,      // guard: stalled headers are given up
 		IdleTimeout:       idleTime,        // guard: an idle connection is closed

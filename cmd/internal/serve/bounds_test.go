@@ -26,7 +26,9 @@ func serveBriefly(t *testing.T) (dial func(sent string) net.Conn, ended chan str
 	}
 	go serveUntil(t.Context(), bounded(listener), web.Handler(func(w http.ResponseWriter, r *http.Request) error { //nolint:errcheck // it ends with the test
 		defer func() { ended <- struct{}{} }()
-		web.Impatient(w, r)
+		if r.URL.Path == "/refused" {
+			return web.Errorf(http.StatusUnauthorized, "no key")
+		}
 		if _, err := web.ReadBody(w, r, 1); err != nil {
 			return err
 		}
@@ -54,6 +56,7 @@ func TestClientsThatStallOrSwellAreCutOff(t *testing.T) {
 	const get, post = "GET / HTTP/1.1\r\nHost: a\r\n", "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 2000000\r\n\r\n"
 	for name, c := range map[string]struct{ sent, want string }{
 		"stalled-headers": {get, ""}, "idle": {get + "\r\n", " 200 "}, "stalled-body": {post + "x", " 400 "},
+		"unread-body":   {"POST /refused HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n", " 401 "},
 		"large-headers": {get + "Large: " + strings.Repeat("x", 100_000) + "\r\n\r\n", " 431 "}, "large-body": {post + strings.Repeat("x", 2_000_000), " 413 "},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -5,6 +5,8 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
+	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -76,8 +78,8 @@ func (a *API) ServeSandbox(w http.ResponseWriter, r *http.Request) error {
 	}
 	defer release()
 	// Terminals are typed into over one long body.
-	if r.URL.Path != "/process.Process/StreamInput" {
-		web.Impatient(w, r)
+	if r.URL.Path == "/process.Process/StreamInput" {
+		web.BePatient(r)
 	}
 	user, _, _ := r.BasicAuth()
 	if r.URL.Path == "/files" {
@@ -148,7 +150,8 @@ func (a *API) Forward(w http.ResponseWriter, r *http.Request, id, spelledPort st
 	defer release()
 	proxy := httputil.ReverseProxy{
 		Rewrite: func(p *httputil.ProxyRequest) {
-			p.Out.URL.Scheme, p.Out.URL.Host = "http", "localhost"
+			// The proxy has dropped what it cannot parse of the query, such as all around a semicolon.
+			p.Out.URL.Scheme, p.Out.URL.Host, p.Out.URL.RawQuery = "http", "localhost", r.URL.RawQuery
 			p.Out.Host = cmp.Or(strings.ReplaceAll(stored.Network.MaskHost, "${PORT}", spelledPort), r.Host)
 			p.Out.Header.Del(tokenHeader)
 			p.Out.Header.Del(trafficHeader)
@@ -160,7 +163,7 @@ func (a *API) Forward(w http.ResponseWriter, r *http.Request, id, spelledPort st
 			DialContext:       func(context.Context, string, string) (net.Conn, error) { return box.Dial(uint16(port)) },
 			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 1 << 20,
 		},
-		FlushInterval: -1,
+		FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) {
 			_ = web.Reply(w, http.StatusBadGateway, map[string]any{"code": http.StatusBadGateway, "message": "The sandbox is running but port is not open", "sandboxId": id, "port": port})
 		},

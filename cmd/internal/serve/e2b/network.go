@@ -34,10 +34,12 @@ func (n network) narrow(ceiling *policy.Policy) (*policy.Policy, error) {
 	if err != nil {
 		return nil, web.Errorf(http.StatusForbidden, "allowOut: %v", err)
 	}
-	if (n.Internet == nil || *n.Internet) && !slices.Contains(n.DenyOut, everything) {
+	denied := slices.Clone(n.DenyOut)
+	if (n.Internet == nil || *n.Internet) && !slices.Contains(denied, everything) {
 		p = ceiling.Clone()
+	} else {
+		denied = slices.DeleteFunc(denied, func(rule string) bool { return rule == everything || rule == "::/0" })
 	}
-	denied := slices.DeleteFunc(slices.Clone(n.DenyOut), func(rule string) bool { return rule == everything || rule == "::/0" })
 	err = p.Set("network.deny", denied, "", "the request")
 	if err == nil {
 		err = p.Validate()

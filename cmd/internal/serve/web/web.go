@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"sync"
 	"time"
 )
 
@@ -86,22 +87,63 @@ func ReadJSON(w http.ResponseWriter, r *http.Request, mostMB int64, into any) er
 	return nil
 }
 
-// Impatient makes each read of a request's body fail after Patience.
-func Impatient(w http.ResponseWriter, r *http.Request) {
-	r.Body = impatientBody{r.Body, http.NewResponseController(w)}
+// Impatient gives up on a request's body once none of it has come for Patience.
+func Impatient(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.ContentLength != 0 {
+			body := &impatientBody{ReadCloser: r.Body, control: http.NewResponseController(w)}
+			r = r.WithContext(r.Context())
+			r.Body = body
+			// net/http itself reads a body that is left unread, as that of a refused call is, before it answers.
+			defer body.begin()() // guard: a refused call's body is given up
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// BePatient exempts a request from Impatient.
+func BePatient(r *http.Request) {
+	if body, ok := r.Body.(*impatientBody); ok {
+		body.setDeadline(time.Time{})
+		r.Body = body.ReadCloser
+	}
 }
 
 type impatientBody struct {
 	io.ReadCloser
+	mu       sync.Mutex
+	deadline time.Time
+	// control is nil once the handler has returned. A copy of the body can outlast that, and HTTP/2's would then panic.
 	control *http.ResponseController
 }
 
-func (b impatientBody) Read(into []byte) (int, error) {
-	_ = b.control.SetReadDeadline(time.Now().Add(Patience)) // guard: a stalled body is given up
+func (b *impatientBody) setDeadline(deadline time.Time) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.deadline = deadline; b.control != nil {
+		_ = b.control.SetReadDeadline(deadline) // guard: a stalled body is given up
+	}
+}
+
+// begin sets a deadline for the time before the first read, and end one for the time after the last.
+func (b *impatientBody) begin() (end func()) {
+	b.setDeadline(time.Now().Add(Patience))
+	return func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if b.deadline.IsZero() {
+			_ = b.control.SetReadDeadline(time.Now().Add(Patience))
+		}
+		b.control = nil
+	}
+}
+
+func (b *impatientBody) Read(into []byte) (int, error) {
+	b.setDeadline(time.Now().Add(Patience))
 	n, err := b.ReadCloser.Read(into)
 	// A deadline that stayed would end a long answer too. After a failure it must stay, or the server would wait for the rest.
 	if err == nil || errors.Is(err, io.EOF) {
-		_ = b.control.SetReadDeadline(time.Time{})
+		b.setDeadline(time.Time{})
 	}
 	return n, err
 }
