@@ -16,8 +16,6 @@ import (
 type controls struct {
 	// paused is write-locked while the processes are stopped, and read-locked to start a command.
 	paused sync.RWMutex
-	// isFrozen leaves them stopped after a pause. paused guards it.
-	isFrozen bool
 	// marks are the files that flag layers as unsynced. They are removed after the sync.
 	marks []string
 	// controlling is read-locked for each caller who may still be writing the box's record.
@@ -95,8 +93,8 @@ func (sup *supervisor) controlBriefly(caller *session, order Order, status *BoxS
 		release, _ := sup.holdWorker()
 		release()
 	case Freeze, Thaw:
+		sup.template.watch.Frozen.Store(order.Control == Freeze)
 		resume := sup.pause()
-		sup.isFrozen = order.Control == Freeze
 		resume()
 	case Measure:
 		status.Usage = sup.template.watch.Usage()
@@ -117,7 +115,7 @@ func (sup *supervisor) pause() (resume func()) {
 	_ = sup.template.commandInit().SignalAll(unix.SIGSTOP) // if it fails, the files are copied while they may change
 	time.Sleep(lingerPause)
 	return func() {
-		if !sup.isFrozen {
+		if !sup.template.watch.Frozen.Load() {
 			_ = sup.template.commandInit().SignalAll(unix.SIGCONT)
 		}
 		sup.paused.Unlock()

@@ -161,7 +161,7 @@ func (s *sampler) throttle(spent, elapsed time.Duration) time.Duration {
 	// A signal that is lost is sent again at the next sample.
 	if s.credit < 0 {
 		s.paused = s.SignalAll(unix.SIGSTOP) == nil || s.paused
-	} else if s.paused {
+	} else if s.paused && !s.watch.Frozen.Load() {
 		s.paused = s.SignalAll(unix.SIGCONT) != nil
 	}
 	return throttlePause

@@ -64,6 +64,8 @@ type Jail struct {
 type Watch struct {
 	// Exceeded delivers the first limit for which the run must be stopped.
 	Exceeded chan string
+	// Frozen is true while a named box's processes are to stay stopped, whoever else stops and continues them.
+	Frozen atomic.Bool
 
 	jail     Jail
 	disk     *diskMeter
