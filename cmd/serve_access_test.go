@@ -105,11 +105,12 @@ func TestServersPolicyIsTheCeiling(t *testing.T) {
 	const reach = `for h in api other; do curl -s -m 10 -o /dev/null -w "$h %{http_code} " $h.test; done`
 	denyAll := []string{"0.0.0.0/0"}
 	subtest(t, "network", func(s *scratch) {
-		v := s.serve("--allow-net", "api.test", "--allow-net", "other.test")
+		v := s.serve("--allow-net", "api.test", "--allow-net", "other.test", "--allow-net", "six.test")
 		open := v.create(object{"allow_internet_access": true})
-		open.expect(reach+"; curl -s -w %{http_code} third.test", "api 200 other 200 000")
+		open.expect(reach+"; curl -s -o /dev/null -w %{http_code} six.test; curl -s -w %{http_code} third.test", "api 200 other 200 200000")
 		v.create(object{"allow_internet_access": false}).expect(reach, "api 000 other 000")
 		v.create(object{"network": object{"denyOut": []string{"api.test"}}}).expect(reach, "api 000 other 200")
+		v.create(object{"network": object{"denyOut": []string{"::/0"}}}).expect(reach+"; curl -s -m 10 six.test", "api 200 other 200 box: denied")
 		narrow := v.create(object{"network": object{"allowOut": []string{"api.test"}, "denyOut": denyAll}})
 		narrow.expect(reach, "api 200 other 000")
 		wider := object{"allowOut": []string{"third.test"}, "denyOut": denyAll}
@@ -127,6 +128,9 @@ func TestServersPolicyIsTheCeiling(t *testing.T) {
 	subtest(t, "templates", func(s *scratch) {
 		s.shell(`box create onhost; box create prepared --no-workspace --allow-net api.test -e MADE=so; box run --in prepared -- sh -c 'echo ready >file'`)
 		s.prints("has a folder of the host's", "timeout", "10", binDir+"/box", "serve", "--template", "t=onhost")
+		if isFull() {
+			s.prints("was made with the isolation", "timeout", "10", binDir+"/box", "serve", "--template", "t=prepared", "--isolation", "gvisor")
+		}
 		v := s.serve("--template", "t=prepared", "--allow-net", "other.test")
 		v.create(object{"templateID": "t"}).expect("cat file; echo $MADE; "+reach, "ready\nso\napi 000 other 200")
 		for _, template := range []string{"prepared", taskImage(s.t, v1.Config{})} {

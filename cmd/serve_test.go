@@ -88,6 +88,22 @@ func TestSandboxesLastAndEnd(t *testing.T) {
 		b.call(201, "POST", "/v2/sandboxes/"+b.ID+"/connect", withKey, nil)
 		b.expect(state, "sleeping")
 	})
+	subtest(t, "throttled", func(s *scratch) {
+		b := s.serve("--cpus", "0.2").create(nil)
+		b.expect("timeout 60 sh -c 'echo $$ >pid; while :; do :; done' &>/dev/null & sleep 0.5", "exit status 0")
+		b.call(204, "POST", "/sandboxes/"+b.ID+"/pause", withKey, nil)
+		time.Sleep(2 * time.Second) // a throttle would have continued it by now
+		used := s.output("box", "run", "-q", "--in", b.ID, "--", "sh", "-c", "cut -d' ' -f14 /proc/$(cat pid)/stat")
+		time.Sleep(2 * time.Second)
+		s.prints("^"+used+"$", "box", "run", "-q", "--in", b.ID, "--", "sh", "-c", "cut -d' ' -f14 /proc/$(cat pid)/stat")
+	})
+	subtest(t, "snapshot", func(s *scratch) {
+		b := s.serve().create(object{"envVars": object{"A": "kept", "B": "old"}})
+		b.call(201, "POST", "/sandboxes/"+b.ID+"/snapshots", withKey, object{"name": "saved"})
+		b.create(object{"templateID": "saved", "envVars": object{"B": "new"}}).expect("echo $A $B", "kept new")
+		s.shell("box ls --json | jq -r '.. | .name? // empty' | xargs box rm")
+		b.call(404, "POST", "/sandboxes", withKey, object{"templateID": "saved"})
+	})
 	subtest(t, "websocket", func(s *scratch) {
 		b := s.serve().create(nil)
 		b.call(502, "GET", "/", b.echoHost(), nil)

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"maps"
 	"net/http"
 	"slices"
 	"time"
@@ -160,6 +161,11 @@ func (a *API) create(w http.ResponseWriter, r *http.Request) error {
 	id, made := newID(), record{
 		Server: a.Address, Template: cmp.Or(b.TemplateID, "base"), AutoPause: b.AutoPause, AutoResume: b.AutoResume.Enabled, Metadata: b.Metadata, Env: b.EnvVars, Network: b.Network,
 	}.renewed(b.lasts)
+	if snapshot := a.findSnapshot(made.Template); snapshot != nil {
+		made.Env = map[string]string{}
+		maps.Copy(made.Env, snapshot.record.Load().Env)
+		maps.Copy(made.Env, b.EnvVars)
+	}
 	if err := a.makeBox(r.Context(), id, made, p); err != nil {
 		return err
 	}
@@ -203,7 +209,18 @@ func (a *API) templateBox(template string) (*sandbox.Box, error) {
 	if err == nil && box.Policy().Filesystem.OnHost() { // guard: a template shows no host folder
 		err = errors.New("box " + name + " has a folder of the host's as its workspace; create it with --no-workspace or --image-workspace")
 	}
+	if err == nil {
+		err = a.checkIsolation(box) // guard: a template has the server's isolation
+	}
 	return box, err
+}
+
+// checkIsolation refuses a box that lacks the wall that the server asks for, since a box keeps its own for life.
+func (a *API) checkIsolation(box *sandbox.Box) error {
+	if has, wanted := box.Policy().Isolation, a.Ceiling.Isolation; has != wanted && wanted != policy.Namespaces {
+		return web.Errorf(http.StatusForbidden, "box %s was made with the isolation %s, and the server's is %s; remove it with `box rm`, or serve with its own", box.Name(), has, wanted)
+	}
+	return nil
 }
 
 func (a *API) fork(ctx context.Context, s *instance, box *sandbox.Box, b *body) (int, any, error) {

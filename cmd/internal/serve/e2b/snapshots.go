@@ -3,6 +3,7 @@ package e2b
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -19,7 +20,8 @@ func (a *API) snapshot(ctx context.Context, s *instance, box *sandbox.Box, b *bo
 		return 0, nil, err
 	}
 	defer release()
-	id, made := newID(), record{Server: a.Address, Template: s.record.Load().Template, Started: time.Now(), Source: s.id, Name: withTag(b.Name)}
+	source := s.record.Load()
+	id, made := newID(), record{Server: a.Address, Template: source.Template, Env: source.Env, Started: time.Now(), Source: s.id, Name: withTag(b.Name)}
 	if err := box.ForkWith(ctx, sandbox.ForkOptions{Labels: made.labels()}, id); err != nil {
 		return 0, nil, err
 	}
@@ -40,11 +42,21 @@ func (s *instance) isCalled(name string) bool {
 // findSnapshot returns the newest of that id or name, or nil.
 func (a *API) findSnapshot(name string) *instance {
 	for _, s := range a.list(a.snapshots) {
-		if s.isCalled(name) {
+		if s.isCalled(name) && !s.wasRemoved() {
 			return s
 		}
 	}
 	return nil
+}
+
+// wasRemoved forgets a snapshot that `box rm` has removed.
+func (s *instance) wasRemoved() bool {
+	_, err := sandbox.OpenBox(s.id)
+	if !errors.Is(err, sandbox.ErrNoBox) {
+		return false
+	}
+	s.api.forget(s)
+	return true
 }
 
 func (s *instance) describeSnapshot() any {
@@ -55,7 +67,7 @@ func (s *instance) describeSnapshot() any {
 func (a *API) listSnapshots(w http.ResponseWriter, r *http.Request) error {
 	source, name := r.URL.Query().Get("sandboxID"), r.URL.Query().Get("name")
 	return replyWithPage(w, r, (*instance).describeSnapshot, slices.DeleteFunc(a.list(a.snapshots), func(s *instance) bool {
-		return source != "" && s.record.Load().Source != source || name != "" && !s.isCalled(name)
+		return source != "" && s.record.Load().Source != source || name != "" && !s.isCalled(name) || s.wasRemoved()
 	}))
 }
 
