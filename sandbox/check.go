@@ -60,6 +60,7 @@ func (h *History) check(ctx context.Context, request *store.Request, apply worke
 func checkPolicy(request *store.Request) *policy.Policy {
 	p := policy.Default()
 	p.Image, p.Isolation, p.Filesystem.Changes = request.Policy.Image, request.Policy.Isolation, policy.Discard
+	p.VM = request.Policy.VM
 	p.Sign = request.Policy.Sign // guard: a check sees no key
 	p.Limits.Strict = request.Policy.Limits.Strict && supervisor.Backend(p).Traits().Has(backend.PidsByCgroup)
 	p.Filesystem.Read = append(slices.Clone(request.Policy.Filesystem.Read), request.Workspace)

@@ -38,6 +38,8 @@ type gitJob struct {
 	// write is a folder of box's own that it may change, or "".
 	write string
 	input []byte
+	// machine is for a job in a virtual machine.
+	machine policy.Machine
 	// key is the signing key to hide, or "".
 	key string
 	// isBounded keeps the default limits, for a job that a run waits for. signals is as in Command.
@@ -49,7 +51,7 @@ type gitJob struct {
 func runGit(ctx context.Context, isolation string, job gitJob) ([]byte, *receipt.Receipt, error) {
 	p := policy.Default()
 	p.Isolation, p.Filesystem.Changes, p.Sign = isolation, job.changes, job.key // guard: git's filters see no key
-	if !job.isBounded {
+	if p.VM = job.machine; !job.isBounded {
 		p.Limits.Timeout, p.Limits.Output, p.Limits.Disk = policy.None, policy.None, policy.None
 	}
 	p.Env.Pass = []string{"GIT_AUTHOR_*", "GIT_COMMITTER_*", "EMAIL"}

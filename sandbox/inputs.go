@@ -38,7 +38,7 @@ func (r *run) inspectTree(ctx context.Context) error {
 	}
 	changed, asked, err := runGit(ctx, r.policy.Isolation, gitJob{
 		script: statusScript, args: []string{repository.Top, commit}, workspace: r.command.Workspace, changes: policy.Discard,
-		key: r.policy.Sign, isBounded: true, signals: r.command.Signals,
+		key: r.policy.Sign, machine: r.policy.VM, isBounded: true, signals: r.command.Signals,
 	})
 	switch {
 	case asked.Status == receipt.Canceled:

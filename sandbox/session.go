@@ -111,7 +111,7 @@ func (h *History) UndoSession(ctx context.Context, id string, options MoveOption
 			return nil, err
 		}
 		defer os.RemoveAll(dir)
-		if task.Merges, err = h.mergeSession(ctx, task, s[len(s)-1].Sandbox.Isolation, plan.Destination(dir)); err != nil {
+		if task.Merges, err = h.mergeSession(ctx, task, s[len(s)-1], plan.Destination(dir)); err != nil {
 			return nil, err
 		}
 	}
@@ -134,13 +134,17 @@ func (h *History) UndoSession(ctx context.Context, id string, options MoveOption
 }
 
 // mergeSession prepares the merges of every run before any is undone. Each starts from what the later runs' undos will leave.
-func (h *History) mergeSession(ctx context.Context, undo worker.Task, isolation, dir string) (all []worker.Merge, err error) {
+func (h *History) mergeSession(ctx context.Context, undo worker.Task, last *store.Record, dir string) (all []worker.Merge, err error) {
+	var machine policy.Machine
+	if request, err := h.store.Request(last); err == nil { // without it, a virtual machine has its defaults
+		machine = request.Policy.VM
+	}
 	standing := map[string]worker.Version{}
 	for _, id := range slices.Backward(undo.Session) {
 		task := worker.Task{Op: worker.PrepareMerges, ID: id, Choice: undo.Choice, Dir: filepath.Join(dir, id), Standing: standing, Earlier: dir}
 		result, err := h.perform(ctx, task, nil, nil)
 		if err == nil && len(result.Prepared) > 0 {
-			_, _, err = runGit(ctx, isolation, gitJob{script: mergeScript, workspace: task.Dir, changes: policy.Direct})
+			_, _, err = runGit(ctx, last.Sandbox.Isolation, gitJob{script: mergeScript, workspace: task.Dir, changes: policy.Direct, machine: machine})
 		}
 		if err != nil {
 			return nil, fmt.Errorf("cannot merge: %w; nothing was written", err)

@@ -7,6 +7,7 @@ import (
 
 	"box/policy"
 	"box/sandbox/internal/jail/cgroup"
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/jail/pid1"
 )
 
@@ -37,6 +38,12 @@ type Jail struct {
 	Named bool
 	// SharesNetwork is true if the command must reach the jail's network namespace, where the gateway listens.
 	SharesNetwork bool
+	// HasPeers is true if other jails of a session expect to share its loopback.
+	HasPeers bool
+	// Limits are the jail's. IDs and User say who a multi-user image's root is, and else User is nil.
+	Limits policy.Limits
+	IDs    idmap.Map
+	User   *pid1.User
 	// Assist answers a seccomp listener until it ends, and Resolve answers a DNS query.
 	Assist  func(listener *os.File)
 	Resolve func(query []byte) []byte

@@ -21,6 +21,8 @@ const (
 	DirectChanges
 	NamedBoxes
 	MultiUser
+	// FilteredRoot is syscalls.deny in a multi-user image.
+	FilteredRoot
 	Images
 	// Network is all that lets a command reach something, or be reached.
 	Network
@@ -37,6 +39,8 @@ type Traits struct {
 	Why map[Feature]string
 	// Guest is true if commands run on a kernel of their own. The host then sees only that kernel's processes.
 	Guest bool
+	// Machine is true if that guest is a virtual machine. Its own kernel then holds the commands to limits.memory and limits.pids.
+	Machine bool
 }
 
 // Has reports whether the backend has a feature.
@@ -72,6 +76,7 @@ func (t Traits) Refuse(p *policy.Policy, use Use) error {
 		{len(p.Network.Publish) > 0, Network, "network.publish", ""},
 		{len(p.Syscalls.Allow) > 0, SyscallRules, "syscalls.allow", ""},
 		{len(p.Syscalls.Deny) > 0, SyscallRules, "syscalls.deny", ""},
+		{(p.MultiUser || p.User != "") && len(p.Syscalls.Deny) > 0, FilteredRoot, "syscalls.deny in a multi-user image", ""},
 		{use.Named, NamedBoxes, "a named box", ""},
 	} {
 		if option.set && !t.Has(option.needs) { // guard: a backend refuses what it cannot enforce
@@ -85,9 +90,23 @@ func (t Traits) Refuse(p *policy.Policy, use Use) error {
 // CgroupLimits returns the limits for the jail's cgroup. A guest kernel needs
 // host tasks of its own, and some for each of the command's.
 func (t Traits) CgroupLimits(set policy.Limits) policy.Limits {
-	const kernelTasks, perGuestTask, mostTasks = 1024, 16, 4 << 20
+	const kernelTasks, perGuestTask = 1024, 16
+	if t.Machine && set.Memory != policy.None {
+		const forMonitor = 256 << 20
+		set.Memory = MachineMemory(set.Memory) + forMonitor
+	}
 	if t.Guest && set.Pids != policy.None {
-		set.Pids = min(kernelTasks+perGuestTask*min(set.Pids, mostTasks), mostTasks)
+		set.Pids = min(kernelTasks+perGuestTask*min(set.Pids, MostTasks), MostTasks)
 	}
 	return set
+}
+
+// MostTasks is the most that a kernel can have.
+const MostTasks = 4 << 20
+
+// MachineMemory returns the memory of a virtual machine whose commands have a limit. The rest is for its kernel and its initramfs.
+func MachineMemory(limit int64) int64 {
+	const forKernel, largest = 160 << 20, 1 << 50
+	limit = min(limit, largest)
+	return limit + limit/32 + forKernel
 }

@@ -11,8 +11,9 @@ package guest
 
 import (
 	"encoding/binary"
-	"errors"
 	"io"
+
+	"box/sandbox/internal/jail/pid1"
 )
 
 // The kinds of frame, as in relay.c.
@@ -55,7 +56,7 @@ const (
 // The largest payloads from a guest.
 const maxData, maxProcessList = 64 << 10, 1 << 20
 
-var errProtocol = errors.New("the guest broke the protocol")
+var errProtocol = pid1.ErrProtocol
 
 // On the stream, a frame is its three numbers and its payload's length, as 32 bits each, and then the payload.
 type frame struct {

@@ -18,7 +18,7 @@ type Backend struct{}
 func (Backend) Traits() backend.Traits {
 	return backend.Traits{
 		Features: backend.OfLinux | backend.Audit | backend.CommandRules | backend.PidsByCgroup | backend.CPUsByPausing |
-			backend.DirectChanges | backend.NamedBoxes | backend.MultiUser,
+			backend.DirectChanges | backend.NamedBoxes | backend.MultiUser | backend.FilteredRoot,
 	}
 }
 

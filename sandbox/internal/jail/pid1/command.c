@@ -110,7 +110,7 @@ static void keep_capabilities(uint32_t kept)
 
 void box_drop_capabilities(void)
 {
-	if (!box_is_guest) // box_confine_guest has done it
+	if (!box_is_gvisor) // box_confine_guest has done it
 		bound_capabilities(0);
 	keep_capabilities(0);
 }
@@ -122,6 +122,17 @@ static void become_image_user(const struct box_spec *spec)
 	if (setgroups(spec->group_count, spec->groups) < 0 || setresgid(spec->gid, spec->gid, spec->gid) < 0 || setresuid(spec->uid, spec->uid, spec->uid) < 0)
 		box_fail("become the image's user");
 	keep_capabilities(spec->uid == 0 ? spec->capabilities : 0); // guard: the capabilities of an image's root (2)
+}
+
+// become_machine_user is for a whole machine, which has no user namespace. Its root keeps every capability, and gets no filter.
+static void become_machine_user(const struct box_spec *spec)
+{
+	if (spec->uid != 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+		box_fail("set no-new-privileges");
+	if (spec->uid != 0)
+		become_image_user(spec);
+	else if (setgroups(spec->group_count, spec->groups) < 0 || setresgid(spec->gid, spec->gid, spec->gid) < 0)
+		box_fail("become the image's user");
 }
 
 // load_filter returns the listener, or -1 where an outer sandbox already has the
@@ -143,6 +154,8 @@ static int load_filter(struct sock_fprog *filter)
 
 static void join_cgroup(const int *cgroups, int count)
 {
+	if (box_machine_cgroup >= 0)
+		cgroups = &box_machine_cgroup, count = 1;
 	for (int i = 0; i < count; i++)
 		if (write(cgroups[i], "0", 1) < 0) // guard: the cgroup
 			box_fail("join the cgroup");
@@ -212,9 +225,11 @@ void box_become_command(const int *fds, int count, int terminal, int flags)
 	int cgroups = BOX_FD_FURTHER + spec->further_count;
 
 	attach_stdio(fds, terminal);
-	if (box_is_guest && terminal >= 0)
+	if (box_is_gvisor && terminal >= 0)
 		provide_tty(terminal);
-	if (box_is_guest) {
+	if (box_machine_is_whole) {
+		join_cgroup(NULL, 0);
+	} else if (box_is_gvisor) {
 		if (setresuid(geteuid(), -1, geteuid()) < 0) // guard: a guest's command loses PID 1's user id
 			box_fail("take the command's user id");
 	} else if (box_shared_user < 0) {
@@ -231,7 +246,9 @@ void box_become_command(const int *fds, int count, int terminal, int flags)
 	lower_rlimit(RLIMIT_CORE, 1); // guard: no core dumps
 	prctl(PR_SET_TIMERSLACK, spec->timer_slack);
 	umask(spec->umask);
-	if (spec->capabilities)
+	if (box_machine_is_whole)
+		become_machine_user(spec);
+	else if (spec->capabilities)
 		become_image_user(spec);
 	else if (!(flags & BOX_STARTS_KERNEL)) // guard: no new privileges (2); the command's capabilities
 		box_drop_capabilities();
@@ -241,8 +258,11 @@ void box_become_command(const int *fds, int count, int terminal, int flags)
 
 	// Last, so that a policy can deny the calls above.
 	struct box_message filtered = {.kind = BOX_FILTERED, .value = getpid()};
-	box_send(filtered, load_filter(&filter));
-	box_try_file_call(arguments, spec->argc);
+	box_send(filtered, box_machine_is_whole && spec->uid == 0 ? -1 : load_filter(&filter));
+	if (flags & BOX_SERVES_FILES)
+		arguments = box_start_file_server(arguments);
+	else
+		box_try_file_call(arguments, spec->argc);
 	if (flags & BOX_IS_RUNTIME)
 		box_become_runtime(own_environment);
 	execvp(arguments[0], arguments);

@@ -14,7 +14,7 @@ union descriptors {
 	char space[CMSG_SPACE(BOX_FD_MAX * sizeof(int))];
 };
 
-int box_is_guest;
+int box_is_guest, box_is_gvisor;
 int box_report_fd = BOX_CONTROL_FD;
 int (*box_poll)(struct pollfd *, nfds_t, int) = poll;
 

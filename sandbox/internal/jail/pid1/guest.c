@@ -1,4 +1,4 @@
-// Readies a guest kernel's PID 1, which then takes the same messages as one on the host's kernel.
+// Readies gVisor's PID 1, which then takes the same messages as one on the host's kernel.
 #define _GNU_SOURCE
 #include "pid1.h"
 
@@ -36,7 +36,7 @@ void box_boot_guest(void)
 		perror("connect to box's supervisor");
 		_exit(1);
 	}
-	box_is_guest = 1;
+	box_is_guest = box_is_gvisor = 1;
 	box_start_relay(stream, control[1]);
 	make_devices();
 	// gVisor does not shield PID 1 from signals, so it takes another real user id, which its reapers inherit.

@@ -23,7 +23,7 @@ static int write_proc(int pid, const char *name, const char *text)
 int box_map_ids(int pid, const char *uid_map, const char *gid_map)
 {
 	// gVisor has no such file, and needs none.
-	if (!pid && !box_is_guest && write_proc(pid, "setgroups", "deny") < 0)
+	if (!pid && !box_is_gvisor && write_proc(pid, "setgroups", "deny") < 0)
 		return -1;
 	return write_proc(pid, "uid_map", uid_map) < 0 ? -1 : write_proc(pid, "gid_map", gid_map);
 }

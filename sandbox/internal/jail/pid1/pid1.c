@@ -22,7 +22,7 @@ void box_run_pid1(void)
 			_exit(1);
 		if (message.kind == BOX_SIGNAL_FOREGROUND) // a key, pressed while the guest was booting
 			continue;
-		if (box_is_guest && count > BOX_FD_SPEC)
+		if (box_is_gvisor && count > BOX_FD_SPEC)
 			box_confine_guest(box_map(fds[BOX_FD_SPEC], NULL));
 		if (message.kind == BOX_LAUNCH)
 			box_run_reaper(fds, count, message.value);

@@ -67,6 +67,8 @@ type Launch struct {
 	StartsKernel bool
 	// IsRuntime runs no program: the command goes on as box, and IsRuntime is true there.
 	IsRuntime bool
+	// FileServer, unless it is nil, is a second program, which starts beside a virtual machine's monitor.
+	FileServer []string
 	// IDs maps the command's user namespace into the jail's, where PID 1 is root.
 	IDs idmap.Map
 	// User is nil unless IDs has a multi-user image's.
@@ -101,6 +103,9 @@ func (c *Conn) Launch(l Launch) error {
 		flags = C.BOX_STARTS_KERNEL
 	} else if l.IsRuntime {
 		flags = C.BOX_IS_RUNTIME
+	}
+	if l.FileServer != nil {
+		flags, l.Args = flags|C.BOX_SERVES_FILES, slices.Concat(l.FileServer, []string{C.BOX_THEN}, l.Args)
 	}
 	return c.sendFiles(C.BOX_LAUNCH, flags, l.encode(), slices.Concat(l.Stdio[:], l.Descriptors, l.Cgroups))
 }
@@ -229,6 +234,8 @@ type (
 		LargestProcess int64
 		// InputOffset is how far a file on stdin was read, or -1.
 		InputOffset int64
+		// These are zero except in a virtual machine, whose kernel counts them.
+		MemoryKills, RefusedForks, PeakTasks int64
 	}
 )
 
@@ -250,6 +257,7 @@ func (c *Conn) Receive() (any, error) {
 		return nil, io.EOF
 	}
 	used := Finished{CPU: time.Duration(message.cpu_us) * time.Microsecond, LargestProcess: int64(message.max_rss_kb) << 10, InputOffset: int64(message.input_offset)}
+	used.MemoryKills, used.RefusedForks, used.PeakTasks = int64(message.counts.memory_kills), int64(message.counts.refused_forks), int64(message.counts.peak_tasks)
 	switch message.kind {
 	case C.BOX_READY:
 		return Ready{Pid: int(message.value), HostPid: attached.Sender, Handle: file}, nil

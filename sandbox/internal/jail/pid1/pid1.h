@@ -12,6 +12,7 @@
 #define BOX_STAGE_HELPER "helper"
 #define BOX_STAGE_PID1 "pid1"
 #define BOX_STAGE_GUEST "guest"
+#define BOX_STAGE_MACHINE "machine"
 #define BOX_STAGE_EXIT "exit"
 
 #define BOX_SUPERVISOR_NAME "box-supervisor"
@@ -53,6 +54,14 @@ enum box_launch_flag {
 	BOX_MANY_USERS = 2,    // the jail has a multi-user image's ids
 	BOX_CLONES = 4,        // the steps are for a new PID 1 in new namespaces
 	BOX_IS_RUNTIME = 8,    // the command is WebAssembly's runtime, which is box's own Go code
+	BOX_SERVES_FILES = 16, // the arguments are a file server's, BOX_THEN, and a virtual machine monitor's
+};
+
+#define BOX_THEN "--"
+
+// In a virtual machine, what the guest's cgroup has counted for the commands.
+struct box_counts {
+	int32_t memory_kills, refused_forks, peak_tasks;
 };
 
 struct box_message {
@@ -61,8 +70,9 @@ struct box_message {
 	int64_t cpu_us;
 	int64_t max_rss_kb;
 	int64_t input_offset; // with those two: how far a file on stdin was read, or -1
+	struct box_counts counts;
 	int32_t pids[32];
-	char text[324];
+	char text[312];
 };
 
 enum box_launch_fd {
@@ -121,7 +131,8 @@ struct box_spec {
 // Each file calls only those that are listed before it.
 
 // control.c
-extern int box_is_guest;
+// A guest is gVisor or a virtual machine.
+extern int box_is_guest, box_is_gvisor;
 // box_send uses this. It is BOX_CONTROL_FD, unless a command needs that number.
 extern int box_report_fd;
 // box_poll is poll, except in a guest's PID 1, which runs the relay while it waits.
@@ -151,6 +162,23 @@ void box_leave_relay(void);
 
 // guest.c
 void box_boot_guest(void);
+
+// forward.c
+struct box_machine;
+int box_start_network(const struct box_machine *machine);
+// box_flush_network waits for what the commands have sent to leave a virtual machine, which is about to be killed.
+void box_flush_network(void);
+
+// machine.c
+// In a whole machine, an image's root is the guest's. Commands join box_machine_cgroup, unless it is -1.
+extern int box_machine_is_whole, box_machine_cgroup;
+void box_boot_machine(void);
+struct box_counts box_count_in_machine(void);
+// box_forget_files has the guest drop the files that nobody has open, so that the file server closes them.
+int box_forget_files(void);
+
+// monitor.c: it forks, and returns to each process its arguments.
+char **box_start_file_server(char **args);
 
 // ids.c
 // box_map_ids maps a child's ids, or with a pid of 0 the process's own. Those can only be one uid and one gid.

@@ -18,6 +18,8 @@
 
 // input_file shares its offset with the command's stdin. It is -1 unless that is a file.
 static int input_file = -1;
+// counted_before is from before the command started.
+static struct box_counts counted_before;
 
 // take_terminal makes box's pty, if there is one, the session's terminal.
 static int take_terminal(const int *fds)
@@ -25,8 +27,8 @@ static int take_terminal(const int *fds)
 	for (int i = BOX_FD_STDIN; i <= BOX_FD_STDERR; i++) { // guard: box's own pty (2)
 		if (!isatty(fds[i]))
 			continue;
-		// A guest's console refuses, since it came with the session.
-		if (ioctl(fds[i], TIOCSCTTY, 0) < 0 && !box_is_guest)
+		// gVisor's console refuses, since it came with the session.
+		if (ioctl(fds[i], TIOCSCTTY, 0) < 0 && !box_is_gvisor)
 			box_fail("take the terminal");
 		return fds[i];
 	}
@@ -43,11 +45,12 @@ void box_lock_down(void)
 static pid_t launch(const int *fds, int count, int flags)
 {
 	int terminal = take_terminal(fds);
-	// BOX_SIGNAL_FOREGROUND needs the terminal.
+	// BOX_SIGNAL_FOREGROUND needs the terminal, and the relay would take a closed one for ended.
 	if (box_is_guest && terminal >= 0 && dup2(terminal, STDIN_FILENO) < 0)
 		box_fail("keep the terminal");
 	int adopts = getpid() == 1 || prctl(PR_SET_CHILD_SUBREAPER, 1) == 0;
-	pid_t command = box_is_guest ? box_fork_traced(!adopts) : adopts ? fork() : -1;
+	counted_before = box_count_in_machine();
+	pid_t command = box_is_gvisor ? box_fork_traced(!adopts) : adopts ? fork() : -1;
 	if (command < 0)
 		box_fail("fork");
 	// Parent and child both set the group, so that it exists for a signal whichever runs first.
@@ -60,7 +63,8 @@ static pid_t launch(const int *fds, int count, int flags)
 	if (fstat(fds[BOX_FD_STDIN], &input) == 0 && S_ISREG(input.st_mode))
 		input_file = dup(fds[BOX_FD_STDIN]);
 	box_close_all(fds, count);
-	if (getpid() == 1 || box_is_guest)
+	// In a whole machine, PID 1 needs its capabilities to signal the other users.
+	if ((getpid() == 1 && !box_machine_is_whole) || box_is_gvisor)
 		box_lock_down();
 	return command;
 }
@@ -76,8 +80,10 @@ static void report(enum box_kind kind, int status)
 	struct rusage used;
 	if (getrusage(RUSAGE_CHILDREN, &used) < 0)
 		box_fail("measure the command");
+	struct box_counts counts = box_count_in_machine();
+	counts.memory_kills -= counted_before.memory_kills, counts.refused_forks -= counted_before.refused_forks;
 	box_send((struct box_message){
-		.kind = kind, .value = status,
+		.kind = kind, .value = status, .counts = counts,
 		.cpu_us = microseconds(used.ru_utime) + microseconds(used.ru_stime),
 		.max_rss_kb = used.ru_maxrss,
 		.input_offset = input_file < 0 ? -1 : lseek(input_file, 0, SEEK_CUR),
@@ -101,8 +107,10 @@ static int reap(pid_t command)
 		if (box_resume_traced(child, status) || child != command)
 			continue;
 		ended = !WIFSTOPPED(status);
-		if (ended && box_is_guest && getpid() != 1)
+		if (ended && box_is_gvisor && getpid() != 1)
 			release_host_files();
+		else if (ended && box_is_guest && getpid() != 1)
+			box_forget_files();
 		report(ended ? BOX_EXITED : BOX_STOPPED, status);
 	}
 	if (child < 0 && getpid() != 1) {
@@ -118,6 +126,7 @@ void box_finish(void)
 	kill(-1, SIGKILL);
 	while (waitpid(-1, NULL, __WALL) > 0)
 		continue;
+	box_flush_network();
 	report(BOX_FINISHED, 0);
 	box_exit(0);
 }

@@ -138,7 +138,7 @@ static void signal_foreground(const struct channel *terminal, int signal)
 {
 	struct box_message message = {.kind = BOX_SIGNAL_FOREGROUND, .value = signal};
 	struct channel *reaper = find(terminal->owner);
-	if (reaper)
+	if (reaper && box_is_gvisor)
 		box_send_packet(reaper->fd, &message, sizeof message, NULL, 0);
 }
 
@@ -147,7 +147,7 @@ static int type_keys(const struct channel *terminal, const unsigned char *keys, 
 {
 	struct termios modes = {0};
 	tcgetattr(terminal->fd, &modes);
-	for (int i = 0; i < count && modes.c_lflag & ISIG; i++) {
+	for (int i = 0; i < count && box_is_gvisor && modes.c_lflag & ISIG; i++) {
 		int signal = keys[i] == modes.c_cc[VINTR] ? SIGINT : keys[i] == modes.c_cc[VQUIT] ? SIGQUIT : keys[i] == modes.c_cc[VSUSP] ? SIGTSTP : 0;
 		if (!signal || keys[i] == _POSIX_VDISABLE)
 			continue;

@@ -79,7 +79,7 @@ static void handle_message(int children)
 void box_share(const int *fds, int count)
 {
 	int children = box_watch_children(0);
-	if (!box_is_guest) { // box_confine_guest has done both
+	if (!box_is_gvisor && !box_machine_is_whole) { // box_confine_guest has done both, and a whole machine has neither
 		make_namespaces(fds, count);
 		box_lock_down();
 	}

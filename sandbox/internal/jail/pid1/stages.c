@@ -56,6 +56,10 @@ __attribute__((constructor)) static void enter_stage(int count, char **args)
 		box_boot_guest();
 		box_run_pid1();
 	}
+	if (strcmp(stage, BOX_STAGE_MACHINE) == 0 && getpid() == 1) {
+		box_boot_machine();
+		box_run_pid1();
+	}
 	if (strcmp(stage, BOX_STAGE_EXIT) == 0)
 		_exit(1);
 }

@@ -25,6 +25,11 @@ func CompileForGuest(p *policy.Policy) ([]byte, error) {
 	// The guest kernel implements sockets itself, and programs need its own error for a family that it lacks.
 	p = p.Clone()
 	p.Syscalls.Allow = append(p.Syscalls.Allow, "socket", "socketpair")
+	return compileUnheard(p)
+}
+
+// compileUnheard returns the profile for a kernel on which box has no listener.
+func compileUnheard(p *policy.Policy) ([]byte, error) {
 	denied := slices.DeleteFunc(namesIn(refused), func(name string) bool { return slices.Contains(p.Syscalls.Allow, name) })
 	all := slices.Concat(rules(p, false), rulesFor(failWith(unix.EPERM), slices.Concat(p.Syscalls.Deny, denied)))
 	return compile(failWith(unix.ENOSYS), failWith(unix.ENOSYS), all) // guard: the filter under gVisor

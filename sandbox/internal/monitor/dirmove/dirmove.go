@@ -89,19 +89,19 @@ func (m *Mover) locate(pid int, o peek.Operand) (*tree.Dir, string) {
 }
 
 // Prepare makes a rename possible, if it is of a folder within one overlay.
-// Whatever goes wrong, the command just gets the kernel's own answer.
-func (m *Mover) Prepare(pid int, from, to peek.Operand) {
+// Whatever goes wrong, the command just gets the kernel's own answer. It reports whether the folder is now another inode.
+func (m *Mover) Prepare(pid int, from, to peek.Operand) (replaced bool) {
 	m.busy.Lock()
 	defer m.busy.Unlock()
 	if m.stopping.Load() || len(m.overlays) == 0 {
-		return
+		return false
 	}
 	parent, name := m.locate(pid, from)
 	defer parent.Close()
 	folder, _ := parent.Lookup(name)
 	// A folder that the command made needs no rebuilding. Trying would rename it, which other processes could see.
 	if !folder.IsDir() || !m.fromHost(folder) {
-		return
+		return false
 	}
 	target, _ := m.locate(pid, to)
 	defer target.Close()
@@ -110,6 +110,8 @@ func (m *Mover) Prepare(pid int, from, to peek.Operand) {
 			_ = m.rebuild(folder, overlay)
 		}
 	}
+	now := parent.Get(name)
+	return now != nil && (now.Ino != folder.Ino || now.Dev != folder.Dev)
 }
 
 // fromHost reports whether the host, or a frozen layer, has such an entry in the same place.

@@ -34,6 +34,8 @@ type Listener struct {
 	Gateway Gateway
 	// Plan is nil if the calls are not the command's own, but a guest kernel's.
 	Plan *plan.Plan
+	// ForMachine is true for a virtual machine's monitor and file server, and GivesKVM unless that is emulated.
+	ForMachine, GivesKVM bool
 	// Auditor is nil unless some calls are seccomp.Watched.
 	Auditor *audit.Auditor
 
@@ -77,6 +79,8 @@ func (l *Listener) Serve(notifications *os.File) {
 		// An exec may wait for the user's answer, and must not block the other processes' calls.
 		if call := request.Data.Syscall; call == unix.SYS_EXECVE || call == unix.SYS_EXECVEAT {
 			waiting.Go(respond)
+		} else if call == unix.SYS_OPENAT && l.GivesKVM {
+			_ = libseccomp.NotifRespond(fd, answerOpen(fd, request))
 		} else {
 			respond()
 		}

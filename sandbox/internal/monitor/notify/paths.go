@@ -50,9 +50,13 @@ func (l *Listener) answerRename(pid int, name string, args []uint64) unix.Errno 
 	if (name != "renameat2" || args[4] == 0) && l.Mover.SaveOverGrant(pid, from, to) {
 		return done
 	}
-	l.Mover.Prepare(pid, from, to)
+	replaced := l.Mover.Prepare(pid, from, to)
 	if name == "renameat2" && args[4]&unix.RENAME_EXCHANGE != 0 {
-		l.Mover.Prepare(pid, to, from)
+		replaced = l.Mover.Prepare(pid, to, from) || replaced
+	}
+	// The guest remembers the old folder. After this error, its kernel looks the name up again and repeats the call.
+	if replaced && l.ForMachine {
+		return unix.ESTALE
 	}
 	return 0
 }

@@ -37,6 +37,8 @@ type Config struct {
 	// Ask puts a destination to the user, and waits. CanAsk reports whether there is one now.
 	CanAsk func() bool
 	Ask    func(ctx context.Context, target string) bool
+	// GuestPort, unless it is 0, is the way in to a virtual machine's servers, on the jail's loopback.
+	GuestPort uint16
 	// Failed is called if the gateway cannot start, or ends before Close.
 	Failed func(error)
 }
@@ -59,6 +61,8 @@ type Network struct {
 	loopback  loopbackServers
 	records   records
 	handovers chan struct{}
+	// dialingGuest lets one connection at a time be made to GuestPort.
+	dialingGuest sync.Mutex
 	// lowestPort is the lowest that the command can bind.
 	lowestPort uint16
 

@@ -43,7 +43,7 @@ func (n *Network) publish(list []string) error {
 // DialInside returns nil if the command has no server on that port.
 func (n *Network) DialInside(port uint16) (server *os.File) {
 	_ = n.inside.do(func() error {
-		conn, err := tcp.DialLoopback(n.ctx, &net.Dialer{Timeout: dialTime}, port)
+		conn, err := n.dialLoopback(port)
 		if err != nil {
 			return err
 		}

@@ -1,0 +1,31 @@
+package seccomp
+
+import (
+	"encoding/binary"
+
+	"golang.org/x/sys/unix"
+
+	"box/policy"
+)
+
+// CompileForMachine returns the profile for a command in a virtual machine. The kernel there is Linux, so sockets are restricted as on the host.
+func CompileForMachine(p *policy.Policy) ([]byte, error) { return compileUnheard(p) }
+
+// CompileForMonitor returns the default profile for QEMU and its file server, which confines itself with chroot.
+// With kvm, the listener also sees each open with the flags that QEMU has for /dev/kvm.
+func CompileForMonitor(assist, kvm bool) ([]byte, error) {
+	p := policy.Default()
+	p.Syscalls.Allow = []string{"chroot"}
+	program, err := Compile(p, assist)
+	if !kvm {
+		return program, err
+	}
+	const currentFolder = unix.AT_FDCWD & int32Bits
+	first, _ := binary.Append(nil, binary.NativeEndian, []unix.SockFilter{ // the type has a fixed size
+		load(numberAt), skipIf(unix.SYS_OPENAT, 0, 5),
+		load(argumentsAt), skipIf(currentFolder, 0, 3),
+		load(argumentsAt + 2*8), skipIf(unix.O_RDWR|unix.O_CLOEXEC, 0, 1),
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_USER_NOTIF},
+	})
+	return append(first, program...), err
+}
