@@ -370,6 +370,17 @@ func TestBuildsRunIsAJail(t *testing.T) {
 	}
 }
 
+func TestImagesOwnUserVariablesReachTheCommand(t *testing.T) {
+	if !inSceneWithUsers(t) {
+		return
+	}
+	s := newBuildScratch(t)
+	s.build("FROM ../base\nENV USER=named")
+	line := []string{"--", "sh", "-c", "echo $USER $LOGNAME"}
+	s.prints("^named root\n$", append([]string{"box", "run", "-q", "--image", "t"}, line...)...)
+	s.prints("^given root\n$", append([]string{"box", "run", "-q", "--image", "t", "-e", "USER=given"}, line...)...)
+}
+
 func TestBuildHasOnlyTheAllowedNetwork(t *testing.T) {
 	if !inSceneWithUsers(t) {
 		return

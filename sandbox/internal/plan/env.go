@@ -42,7 +42,9 @@ func (pl *Plan) Environment(p *policy.Policy, callers []string, dir string) []st
 		}
 	}
 	env["PATH"] = cmp.Or(env["PATH"], defaultPath)
-	env["HOME"], env["PWD"], env["USER"], env["LOGNAME"] = pl.SpelledHome, dir, pl.User, pl.User
+	env["HOME"], env["PWD"] = pl.SpelledHome, dir
+	// Only an image's ENV has fallbacks for these.
+	env["USER"], env["LOGNAME"] = cmp.Or(pl.Fallbacks["USER"], pl.User), cmp.Or(pl.Fallbacks["LOGNAME"], pl.User)
 	maps.Copy(env, p.Env.Set)
 	maps.Copy(env, pl.Overrides)
 
