@@ -51,7 +51,11 @@ func (b *Box) ForkWith(ctx context.Context, options ForkOptions, names ...string
 		model.Policy.Filesystem.Changes = policy.Hold // guard: a fork holds its changes
 		model.Policy.Network.Publish = nil            // guard: a fork leaves its parent's ports
 		if options.Policy != nil {
-			model.Policy = *withFixedKeys(options.Policy, &model.Policy)
+			wanted, err := withFixedKeys(options.Policy, &model.Policy)
+			if err != nil {
+				return fmt.Errorf("cannot fork box %s: %w", parent.Name, err)
+			}
+			model.Policy = *wanted
 		}
 		if len(options.Changes) > 0 || options.Policy != nil {
 			err = change(ctx, model, options.Changes)

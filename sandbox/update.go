@@ -69,30 +69,28 @@ type Updated struct {
 // Update changes the box's policy. Network rules and ports reach the commands that are running, and variables
 // and the limits timeout, cpu_time and output the next ones. Any other key needs a restart, which keeps the
 // box's files. That waits for its running commands, unless now is true.
-func (b *Box) Update(ctx context.Context, now bool, changes ...Change) (updated *Updated, err error) {
-	err = b.locked(func(stored *boxes.Box) error {
-		if err := change(ctx, stored, changes); err != nil {
-			return err
-		}
-		if updated, err = announce(stored, now); err != nil {
-			return err
-		}
-		b.stored.Policy = stored.Policy
-		return stored.Save()
-	})
-	if err != nil {
-		return nil, fmt.Errorf("cannot update box %s: %w", b.Name(), err)
-	}
-	return updated, nil
+func (b *Box) Update(ctx context.Context, now bool, changes ...Change) (*Updated, error) {
+	return b.update(now, func(stored *boxes.Box) error { return change(ctx, stored, changes) })
 }
 
 // SetPolicy replaces the box's policy, but for the keys that Update cannot change either, and the variables that p does not set.
 // If the running box cannot take it, that is stopped at once.
-func (b *Box) SetPolicy(ctx context.Context, p *policy.Policy) (updated *Updated, err error) {
+func (b *Box) SetPolicy(ctx context.Context, p *policy.Policy) (*Updated, error) {
+	return b.update(true, func(stored *boxes.Box) error {
+		wanted, err := withFixedKeys(p, &stored.Policy)
+		if err != nil {
+			return err
+		}
+		stored.Policy, stored.Changes = *wanted, nil
+		return change(ctx, stored, nil)
+	})
+}
+
+// update edits the box's record, and saves it once the running box has taken its policy.
+func (b *Box) update(now bool, edit func(*boxes.Box) error) (updated *Updated, err error) {
 	err = b.locked(func(stored *boxes.Box) (err error) {
-		stored.Policy, stored.Changes = *withFixedKeys(p, &stored.Policy), nil
-		if err = change(ctx, stored, nil); err == nil {
-			updated, err = announce(stored, true)
+		if err = edit(stored); err == nil {
+			updated, err = announce(stored, now)
 		}
 		if err != nil {
 			return err
@@ -106,14 +104,20 @@ func (b *Box) SetPolicy(ctx context.Context, p *policy.Policy) (updated *Updated
 	return updated, nil
 }
 
-func withFixedKeys(wanted, old *policy.Policy) *policy.Policy {
+func withFixedKeys(wanted, old *policy.Policy) (*policy.Policy, error) {
 	p := wanted.Clone()
-	p.Isolation, p.Image, p.User, p.MultiUser = old.Isolation, old.Image, old.User, old.MultiUser
-	p.Filesystem.Changes, p.Filesystem.ImageWorkspace, p.Filesystem.NoWorkspace = old.Filesystem.Changes, old.Filesystem.ImageWorkspace, old.Filesystem.NoWorkspace
+	for _, s := range old.Settings() {
+		if !slices.Contains(fixedKeys, s.Key) {
+			continue
+		}
+		if err := p.Set(s.Key, s.Value, "", s.Origin); err != nil {
+			return nil, fmt.Errorf("%s: %w", s.Key, err)
+		}
+	}
 	p.Env.Set = map[string]string{}
 	maps.Copy(p.Env.Set, old.Env.Set)
 	maps.Copy(p.Env.Set, wanted.Env.Set)
-	return p
+	return p, nil
 }
 
 // change edits a record's policy, and does not save it.
