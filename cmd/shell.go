@@ -36,11 +36,11 @@ There is no time or output limit, unless a flag or the policy sets one.`,
 
 // liftDefaults sets some limits to none, unless a policy or a flag has set them.
 func liftDefaults(p *policy.Policy, limits ...string) error {
-	// A named box's stored policy has no origins, so the values are compared too.
-	usual := policy.Default().Settings()
-	for i, s := range p.Settings() {
-		if s.Origin == policy.DefaultOrigin && s.String() == usual[i].String() && slices.Contains(limits, s.Key) {
-			if err := p.Set(s.Key, "none", "", "box shell"); err != nil {
+	lifted := *p
+	lifted.Limits = p.Limits.Lifted()
+	for _, s := range lifted.Settings() {
+		if s.Origin == policy.DefaultOrigin && slices.Contains(limits, s.Key) {
+			if err := p.Set(s.Key, s.Value, "", "box shell"); err != nil {
 				return err
 			}
 		}

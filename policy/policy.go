@@ -77,6 +77,18 @@ type Limits struct {
 	Strict bool
 }
 
+// Lifted returns the limits of a command that may last, such as a shell or a server: no timeout and no output limit, where those are the defaults.
+func (l Limits) Lifted() Limits {
+	usual := Default().Limits
+	if l.Timeout == usual.Timeout {
+		l.Timeout = None
+	}
+	if l.Output == usual.Output {
+		l.Output = None
+	}
+	return l
+}
+
 // The values of limits.on_output: at the output limit, end the command, or drop the rest and let it go on.
 const (
 	Kill     = "kill"

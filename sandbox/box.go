@@ -171,13 +171,8 @@ func (b *Box) newRun(p *policy.Policy, command Command) *run {
 }
 
 func (b *Box) submit(ctx context.Context, r *run) error {
-	base, usual := b.stored.Policy.Clone(), policy.Default().Limits
-	if base.Limits.Timeout == usual.Timeout {
-		base.Limits.Timeout = policy.None
-	}
-	if base.Limits.Output == usual.Output {
-		base.Limits.Output = policy.None
-	}
+	base := b.stored.Policy.Clone()
+	base.Limits = base.Limits.Lifted()
 	if err := r.policy.Narrows(base, "limits.timeout", "limits.cpu_time", "limits.output", "limits.on_output", "env.set", "user", "sign"); err != nil {
 		return fmt.Errorf("in box %s, %w; `box update %[1]s` changes its policy", b.Name(), err)
 	}

@@ -47,10 +47,11 @@ func (b *Box) onFile(ctx context.Context, in io.Reader, out io.Writer, call, nam
 }
 
 func (b *Box) onFileWith(ctx context.Context, p *policy.Policy, in io.Reader, out io.Writer, call, name string, more ...string) error {
-	if usual := policy.Default().Limits; call == "watch" && p.Limits.Timeout == usual.Timeout {
-		p.Limits.Timeout = policy.None
-	} else if (call == "read" || call == "get") && p.Limits.Output == usual.Output {
-		p.Limits.Output = policy.None
+	switch call {
+	case "watch":
+		p.Limits.Timeout = p.Limits.Lifted().Timeout
+	case "read", "get":
+		p.Limits.Output = p.Limits.Lifted().Output
 	}
 	p.Sign = "" // the caller gets no receipt, and the box still hides its key
 	subject := &boundedBuffer{most: unix.PathMax}

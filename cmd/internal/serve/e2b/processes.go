@@ -71,13 +71,8 @@ func (p *process) output(wrap func([]byte) *dataEvent) io.Writer {
 
 // policyFor returns a command's policy. Unless the server sets limits of time and output, the sandbox's own timeout is the only one.
 func (c *call) policyFor(env map[string]string) (*policy.Policy, error) {
-	p, usual, all := c.box.Policy(), policy.Default().Limits, map[string]string{}
-	if p.Limits.Timeout == usual.Timeout {
-		p.Limits.Timeout = policy.None
-	}
-	if p.Limits.Output == usual.Output {
-		p.Limits.Output = policy.None
-	}
+	p, all := c.box.Policy(), map[string]string{}
+	p.Limits = p.Limits.Lifted()
 	maps.Copy(all, c.record.Load().Env)
 	maps.Copy(all, env)
 	if err := p.Set("env.set", all, "", "the request"); err != nil {
