@@ -109,7 +109,7 @@ func (r *run) holdImage(ctx context.Context) (err error) {
 
 func (r *run) holdAgain(ctx context.Context, puller *pull.Puller) (err error) {
 	if err := checkOwners(r.image); err != nil {
-		return fmt.Errorf("image %s: %w", r.image.Reference, err)
+		return err
 	}
 	puller.Owners = r.image.Owners
 	puller.Owners.Caller = idmap.IDs{}
@@ -137,12 +137,10 @@ func (r *run) holdAnew(ctx context.Context, puller *pull.Puller) (err error) {
 	// A built image is multi-user whatever the policy says.
 	if !puller.Owners.Many() {
 		if err := checkOwners(image); err != nil {
-			return fmt.Errorf("image %s: %w", image.Reference, err)
+			return err
 		}
 	}
-	implied := *r.policy
-	implied.MultiUser = true
-	if err := supervisor.Backend(r.policy).Traits().Refuse(&implied, backend.Use{}); err != nil {
+	if err := supervisor.Backend(r.policy).Traits().Refuse(withOwners(*r.policy, image.Owners), backend.Use{}); err != nil {
 		return verdict.Refuse(err)
 	}
 	if r.policy.User != "" {

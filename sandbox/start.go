@@ -106,9 +106,7 @@ func sendSetup(client *supervisor.Client, setup *supervisor.Setup) error {
 	if rules := setup.Policy.Commands; !assisted && len(rules.Deny)+len(rules.Ask) > 0 {
 		return verdict.Refuse(errors.New("commands.deny and commands.ask need the one seccomp listener, which a sandbox around box has; run box outside it"))
 	}
-	filtered := setup.Policy
-	filtered.MultiUser = setup.Plan.Owners().Many()
-	filter, kernelFilter, err := supervisor.Backend(&setup.Policy).Filters(&filtered, assisted)
+	filter, kernelFilter, err := supervisor.Backend(&setup.Policy).Filters(withOwners(setup.Policy, setup.Plan.Owners()), assisted)
 	if err != nil {
 		return verdict.Refuse(fmt.Errorf("%w; box needs a kernel with CONFIG_SECCOMP_FILTER and libseccomp 2.5 or later", err))
 	}

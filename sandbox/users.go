@@ -68,10 +68,19 @@ func checkOwners(image *cache.Image) error {
 	}
 	now, err := useSubordinateIDs()
 	if was := image.Owners; err == nil && (was.Own != now.Own || was.First != now.First) {
-		return verdict.Refuse(fmt.Errorf("its files belong to the subordinate ids from %d and the group %d, and you now have %d and %d; make it again",
+		err = verdict.Refuse(fmt.Errorf("its files belong to the subordinate ids from %d and the group %d, and you now have %d and %d; make it again",
 			was.First.UID, was.Own.GID, now.First.UID, now.Own.GID))
 	}
-	return err
+	if err != nil {
+		return fmt.Errorf("image %s: %w", image.Reference, err)
+	}
+	return nil
+}
+
+// withOwners returns a policy whose multi_user says what the jail has. A user or a built image implies it, whatever the key says.
+func withOwners(p policy.Policy, owners idmap.Owners) *policy.Policy {
+	p.MultiUser = owners.Many()
+	return &p
 }
 
 // chooseUser is for a command whose policy may name another user than that of its jail, which has r.image and some layers.

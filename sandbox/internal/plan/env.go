@@ -12,7 +12,8 @@ import (
 	"box/sandbox/internal/image/cache"
 )
 
-const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+// DefaultPath is PATH where neither the caller nor the image has one.
+const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // OwnFiles holds box's own files. Nothing of the host's is ever shown there.
 const OwnFiles = "/dev/box"
@@ -41,7 +42,7 @@ func (pl *Plan) Environment(p *policy.Policy, callers []string, dir string) []st
 			}
 		}
 	}
-	env["PATH"] = cmp.Or(env["PATH"], defaultPath)
+	env["PATH"] = cmp.Or(env["PATH"], DefaultPath)
 	env["HOME"], env["PWD"] = pl.SpelledHome, dir
 	// Only an image's ENV has fallbacks for these.
 	env["USER"], env["LOGNAME"] = cmp.Or(pl.Fallbacks["USER"], pl.User), cmp.Or(pl.Fallbacks["LOGNAME"], pl.User)

@@ -140,16 +140,12 @@ func (b *Builder) reference(spelled string) (string, error) {
 	}
 	// Any folder with bin or lib passes for a root, as ~/.local does. A stranger's Dockerfile must not read those.
 	folder := plan.Destination(p.Image)
-	has := func(name string) bool { _, err := os.Lstat(filepath.Join(folder, name)); return err == nil }
-	if filepath.IsAbs(p.Image) && isDir(folder) && !plan.Within(folder, context) && !has("oci-layout") && !has("bin/sh") { // guard: a folder outside the context is no image
+	// Only a folder has ".", which Join would drop.
+	has := func(name string) bool { _, err := os.Lstat(folder + "/" + name); return err == nil }
+	if filepath.IsAbs(p.Image) && has(".") && !plan.Within(folder, context) && !has("oci-layout") && !has("bin/sh") { // guard: a folder outside the context is no image
 		return "", fmt.Errorf("%s is outside the context, and is no OCI layout and no system with a bin/sh", p.Image)
 	}
 	return p.Image, nil
-}
-
-func isDir(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
 }
 
 // hash takes values that hold no pointer.

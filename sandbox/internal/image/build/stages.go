@@ -14,10 +14,9 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"box/receipt"
+	"box/sandbox/internal/plan"
 	"box/sandbox/internal/workspace/layers/pack"
 )
-
-const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // stage is one of the Dockerfile's, or with no steps an image that it names.
 type stage struct {
@@ -145,7 +144,7 @@ func (e *evaluator) begin(index int) (*stage, error) {
 	}
 	s := &stage{base: base, config: *base.config.DeepCopy(), variables: slices.Clone(base.variables), startLine: lineOf(parsed.Location)}
 	if _, found := variables(s.config.Env).find("PATH"); !found {
-		s.setEnv("PATH", defaultPath)
+		s.setEnv("PATH", plan.DefaultPath)
 	}
 	return s, nil
 }
