@@ -32,6 +32,11 @@ linters:
           deny:
             - pkg: github.com/opencontainers/runc
               desc: only jail/template uses libcontainer
+        wazero:
+          files: ["$all", "!**/sandbox/internal/backend/wasm/engine/*.go", "!**/sandbox/internal/backend/wasm/view/*.go"]
+          deny:
+            - pkg: github.com/tetratelabs/wazero
+              desc: only the compiler's and the runtime's processes use wazero
         wire:
           files: ["**/sandbox/internal/wire/**"]
           list-mode: lax
@@ -70,7 +75,7 @@ linters:
         backend:
           files: ["**/sandbox/internal/backend/**"]
           list-mode: lax
-          allow: [box/sandbox/internal/backend, box/sandbox/internal/jail, box/sandbox/internal/plan, box/sandbox/internal/wire]
+          allow: [box/sandbox/internal/backend, box/sandbox/internal/jail, box/sandbox/internal/plan, box/sandbox/internal/state/compiled, box/sandbox/internal/wire]
           deny: *upwards
         monitor:
           files: ["**/sandbox/internal/monitor/**"]

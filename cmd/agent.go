@@ -108,7 +108,7 @@ func (f *agentFlags) run(ctx context.Context, name string, args []string) error 
 
 // agentsProject takes a policy's apply or discard for hold, since those are meant for single runs.
 func (f *agentFlags) agentsProject() (*project, error) {
-	p, err := f.project()
+	p, err := f.projectForPrograms("agent")
 	if err != nil {
 		return nil, err
 	}

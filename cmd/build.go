@@ -95,7 +95,7 @@ func (f *buildFlags) build(ctx context.Context, dir string) error {
 		f.Progress = func(step sandbox.BuildStep, number, total int) { output.endLine(); say(stepLine(step, number, total)) }
 	}
 	result := &sandbox.BuildResult{Reference: f.Name, Steps: []sandbox.BuildStep{}, Warnings: []string{}}
-	p, err := f.project()
+	p, err := f.projectForPrograms("build")
 	if err == nil {
 		err = refuseSigning(p.policy, "box build")
 	}

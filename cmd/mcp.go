@@ -24,7 +24,7 @@ A box that has changes is kept when the server ends, for "box diff" and "box app
 		Example: "  claude mcp add box -- box mcp\n  box mcp --allow-net @pypi --allow-apply",
 		Args:    atMost(0),
 		RunE: func(c *cobra.Command, _ []string) error {
-			p, err := flags.project()
+			p, err := flags.projectForPrograms("mcp")
 			if err == nil {
 				err = refuseSigning(p.policy, "box mcp")
 			}

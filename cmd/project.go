@@ -129,6 +129,22 @@ func (f *projectFlags) projectOrBox(name string) (*project, *sandbox.Box, error)
 	return p, box, f.applyTo(p)
 }
 
+// projectForPrograms is project for a command of box's that starts a shell or other programs of its own choice.
+func (f *projectFlags) projectForPrograms(command string) (*project, error) {
+	p, err := f.project()
+	if err != nil {
+		return nil, err
+	}
+	return p, needPrograms(p.policy, command)
+}
+
+func needPrograms(p *policy.Policy, command string) error {
+	if p.Isolation == policy.Wasm {
+		return fmt.Errorf("box %s starts Linux programs, and isolation wasm runs only modules; choose another isolation", command)
+	}
+	return nil
+}
+
 // project returns the trusted policy, with the flags applied, and the workspace.
 func (f *projectFlags) project() (*project, error) {
 	p, err := findProject(f.file)

@@ -33,7 +33,7 @@ Clients need the key in $BOX_API_KEY. Without that, box makes one and prints it 
 			if options.Jobs < 1 || options.Queue < 0 || options.Sandboxes < 0 {
 				return errors.New("-j must be at least 1, and --queue and --sandboxes cannot be negative")
 			}
-			p, err := flags.project()
+			p, err := flags.projectForPrograms("serve")
 			if err == nil {
 				err = refuseSigning(p.policy, "box serve")
 			}

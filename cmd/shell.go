@@ -16,7 +16,7 @@ func newShell() *cobra.Command {
 		if p.Image != "" {
 			command.Args = []string{"/bin/sh", "-c", `exec "$(command -v bash || echo /bin/sh)"`}
 		}
-		return liftDefaults(p, "limits.timeout", "limits.output")
+		return cmp.Or(needPrograms(p, "shell"), liftDefaults(p, "limits.timeout", "limits.output"))
 	}}
 	c := &cobra.Command{
 		Use:   "shell [flags]",

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -84,6 +85,30 @@ func laterChoiceField(place *string, choices ...string) field {
 	f := choiceField(place, choices...)
 	f.get = func() any { return cmp.Or(*place, choices[0]) }
 	return f
+}
+
+// seedField keeps the number as text, so that a policy with no seed is the zero value, and 0 is a seed.
+func seedField(place *string) field {
+	const none = "none"
+	return field{
+		set: func(value any, _ string) error {
+			number, err := strconv.ParseInt(word(value), 10, 64)
+			if word(value) == none {
+				*place = ""
+			} else if _, isFloat := value.(float64); err != nil || number < 0 || isFloat {
+				return fmt.Errorf("%s is not a whole number from 0 to %d, or %q", describe(value), int64(math.MaxInt64), none)
+			} else {
+				*place = strconv.FormatInt(number, 10)
+			}
+			return nil
+		},
+		get: func() any {
+			if number, err := strconv.ParseInt(*place, 10, 64); err == nil {
+				return number
+			}
+			return cmp.Or(*place, none)
+		},
+	}
 }
 
 // textField takes one string. expected describes it, for an error.

@@ -22,6 +22,7 @@ var keys = []key{
 	{"image", func(p *Policy) field { return imageField(&p.Image) }, func(p *Policy) bool { return p.Image != "" }}, // guard: an image needs trust
 	{"user", func(p *Policy) field { return userField(&p.User) }, func(p *Policy) bool { return p.User != "" }},
 	{"multi_user", func(p *Policy) field { return boolField(&p.MultiUser) }, func(p *Policy) bool { return p.MultiUser }},
+	{"seed", func(p *Policy) field { return seedField(&p.Seed) }, nil},
 	{"audit", func(p *Policy) field { return boolField(&p.Audit) }, nil},
 	{"sign", func(p *Policy) field { return textField(&p.Sign, hostPathOrNone, "the path of an OpenSSH key") }, func(p *Policy) bool { return p.Sign != "" }}, // guard: a signing key needs trust
 

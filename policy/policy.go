@@ -25,6 +25,7 @@ const None = -1
 const (
 	Namespaces = "namespaces"
 	GVisor     = "gvisor"
+	Wasm       = "wasm"
 )
 
 // Policy says what a command may see, do and use. Start from Default or Load.
@@ -46,6 +47,8 @@ type Policy struct {
 	User string
 	// MultiUser lets the image's files keep their owners, and its root become another user.
 	MultiUser bool
+	// Seed is a number in decimal from which a module's clocks and randomness follow, or "" for the host's. It needs Wasm.
+	Seed string
 	// Audit records each program that is started and each path that is refused.
 	Audit bool
 	// Sign is the absolute path of the OpenSSH key that signs the receipt, or "". The command cannot reach it, nor ssh-agent.

@@ -15,6 +15,7 @@ import (
 	"box/sandbox/internal/image/cache"
 	"box/sandbox/internal/image/pull"
 	"box/sandbox/internal/jail/idmap"
+	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/supervisor"
 	"box/sandbox/internal/verdict"
 	"box/sandbox/internal/workspace/worker"
@@ -82,8 +83,12 @@ func unpack(ctx context.Context, u cache.Unpacking, tar io.Reader, claim *os.Fil
 }
 
 // holdImage fetches the policy's image if need be, and keeps it in the cache until r.heldImage is released.
-// If r.image is set, it gets exactly that image, whatever the tag means now.
+// If r.image is set, it gets exactly that image, whatever the tag means now. A module has none, but needs the cache for its code.
 func (r *run) holdImage(ctx context.Context) (err error) {
+	if supervisor.Backend(r.policy).Traits().Modules {
+		r.cache.Dir, err = store.OpenCache()
+		return err
+	}
 	if r.policy.Image == "" || r.heldImage != nil {
 		return nil
 	}

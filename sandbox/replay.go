@@ -63,6 +63,9 @@ func (h *History) Replay(ctx context.Context, id string, stdin io.Reader, signal
 	if was, is := record.Sandbox.Image, r.receipt.Sandbox.Image; was != nil && is != nil && was.Digest != is.Digest {
 		h.notify(fmt.Sprintf("the run had image %.19s, and %s is now %.19s", was.Digest, is.Reference, is.Digest))
 	}
+	if was, is := record.Sandbox.Module, r.receipt.Sandbox.Module; was != nil && is != nil && was.SHA256 != is.SHA256 {
+		h.notify(fmt.Sprintf("the run's module had the hash %.12s, and now has %.12s", was.SHA256, is.SHA256))
+	}
 	if record.Changes.Applied > 0 || record.Changes.State == receipt.Direct && record.Changes.Total > 0 {
 		h.notify("the workspace already has this run's changes, so the replay started from other files")
 	}

@@ -27,6 +27,7 @@ const (
 	// Network is all that lets a command reach something, or be reached.
 	Network
 	SyscallRules
+	Seed
 )
 
 // OfLinux is what every backend has whose commands are Linux programs.
@@ -39,6 +40,8 @@ type Traits struct {
 	Why map[Feature]string
 	// Guest is true if commands run on a kernel of their own. The host then sees only that kernel's processes.
 	Guest bool
+	// Modules is true if commands are WebAssembly modules. The Kernel is then a Runtime.
+	Modules bool
 	// Machine is true if that guest is a virtual machine. Its own kernel then holds the commands to limits.memory and limits.pids.
 	Machine bool
 }
@@ -77,6 +80,7 @@ func (t Traits) Refuse(p *policy.Policy, use Use) error {
 		{len(p.Syscalls.Allow) > 0, SyscallRules, "syscalls.allow", ""},
 		{len(p.Syscalls.Deny) > 0, SyscallRules, "syscalls.deny", ""},
 		{(p.MultiUser || p.User != "") && len(p.Syscalls.Deny) > 0, FilteredRoot, "syscalls.deny in a multi-user image", ""},
+		{p.Seed != "", Seed, "seed", "only a module's clocks and randomness can be fixed, under isolation wasm"},
 		{use.Named, NamedBoxes, "a named box", ""},
 	} {
 		if option.set && !t.Has(option.needs) { // guard: a backend refuses what it cannot enforce

@@ -14,7 +14,7 @@ import (
 // Backend is the isolation "namespaces".
 type Backend struct{}
 
-// Traits lists every feature.
+// Traits lists every feature but a seed.
 func (Backend) Traits() backend.Traits {
 	return backend.Traits{
 		Features: backend.OfLinux | backend.Audit | backend.CommandRules | backend.PidsByCgroup | backend.CPUsByPausing |
