@@ -200,7 +200,7 @@ func quote(log []byte) string {
 			break
 		}
 	}
-	return strings.Join(lines, "; ")
+	return strings.Join(lines, " / ")
 }
 
 func (k *kernel) Init() *pid1.Conn   { return k.init }

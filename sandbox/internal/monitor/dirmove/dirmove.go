@@ -8,6 +8,7 @@ package dirmove
 import (
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -81,7 +82,13 @@ func (m *Mover) inside(path string) string {
 
 // locate returns an operand's folder and name, or nil.
 func (m *Mover) locate(pid int, o peek.Operand) (*tree.Dir, string) {
-	folder, name := filepath.Split(strings.TrimRight(m.inside(o.Path(pid)), "/"))
+	path := o.Path(pid)
+	// A virtual machine's file server names the source of a link by its descriptor.
+	var server, fd int32
+	if _, err := fmt.Sscanf(path, "/proc/%d/fd/%d", &server, &fd); err == nil && m.inner != "" {
+		path = peek.Absolute(pid, fd, "")
+	}
+	folder, name := filepath.Split(strings.TrimRight(m.inside(path), "/"))
 	if name == "" || name == "." || name == ".." {
 		return nil, ""
 	}
