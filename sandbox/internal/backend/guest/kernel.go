@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -36,6 +37,8 @@ type Boot struct {
 	// pid1.GuestEnv, and connect it to pid1.GuestSocket. It gets the jail's Console, if any, as its streams.
 	Args, Env []string
 	Warnings  []string
+	// Noise lists the first words of lines in the log that explain no failure.
+	Noise []string
 	// Timeout, unless it is 0, is a shorter time for the boot.
 	Timeout time.Duration
 
@@ -180,27 +183,27 @@ func (k *kernel) explain(what string, cause error) error {
 	if errors.Is(cause, errProtocol) {
 		return fmt.Errorf("%s %s: %w", k.boot.Name, what, cause)
 	}
-	said, _ := io.ReadAll(io.NewSectionReader(k.log, 0, quotedLog))
+	said, _ := io.ReadAll(io.NewSectionReader(k.log, 0, largestLog))
 	silence := filepath.Base(k.boot.Args[0]) + " gave no reason"
 	if k.jail.Console != nil {
 		silence += ", or gave it on the terminal"
 	}
-	return fmt.Errorf("%s %s: %s", k.boot.Name, what, cmp.Or(quote(said), silence))
+	return fmt.Errorf("%s %s: %s", k.boot.Name, what, cmp.Or(quote(said, k.boot.Noise), silence))
 }
 
 // quote makes one printable line of a log, which the guest may have written. It leaves out the dump that follows a panic.
-func quote(log []byte) string {
+func quote(log []byte, noise []string) string {
 	var lines []string
 	for line := range strings.Lines(string(bytes.Trim(log, "\x00"))) {
 		words := strings.FieldsFunc(line, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
-		if len(words) > 0 {
+		if len(words) > 0 && !slices.Contains(noise, words[0]) {
 			lines = append(lines, strings.ToValidUTF8(strings.Join(words, " "), "?"))
 		}
 		if strings.Contains(line, "Kernel panic") {
 			break
 		}
 	}
-	return strings.Join(lines, " / ")
+	return fmt.Sprintf("%.*s", quotedLog, strings.Join(lines, " / "))
 }
 
 func (k *kernel) Init() *pid1.Conn   { return k.init }

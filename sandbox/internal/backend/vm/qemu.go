@@ -59,7 +59,9 @@ func guestMemory(limit int64) int64 {
 	return backend.MachineMemory(limit)
 }
 
-const fileServerEnv = "RUST_LOG=error"
+// QEMU's own virtiofsd and the later one in Rust share no option for being quiet. The later one
+// heeds this variable, and the other's lines about its progress begin with these words.
+const fileServerEnv, fileServerNoise = "RUST_LOG=error", "virtio_session_mount: virtio_loop: fv_queue_set_started: fv_queue_thread:"
 
 func fileServerArgs(j backend.Jail) []string {
 	// It has a descriptor for each file that the guest remembers, and would fail to raise the hard limit.
@@ -71,8 +73,6 @@ func fileServerArgs(j backend.Jail) []string {
 	}
 	return []string{
 		j.Programs[fileServerAt], fmt.Sprint("--fd=", pid1.FileServerFD), fmt.Sprint("--rlimit-nofile=", files.Max),
-		// QEMU's own virtiofsd and the later one in Rust share no option for being quiet. The jail has no syslog, and the later one then heeds fileServerEnv.
-		"--syslog",
 		// Without submounts, files from two of the host's filesystems could have the same device and inode.
 		"-o", "source=" + pid1.InnerRoot + ",sandbox=chroot,cache=auto,xattr,announce_submounts,modcaps=" + dropped,
 	}

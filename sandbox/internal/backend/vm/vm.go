@@ -119,7 +119,7 @@ func (b Backend) Start(j backend.Jail) (backend.Kernel, error) {
 	}
 	boot := guest.Boot{
 		Name: "the virtual machine", Warnings: b.warnings(j), Stream: stream, Greet: machine.Greet,
-		Args: monitorArgs(j, machine, b.Policy.VM.Emulate), FileServer: fileServerArgs(j), Env: []string{fileServerEnv},
+		Args: monitorArgs(j, machine, b.Policy.VM.Emulate), FileServer: fileServerArgs(j), Env: []string{fileServerEnv}, Noise: strings.Fields(fileServerNoise),
 		Files: files, Numbers: []int{pid1.FileServerFD, pid1.FileClientFD, pid1.StreamFD},
 	}
 	if j.Limits.Timeout != policy.None {
