@@ -124,6 +124,10 @@ func TestServersPolicyIsTheCeiling(t *testing.T) {
 		v.stop(syscall.SIGTERM)
 		open.served = s.serve("--allow-net", "other.test")
 		open.expect(reach, "api 000 other 200")
+		if open.stop(syscall.SIGTERM); isFull() {
+			open.served = s.serve("--isolation", "gvisor")
+			open.call(403, "GET", "/health", open.headers(), nil)
+		}
 	})
 	subtest(t, "templates", func(s *scratch) {
 		s.shell(`box create onhost; box create prepared --no-workspace --allow-net api.test -e MADE=so; box run --in prepared -- sh -c 'echo ready >file'`)

@@ -97,6 +97,15 @@ func TestSandboxesLastAndEnd(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		s.prints("^"+used+"$", "box", "run", "-q", "--in", b.ID, "--", "sh", "-c", "cut -d' ' -f14 /proc/$(cat pid)/stat")
 	})
+	subtest(t, "files", func(s *scratch) {
+		b := s.serve().create(nil)
+		b.call(403, "POST", "/files?path=/new/file", b.headers(), "text")
+		b.expect("ln -s . a; ln -s /bin/sh b; ln -s absent c", "exit status 0")
+		listed := b.call(200, "POST", "/filesystem.Filesystem/ListDir", b.headers(), object{"depth": 3})
+		if types := regexp.MustCompile(`"name":"(.*?)","type":(.)`).FindAllString(string(listed), -1); strings.Join(types, " ") != `"name":"a","type":2 "name":"b","type":1 "name":"c","type":3` {
+			s.t.Errorf("the links are %s", listed)
+		}
+	})
 	subtest(t, "snapshot", func(s *scratch) {
 		b := s.serve().create(object{"envVars": object{"A": "kept", "B": "old"}})
 		b.call(201, "POST", "/sandboxes/"+b.ID+"/snapshots", withKey, object{"name": "saved"})

@@ -29,8 +29,9 @@ type FileInfo struct {
 	Size     int64
 	UID, GID int
 	Modified time.Time
-	// Target is where a link leads.
-	Target string
+	// Target is where a link leads. TargetMode is the Mode of what is at the end, or zero if nothing is.
+	Target     string
+	TargetMode uint32
 }
 
 // FileEvent is a change to an entry of a watched folder.
@@ -141,7 +142,8 @@ func (b *Box) describe(ctx context.Context, call, name string) (all []FileInfo, 
 	err = b.onFile(ctx, nil, &out, call, name)
 	for fields := strings.Split(out.String(), "\x00"); len(fields) > 3 && err == nil; fields = fields[3:] {
 		info, seconds, nanoseconds := FileInfo{Name: fields[1], Target: fields[2]}, int64(0), int64(0)
-		_, err = fmt.Sscan(fields[0], &info.Mode, &info.Size, &info.UID, &info.GID, &seconds, &nanoseconds)
+		// A box that an earlier release started sends no TargetMode.
+		_, err = fmt.Sscan(fields[0]+" 0", &info.Mode, &info.Size, &info.UID, &info.GID, &seconds, &nanoseconds, &info.TargetMode)
 		info.Modified = time.Unix(seconds, nanoseconds)
 		all = append(all, info)
 	}

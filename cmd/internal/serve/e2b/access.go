@@ -72,6 +72,9 @@ func (a *API) ServeSandbox(w http.ResponseWriter, r *http.Request) error {
 	if !isSigned && !forContexts && !web.SameSecret(r.Header.Get(tokenHeader), stored.Token) { // guard: a sandbox's token
 		return web.Errorf(http.StatusUnauthorized, "the sandbox's access token is missing or wrong")
 	}
+	if err := a.checkIsolation(box); err != nil { // guard: an earlier server's sandbox has this one's isolation
+		return err
+	}
 	release, err := s.enter()
 	if err != nil {
 		return err

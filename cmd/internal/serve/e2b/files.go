@@ -93,6 +93,12 @@ func (c *call) describeFile(ctx context.Context, name string, info sandbox.FileI
 		entry.Type, permissions = folderType, permissions|fs.ModeDir
 	case syscall.S_IFLNK:
 		entry.Type, entry.SymlinkTarget, permissions = linkType, info.Target, permissions|fs.ModeSymlink
+		// As in E2B, a link has the type of what it leads to.
+		if info.TargetMode&syscall.S_IFMT == syscall.S_IFDIR {
+			entry.Type = folderType
+		} else if info.TargetMode != 0 {
+			entry.Type = fileType
+		}
 		if !path.IsAbs(info.Target) {
 			entry.SymlinkTarget = path.Join(path.Dir(name), info.Target)
 		}
@@ -146,7 +152,7 @@ func (c *call) addEntries(ctx context.Context, list *entryList, folder string, d
 			return web.Errorf(http.StatusBadRequest, "the folder has more than %d entries to that depth", mostEntries)
 		}
 		entry := c.describeFile(ctx, path.Join(folder, info.Name), info)
-		if list.Entries = append(list.Entries, entry); entry.Type != folderType || depth == 1 {
+		if list.Entries = append(list.Entries, entry); info.Mode&syscall.S_IFMT != syscall.S_IFDIR || depth == 1 {
 			continue
 		}
 		// A folder that is closed, or gone by now, is listed as empty.

@@ -65,13 +65,13 @@ static unsigned long long copy_file(const char *path, int flags, off_t offset, u
 	return most;
 }
 
-// make_parents returns its path. The next call on that says what is wrong with a folder that could not be made.
+// make_parents returns its path. The next call on that says what is wrong with anything else that is in a folder's place.
 static const char *make_parents(const char *path)
 {
 	char folder[PATH_MAX];
 	for (const char *slash = path; (slash = strchr(slash, '/')); slash++)
-		if (snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path) > 0)
-			mkdir(folder, 0777);
+		if (snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path) > 0 && access(folder, F_OK) < 0 && mkdir(folder, 0777) < 0 && errno != EEXIST)
+			fail(errno);
 	return path;
 }
 
@@ -81,19 +81,19 @@ static int delete_entry(const char *path, const struct stat *s, int kind, struct
 	return remove(path);
 }
 
-static int print_record(const struct stat *s, const char *name, const char *target)
+static int print_record(const struct stat *s, const char *name, const char *target, mode_t target_mode)
 {
-	return printf("%u %lld %u %u %lld %ld%c%s%c%s%c", s->st_mode, (long long)s->st_size, s->st_uid, s->st_gid, (long long)s->st_mtim.tv_sec,
-		s->st_mtim.tv_nsec, 0, name, 0, target, 0);
+	return printf("%u %lld %u %u %lld %ld %u%c%s%c%s%c", s->st_mode, (long long)s->st_size, s->st_uid, s->st_gid, (long long)s->st_mtim.tv_sec,
+		s->st_mtim.tv_nsec, target_mode, 0, name, 0, target, 0);
 }
 
 static int describe(int folder, const char *name)
 {
-	struct stat s;
+	struct stat s, followed;
 	char target[PATH_MAX] = "";
 	if (fstatat(folder, name, &s, AT_SYMLINK_NOFOLLOW) < 0 || (S_ISLNK(s.st_mode) && readlinkat(folder, name, target, sizeof target - 1) < 0))
 		return -1;
-	return print_record(&s, name, target);
+	return print_record(&s, name, target, *target && fstatat(folder, name, &followed, 0) == 0 ? followed.st_mode : 0);
 }
 
 static void list(const char *path)
@@ -173,7 +173,7 @@ static int send_entry(const char *path, const struct stat *s, int kind, struct F
 	if (kind == FTW_SL)
 		check(readlink(path, target, sizeof target - 1));
 	const char *link = S_ISREG(s->st_mode) && s->st_nlink > 1 ? earlier_name(s, path + top) : target;
-	check(print_record(s, path + top, link));
+	check(print_record(s, path + top, link, 0));
 	if (S_ISREG(s->st_mode) && !*link && copy_file(path, O_RDONLY, 0, s->st_size) > 0)
 		fail(ENODATA);
 	subject = "";
@@ -339,7 +339,7 @@ void box_try_file_call(char **args, int count)
 	} else if (strcmp(call, "get") == 0) {
 		char real[PATH_MAX];
 		check(nftw(count > 2 ? need(realpath(path, real)) : path, send_entry, 64, FTW_PHYS | FTW_ACTIONRETVAL));
-		check(print_record(&(struct stat){0}, "", ""));
+		check(print_record(&(struct stat){0}, "", "", 0));
 	} else if (strcmp(call, "put") == 0 && count == 5) {
 		part_prefix = args[2];
 		sscanf(args[4], "%d:%d", &part_uid, &part_gid);
