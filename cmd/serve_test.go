@@ -97,6 +97,12 @@ func TestSandboxesLastAndEnd(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		s.prints("^"+used+"$", "box", "run", "-q", "--in", b.ID, "--", "sh", "-c", "cut -d' ' -f14 /proc/$(cat pid)/stat")
 	})
+}
+
+func TestSandboxesAnswerAsClientsExpect(t *testing.T) {
+	if !inScene(t) {
+		return
+	}
 	subtest(t, "files", func(s *scratch) {
 		b := s.serve().create(nil)
 		b.call(403, "POST", "/files?path=/new/file", b.headers(), "text")
