@@ -102,7 +102,7 @@ func OpenBox(name string) (*Box, error) {
 	if err != nil {
 		return nil, err
 	}
-	stored, err := boxes.Load(state, name)
+	stored, err := loadBox(state, name)
 	if err != nil {
 		return nil, err
 	}
@@ -148,9 +148,7 @@ func (b *Box) Run(ctx context.Context, p *policy.Policy, command Command) (*rece
 func (b *Box) newRun(p *policy.Policy, command Command) *run {
 	command.Workspace = b.stored.Workspace
 	r := newRun(p, command)
-	r.server = &server{home: b.stored.Dir(), start: func(ctx context.Context) error {
-		return b.locked(func(stored *boxes.Box) error { return start(ctx, stored) })
-	}}
+	r.server = &recent(b.stored.Store, b.Name()).server
 	r.withheld, r.boxPolicy = loginsInEnvironment(b.stored.Agent), &b.stored.Policy
 	r.submit = func(ctx context.Context) error { return b.submit(ctx, r) }
 	r.store, r.receipt.Box, r.receipt.Workspace = b.stored.Store, b.Name(), plan.Destination(b.stored.Workspace)
@@ -182,7 +180,7 @@ func (b *Box) submit(ctx context.Context, r *run) error {
 	if err := b.checkKeyHidden(ctx, r.policy.Sign); err != nil {
 		return err
 	}
-	if r.started != nil {
+	if r.started != nil && !r.server.isRecent() {
 		status, hangUp := control(b.stored, supervisor.Status, "")
 		if hangUp(); status != nil && status.Protocol == 0 {
 			return fmt.Errorf("an earlier release of box is still running box %s, and lacks this call; `box snapshot` stops a box that has no processes", b.Name())
@@ -291,6 +289,24 @@ func collect(ctx context.Context, state store.Store) error {
 // RemoveBox ends a box's processes and deletes its files and snapshots, even if
 // it is damaged. Its forks are not affected.
 func RemoveBox(ctx context.Context, name string) error {
+	err := AbandonBox(name)
+	if err == nil {
+		_ = FreeLayers(ctx) // if it fails, the next prune does it
+	}
+	return err
+}
+
+// FreeLayers deletes the files that no box has any more. It reads every box's record, so call it once for many boxes.
+func FreeLayers(ctx context.Context) error {
+	state, err := store.Open()
+	if err != nil {
+		return err
+	}
+	return collect(ctx, state)
+}
+
+// AbandonBox is RemoveBox, but leaves the box's files on disk until FreeLayers or a prune.
+func AbandonBox(name string) error {
 	state, err := store.Open()
 	if err != nil {
 		return err
@@ -302,15 +318,11 @@ func RemoveBox(ctx context.Context, name string) error {
 	if err := stored.Lock(); err != nil {
 		return err
 	}
+	defer stored.Unlock()
+	defer forget(stored.Dir())
 	_, hangUp := control(stored, supervisor.Abandon, "")
-	err = stored.Remove()
-	hangUp()
-	if stored.Unlock(); err != nil {
-		return err
-	}
-	// This only frees its layers' disk space. If it fails, the next prune does that.
-	_ = collect(ctx, state)
-	return nil
+	defer hangUp()
+	return stored.Remove()
 }
 
 // BoxInfo describes a box.

@@ -23,7 +23,7 @@ func checkDescriptors(descriptors map[int]*os.File) error {
 // checkSupervisor asks a named box whether it takes descriptors and a file for stdin, since a supervisor
 // of an earlier release would skip both without a word.
 func (r *run) checkSupervisor() error {
-	if r.receipt.Box == "" || r.streams.InputFile == nil && len(r.command.Descriptors) == 0 {
+	if r.receipt.Box == "" || r.streams.InputFile == nil && len(r.command.Descriptors) == 0 || r.server.isRecent() {
 		return nil
 	}
 	client := supervisor.Dial(r.server.home)

@@ -90,7 +90,7 @@ func OpenPool(ctx context.Context, p *policy.Policy, options PoolOptions) (*Pool
 	} else if err := pool.model.inspectTree(ctx); err != nil {
 		return nil, err
 	}
-	pool.server.start, pool.server.reuses = pool.start, true
+	pool.server.start = pool.start
 	err := inOrder(func() error { return pool.pin(options.From) }, func() error { return pool.start(ctx) },
 		func() error { return pool.model.chooseUser(pool.jails, pool.inherited) })
 	if err != nil {
@@ -220,7 +220,7 @@ func (p *Pool) submit(ctx context.Context, r *run, job Job) error {
 
 // Close waits until nothing of the pool is left. Call it when no job is running.
 func (p *Pool) Close() {
-	if p.server.closeIdle(); p.owner != nil {
+	if p.server.close(); p.owner != nil {
 		p.owner.Close()
 		p.owner = nil
 	}

@@ -74,6 +74,8 @@ type run struct {
 	store      store.Store
 	streams    *stdio.Streams
 	supervisor *supervisor.Client
+	// protocol is that of a supervisor of many commands, if it has told it.
+	protocol int
 	// plan is nil in a named box, whose supervisor has it.
 	plan    *plan.Plan
 	planned bool

@@ -14,13 +14,14 @@ import (
 type server struct {
 	// start starts the supervisor, unless another caller has.
 	start func(context.Context) error
-	// reuses keeps a connection open for the next command.
-	reuses bool
 
 	mu sync.Mutex
 	// home is the folder of the supervisor's socket.
 	home string
+	// idle has the connections that earlier commands have left, to a supervisor that TakesDone.
 	idle []*supervisor.Client
+	// isClosed is true once no more are to be kept.
+	isClosed bool
 }
 
 // submit has the supervisor accept the run's command, and starts that supervisor if need be.
@@ -30,7 +31,8 @@ func (s *server) submit(ctx context.Context, r *run) error {
 	for range attempts {
 		if r.supervisor = s.connect(); r.supervisor != nil {
 			r.sendCommand()
-			if r.planned = (<-r.supervisor.Reports).Accepted; r.planned {
+			report := <-r.supervisor.Reports
+			if r.planned, r.protocol = report.Accepted, report.Protocol; r.planned {
 				return nil
 			}
 			r.supervisor.Close()
@@ -62,18 +64,32 @@ func (s *server) connect() (client *supervisor.Client) {
 func (s *server) release(r *run) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.reuses && r.outcome != nil {
-		s.idle = append(s.idle, r.supervisor)
+	if r.protocol >= supervisor.TakesDone && r.outcome != nil && !s.isClosed {
+		s.idle = append(s.idle, r.supervisor.Renew())
 	} else if r.supervisor != nil {
 		r.supervisor.Leave()
 	}
+}
+
+// isRecent reports whether the supervisor is known to be of this release or a later one.
+func (s *server) isRecent() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.idle) > 0
+}
+
+func (s *server) close() {
+	s.mu.Lock()
+	s.isClosed = true
+	s.mu.Unlock()
+	s.closeIdle()
 }
 
 func (s *server) closeIdle() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, client := range s.idle {
-		client.Close()
+		client.Leave()
 	}
 	s.idle = nil
 }

@@ -25,13 +25,14 @@ type Client struct {
 	pid    int
 	link   *wire.Link
 	mu     sync.Mutex
+	// orders is nil after Renew.
 	orders *gob.Encoder
-	unsent bytes.Buffer
+	unsent *bytes.Buffer
 }
 
 func newClient(socket *os.File, pid int) *Client {
-	c := &Client{link: &wire.Link{Socket: socket}, pid: pid}
-	if c.orders = gob.NewEncoder(&c.unsent); pid == 0 {
+	c := &Client{link: &wire.Link{Socket: socket}, pid: pid, unsent: &bytes.Buffer{}}
+	if c.orders = gob.NewEncoder(c.unsent); pid == 0 {
 		c.listen()
 	}
 	return c
@@ -90,10 +91,23 @@ func atSocket(home string, use func(path string) error) error {
 func (c *Client) Send(message any, attached ...*os.File) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.orders == nil {
+		return
+	}
 	if c.orders.Encode(message) == nil {
 		_ = wire.Send(c.link.Socket, c.unsent.Bytes(), attached...)
 	}
-	c.unsent = bytes.Buffer{}
+	*c.unsent = bytes.Buffer{}
+}
+
+// Renew returns the connection for another command. What is still sent through c, such as a late signal, is dropped.
+func (c *Client) Renew() *Client {
+	c.Send(Order{Done: true}) // guard: a kept connection's outputs are drained
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	next := &Client{Reports: c.Reports, pid: c.pid, link: c.link, orders: c.orders, unsent: c.unsent}
+	c.orders = nil // guard: a late signal reaches no other command
+	return next
 }
 
 // Control returns nil if the supervisor is gone.

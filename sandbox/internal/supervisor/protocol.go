@@ -29,13 +29,16 @@ import (
 const controlFD = 3
 
 // Protocol counts the releases that added a message. See BoxStatus.
-const Protocol = 3
+const Protocol = 4
 
 // TakesDescriptors is the first Protocol with a Command's Descriptors and InputFile.
 const TakesDescriptors = 2
 
 // TakesFreeze is the first with Freeze, Thaw, Measure and Connect.
 const TakesFreeze = 3
+
+// TakesDone is the first with Done, and so the first whose named box takes more than one command on a connection.
+const TakesDone = 4
 
 // Setup is the first message to a new supervisor, and all that it needs to build a jail. Messages
 // to it travel as gob, which unlike JSON keeps arguments and paths that are not UTF-8.
@@ -93,6 +96,8 @@ type Order struct {
 	Exceeded string
 	// Broken is the place, among a Command's attached files, of an output whose reader has gone. Closing it gives the command SIGPIPE.
 	Broken int
+	// Done says that the caller has read all that it will of the last command's outputs.
+	Done bool
 	// Login replaces the command's own.
 	Login *secrets.Secret
 	// Answer follows a Report's Question.
@@ -196,6 +201,8 @@ type TerminalModes struct{ Original, Raw unix.Termios }
 type Report struct {
 	// Ready says that a supervisor of many commands takes them now, and Accepted that it has taken one.
 	Ready, Accepted bool
+	// Protocol comes with Accepted, from TakesDone on.
+	Protocol int
 	Status          *BoxStatus
 	// Pid says that the command has started, if it ReportsPid.
 	Pid       int

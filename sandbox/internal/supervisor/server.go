@@ -63,20 +63,28 @@ func (sup *supervisor) halt() {
 
 func (sup *supervisor) serveSession(caller *session) {
 	defer caller.close()
+	for order := range caller.orders {
+		if !sup.serveOrder(caller, order) {
+			return
+		}
+	}
+}
+
+// serveOrder reports whether the session goes on. It skips an order that was for a command that has ended.
+func (sup *supervisor) serveOrder(caller *session, order Order) bool {
 	if sup.isNamed() {
 		helper.TrimLater()
 		defer helper.TrimLater()
 	}
-	// Any other order was for a command that has ended.
-	for order := range caller.orders {
-		if order.Control != 0 && sup.isNamed() {
-			if !sup.control(caller, order) {
-				return
-			}
-		} else if order.Command != nil && !sup.runCommand(caller, order.Command) {
-			return
-		}
+	switch {
+	case order.Control != 0 && sup.isNamed():
+		return sup.control(caller, order)
+	case order.Command != nil:
+		return sup.runCommand(caller, order.Command)
+	case order.Done:
+		caller.drainOutputs()
 	}
+	return true
 }
 
 // runCommand reports whether the supervisor may take another.
@@ -89,7 +97,7 @@ func (sup *supervisor) runCommand(caller *session, command *Command) bool {
 		<-sup.halted // the caller then starts the next supervisor
 		return false
 	}
-	caller.report(Report{Accepted: true})
+	caller.report(Report{Accepted: true, Protocol: Protocol})
 	var err error
 	if sup.Clones {
 		sup.clones.Add(1)

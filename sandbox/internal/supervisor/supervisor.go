@@ -114,13 +114,18 @@ func (s *session) close() {
 	for range s.orders {
 	}
 	wire.CloseAll(s.link.Take(wire.MostFiles))
-	// What those processes print from now on must not block them.
+	s.drainOutputs()
+}
+
+// drainOutputs drops what a command's leftover processes print from now on, which would otherwise block them.
+func (s *session) drainOutputs() {
 	for _, output := range s.outputs {
 		go func() {
 			_, _ = io.Copy(io.Discard, output)
 			_ = output.Close()
 		}()
 	}
+	s.outputs = nil
 }
 
 func inOrder(steps ...func() error) error {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/gob"
 	"errors"
@@ -33,7 +34,11 @@ func WriteFile(path string, durable bool, content func(io.Writer) error) error {
 
 // Gob returns content for WriteFile.
 func Gob(value any) func(io.Writer) error {
-	return func(to io.Writer) error { return gob.NewEncoder(to).Encode(value) }
+	return func(to io.Writer) error {
+		// The encoder writes each type's description apart.
+		buffered := bufio.NewWriter(to)
+		return errors.Join(gob.NewEncoder(buffered).Encode(value), buffered.Flush())
+	}
 }
 
 // ReadGob reads a file that was written with Gob.
