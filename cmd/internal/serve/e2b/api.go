@@ -44,6 +44,7 @@ type API struct {
 	Options
 	http.Handler
 	envd, interpreter http.Handler
+	layers            layerCollector
 
 	mu                   sync.Mutex
 	sandboxes, snapshots map[string]*instance
@@ -126,6 +127,7 @@ func (a *API) Close() {
 	for _, s := range a.list(a.sandboxes) {
 		s.work.Wait()
 	}
+	a.layers.free()
 }
 
 func newID() string { return "i" + strings.ToLower(rand.Text()[:20]) }

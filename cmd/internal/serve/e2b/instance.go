@@ -117,7 +117,8 @@ func (s *instance) resume(lasts time.Duration, keepsMemory bool) error {
 func (s *instance) kill() error {
 	// First, so that a command that ends with the box is not reported as having failed.
 	s.api.forget(s)
-	if err := sandbox.RemoveBox(context.Background(), s.id); !errors.Is(err, sandbox.ErrNoBox) {
+	defer s.api.layers.freeSoon()
+	if err := sandbox.AbandonBox(s.id); !errors.Is(err, sandbox.ErrNoBox) {
 		return err
 	}
 	return nil
