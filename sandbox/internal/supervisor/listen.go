@@ -184,7 +184,9 @@ func watchNames(folder string) (changes chan os.Signal, stop func()) {
 	}
 	changes = make(chan os.Signal, 1)
 	signal.Notify(changes, unix.SIGIO)
-	if _, err := unix.FcntlInt(dir.Fd(), unix.F_NOTIFY, dnCreate|dnDelete|dnRename|dnMultishot); err != nil {
+	// By itself, the kernel would address the signal to this thread's id as a process, which only the first thread's is.
+	_, unowned := unix.FcntlInt(dir.Fd(), unix.F_SETOWN, os.Getpid())
+	if _, err := unix.FcntlInt(dir.Fd(), unix.F_NOTIFY, dnCreate|dnDelete|dnRename|dnMultishot); err != nil || unowned != nil {
 		changes = nil
 	}
 	return changes, func() { _ = dir.Close() }
