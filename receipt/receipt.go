@@ -275,6 +275,8 @@ type Sandbox struct {
 	PolicySHA256 *string `json:"policy_sha256"`
 	BoxVersion   string  `json:"box_version"`
 	Kernel       string  `json:"kernel"`
+	// Warm is true if the jail was cloned from a template that an earlier run, or `box warm`, had left ready.
+	Warm bool `json:"warm,omitempty"`
 	// Image is nil if the command had the host's own tools.
 	Image *Image `json:"image,omitempty"`
 	// Module is nil unless the command was a WebAssembly module that box has read.

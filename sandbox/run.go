@@ -39,6 +39,8 @@ type run struct {
 	// server is nil if the run has a supervisor of its own. submit hands the command to either kind.
 	server *server
 	submit func(context.Context) error
+	// templates is nil unless a plain run may use one. server is then set once that has the command.
+	templates *Templates
 	// started takes the pid of a command that came through Start, and is else nil.
 	started chan int
 	job     jobFiles

@@ -29,15 +29,8 @@ func (s *server) submit(ctx context.Context, r *run) error {
 	// A supervisor that is ending hangs up before it accepts, so nothing runs twice.
 	const attempts = 20
 	for range attempts {
-		if r.supervisor = s.connect(); r.supervisor != nil {
-			r.sendCommand()
-			report := <-r.supervisor.Reports
-			if r.planned, r.protocol = report.Accepted, report.Protocol; r.planned {
-				return nil
-			}
-			r.supervisor.Close()
-			r.supervisor = nil
-			s.closeIdle()
+		if r.supervisor = s.connect(); r.supervisor != nil && s.offer(r) {
+			return nil
 		}
 		if err := s.start(ctx); err != nil {
 			return err
@@ -47,6 +40,20 @@ func (s *server) submit(ctx context.Context, r *run) error {
 		return errSupervisorKilled
 	}
 	return fmt.Errorf("box %s keeps stopping before it takes the command", r.receipt.Box)
+}
+
+// offer sends the command over the run's connection, and reports whether the supervisor has accepted it.
+func (s *server) offer(r *run) bool {
+	r.sendCommand()
+	report := <-r.supervisor.Reports
+	if report.Accepted {
+		r.planned, r.protocol = true, report.Protocol
+		return true
+	}
+	r.supervisor.Close()
+	r.supervisor = nil
+	s.closeIdle()
+	return false
 }
 
 // connect returns nil if no supervisor listens.
@@ -107,15 +114,22 @@ func (r *run) startServer(ctx context.Context, outlasts bool, adjust func(*super
 	setup, err := r.prepare(client, "")
 	if err == nil {
 		adjust(setup)
-		err = sendSetup(client, setup)
+		err = awaitServer(client, setup)
 	}
-	if err == nil {
-		report := <-client.Reports
-		if report.Ready {
-			return client, setup, nil
-		}
-		err = verdict.FailureOf(cmp.Or(report.Outcome, &supervisor.Outcome{Failure: errSupervisorKilled.Error(), Built: true}))
+	if err != nil {
+		client.Close()
+		return nil, nil, err
 	}
-	client.Close()
-	return nil, nil, err
+	return client, setup, nil
+}
+
+// awaitServer sends a new supervisor of many commands its Setup, and waits until it takes them.
+func awaitServer(client *supervisor.Client, setup *supervisor.Setup) error {
+	if err := sendSetup(client, setup); err != nil {
+		return err
+	}
+	if report := <-client.Reports; !report.Ready {
+		return verdict.FailureOf(cmp.Or(report.Outcome, &supervisor.Outcome{Failure: errSupervisorKilled.Error(), Built: true}))
+	}
+	return nil
 }

@@ -17,10 +17,14 @@ import (
 	"box/sandbox/internal/wire"
 )
 
-// startAlone starts a supervisor for this run alone. It does so first, so that the supervisor boots while the plan is made.
+// startAlone hands a plain run to a kept template, or else to a supervisor of its own.
+// Where that is certain, it starts first, so that it boots while the plan is made.
 func (r *run) startAlone(ctx context.Context) (err error) {
-	if r.supervisor, err = supervisor.Start(false); err != nil {
-		return err
+	mayBeWarm := r.templates != nil && r.suitsTemplate()
+	if !mayBeWarm {
+		if r.supervisor, err = supervisor.Start(false); err != nil {
+			return err
+		}
 	}
 	if err := inOrder(func() error { return r.holdImage(ctx) }, r.takeImagesCommand); err != nil {
 		return err
@@ -35,6 +39,17 @@ func (r *run) startAlone(ctx context.Context) (err error) {
 	if r.receipt.Session, r.receipt.SessionID = r.command.Session, r.command.SessionID; r.command.Session != "" {
 		setup.Session = r.store.Session(r.command.Session, setup.Plan.Workspace)
 	}
+	if mayBeWarm {
+		if r.templates.submit(ctx, r, *setup) {
+			return nil
+		}
+		if r.supervisor, err = supervisor.Start(false); err != nil {
+			return err
+		}
+		if err := r.supervisor.MapIDs(setup.Plan.Owners()); err != nil {
+			return verdict.Diagnose(err)
+		}
+	}
 	if err := sendSetup(r.supervisor, setup); err != nil {
 		return err
 	}
@@ -45,8 +60,11 @@ func (r *run) startAlone(ctx context.Context) (err error) {
 	return nil
 }
 
-// prepare is makeSetup, while a new supervisor gets its ids.
+// prepare is makeSetup, while a new supervisor gets its ids. client may be nil.
 func (r *run) prepare(client *supervisor.Client, program string) (*supervisor.Setup, error) {
+	if client == nil {
+		return r.makeSetup(program)
+	}
 	mapped := make(chan error, 1)
 	go func() { mapped <- client.MapIDs(cmp.Or(r.image, &cache.Image{}).Owners) }()
 	setup, err := r.makeSetup(program)

@@ -22,9 +22,9 @@ type Client struct {
 	Reports <-chan Report
 
 	// pid is 0 unless the supervisor is this process's child.
-	pid    int
-	link   *wire.Link
-	mu     sync.Mutex
+	pid  int
+	link *wire.Link
+	mu   sync.Mutex
 	// orders is nil after Renew.
 	orders *gob.Encoder
 	unsent *bytes.Buffer

@@ -51,6 +51,8 @@ type Setup struct {
 	// Clones gives each command a fresh jail, cloned from the template. Otherwise there is one
 	// jail, which ends with its first command unless it has a Live layer.
 	Clones bool
+	// Warm is true if those commands are plain runs, and not jobs.
+	Warm bool
 	// RuntimeDir is the caller's XDG_RUNTIME_DIR.
 	RuntimeDir string
 	// Console is the host path of a single command's pty, or "".
@@ -83,7 +85,7 @@ type Order struct {
 	// Unassisted is true inside another sandbox that has the one seccomp listener that the kernel allows.
 	Unassisted bool
 	Command    *Command
-	// Control is for a named box. A Checkpoint may fill Layer, and an Update has a Policy.
+	// Control is for a named box, but a Warm template takes a Status too. A Checkpoint may fill Layer, and an Update has a Policy.
 	Control Control
 	Layer   string
 	Port    uint16
@@ -203,7 +205,7 @@ type Report struct {
 	Ready, Accepted bool
 	// Protocol comes with Accepted, from TakesDone on.
 	Protocol int
-	Status          *BoxStatus
+	Status   *BoxStatus
 	// Pid says that the command has started, if it ReportsPid.
 	Pid       int
 	Suspended bool

@@ -160,6 +160,8 @@ func (sup *supervisor) awaitFilter(caller *session) error {
 
 func (sup *supervisor) isNamed() bool { return sup.Live != "" }
 
+func (sup *supervisor) runsJobs() bool { return sup.Clones && !sup.Warm }
+
 // refusal is an error for which the policy forbids going on.
 type refusal struct{ error }
 

@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"sync"
@@ -47,7 +48,7 @@ func (sup *supervisor) start(first *session) error {
 func (j *jail) buildTemplate() error {
 	// The sweep of dead runs must wait: removing their cgroups while Group.WithReadOnlyCgroups is in place makes both fail.
 	defer j.sweeping.Go(j.Store.Sweep) // guard: the sweep waits for the start
-	if err := inOrder(pid1.SupervisorError, j.makeFolder, j.prepareTrust, j.openStage, j.prepareRoot, func() error { return j.root.Share() }); err != nil {
+	if err := inOrder(pid1.SupervisorError, j.makeFolder, j.prepareTrust, j.openStage, j.checkLasting, j.prepareRoot, func() error { return j.root.Share() }); err != nil {
 		return err
 	}
 	var placed sync.WaitGroup
@@ -87,6 +88,14 @@ func (j *jail) buildTemplate() error {
 		})
 	}
 	return cmp.Or(fillRoot(), err)
+}
+
+// checkLasting refuses a warm template whose masks would go stale: a jail that runs as root has one for each file that only root may read.
+func (j *jail) checkLasting() error {
+	if j.Warm && j.stage.Owner.IsRoot() { // guard: no warm template runs as root
+		return errors.New("a jail that runs as root cannot be kept")
+	}
+	return nil
 }
 
 // cloneJail returns a jail that must be cleaned up, even beside an error.

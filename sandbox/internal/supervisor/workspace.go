@@ -53,7 +53,7 @@ func (j *jail) describeWorkspace() (canWait bool) {
 	mode := j.Policy.Filesystem.Changes
 	d := &j.described
 	*d = worker.Jail{ID: j.id, Folder: j.folder.Dir, Mode: mode, Named: j.isNamed(), Delay: watchDelay, Untracked: mode == policy.Discard && len(j.Frozen)+len(j.given) > 0}
-	if mode == policy.Discard || j.Clones {
+	if mode == policy.Discard || j.runsJobs() {
 		d.Delay = lateWatchDelay
 	}
 	if j.root.Owner.StandIn {

@@ -54,5 +54,9 @@ func (r *Root) mountCloneOwn() ([]plan.Mount, error) {
 	for i := range tops {
 		tops[i].Create = true
 	}
-	return tops, r.mountAll(slices.Concat(tops, below))
+	err := r.mountAll(slices.Concat(tops, below))
+	if err == nil {
+		r.mountKeptCaches()
+	}
+	return tops, err
 }
