@@ -16,6 +16,7 @@ import (
 
 	"box/cmd/internal/advice"
 	"box/cmd/internal/agent"
+	"box/cmd/internal/resident"
 	"box/policy"
 	"box/sandbox"
 )
@@ -105,11 +106,14 @@ func (f *hookFlags) newShell() *cobra.Command {
 
 // becomeShell runs a line with no jail of its own.
 func becomeShell(shell, line string) error {
+	if client != nil { // guard: a runner becomes no shell
+		return resident.ErrDeclined
+	}
 	path, err := exec.LookPath(shell)
 	if err != nil {
 		return err
 	}
-	dismissEarlySupervisor()
+	resident.DismissEarlySupervisor()
 	return syscall.Exec(path, []string{filepath.Base(shell), "-c", line}, os.Environ())
 }
 
@@ -158,7 +162,7 @@ func (f *hookFlags) enter(project string) (agent.Place, error) {
 func runForAgent(ctx context.Context, place agent.Place, command sandbox.Command) error {
 	text := command.Args[2]
 	command.Workspace, command.Stdin, command.Stdout, command.Stderr, command.Signals = place.Workspace, os.Stdin, os.Stdout, os.Stderr, catchSignals()
-	r, _ := sandbox.Run(ctx, place.Policy, command) // the receipt has the error
+	r, _ := templates().Run(ctx, place.Policy, command) // the receipt has the error
 	// Guess the refused paths from the command's text. An audit would be exact, but can make the command's calls fail.
 	if !place.Policy.Audit && r.Usage.WallMS != nil {
 		closed, _ := sandbox.ClosedPaths(ctx, place.Policy, command, advice.NamedPaths(text, r.Workdir, r.Workspace)...) // it is only advice

@@ -55,6 +55,13 @@ func (r *reporter) open() error {
 	return nil
 }
 
+// close is for a runner, which outlives the run.
+func (r *reporter) close() {
+	if _ = r.stream.Close(); r.folder != nil {
+		_ = r.folder.Close()
+	}
+}
+
 // isStream is true for a device or a FIFO, which a rename would replace.
 func isStream(path string) bool {
 	info, err := os.Stat(path)

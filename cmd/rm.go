@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"box/cmd/internal/resident"
 	"box/receipt"
 	"box/sandbox"
 )
@@ -24,6 +25,7 @@ func newRemove() *cobra.Command {
 					return err
 				}
 			}
+			resident.StopLingering()
 			return result
 		},
 	}

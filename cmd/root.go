@@ -4,9 +4,11 @@ package cmd
 import (
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
+	"box/cmd/internal/resident"
 	"box/receipt"
 	"box/sandbox"
 )
@@ -18,8 +20,30 @@ func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 // Main runs the command line and returns box's exit code.
 func Main() int {
-	defer dismissEarlySupervisor() // guard: an early supervisor is dismissed
-	err := newRoot().Execute()
+	if resident.Enter(handler{}) {
+		return 0
+	}
+	defer resident.DismissEarlySupervisor() // guard: an early supervisor is dismissed
+	return exitCodeOf(execute(os.Args[1:]))
+}
+
+func execute(args []string) error {
+	root := newBareRoot()
+	// Making every command and its flags takes half a millisecond, which these two pay on each of an agent's steps.
+	switch firstOrEmpty(args) {
+	case "run":
+		root.AddCommand(newRun())
+	case "hook":
+		root.AddCommand(newHook())
+	default:
+		root = newRoot()
+	}
+	root.SetArgs(append([]string{}, args...))
+	return root.Execute()
+}
+
+// exitCodeOf prints any other error than an exitCode.
+func exitCodeOf(err error) int {
 	var code exitCode
 	if err != nil && !errors.As(err, &code) {
 		say(err.Error())
@@ -28,7 +52,7 @@ func Main() int {
 	return int(code)
 }
 
-func newRoot() *cobra.Command {
+func newBareRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "box",
 		Short: "Run a command in a sandbox, and get a receipt",
@@ -53,10 +77,15 @@ JSON receipt that says what happened. It needs no root, daemon or image.`,
 		RunE: func(c *cobra.Command, _ []string) error { return c.Help() },
 	}
 	root.SetFlagErrorFunc(flagError)
+	return root
+}
+
+func newRoot() *cobra.Command {
+	root := newBareRoot()
 	root.AddCommand(newRun(), newShell(), newDoctor(), newInit(), newPolicy(), newTrust(), newSchema())
 	root.AddCommand(newLog(), newShow(), newDiff(), newApply(), newUndo(), newDiscard(), newExport(), newReplay(), newVerify(), newGC())
 	root.AddCommand(newCreate(), newUpdate(), newList(), newRemove(), newSnapshot(), newRollback(), newFork(), newCopy(), newBatch(), newPull())
 	root.AddCommand(newBuild(), newImages(), newRemoveImage())
-	root.AddCommand(newAgent(), newHook(), newMCP(), newServe(), newLearn())
+	root.AddCommand(newAgent(), newHook(), newMCP(), newServe(), newWarm(), newLearn())
 	return root
 }

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"box/cmd/internal/resident"
 	"box/policy"
 	"box/receipt"
 	"box/sandbox"
@@ -68,6 +70,10 @@ func (f *runFlags) mayHaveCommand() bool {
 }
 
 func (f *runFlags) run(ctx context.Context, args []string) error {
+	// Only `box warm` asks for plain runs to be taken over. A policy on a pipe could not be read again after a later refusal.
+	if client != nil && (f.in == "" && templates() == nil || isStream(f.file)) {
+		return resident.ErrDeclined
+	}
 	// A wrong flag gets no receipt, whatever the state of the policy.
 	if err := f.applyTo(&project{policy: policy.Default()}); err != nil {
 		return err
@@ -75,23 +81,33 @@ func (f *runFlags) run(ctx context.Context, args []string) error {
 	if err := f.open(); err != nil {
 		return err
 	}
+	defer f.close()
 	meter := &progressMeter{}
 	command := sandbox.Command{
 		Args: args, Cwd: f.cwd, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Capture: f.json, Signals: catchSignals(), Progress: meter.show, Pulling: meter.showPull,
 	}
 	r := f.receiptOf(ctx, command)
-	meter.clear()
+	if meter.clear(); r == nil {
+		return resident.ErrDeclined
+	}
 	if err := f.report(r); err != nil {
 		return err
+	}
+	if r.Box != "" && client == nil && !slices.ContainsFunc([]*os.File{os.Stdin, os.Stdout, os.Stderr}, isTerminal) {
+		resident.Linger()
 	}
 	return exitCode(r.ExitCode)
 }
 
-// receiptOf runs the command. It returns no error, because the receipt has it.
+// receiptOf runs the command. It returns no error, because the receipt has it. In a runner, it returns nil for a run that needs the client's own process.
 func (f *runFlags) receiptOf(ctx context.Context, command sandbox.Command) *receipt.Receipt {
 	p, box, err := f.projectOrBox(f.in)
 	if err == nil && f.adjust != nil {
 		err = f.adjust(p.policy, &command)
+	}
+	// The key's passphrase is asked for on the caller's terminal.
+	if err == nil && client != nil && p.policy.Sign != "" {
+		return nil
 	}
 	if err == nil {
 		command.Signed, err = f.openKey(ctx, p.policy)
@@ -99,7 +115,7 @@ func (f *runFlags) receiptOf(ctx context.Context, command sandbox.Command) *rece
 	if err != nil {
 		return sandbox.Reject(command, err)
 	}
-	run := sandbox.Run
+	run := templates().Run
 	if box != nil {
 		run = box.Run
 	}
@@ -112,6 +128,9 @@ func (f *runFlags) receiptOf(ctx context.Context, command sandbox.Command) *rece
 // catchSignals registers in the background, while the jail starts, because each signal costs a thread switch.
 // A signal that arrives before then kills box, and the jail with it.
 func catchSignals() <-chan os.Signal {
+	if client != nil {
+		return client.Signals()
+	}
 	signals := make(chan os.Signal, 8)
 	go func() {
 		signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
