@@ -18,7 +18,7 @@ import (
 const mostCPUs = 16
 
 // kernelLine has the kernel print only a panic, and reboot at once after one. The rest saves time at boot.
-const kernelLine = "console=ttyS0 loglevel=1 panic=-1 oops=panic reboot=t pci=off swiotlb=noforce cryptomgr.notests rcupdate.rcu_expedited=1 no_timer_check " +
+const kernelLine = "console=ttyS0 loglevel=1 panic=-1 oops=panic reboot=t edd=off pci=off swiotlb=noforce cryptomgr.notests rcupdate.rcu_expedited=1 no_timer_check " +
 	"LD_LIBRARY_PATH=" + libraryFolder + " " + pid1.MachineEnv
 
 func monitorArgs(j backend.Jail, machine pid1.Machine, emulate bool) []string {
