@@ -34,9 +34,9 @@ test-clients: build .tools/clients .tools/e2b .tools/released
 	$(HEAVY) '$(CLIENTS)' -ordinary-user
 	BOX_TEST_FULL=1 go test -count=1 ./sandbox
 
-test-toolchains: build
+test-toolchains: build .tools/wasi
 	@.ci/install test toolchains
-	$(HEAVY) 'TestScripts/^(toolchains|settings-tools|chromium|shards|many-jobs)$$' -ordinary-user
+	$(HEAVY) 'TestScripts/^(toolchains|wasi|settings-tools|chromium|shards|many-jobs)$$' -ordinary-user
 
 # The limits and the walls, as most users have them. test-full runs more there.
 test-vm: build
@@ -58,7 +58,7 @@ test-serve: build .tools/tsx
 	@.ci/install test languages
 	$(HEAVY) 'TestServeUnderLoad|TestRunCodeInEachLanguage' -ordinary-user
 
-test-full: build test-builds test-clusters test-serve .tools/clients .tools/e2b .tools/released
+test-full: build test-builds test-clusters test-serve .tools/wasi .tools/clients .tools/e2b .tools/released
 	@.ci/install test clients toolchains
 	$(HEAVY) 'TestScripts|$(CLIENTS)'
 	@if [ "$$(id -u)" = 0 ]; then set -x; $(HEAVY) 'TestScripts|$(CLIENTS)' -ordinary-user; fi
@@ -70,7 +70,7 @@ transparency: build
 	python3 testdata/transparency/compare.py box /var/tmp/box-transparency $(PROJECTS)
 
 # BENCH picks some by name. BenchmarkEarlier's peer is the commit EARLIER, by default the first release.
-bench: build .tools/peers .tools/clients
+bench: build .tools/wasi .tools/peers .tools/clients
 	@.ci/install test bench
 	$(call build-commit,$(or $(EARLIER),$(RELEASED)),.tools/earlier)
 	$(BUILT) go test ./cmd -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 60m -ordinary-user

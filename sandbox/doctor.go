@@ -116,7 +116,7 @@ func (r *run) checkLimits() []Check {
 	return checks
 }
 
-// checkOptional tries an image and gVisor. The image is empty, so "command not found" proves that it became the root.
+// checkOptional tries an image and the other backends. The image is empty, so "command not found" proves that it became the root.
 func checkOptional(ctx context.Context, workspace string) []Check {
 	try := func(name, detail string, p *policy.Policy, wantCode int) Check {
 		if probe, err := runProbe(ctx, p, workspace, "test -e /proc/sentry-meminfo"); err != nil || probe.receipt.ExitCode != wantCode {
@@ -139,6 +139,7 @@ func checkOptional(ctx context.Context, workspace string) []Check {
 		try("image", "an image is unpacked and becomes the root", inImage, receipt.ExitNotFound),
 		try("users", "an image can have many users, through subordinate ids", withUsers, receipt.ExitNotFound),
 		try("gvisor", "a command runs on gVisor's kernel", onGVisor, 0),
+		checkWasm(ctx, workspace),
 	}
 }
 

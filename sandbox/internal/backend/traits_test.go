@@ -27,7 +27,7 @@ func TestWhatIsNotDeclaredIsRefused(t *testing.T) {
 		"syscalls.allow":                      {SyscallRules, func(p *policy.Policy, _ *Use) { p.Syscalls.Allow = []string{"bpf"} }},
 		"syscalls.deny":                       {SyscallRules, func(p *policy.Policy, _ *Use) { p.Syscalls.Deny = []string{"sync"} }},
 		"syscalls.deny in a multi-user image": {FilteredRoot, func(p *policy.Policy, _ *Use) { p.MultiUser, p.Syscalls.Deny = true, []string{"sync"} }},
-		"seed":               {Seed, func(p *policy.Policy, _ *Use) { p.Seed = "0" }},
+		"seed":                                {Seed, func(p *policy.Policy, _ *Use) { p.Seed = "0" }},
 		"a named box":                         {NamedBoxes, func(_ *policy.Policy, use *Use) { use.Named = true }},
 	} {
 		p, use := policy.Default(), Use{}

@@ -87,6 +87,10 @@ func New(p *policy.Policy, caller Caller, program string) (*Plan, error) {
 	if err := pl.addGrants(); err != nil {
 		return nil, err
 	}
+	if p.Isolation == policy.Wasm { // guard: a module's jail has no toolchains or settings
+		pl.addRuntimesFiles()
+		return &pl.Plan, pl.finishMounts()
+	}
 	pl.addKernelsFiles()
 	// An image with no host workspace, as in a build's step or an episode, must not depend on who starts it.
 	var gitFiles map[string]string
@@ -104,12 +108,9 @@ func New(p *policy.Policy, caller Caller, program string) (*Plan, error) {
 		return nil, err
 	}
 	pl.addOuter()
-	pl.hideSealed()
-	if err := pl.hideSecrets(); err != nil {
+	if err := pl.finishMounts(); err != nil {
 		return nil, err
 	}
-	pl.applyRulesToGrants()
-	pl.arrange(pl.wanted)
 	pl.addSettings(gitFiles)
 	if pl.Inside == "" {
 		pl.addHookStandIns()
@@ -117,6 +118,17 @@ func New(p *policy.Policy, caller Caller, program string) (*Plan, error) {
 	pl.coverLogin()
 	pl.shortenRetries()
 	return &pl.Plan, nil
+}
+
+// finishMounts hides what no jail may see, and puts the mounts in order.
+func (pl *planner) finishMounts() error {
+	pl.hideSealed()
+	if err := pl.hideSecrets(); err != nil {
+		return err
+	}
+	pl.applyRulesToGrants()
+	pl.arrange(pl.wanted)
+	return nil
 }
 
 func (pl *planner) add(kind Kind, path string, r rank) {

@@ -7,6 +7,7 @@ import (
 	"box/sandbox/internal/backend"
 	"box/sandbox/internal/backend/gvisor"
 	"box/sandbox/internal/backend/native"
+	"box/sandbox/internal/backend/wasm"
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/monitor/notify"
 )
@@ -16,6 +17,7 @@ func Backend(p *policy.Policy) backend.Backend {
 	return map[string]backend.Backend{
 		policy.Namespaces: native.Backend{},
 		policy.GVisor:     gvisor.Backend{},
+		policy.Wasm:       wasm.Backend{},
 	}[p.Isolation]
 }
 

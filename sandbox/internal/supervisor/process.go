@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/policy"
+	"box/sandbox/internal/backend"
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/jail/seccomp"
 	"box/sandbox/internal/monitor/audit"
@@ -50,6 +51,7 @@ type process struct {
 	// pid is the command's in the jail, and so its process group.
 	pid     int
 	failure error
+	module  moduleState
 
 	// further holds the pipes of Descriptors, and then the InputFile. input is nil unless the command reads that as a file.
 	further   []*os.File
@@ -92,6 +94,7 @@ func (p *process) supervise() error {
 		p.awaitOutput()
 	}
 	close(p.ended)
+	p.concludeModule()
 	p.conclude()
 	return p.failure
 }
@@ -125,6 +128,9 @@ func (p *process) launch() (err error) {
 		return err
 	}
 	p.outcome.warn(p.kernel.Warnings()...)
+	if runtime, ok := p.kernel.(backend.Runtime); ok && !launch.IsFileCall() {
+		return p.beginModule(runtime, launch)
+	}
 	return p.begin(launch)
 }
 
@@ -208,6 +214,8 @@ func (p *process) follow() {
 			p.exceed(limit)
 		case <-p.timeout:
 			p.exceed(limits.Timeout)
+		case paused := <-p.module.compiling:
+			p.pauseClock(paused)
 		case <-p.groupCheck:
 			p.finishUnlessCleaningUp()
 		case <-p.grace:

@@ -14,6 +14,7 @@ import (
 
 	"box/policy"
 	"box/receipt"
+	"box/sandbox/internal/backend"
 	"box/sandbox/internal/image/cache"
 	"box/sandbox/internal/monitor/audit"
 	"box/sandbox/internal/monitor/limits"
@@ -226,6 +227,8 @@ type Outcome struct {
 	// ExecError is why exec failed, in a jail that was complete.
 	ExecError syscall.Errno
 	Status    *syscall.WaitStatus
+	// Module is zero unless the command is one.
+	Module backend.Loaded `json:",omitzero"`
 	// Canceled is the signal that ended the run from outside.
 	Canceled syscall.Signal
 	// Exceeded is the limit for which the run was stopped, and Hits all that were hit.

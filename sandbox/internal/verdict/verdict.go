@@ -40,6 +40,7 @@ func Judge(rec *receipt.Receipt, o *supervisor.Outcome, p *policy.Policy, pl *pl
 		return nil
 	}
 	j.judgeStatus(*o.Status)
+	j.judgeModule()
 	if o.Canceled != 0 {
 		j.judgeCancel(o.Canceled)
 	}

@@ -15,7 +15,7 @@ int box_is_runtime;
 void box_become_runtime(char **own_environment)
 {
 	// An exec would close these: PID 1's socket, the cgroup's files and the seccomp listener.
-	if (syscall(SYS_close_range, BOX_RUNTIME_SOCKET + 1, ~0U, 0) < 0)
+	if (syscall(SYS_close_range, BOX_RUNTIME_SOCKET + 1, ~0U, 0) < 0) // guard: the runtime has none of PID 1's descriptors
 		box_fail("close PID 1's descriptors");
 	// In a named box, other commands must not get at this one's memory or socket.
 	if (prctl(PR_SET_DUMPABLE, 0) < 0)
