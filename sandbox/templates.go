@@ -156,20 +156,24 @@ func fingerprint(setup *supervisor.Setup) (string, error) {
 	mounts, unread := os.ReadFile("/proc/self/mountinfo")
 	described = append(described, mounts...) // guard: a changed mount has its own template
 	for _, m := range slices.Concat(setup.Plan.Mounts, setup.Plan.Outer) {
-		var stat unix.Stat_t
-		switch m.Kind {
-		case plan.ReadOnly, plan.Writable, plan.Device, plan.Workspace:
-			_ = unix.Lstat(m.OnHost(), &stat) // one that is gone has zeros
-			stat.Ctim = unix.Timespec{}
-		case plan.Hidden, plan.File:
-			// Deleting a file removes the mount that covers it, and the next one may get the same number.
-			if !m.Create {
-				_ = unix.Lstat(m.Path, &stat)
-			}
-		}
-		described = fmt.Append(described, stat.Dev, stat.Ino, stat.Uid, stat.Gid, stat.Ctim, "\n") // guard: a replaced file has its own template
+		described = append(described, identify(m)...) // guard: a replaced file has its own template
 	}
 	return fmt.Sprintf("%.16x", sha256.Sum256(described)), errors.Join(err, unread)
+}
+
+// identify says which host file a mount shows or covers. One that is gone has zeros.
+func identify(m plan.Mount) string {
+	covers := (m.Kind == plan.Hidden || m.Kind == plan.File) && !m.Create
+	if !covers && !slices.Contains([]plan.Kind{plan.ReadOnly, plan.Writable, plan.Device, plan.Workspace}, m.Kind) {
+		return ""
+	}
+	var stat unix.Statx_t
+	_ = unix.Statx(unix.AT_FDCWD, m.OnHost(), unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &stat)
+	// Deleting a file removes the mount that covers it, and the next file may get the same number.
+	if covers && stat.Mask&unix.STATX_BTIME == 0 {
+		stat.Btime = stat.Ctime
+	}
+	return fmt.Sprintln(stat.Dev_major, stat.Dev_minor, stat.Ino, stat.Uid, stat.Gid, stat.Btime)
 }
 
 // start starts a template's supervisor, unless another process just has.
