@@ -73,6 +73,13 @@ func BenchmarkStart(b *testing.B) {
 	}
 }
 
+func BenchmarkWarm(b *testing.B) {
+	s := newScratch(b)
+	s.shell("seq 10 | xargs touch")
+	compare(b, s.warm(), 60, 5, boxed("/bin/true"), bubblewrap)
+	s.prints(`"warm": ?true`, "box", "show")
+}
+
 func BenchmarkCPUBound(b *testing.B) {
 	job := []string{"python3", "-c", "sum(i * i for i in range(100_000_000))"}
 	compare(b, newScratch(b), 7, 1, boxed(job...), job)

@@ -8,10 +8,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/rogpeppe/go-internal/testscript"
 	"golang.org/x/sys/unix"
 )
 
@@ -96,6 +98,18 @@ func TestCommandEndsWithItsClientOrItsRunner(t *testing.T) {
 	s.prints(`"warm":true`, "box", "run", "true")
 }
 
+func TestWarmRunClosesItsCallersPipe(t *testing.T) {
+	t.Parallel()
+	s := newScratch(t)
+	s.shell("box warm")
+	defer s.shell("box warm --stop")
+	run := s.command("box", "run", "true")
+	run.WaitDelay = patience / 4
+	if output, err := run.CombinedOutput(); err != nil || !strings.Contains(string(output), `"warm":true`) {
+		t.Errorf("the pipe stays open, or the run was cold: %v: %s", err, output)
+	}
+}
+
 func TestHookBlocksIfItsRunnerDies(t *testing.T) {
 	t.Parallel()
 	s := newScratch(t).warm()
@@ -104,9 +118,14 @@ func TestHookBlocksIfItsRunnerDies(t *testing.T) {
 	must(t, err)
 	must(t, hook.Start())
 	// This is more than a pipe holds, so the runner is reading by the end.
-	_, err = io.WriteString(stdin, "{"+strings.Repeat(" ", 200_000))
+	_, err = io.WriteString(stdin, strings.Repeat(" ", 200_000))
 	must(t, err)
-	signalAll(t, s.residents("box-runner"), syscall.SIGKILL)
+	runners := s.residents("box-runner")
+	signalAll(t, runners, syscall.SIGKILL)
+	eventually(t, "the runner is gone", func() bool { return syscall.Kill(runners[0], 0) != nil })
+	// A client that started again would take this for the whole of its input.
+	_, _ = stdin.Write(s.asJSON(object{"tool_name": "Read", "cwd": s.project, "tool_input": object{"file_path": s.project + "/file"}}))
+	_ = stdin.Close()
 	if _ = hook.Wait(); hook.ProcessState.ExitCode() != 2 {
 		t.Errorf("the hook ended with %v, which does not block", hook.ProcessState)
 	}
@@ -196,4 +215,31 @@ func TestClientTellsAnotherUsersServerNothing(t *testing.T) {
 		t.Error("the client sent its request to another user")
 	}
 	_, _ = conn.Close(), client.Wait()
+}
+
+// TestConformanceWhenWarm leaves out the tests on a terminal, where no run is warm.
+func TestConformanceWhenWarm(t *testing.T) {
+	if !isFull() || !inScene(t) {
+		return
+	}
+	image, digest := debianLayout(t)
+	cache := removableDir(t)
+	for name, system := range map[string][]string{"host": {"SYSTEM=--image=", "DIGEST=", "PORT=7630"}, "image": {"SYSTEM=--image=" + image, "DIGEST=" + digest, "PORT=7631"}} {
+		t.Run(name, func(t *testing.T) {
+			var warmRuns atomic.Int64
+			t.Cleanup(func() {
+				if t.Log(warmRuns.Load(), "runs were warm"); warmRuns.Load() == 0 {
+					t.Fail()
+				}
+			})
+			runScriptsWith(t, "conformance", map[string]bool{"gvisor": false, "vm": false, "image": name == "image"}, func(env *testscript.Env) {
+				env.Vars = append(append(env.Vars, system...), "WALL=--isolation=namespaces", "XDG_CACHE_HOME="+cache)
+				s := &scratch{t: t, project: env.WorkDir, home: env.WorkDir + "/home"}
+				s.shell("mkdir -p ~; box warm")
+				env.Defer(func() {
+					warmRuns.Add(int64(strings.Count(s.output("sh", "-c", "box warm --stop; cat ~/.local/state/box/runs/*/receipt.json || :"), `"warm":true`)))
+				})
+			})
+		})
+	}
 }

@@ -26,6 +26,7 @@ type outcome struct {
 
 var ways = map[string]way{
 	"plain":  {runPlain, "box apply"},
+	"warm":   {runWarm, "box apply"},
 	"named":  {runNamed, "box apply work"},
 	"batch":  {runJob, "box apply"},
 	"hook":   {runRewritten, ""},
@@ -64,6 +65,18 @@ func (s *scratch) asJSON(value any) []byte {
 
 func runPlain(s *scratch, line string) outcome {
 	return s.outcomeOf(s.careless("box", "run", "--json", "--", "bash", "-c", line))
+}
+
+// The first run makes the template, if the policy lets it.
+func runWarm(s *scratch, line string) outcome {
+	s.shell("box warm")
+	defer s.shell("box warm --stop")
+	_ = s.careless("box", "run", "--", "bash", "-c", "true").Run()
+	o := runPlain(s, line)
+	if err := o.receipt.check("sandbox.warm=true"); err != nil && o.receipt.field("status") != "refused" {
+		s.t.Error(err)
+	}
+	return o
 }
 
 // A rollback ends the box's processes, and the snapshot keeps its files.
