@@ -88,6 +88,19 @@ func TestSandboxesLastAndEnd(t *testing.T) {
 		b.call(201, "POST", "/v2/sandboxes/"+b.ID+"/connect", withKey, nil)
 		b.expect(state, "sleeping")
 	})
+	subtest(t, "timeout", func(s *scratch) {
+		v := s.serve()
+		for keepsMemory, want := range map[bool]string{true: "kept 1\n", false: "kept 0\n"} {
+			b := v.create(object{"autoPause": true, "autoPauseMemory": keepsMemory})
+			b.expect("echo kept >file; sleep 60 &>/dev/null &", "exit status 0")
+			v.call(204, "POST", "/sandboxes/"+b.ID+"/timeout", withKey, object{"timeout": 0})
+			eventually(s.t.(*testing.T), "it is paused", func() bool {
+				return strings.Contains(string(v.call(200, "GET", "/sandboxes/"+b.ID, withKey, nil)), `"paused"`)
+			})
+			v.call(201, "POST", "/sandboxes/"+b.ID+"/connect", withKey, nil)
+			b.expect("echo $(cat file; pgrep -cx sleep)", want)
+		}
+	})
 	subtest(t, "throttled", func(s *scratch) {
 		b := s.serve("--cpus", "0.2").create(nil)
 		b.expect("timeout 60 sh -c 'echo $$ >pid; while :; do :; done' &>/dev/null & sleep 0.5", "exit status 0")

@@ -71,6 +71,9 @@ type record struct {
 	Metadata     map[string]string `json:"metadata,omitempty"`
 	Env          map[string]string `json:"env,omitempty"`
 	Network      network           `json:"network"`
+
+	// AutoPauseStops has the pause at the timeout keep only the files.
+	AutoPauseStops bool `json:"auto_pause_stops,omitempty"`
 }
 
 func (r record) labels() map[string]string {

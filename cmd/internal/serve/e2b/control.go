@@ -38,7 +38,8 @@ type body struct {
 	Count int    `json:"count"`
 	Name  string `json:"name"`
 	// Memory is false for a pause or a resume that keeps only the files.
-	Memory *bool `json:"memory"`
+	Memory          *bool `json:"memory"`
+	AutoPauseMemory *bool `json:"autoPauseMemory"`
 	// These are refused.
 	VolumeMounts []json.RawMessage          `json:"volumeMounts"`
 	MCP          map[string]json.RawMessage `json:"mcp"`
@@ -160,6 +161,7 @@ func (a *API) create(w http.ResponseWriter, r *http.Request) error {
 	defer release()
 	id, made := newID(), record{
 		Server: a.Address, Template: cmp.Or(b.TemplateID, "base"), AutoPause: b.AutoPause, AutoResume: b.AutoResume.Enabled, Metadata: b.Metadata, Env: b.EnvVars, Network: b.Network,
+		AutoPauseStops: b.AutoPauseMemory != nil && !*b.AutoPauseMemory,
 	}.renewed(b.lasts)
 	if snapshot := a.findSnapshot(made.Template); snapshot != nil {
 		made.Env = map[string]string{}

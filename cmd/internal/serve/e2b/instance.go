@@ -46,6 +46,12 @@ func newInstance(a *API, id string, r record) *instance {
 	s.changing.Lock()
 	defer s.changing.Unlock()
 	s.keep(r)
+	// A timer would keep a killed sandbox in memory until its timeout.
+	context.AfterFunc(s.life, func() {
+		s.changing.Lock()
+		defer s.changing.Unlock()
+		s.keep(*s.record.Load())
+	})
 	return s
 }
 
@@ -54,16 +60,23 @@ func (s *instance) keep(r record) {
 	if s.record.Store(&r); s.timer != nil {
 		s.timer.Stop()
 	}
-	if !r.Paused && r.Source == "" {
+	if !r.Paused && r.Source == "" && s.life.Err() == nil {
 		s.timer = time.AfterFunc(time.Until(r.Ends), s.expire)
 	}
 }
 
 func (s *instance) expire() {
 	switch r := s.record.Load(); {
-	case r.Paused || time.Now().Before(r.Ends) || s.life.Err() != nil:
-	case !r.AutoPause || s.pause(true) != nil:
+	case r.Paused || s.life.Err() != nil:
+	case time.Now().Before(r.Ends):
+		// The clock was set back, or the timeout has just been moved.
+		s.changing.Lock()
+		defer s.changing.Unlock()
+		s.keep(*s.record.Load())
+	case !r.AutoPause:
 		_ = s.kill() // else its time to live removes it
+	case s.pause(!r.AutoPauseStops) != nil:
+		_ = s.pause(false) // whatever failed, and if a client paused it first, it keeps its files
 	}
 }
 
