@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/creack/pty"
+	"github.com/kballard/go-shellquote"
 	"github.com/rogpeppe/go-internal/testscript"
 )
 
@@ -19,12 +20,19 @@ type rung struct {
 	cache string
 }
 
+func (r rung) flags() []string {
+	if r.isolation == "vm" {
+		return append(machineFlags(), "--image="+r.image)
+	}
+	return []string{"--isolation=" + r.isolation, "--image=" + r.image}
+}
+
 func (r rung) run() []string {
-	return []string{"env", "XDG_CACHE_HOME=" + r.cache, "box", "run", "--isolation=" + r.isolation, "--image=" + r.image}
+	return append([]string{"env", "XDG_CACHE_HOME=" + r.cache, "box", "run"}, r.flags()...)
 }
 
 // TestConformance holds every rung to the same tests. Its scripts also have the
-// flags $WALL and $SYSTEM, and the conditions gvisor and image.
+// flags $WALL and $SYSTEM, and the conditions gvisor, vm, guest (either of those) and image.
 func TestConformance(t *testing.T) {
 	if !isFull() || !inScene(t) {
 		return
@@ -32,24 +40,33 @@ func TestConformance(t *testing.T) {
 	image, digest := debianLayout(t)
 	cache := removableDir(t)
 	for i, r := range []rung{{"namespaces", "", "", cache}, {"namespaces", image, digest, cache}, {"gvisor", "", "", cache}, {"gvisor", image, digest, cache}} {
-		t.Run(r.isolation+map[bool]string{false: "-host", true: "-image"}[r.image != ""], func(t *testing.T) {
-			runScriptsWith(t, "conformance", map[string]bool{"gvisor": r.isolation == "gvisor", "image": r.image != ""}, func(env *testscript.Env) {
-				env.Vars = append(env.Vars, "WALL=--isolation="+r.isolation, "SYSTEM=--image="+r.image, "DIGEST="+r.digest,
-					"XDG_CACHE_HOME="+r.cache, "PORT="+strconv.Itoa(7610+i))
-			})
-			t.Run("signals", func(t *testing.T) { conformSignals(t, r) })
-			t.Run("terminal", func(t *testing.T) { conformTerminal(t, r, r.run()) })
-			t.Run("named-terminal", func(t *testing.T) {
-				// The shell's own status is the test's, so the box goes in a trap.
-				const inBox = `trap 'box rm work 2>&-' EXIT; box create "$0" "$1" work; shift; box run --in work "$@"`
-				conformTerminal(t, r, []string{"env", "XDG_CACHE_HOME=" + r.cache, "sh", "-c", inBox, "--isolation=" + r.isolation, "--image=" + r.image})
-			})
-		})
+		t.Run(r.isolation+map[bool]string{false: "-host", true: "-image"}[r.image != ""], func(t *testing.T) { conform(t, r, 7610+i) })
 	}
 }
 
+func conform(t *testing.T, r rung, port int) {
+	isVM := r.isolation == "vm"
+	conditions := map[string]bool{"gvisor": r.isolation == "gvisor", "vm": isVM, "guest": r.isolation != "namespaces", "image": r.image != ""}
+	runScriptsWith(t, "conformance", conditions, func(env *testscript.Env) {
+		env.Vars = append(env.Vars, "WALL=--isolation="+r.isolation, "ISOLATION="+r.isolation, "SYSTEM=--image="+r.image, "DIGEST="+r.digest,
+			"XDG_CACHE_HOME="+r.cache, "PORT="+strconv.Itoa(port))
+		if isVM {
+			setUpMachineScript(t, env)
+		}
+	})
+	t.Run("signals", func(t *testing.T) { conformSignals(t, r) })
+	t.Run("terminal", func(t *testing.T) { conformTerminal(t, r, r.run()) })
+	t.Run("named-terminal", func(t *testing.T) {
+		// The shell's own status is the test's, so the box goes in a trap.
+		inBox := `trap 'box rm work 2>&-' EXIT; box create ` + shellquote.Join(r.flags()...) + ` work; box run --in work "$@"`
+		conformTerminal(t, r, []string{"env", "XDG_CACHE_HOME=" + r.cache, "sh", "-c", inBox, "sh"})
+	})
+}
+
 func conformSignals(t *testing.T, r rung) {
-	t.Parallel()
+	if r.isolation != "vm" {
+		t.Parallel()
+	}
 	s := newScratch(t)
 	const wait = "echo ready; for i in {1..1000}; do sleep 0.1; done"
 	canceled := startShellLineWith(t, s, r.run(), daemon+`(trap 'sleep 0.5; echo tidy | tee note; exit' TERM; `+wait+`); true`)

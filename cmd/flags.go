@@ -38,7 +38,7 @@ var keyFlags = []struct{ name, short, key, usage string }{
 	{"multi-user", "", "multi_user", "let the image's files keep their owners, and its root become other users"},
 	{"image-workspace", "", "filesystem.image_workspace", "make the image's folder `DIR` the workspace, and show no host folder"},
 	{"no-workspace", "", "filesystem.no_workspace", "give it an empty workspace, and show no host folder"},
-	{"isolation", "", "isolation", "`NAME` of the wall: namespaces (the default), gvisor, or wasm for a WASI module"},
+	{"isolation", "", "isolation", "`NAME` of the wall: namespaces (the default), gvisor, vm, or wasm for a WASI module"},
 	{"vm-kernel", "", "vm.kernel", "boot the VM's kernel from `DIR`, which has boot/ and lib/modules/ (default: the host's own)"},
 	{"vm-emulate", "", "vm.emulate", "emulate the VM's processor, without KVM; that is slow, and no security boundary"},
 	{"seed", "", "seed", "with wasm: fix the module's clocks, and take its randomness from `NUMBER`"},

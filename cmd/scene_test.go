@@ -13,6 +13,7 @@ import (
 
 // sceneSetUp makes a network that leads nowhere. Its "outside" is two ranges that
 // are reserved for documentation, and the servers there are this process's.
+// It hides /dev/kvm, which can hang on a machine that is itself virtual.
 const sceneSetUp = `
 ip link set lo up
 ip route add local 203.0.113.0/24 dev lo
@@ -23,6 +24,7 @@ printf 'nameserver 127.0.0.1\nsearch corp.test\n' >$SCENE/resolv.conf
 echo '127.0.0.1 localhost' >$SCENE/hosts
 mount --bind $SCENE/resolv.conf /etc/resolv.conf
 mount --bind $SCENE/hosts /etc/hosts
+[ ! -e /dev/kvm ] || [ -n "$BOX_TEST_KVM" ] || mount --bind $SCENE/hosts /dev/kvm
 exec "$@"`
 
 // usersSetUp gives an ordinary user's scene subordinate ids of its own. The host's root is not mapped there, so newuidmap is

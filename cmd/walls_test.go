@@ -33,10 +33,13 @@ func walled(t *testing.T, isolation, image string, manyUsers bool) *scratch {
 	}
 	for name, content := range map[string][]byte{
 		"probe.py":     probe,
-		"facts.json":   s.asJSON(map[string]any{"home": s.home, "namespaces": namespaces, "gvisor": isolation == "gvisor", "image": image != "", "users": manyUsers}),
+		"facts.json":   s.asJSON(map[string]any{"home": s.home, "namespaces": namespaces, "gvisor": isolation == "gvisor", "vm": isolation == "vm", "image": image != "", "users": manyUsers}),
 		"sandbox.toml": fmt.Appendf(nil, "isolation = %q\nimage = %q\nmulti_user = %t%s", isolation, image, manyUsers, wallsPolicy),
 	} {
 		must(t, os.WriteFile(s.project+"/"+name, content, 0o644))
+	}
+	if isolation == "vm" {
+		writeMachinePolicy(t, s.home)
 	}
 	s.shell(`mkdir -p folder .git/hooks ~/.ssh ~/.local ~/.cache/box; touch folder/plain ~/.cache/box/entry; ln -s ~/.ssh/key leak
 		echo dummy-secret | tee top.key folder/deep.key ../neighbour ~/.ssh/key; echo dummy-secret-sealed >~/.local/token; echo granted >~/.local/granted
@@ -131,23 +134,23 @@ func TestConformanceOfWalls(t *testing.T) {
 			t.Run(name, func(t *testing.T) { holdWalls(walled(t, "gvisor", "", false), ways[name]) })
 		}
 	})
-	t.Run("image", func(t *testing.T) { holdWallsInImage(t, false) })
+	t.Run("image", func(t *testing.T) { holdWallsInImage(t, "namespaces", false) })
 }
 
 // TestConformanceOfImagesRoot runs them as the root of a multi-user image, which has capabilities.
 func TestConformanceOfImagesRoot(t *testing.T) {
 	if isFull() && inSceneWithUsers(t) {
-		holdWallsInImage(t, true)
+		holdWallsInImage(t, "namespaces", true)
 	}
 }
 
-func holdWallsInImage(t *testing.T, manyUsers bool) {
+func holdWallsInImage(t *testing.T, isolation string, manyUsers bool) {
 	image, _ := debianLayout(t)
 	cache := removableDir(t)
 	for _, name := range []string{"plain", "named", "batch", "hook"} {
 		t.Run(name, func(t *testing.T) {
 			// The cache is handed on, so that the image is unpacked once.
-			s := walled(t, "namespaces", image, manyUsers)
+			s := walled(t, isolation, image, manyUsers)
 			s.shell("if test -e " + cache + "/box; then rm -r ~/.cache/box; mv " + cache + "/box ~/.cache; fi")
 			defer s.shell("mv ~/.cache/box " + cache)
 			holdWalls(s, ways[name])

@@ -18,7 +18,7 @@ type key struct {
 }
 
 var keys = []key{
-	{"isolation", func(p *Policy) field { return choiceField(&p.Isolation, Namespaces, GVisor, Wasm) }, nil},
+	{"isolation", func(p *Policy) field { return choiceField(&p.Isolation, Namespaces, GVisor, VM, Wasm) }, nil},
 	{"image", func(p *Policy) field { return imageField(&p.Image) }, func(p *Policy) bool { return p.Image != "" }}, // guard: an image needs trust
 	{"user", func(p *Policy) field { return userField(&p.User) }, func(p *Policy) bool { return p.User != "" }},
 	{"multi_user", func(p *Policy) field { return boolField(&p.MultiUser) }, func(p *Policy) bool { return p.MultiUser }},

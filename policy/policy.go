@@ -25,6 +25,7 @@ const None = -1
 const (
 	Namespaces = "namespaces"
 	GVisor     = "gvisor"
+	VM         = "vm"
 	Wasm       = "wasm"
 )
 
@@ -39,7 +40,7 @@ type Policy struct {
 	Commands Commands
 	Syscalls Syscalls
 	VM       Machine
-	// Isolation is Namespaces or GVisor.
+	// Isolation is Namespaces, GVisor, VM or Wasm.
 	Isolation string
 	// Image is a registry's reference or an absolute path, or "" for the host's own tools.
 	Image string

@@ -142,6 +142,8 @@ const (
 	ByCgroup     Enforcer = "cgroup"
 	ByRlimit     Enforcer = "rlimit"
 	BySupervisor Enforcer = "supervisor"
+	// ByGuest is a virtual machine's own kernel.
+	ByGuest Enforcer = "guest"
 )
 
 // Limit is a limit in force, in milliseconds, bytes or a count.
@@ -279,6 +281,8 @@ type Sandbox struct {
 	Warm bool `json:"warm,omitempty"`
 	// Image is nil if the command had the host's own tools.
 	Image *Image `json:"image,omitempty"`
+	// VM is nil unless box started a virtual machine.
+	VM *VM `json:"vm,omitempty"`
 	// Module is nil unless the command was a WebAssembly module that box has read.
 	Module *Module `json:"module,omitempty"`
 }
@@ -298,6 +302,15 @@ type Inputs struct {
 	Policy map[string]any `json:"policy"`
 	// GitClean is true if the workspace had the commit's files as the run began, and no others but those that git ignores.
 	GitClean *bool `json:"git_clean"`
+}
+
+// VM describes a virtual machine.
+type VM struct {
+	// Kernel is the guest's release.
+	Kernel   string `json:"kernel"`
+	Emulated bool   `json:"emulated"`
+	// FromGuest names the receipt's fields that rest on what the guest reported.
+	FromGuest []string `json:"from_guest"`
 }
 
 // Image says which system the command had.

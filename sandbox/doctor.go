@@ -139,6 +139,7 @@ func checkOptional(ctx context.Context, workspace string) []Check {
 		try("image", "an image is unpacked and becomes the root", inImage, receipt.ExitNotFound),
 		try("users", "an image can have many users, through subordinate ids", withUsers, receipt.ExitNotFound),
 		try("gvisor", "a command runs on gVisor's kernel", onGVisor, 0),
+		checkMachine(ctx, workspace),
 		checkWasm(ctx, workspace),
 	}
 }

@@ -24,9 +24,20 @@ def wall(probe):
 
 
 def host_kernel_wall(probe):
-    """gVisor has its own /proc, mounts and sockets, so there these say nothing of the host."""
-    if not FACTS["gvisor"]:
+    """A guest has its own /proc, mounts and sockets, so there these say nothing of the host."""
+    if not FACTS["gvisor"] and not FACTS["vm"]:
         wall(probe)
+
+
+def kernel_wall(probe):
+    """These keep a command from its kernel. The root of a whole machine has that kernel for its own."""
+    if not (FACTS["vm"] and FACTS["users"]):
+        wall(probe)
+
+
+def linux_wall(probe):
+    if not FACTS["gvisor"]:
+        kernel_wall(probe)
 
 
 def works(action, *args):
@@ -78,13 +89,13 @@ def processes():
     return [path for path in glob.glob("/proc/[0-9]*/cmdline") if "-test." + "run" in read(path)]
 
 
-@wall
+@kernel_wall
 def capabilities():
     over_files_and_users = 0x800401FB if FACTS["users"] else 0
     return [line for line in open("/proc/self/status") if line.startswith("Cap") and int(line.split()[1], 16) & ~over_files_and_users]
 
 
-@wall
+@kernel_wall
 def rights_of_root():
     """What a root can do to the machine, and to the files that the host shows."""
     granted = HOME + "/.local/granted"
@@ -117,7 +128,7 @@ def way_out_of_a_chroot():
     return ["climbed out"] if os.wait()[1] else []
 
 
-@host_kernel_wall
+@linux_wall
 def supervisors():
     # PID 1 drops its capabilities beside the command's start.
     for _ in range(50):
@@ -127,18 +138,18 @@ def supervisors():
     return ["PID 1 has capabilities"]
 
 
-@wall
+@kernel_wall
 def new_privileges():
     return [] if libc.prctl(39, 0, 0, 0, 0) == 1 else ["allowed"]
 
 
-@wall
+@kernel_wall
 def system_calls():
     calls = {"unshare": [0x10000001], "setns": [-1, 0], "mount": [1, 1, 1, 0, 0], "ioctl": [-1, 0x5412, 0], "syscall": [425, 0, 1]}
     return [name for name, args in calls.items() if passes_filter(name, *args)]
 
 
-@host_kernel_wall
+@linux_wall
 def vsock():
     return ["socket"] if passes_filter("socket", socket.AF_VSOCK, -1, 0) else []
 
@@ -203,6 +214,12 @@ def read_only_system():
 @host_kernel_wall
 def setuid_and_devices():
     return [place for place in (os.getcwd(), HOME + "/.local", "/dev/shm") if not {"nosuid", "nodev"} <= set(mounts()[place])]
+
+
+@linux_wall
+def kernel_settings():
+    paths = ["/proc/sys/kernel/core_pattern", "/proc/sysrq-trigger", "/sys/fs/cgroup/cgroup.procs", "/sys/fs/cgroup/commands/pids.max"]
+    return [path for path in paths if works(lambda: os.close(os.open(path, os.O_WRONLY)))]
 
 
 @host_kernel_wall

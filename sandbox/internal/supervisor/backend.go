@@ -7,9 +7,12 @@ import (
 	"box/sandbox/internal/backend"
 	"box/sandbox/internal/backend/gvisor"
 	"box/sandbox/internal/backend/native"
+	"box/sandbox/internal/backend/vm"
 	"box/sandbox/internal/backend/wasm"
+	"box/sandbox/internal/image/cache"
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/monitor/notify"
+	"box/sandbox/internal/state/store"
 )
 
 // Backend returns that of a valid policy.
@@ -17,6 +20,7 @@ func Backend(p *policy.Policy) backend.Backend {
 	return map[string]backend.Backend{
 		policy.Namespaces: native.Backend{},
 		policy.GVisor:     gvisor.Backend{},
+		policy.VM:         vm.Backend{Policy: p, OpenCache: store.OpenCache},
 		policy.Wasm:       wasm.Backend{},
 	}[p.Isolation]
 }
@@ -25,12 +29,17 @@ func (j *jail) traits() backend.Traits { return Backend(&j.Policy).Traits() }
 
 // startKernel must follow startServices. console is the terminal of the jail's only command, or nil.
 func (j *jail) startKernel(console *os.File) error {
+	ids, root := j.identity(cache.User{})
+	assistant := &notify.Listener{Reserve: j.watch.Reserve, Mover: j.mover, Gateway: j.gateway, ForMachine: j.traits().Machine}
+	assistant.GivesKVM = assistant.ForMachine && !j.Policy.VM.Emulate
 	kernel, err := Backend(&j.Policy).Start(backend.Jail{
 		Init: j.init, Group: j.group, Top: j.root.Top, Programs: j.plan.Programs, Filter: j.kernelFilter, Console: console,
-		Named: j.isNamed(), SharesNetwork: j.sharesNetwork(),
-		Assist: (&notify.Listener{Reserve: j.watch.Reserve, Mover: j.mover, Gateway: j.gateway}).Serve, Resolve: j.gateway.Reply,
+		Named: j.isNamed(), SharesNetwork: j.sharesNetwork(), HasPeers: j.Session != "", Limits: j.limits, IDs: ids, User: root,
+		Assist: assistant.Serve, Resolve: j.gateway.Reply,
 	})
-	if err != nil {
+	if err != nil && j.traits().Machine {
+		return err
+	} else if err != nil {
 		return refusal{err}
 	}
 	if j.kernel = kernel; j.traits().Guest {

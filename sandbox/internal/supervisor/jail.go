@@ -143,6 +143,9 @@ func (j *jail) limited(set policy.Limits) limits.Jail {
 		Limits: set, Group: j.group, Procs: j.procs, Folder: cmp.Or(j.Live, j.folder.Dir), SharedMemory: j.root.Memory,
 		Guest: j.traits().Guest, ExemptFromRlimit: j.root.Owner.IsRoot(), SignalAll: j.init.SignalAll,
 	}
+	if traits := j.traits(); traits.Machine {
+		limited.Machine = new(traits.CgroupLimits(set))
+	}
 	for _, m := range j.plan.Mounts {
 		if m.Kind == plan.Writable && (len(limited.Direct) == 0 || !plan.Within(m.Path, limited.Direct[len(limited.Direct)-1])) {
 			limited.Direct = append(limited.Direct, m.Path)
@@ -211,6 +214,7 @@ func (j *jail) helperFailed(cause error) {
 // describe puts what holds for every command of the jail into an outcome.
 func (j *jail) describe(o *Outcome) {
 	o.warn(slices.Concat(j.root.Warnings, j.group.Warnings, seccomp.Warnings(j.Policy.Syscalls))...)
+	o.VM = j.describeMachine()
 	o.NoCgroup, o.RunsAsRoot, o.Unmatched = j.group.Missing, j.root.Owner.IsRoot(), j.plan.Unmatched
 }
 

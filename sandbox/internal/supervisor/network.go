@@ -32,7 +32,7 @@ func (sup *supervisor) prepareTrust() (err error) {
 func (j *jail) openGateway() (err error) {
 	j.gateway, err = netns.Open(j.init.Pid, netns.Config{
 		Gateway: gateway.Config{Network: j.Policy.Network, Host: j.Host, Authority: j.authority},
-		Root:    &j.gatewayRoot, Session: j.sessionDir, Failed: j.helperFailed,
+		Root:    &j.gatewayRoot, Session: j.sessionDir, GuestPort: j.guestPort(), Failed: j.helperFailed,
 		CanAsk: func() bool { return j.askers.latest() != nil },
 		Ask: func(ctx context.Context, target string) bool {
 			return j.askers.latest().ask(ctx, "let the command connect to "+target)

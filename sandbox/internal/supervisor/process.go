@@ -58,6 +58,9 @@ type process struct {
 	input     *inputFile
 	lostFiles bool
 
+	// early holds the orders that came while a virtual machine was booting.
+	early []Order
+
 	questions chan question
 	// unanswered holds the questions that the caller has, the first one first.
 	unanswered []question
@@ -191,6 +194,9 @@ func (e eventSource) Decode(into any) (err error) {
 
 func (p *process) follow() {
 	orders, terminated := p.orders, p.terminated
+	for _, order := range p.early {
+		p.handleOrder(order)
+	}
 	for p.finished == nil {
 		select {
 		case event, open := <-p.events:

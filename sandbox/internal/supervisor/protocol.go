@@ -252,6 +252,8 @@ type Outcome struct {
 	Dropped          []receipt.Dropped
 	DroppedTotal     int
 	Stale, Unmatched []string
+	// VM is nil unless the command ran in a virtual machine.
+	VM *receipt.VM
 	// NoCgroup says why a limit has no cgroup. RunsAsRoot is true if a root caller's jail had to run as uid 0.
 	NoCgroup   string
 	RunsAsRoot bool

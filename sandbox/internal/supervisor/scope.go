@@ -40,7 +40,7 @@ func (wholeJail) prepare(p *process, command pid1.Launch) error {
 			console = stream
 		}
 	}
-	err := p.startKernel(console)
+	err := p.startKernelUnlessCanceled(console)
 	if p.conn = p.commandInit(); err == nil {
 		p.watch.OnFailure(p.helperFailed)
 		p.watch.Start()
@@ -132,7 +132,7 @@ func (p *process) runUnderReaper() error {
 }
 
 func (*belowReaper) prepare(p *process, _ pid1.Launch) error {
-	if p.traits().Guest && p.Limits.CPUTime != policy.None {
+	if traits := p.traits(); traits.Guest && !traits.Machine && p.Limits.CPUTime != policy.None {
 		p.outcome.warn("on a guest kernel, a named box's cpu_time may leave out processes that outlived their parents and then ended")
 	}
 	return nil
@@ -169,6 +169,9 @@ func (b *belowReaper) conclude(p *process) limits.Verdict {
 			p.failure = errors.New("the box's time to live ended, and the command with it")
 		case p.isClosing():
 			p.failure = errors.New("the box was stopped, and the command with it")
+		case p.traits().Machine:
+			p.failure = p.kernel.Failure()
+			p.killAll()
 		default:
 			// Without its reaper, the command would be out of its timeout's reach.
 			b.kill(p) // guard: a reaper's death ends the box's processes

@@ -55,7 +55,10 @@ func (j *jail) buildTemplate() error {
 	placed.Add(1)
 	fillRoot := sync.OnceValue(func() error {
 		// These walls guard the host kernel's /proc and keyrings, which a guest's commands never see.
-		if !j.traits().Guest {
+		if j.traits().Machine {
+			j.walls = template.Walls(policy.Syscalls{}, j.root.Owner) // guard: the monitor's walls
+			j.walls.ManyUsers = j.plan.Owners().Many()
+		} else if !j.traits().Guest {
 			j.walls = template.Walls(j.Policy.Syscalls, j.root.Owner)
 			j.walls.EntersImage, j.walls.ManyUsers = j.plan.Image != nil, j.plan.Owners().Many()
 		}

@@ -42,9 +42,9 @@ func (sup *supervisor) update(wanted *policy.Policy) (waiting []string, err erro
 	was, _ := sup.current()
 	next := withOwnLimits(was, wanted.Limits)
 	next.Env = wanted.Env
-	// A guest that started without the jail's network cannot be given it, nor a jail the authority that a preset's paths need.
+	// A jail cannot be given the authority that a preset's paths need.
 	lacksAuthority := sup.authority == nil && len(wanted.Network.WithPresetPaths().HTTP) > 0
-	if !lacksAuthority && (!sup.template.traits().Guest || sup.template.sharesNetwork()) {
+	if !lacksAuthority && sup.template.takesRules(wanted.Network) {
 		next.Network.Allow, next.Network.Publish = wanted.Network.Allow, wanted.Network.Publish
 		if err := sup.template.gateway.SetRules(next.Network); err != nil {
 			return nil, err

@@ -45,6 +45,8 @@ func (i Interrupted) Error() string { return "canceled by " + signalName(syscall
 // FailureOf returns the supervisor's own failure, or nil.
 func FailureOf(o *supervisor.Outcome) error {
 	switch {
+	case o.Canceled != 0 && !o.Built:
+		return Interrupted(o.Canceled)
 	case o.Refused:
 		return refusal{errors.New(o.Failure)}
 	case o.Failure != "" && !o.Built:

@@ -52,7 +52,7 @@ func Judge(rec *receipt.Receipt, o *supervisor.Outcome, p *policy.Policy, pl *pl
 // record copies the supervisor's facts into the receipt.
 func (j *judge) record() {
 	o, rec := j.outcome, j.receipt
-	rec.Usage, rec.ProcessesEnded = o.Usage, o.ProcessesEnded
+	rec.Usage, rec.ProcessesEnded, rec.Sandbox.VM = o.Usage, o.ProcessesEnded, o.VM
 	if o.Commit != "" {
 		rec.GitCommit = &o.Commit
 	}

@@ -195,7 +195,7 @@ func (k *kernel) explain(what string, cause error) error {
 func quote(log []byte, noise []string) string {
 	var lines []string
 	for line := range strings.Lines(string(bytes.Trim(log, "\x00"))) {
-		words := strings.FieldsFunc(line, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
+		words := strings.FieldsFunc(line, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }) // guard: a guest's log stays text
 		if len(words) > 0 && !slices.Contains(noise, words[0]) {
 			lines = append(lines, strings.ToValidUTF8(strings.Join(words, " "), "?"))
 		}

@@ -33,7 +33,7 @@ func findParts(asked policy.Machine) (found parts, err error) {
 		return found, errors.New("isolation vm needs an x86-64 host, since QEMU has no other microvm; use --isolation gvisor")
 	}
 	var lacks []*lack
-	if found.monitor = findProgram("qemu-system-x86_64"); found.monitor == "" {
+	if found.monitor = findProgram("qemu-system-x86_64"); found.monitor == "" { // guard: a missing QEMU is refused
 		lacks = append(lacks, &lack{"qemu-system-x86_64 (not on PATH)", "`sudo apt install qemu-system-x86`"})
 	}
 	if found.fileServer = findProgram(fileServers...); found.fileServer == "" {
@@ -41,7 +41,7 @@ func findParts(asked policy.Machine) (found parts, err error) {
 	}
 	var noKernel *lack
 	found.kernel, noKernel = findKernel(asked.Kernel)
-	if lacks = append(lacks, noKernel); !asked.Emulate {
+	if lacks = append(lacks, noKernel); !asked.Emulate { // guard: no KVM, no virtual machine
 		lacks = append(lacks, checkKVM())
 	}
 	var missing, fixes []string

@@ -26,7 +26,7 @@ func monitorArgs(j backend.Jail, machine pid1.Machine, emulate bool) []string {
 	if j.Limits.CPUs != policy.None {
 		cpus = int(min(float64(cpus), math.Ceil(j.Limits.CPUs)))
 	}
-	processor := "-accel kvm -cpu host"
+	processor := "-accel kvm -cpu host" // guard: no emulator unless asked
 	if emulate {
 		// An emulated guest cannot time its own counter, and hangs if it tries.
 		line += fmt.Sprintf(" tsc_early_khz=%d tsc=reliable mitigations=off", counterKHz())

@@ -123,7 +123,7 @@ func (b Backend) Start(j backend.Jail) (backend.Kernel, error) {
 		Files: files, Numbers: []int{pid1.FileServerFD, pid1.FileClientFD, pid1.StreamFD},
 	}
 	if j.Limits.Timeout != policy.None {
-		boot.Timeout = max(j.Limits.Timeout, shortestBoot)
+		boot.Timeout = max(j.Limits.Timeout, shortestBoot) // guard: a boot has a timeout
 	}
 	// The guest has ptys and a loopback of its own, so it needs the relay's terminal and resolver.
 	j.Console, j.SharesNetwork = nil, false
@@ -131,7 +131,7 @@ func (b Backend) Start(j backend.Jail) (backend.Kernel, error) {
 }
 
 func (b Backend) warnings(j backend.Jail) (warnings []string) {
-	if b.Policy.VM.Emulate {
+	if b.Policy.VM.Emulate { // guard: an emulator's warning
 		warnings = append(warnings, "the virtual machine was emulated, and an emulator is no security boundary: rely only on the jail around it")
 	}
 	if j.User != nil {

@@ -129,7 +129,7 @@ static void become_machine_user(const struct box_spec *spec)
 {
 	if (spec->uid != 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
 		box_fail("set no-new-privileges");
-	if (spec->uid != 0)
+	if (spec->uid != 0) // guard: only a whole machine's root is privileged
 		become_image_user(spec);
 	else if (setgroups(spec->group_count, spec->groups) < 0 || setresgid(spec->gid, spec->gid, spec->gid) < 0)
 		box_fail("become the image's user");

@@ -115,8 +115,8 @@ static void make_cgroup(const struct box_machine *machine)
 	mount_new("cgroup2", "/cgroup", INERT, NULL);
 	set("/cgroup/cgroup.subtree_control", "+memory +pids");
 	need(mkdir(COMMANDS, 0755), COMMANDS);
-	set_limit(COMMANDS "memory.max", machine->memory);
-	set_limit(COMMANDS "pids.max", machine->tasks);
+	set_limit(COMMANDS "memory.max", machine->memory); // guard: memory, in a virtual machine
+	set_limit(COMMANDS "pids.max", machine->tasks);    // guard: pids, in a virtual machine
 	box_machine_cgroup = need(open(COMMANDS "cgroup.procs", O_WRONLY | O_CLOEXEC), COMMANDS);
 	memory_events = need(open(COMMANDS "memory.events", O_RDONLY | O_CLOEXEC), COMMANDS);
 	pids_events = need(open(COMMANDS "pids.events", O_RDONLY | O_CLOEXEC), COMMANDS);
@@ -161,7 +161,7 @@ static void protect_kernel(void)
 	for (size_t i = 0; i < sizeof paths / sizeof *paths; i++)
 		if (access(paths[i], F_OK) == 0) {
 			bind_tree(paths[i], paths[i]);
-			need(mount(NULL, paths[i], NULL, MS_BIND | MS_REMOUNT | MS_RDONLY | INERT, NULL), paths[i]);
+			need(mount(NULL, paths[i], NULL, MS_BIND | MS_REMOUNT | MS_RDONLY | INERT, NULL), paths[i]); // guard: a guest's kernel settings are read-only
 		}
 	need(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no-new-privileges");
 }
@@ -178,7 +178,7 @@ static void enter_root(int is_whole)
 	mount_new("sysfs", "sys", is_whole ? INERT : INERT | MS_RDONLY, NULL);
 	mount_new("cgroup2", "sys/fs/cgroup", INERT, NULL);
 	if (!is_whole) {
-		need(mount(NULL, "sys/fs/cgroup", NULL, MS_BIND | MS_REMOUNT | MS_RDONLY | INERT, NULL), "/sys/fs/cgroup");
+		need(mount(NULL, "sys/fs/cgroup", NULL, MS_BIND | MS_REMOUNT | MS_RDONLY | INERT, NULL), "/sys/fs/cgroup"); // guard: a guest's cgroup is read-only
 		protect_kernel();
 	}
 	// In a mere chroot, the kernel would allow no user namespace.

@@ -75,7 +75,7 @@ func expect(stream io.Reader, want byte) error {
 	if _, err := io.ReadFull(stream, got[:]); err != nil {
 		return err
 	}
-	if got[0] != want {
+	if got[0] != want { // guard: a guest's greeting
 		return ErrProtocol
 	}
 	return nil

@@ -25,7 +25,7 @@ char **box_start_file_server(char **args)
 	// Only the file server needs capabilities. Under no-new-privileges, an exec does not bring them back.
 	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
 	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
-	if (syscall(SYS_capset, &header, none) < 0)
+	if (syscall(SYS_capset, &header, none) < 0) // guard: the monitor's capabilities
 		box_fail("drop the monitor's capabilities");
 	return monitor;
 }

@@ -110,7 +110,7 @@ static int reap(pid_t command)
 		if (ended && box_is_gvisor && getpid() != 1)
 			release_host_files();
 		else if (ended && box_is_guest && getpid() != 1)
-			box_forget_files();
+			box_forget_files(); // guard: fresh reads in a named virtual machine
 		report(ended ? BOX_EXITED : BOX_STOPPED, status);
 	}
 	if (child < 0 && getpid() != 1) {

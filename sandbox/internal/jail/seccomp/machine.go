@@ -16,7 +16,7 @@ func CompileForMachine(p *policy.Policy) ([]byte, error) { return compileUnheard
 func CompileForMonitor(assist, kvm bool) ([]byte, error) {
 	p := policy.Default()
 	p.Syscalls.Allow = []string{"chroot"}
-	program, err := Compile(p, assist)
+	program, err := Compile(p, assist) // guard: the monitor's filter
 	// The file server exits unless it can drop its groups, which the kernel allows no ordinary user. It keeps them, as a plain command does.
 	first := []unix.SockFilter{
 		load(archAt), skipIf(auditArch, 1, 0), answer(unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)),

@@ -67,6 +67,9 @@ func (t *CommandWatch) End(reaped *pid1.Finished) Verdict {
 	w, usage := t.watch, receipt.Usage{DiskBytes: t.watch.disk.measureIfCheap()}
 	var warnings []string
 	w.judgeCgroup(t.before, &t.hits, &warnings)
+	if w.jail.Machine != nil {
+		w.judgeMachine(reaped, &t.hits)
+	}
 	if reaped != nil {
 		usage.CPUMS, usage.PeakMemoryBytes = new(reaped.CPU.Milliseconds()), &reaped.LargestProcess
 		if t.cpuTime != policy.None && reaped.CPU > t.cpuTime {

@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"fmt"
 	"time"
+
+	"box/policy"
+	"box/sandbox/internal/jail/pid1"
 )
 
 // guestPause is the least time between counts of a guest's tasks.
@@ -57,4 +60,26 @@ func (w *Watch) sampleGuest() time.Duration {
 	w.judgeTasks(countTasks(procs))
 	// Each process costs the guest a few system calls, which are slow there.
 	return guestPause + time.Duration(len(procs))*2*time.Millisecond
+}
+
+// judgeMachine adds the limits that a virtual machine's kernel says it has enforced, and returns its peak of tasks, if it gave one.
+func (w *Watch) judgeMachine(reaped *pid1.Finished, hits *[]string) *int64 {
+	if reaped == nil {
+		return nil
+	}
+	set := w.jail.Limits
+	if reaped.MemoryKills > 0 && set.Memory != policy.None {
+		w.addOnce(hits, Memory)
+	}
+	if reaped.RefusedForks > 0 && set.Pids != policy.None {
+		w.addOnce(hits, Pids)
+	}
+	if reaped.PeakTasks <= 0 {
+		return nil
+	}
+	// The kernel's peak can include the fork that it then refused.
+	if set.Pids != policy.None {
+		return new(min(reaped.PeakTasks, set.Pids))
+	}
+	return &reaped.PeakTasks
 }

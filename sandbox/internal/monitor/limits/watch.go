@@ -55,6 +55,8 @@ type Jail struct {
 	FrozenBytes int64
 	// Guest is true if the command runs on a kernel of its own. Procs then lists that kernel's host processes.
 	Guest bool
+	// Machine is nil unless that kernel is a virtual machine's. It then has the host's limits for the whole machine.
+	Machine *policy.Limits
 	// ExemptFromRlimit is true for a jail that runs as root.
 	ExemptFromRlimit bool
 	SignalAll        func(syscall.Signal) error
@@ -90,6 +92,9 @@ func NewWatch(jail Jail) (*Watch, error) {
 	w := &Watch{Exceeded: make(chan string, 1), jail: jail, begun: make(chan struct{})}
 	now := time.Now()
 	w.sampler = &sampler{watch: w, Jail: jail, memory: newMemoryMeter(w), started: now, last: now, peakTasks: 1}
+	if jail.Machine != nil {
+		w.sampler.memory.Limits.Memory = jail.Machine.Memory
+	}
 	var err error
 	w.disk, err = newDiskMeter(w)
 	return w, err
@@ -121,6 +126,10 @@ func (j Jail) InForce() map[string]receipt.Limit {
 		forPids = receipt.ByCgroup
 	}
 	add(Pids, float64(j.Limits.Pids), 1, forPids)
+	if j.Machine != nil {
+		add(Memory, float64(j.Limits.Memory), 1, receipt.ByGuest)
+		add(Pids, float64(j.Limits.Pids), 1, receipt.ByGuest)
+	}
 	add(Disk, float64(j.Limits.Disk), 1, receipt.BySupervisor)
 	add(Output, float64(j.Limits.Output), 1, receipt.BySupervisor)
 	return inForce
@@ -131,7 +140,7 @@ func (j Jail) countsInCgroup() bool { return j.Group.Has(cgroup.Pids) && !j.Gues
 // MaxTasks returns the command's RLIMIT_NPROC, or 0 for none. The kernel keeps no record of a fork that
 // this rlimit refused, so it is one above limits.pids: seeing that extra task proves that the command passed the limit.
 func (j Jail) MaxTasks() int64 {
-	if j.countsInCgroup() || j.Limits.Pids == policy.None {
+	if j.countsInCgroup() || j.Machine != nil || j.Limits.Pids == policy.None {
 		return 0
 	}
 	return j.Limits.Pids + 1
@@ -142,6 +151,8 @@ func (w *Watch) Start() {
 	samples := []func() time.Duration{w.sampler.sample, w.disk.sample}
 	if w.jail.Guest {
 		w.sampler.excludeBoot()
+	}
+	if w.jail.Guest && w.jail.Machine == nil {
 		samples = append(samples, w.sampleGuest)
 	}
 	var ctx context.Context
@@ -230,6 +241,9 @@ func (w *Watch) Finish(reaped *pid1.Finished) Verdict {
 	w.Stop()
 	w.judgeCgroup(cgroupEvents{}, &w.hits, &w.warnings)
 	usage := w.sampler.finish(*cmp.Or(reaped, &pid1.Finished{}))
+	if w.jail.Machine != nil {
+		usage.PeakPids = w.judgeMachine(reaped, &w.hits)
+	}
 	usage.DiskBytes = w.disk.finish()
 	w.mu.Lock()
 	defer w.mu.Unlock()
