@@ -129,6 +129,10 @@ func TestServersPolicyIsTheCeiling(t *testing.T) {
 			open.call(403, "GET", "/health", open.headers(), nil)
 		}
 	})
+	subtest(t, "limits", func(s *scratch) {
+		s.serve("--timeout", "10m").create(nil).expect("echo ran", "ran")
+		s.prints(`^\[600000,null\]`, "sh", "-c", `jq -c '[.limits.timeout.value, .limits.output]' ~/.local/state/box/runs/*/receipt.json`)
+	})
 	subtest(t, "templates", func(s *scratch) {
 		s.shell(`box create onhost; box create prepared --no-workspace --allow-net api.test -e MADE=so; box run --in prepared -- sh -c 'echo ready >file'`)
 		s.prints("has a folder of the host's", "timeout", "10", binDir+"/box", "serve", "--template", "t=onhost")

@@ -45,6 +45,8 @@ type API struct {
 	http.Handler
 	envd, interpreter http.Handler
 	layers            layerCollector
+	// isSet has the keys that the server's policy or flags name.
+	isSet map[string]bool
 
 	mu                   sync.Mutex
 	sandboxes, snapshots map[string]*instance
@@ -93,6 +95,10 @@ func (r record) ttl() time.Duration {
 func Open(ctx context.Context, options Options) (*API, error) {
 	a := &API{Options: options, sandboxes: map[string]*instance{}, snapshots: map[string]*instance{}, reserved: map[bool]int{}}
 	a.Handler, a.envd, a.interpreter = a.controlCalls(), envdCalls(), interpreterCalls()
+	a.isSet = map[string]bool{}
+	for _, setting := range a.Ceiling.Settings() {
+		a.isSet[setting.Key] = setting.Origin != policy.DefaultOrigin
+	}
 	for name := range a.Templates {
 		if _, err := a.templateBox(name); err != nil {
 			return nil, fmt.Errorf("--template %s: %w", name, err)

@@ -72,7 +72,13 @@ func (p *process) output(wrap func([]byte) *dataEvent) io.Writer {
 // policyFor returns a command's policy. Unless the server sets limits of time and output, the sandbox's own timeout is the only one.
 func (c *call) policyFor(env map[string]string) (*policy.Policy, error) {
 	p, all := c.box.Policy(), map[string]string{}
-	p.Limits = p.Limits.Lifted()
+	lifted := p.Limits.Lifted()
+	if !c.api.isSet["limits.timeout"] { // guard: a server's timeout holds even if it is the default
+		p.Limits.Timeout = lifted.Timeout
+	}
+	if !c.api.isSet["limits.output"] {
+		p.Limits.Output = lifted.Output
+	}
 	maps.Copy(all, c.record.Load().Env)
 	maps.Copy(all, env)
 	if err := p.Set("env.set", all, "", "the request"); err != nil {
