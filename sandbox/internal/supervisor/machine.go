@@ -37,7 +37,7 @@ func (p *process) startKernelUnlessCanceled(console *os.File) error {
 	if p.init.Kill(); p.abandoned {
 		p.restoreTerminal()
 	}
-	<-started
+	<-started //nolint:errcheck // it only says that the monitor was killed
 	return errors.New("the virtual machine was stopped while it booted")
 }
 
