@@ -61,7 +61,7 @@ func guestMemory(limit int64) int64 {
 
 // QEMU's own virtiofsd and the later one in Rust share no option for being quiet. The later one
 // heeds this variable, and the other's lines about its progress begin with these words.
-const fileServerEnv, fileServerNoise = "RUST_LOG=error", "virtio_session_mount: virtio_loop: fv_queue_set_started: fv_queue_thread:"
+const fileServerEnv, fileServerNoise = "RUST_LOG=error", "virtio_session_mount: virtio_loop: fv_queue_set_started: fv_queue_thread: fv_remove_watch:"
 
 func fileServerArgs(j backend.Jail) []string {
 	// It has a descriptor for each file that the guest remembers, and would fail to raise the hard limit.

@@ -79,13 +79,16 @@ static void load_modules(const char *pattern)
 	globfree(&found);
 }
 
-// The port appears a moment after its driver, and is connected a moment later. The host bounds the wait.
+// The port's file appears a moment after its driver. A moment later it can be opened, and later still it is connected. The host bounds the wait.
 static int open_port(void)
 {
 	glob_t found;
 	while (glob("/dev/vport*p1", 0, NULL, &found) != 0)
 		usleep(1000);
-	int port = need(open(found.gl_pathv[0], O_RDWR | O_CLOEXEC), "open the port");
+	int port;
+	while ((port = open(found.gl_pathv[0], O_RDWR | O_CLOEXEC)) < 0 && errno == ENXIO)
+		usleep(1000);
+	need(port, "open the port");
 	globfree(&found);
 	for (struct pollfd state = {port, POLLOUT, 0}; poll(&state, 1, -1) < 0 || state.revents & POLLHUP;)
 		usleep(1000);
