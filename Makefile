@@ -5,7 +5,7 @@ LINTER := .tools/golangci-lint-v2.15.0
 RELEASED := b67bce4
 PYTHON = $(if $(shell python --version 2>/dev/null),python,python3)
 
-.PHONY: build demo test test-clients test-toolchains test-vm test-clusters test-builds test-serve test-full transparency bench guards soak busy-host fuzz race sanitize dist dist-test lint clean
+.PHONY: build demo test test-clients test-toolchains test-vm test-machine test-nested test-clusters test-builds test-serve test-full transparency bench guards soak busy-host fuzz race sanitize dist dist-test lint clean
 
 # A plain `go build` is the whole sandbox too. These flags only make it start faster.
 build:
@@ -42,6 +42,14 @@ test-toolchains: build .tools/wasi
 test-vm: build
 	VM_TESTS='TestScripts/^(limits|disk|host|isolation|seccomp)$$' .ci/test-in-vm
 
+# --isolation vm on an emulated processor, and then on real KVM inside an emulated guest.
+test-machine: build
+	@.ci/install test toolchains bench && .ci/install-machine
+	$(HEAVY) TestMachine -ordinary-user -timeout 3h
+
+test-nested: build
+	.ci/test-in-vm --nested
+
 # A batch on a real Slurm and a real Ray, each in namespaces of its own.
 test-clusters: build
 	@.ci/install test clusters
@@ -58,7 +66,7 @@ test-serve: build .tools/tsx
 	@.ci/install test languages
 	$(HEAVY) 'TestServeUnderLoad|TestRunCodeInEachLanguage' -ordinary-user
 
-test-full: build test-builds test-clusters test-serve .tools/wasi .tools/clients .tools/e2b .tools/released
+test-full: build test-machine test-builds test-clusters test-serve .tools/wasi .tools/clients .tools/e2b .tools/released
 	@.ci/install test clients toolchains
 	$(HEAVY) 'TestScripts|$(CLIENTS)'
 	@if [ "$$(id -u)" = 0 ]; then set -x; $(HEAVY) 'TestScripts|$(CLIENTS)' -ordinary-user; fi
@@ -71,14 +79,14 @@ transparency: build
 
 # BENCH picks some by name. BenchmarkEarlier's peer is the commit EARLIER, by default the first release.
 bench: build .tools/wasi .tools/peers .tools/clients
-	@.ci/install test bench
+	@.ci/install test bench && .ci/install-machine
 	$(call build-commit,$(or $(EARLIER),$(RELEASED)),.tools/earlier)
 	$(BUILT) go test ./cmd -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 60m -ordinary-user
 
 # Builds box without each guard in turn, and sees that a test fails. GUARDS picks some by name,
 # and SHARE=N takes at most N, which change with each commit.
 guards:
-	@.ci/install build test clients
+	@.ci/install build test clients && .ci/install-machine
 	go run ./cmd/internal/guards -share $(or $(SHARE),0) '$(GUARDS)'
 
 soak: build
