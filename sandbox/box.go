@@ -80,7 +80,7 @@ func createBox(ctx context.Context, name string, p *policy.Policy, agent *plan.A
 		return nil, err
 	}
 	stored, err := boxes.Create(r.store, name, boxes.Record{
-		Account: options.Account, Labels: options.Labels,
+		Account: options.Account, Labels: options.Labels, Live: store.NewID(),
 		Expires: expires, Workspace: r.command.Workspace, Policy: *r.policy, Agent: agent, Opened: time.Now(), Image: r.image, Idle: cmp.Or(options.Idle, DefaultIdle), State: boxes.State{Began: time.Now()},
 	})
 	if err != nil {

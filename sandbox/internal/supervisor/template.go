@@ -23,11 +23,6 @@ func (sup *supervisor) start(first *session) error {
 	if sup.Clones && t.limits.CPUs == policy.None {
 		t.limits.CPUs, t.limits.Strict = 1, false
 	}
-	if sup.isNamed() {
-		if err := boxes.Mark(sup.Live); err != nil {
-			return err
-		}
-	}
 	err := inOrder(t.buildTemplate, func() error { return sup.awaitFilter(first) })
 	if err == nil && !sup.Clones {
 		err = inOrder(func() error { return t.init.BecomeJail(sup.walls) }, t.startServices, t.share)
@@ -64,6 +59,12 @@ func (j *jail) buildTemplate() error {
 		}
 		if j.Clones {
 			return j.root.FillTemplate()
+		}
+		// The mark waits for the disk, and nothing writes to the layer before this.
+		if j.isNamed() {
+			if err := boxes.Mark(j.Live); err != nil {
+				return err
+			}
 		}
 		if err := j.root.Fill(); err != nil {
 			return err

@@ -211,7 +211,7 @@ func (b *Box) Unlock() {
 	b.locks = nil
 }
 
-// Create makes a box, and returns it locked.
+// Create makes a box, and returns it locked. If the record has a Live layer, it makes that too.
 func Create(s store.Store, name string, record Record) (*Box, error) {
 	b := &Box{Store: s, Name: name, Record: record}
 	b.Created = time.Now()
@@ -224,6 +224,9 @@ func Create(s store.Store, name string, record Record) (*Box, error) {
 	}
 	if err == nil {
 		err = b.noteExpiry()
+	}
+	if err == nil && b.Live != "" {
+		err = os.Mkdir(b.Paths(b.Live)[0], 0o700)
 	}
 	if err == nil {
 		err = b.Save()
