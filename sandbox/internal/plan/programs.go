@@ -118,9 +118,7 @@ func (pl *planner) addPathEntry(spelled string, searchSystem bool) {
 
 // staysInSystem is a quick test for the hundreds of links among the system's programs, which lead
 // into only a few folders. isPlain remembers which of those are the system's, with no link on the way.
-// It stops at another entry of the link's own folder, since the caller tests each of those.
 func staysInSystem(link string, isPlain map[string]bool) bool {
-	own := filepath.Dir(link) + "/"
 	for range maxLinks {
 		text, err := os.Readlink(link)
 		if err != nil {
@@ -129,9 +127,6 @@ func staysInSystem(link string, isPlain map[string]bool) bool {
 			text = filepath.Dir(link) + "/" + text
 		}
 		dir, _ := filepath.Split(text)
-		if dir == own {
-			return true
-		}
 		if _, known := isPlain[dir]; !known {
 			target, links, _ := resolve(dir)
 			isPlain[dir] = inSystem(target) && len(links) == 0
