@@ -90,7 +90,10 @@ func stopWithSocket(stop func()) {
 	// Without dnotify, it exits when it is idle. Without an owner, only the first thread could ask for the signal.
 	_, _ = unix.FcntlInt(lockFD, unix.F_SETOWN, os.Getpid())
 	_, _ = unix.FcntlInt(lockFD, unix.F_NOTIFY, dnDelete|dnMultishot)
-	for unix.Faccessat(lockFD, socketName, unix.F_OK, 0) == nil && <-signals == unix.SIGIO {
+	for unix.Faccessat(lockFD, socketName, unix.F_OK, 0) == nil {
+		if <-signals != unix.SIGIO {
+			break
+		}
 	}
 	stop()
 }

@@ -44,7 +44,8 @@ const (
 func DismissEarlySupervisor() { C.box_dismiss_early_supervisor() }
 
 func inheritedFileLimit() unix.Rlimit {
-	return unix.Rlimit{Cur: uint64(C.box_inherited_files.rlim_cur), Max: uint64(C.box_inherited_files.rlim_max)}
+	limit := C.box_inherited_files
+	return unix.Rlimit{Cur: uint64(limit.rlim_cur), Max: uint64(limit.rlim_max)}
 }
 
 // Enter runs the dispatcher or a runner, if this process was started as one. It reports whether it did.
