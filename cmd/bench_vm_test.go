@@ -16,7 +16,8 @@ func BenchmarkMachineStart(b *testing.B) {
 	}
 	s := newScratch(b)
 	run := slices.Concat([]string{"box", "run", "-q"}, machineFlags(), []string{"--"})
-	compare(b, s, 7, 1, append(slices.Clip(run), "/bin/true"), bareMonitor(s, run))
+	// Box's monitor has a session of its own, and on a busy host the kernel shares the CPU out by session.
+	compare(b, s, 5, 1, append(slices.Clip(run), "/bin/true"), append([]string{"setsid", "--wait"}, bareMonitor(s, run)...))
 }
 
 // bareMonitor takes its arguments from a monitor that box has started.

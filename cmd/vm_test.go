@@ -15,7 +15,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 )
 
-// These tests boot virtual machines, one at a time, on the kernel that `.ci/install vm` unpacks.
+// These tests boot virtual machines, one at a time, on the kernel that .ci/install-machine unpacks.
 // They emulate the processor, unless BOX_TEST_KVM is set.
 
 const machineKernel = "/var/tmp/box-kernel"
@@ -108,7 +108,7 @@ func TestMachineScripts(t *testing.T) {
 
 // machineImage adds programs that need a kernel of their own.
 func machineImage(t *testing.T) v1.Image {
-	paths := slices.Concat(withLibraries(t, "mount", "unshare", "setpriv", "bwrap"), []string{"/usr/sbin/runc"},
+	paths := slices.Concat(withLibraries(t, "cp", "mount", "unshare", "setpriv", "bwrap"), []string{"/usr/sbin/runc"},
 		strings.Fields(outputOf(t, "sh", "-c", `
 			find /usr/lib/chromium ! -type d ! -name chromedriver; dpkg -L libnss3 | grep '\.so$'
 			ldd /usr/sbin/runc /usr/lib/chromium/chromium $(dpkg -L libnss3 | grep '\.so$') | grep -o '/[^ :]*'`)))
