@@ -52,7 +52,7 @@ func (p *process) openInput() (*os.File, error) {
 	}
 	if p.traits().Guest {
 		why = "a guest kernel needs a copy of the file"
-	} else if p.Clones { // guard: a job's stdin is a file whatever its size
+	} else if p.runsJobs() { // guard: a job's stdin is a file whatever its size
 		return p.jobsInput(stat.Size)
 	} else if view, err := p.viewInput(&stat); err == nil {
 		return view, nil
