@@ -162,6 +162,28 @@ func TestRunGoesColdPastADeadOrStuckProcess(t *testing.T) {
 	}
 }
 
+func TestWarmRunsLeaveNoDescriptorBehind(t *testing.T) {
+	t.Parallel()
+	s := newScratch(t).warm()
+	s.shell("git init -q; touch ~/input; box create work")
+	defer s.shell("box rm work")
+	const runs = `for i in $(seq %d); do
+		box run --receipt ~/receipt --changes apply -- sh -c 'date +%%N >file; getent hosts some.test || :' <~/input
+		box run -q --in work -- true; box hook exec codex -- 'touch /tmp/file'; done`
+	count := func() (open int) {
+		for _, pid := range slices.Concat(s.residents("box-dispatcher"), s.residents("box-runner"), s.templates()) {
+			fds, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
+			open += len(fds)
+		}
+		return open
+	}
+	s.shell(fmt.Sprintf(runs, 2))
+	before := count()
+	const more = 12
+	s.shell(fmt.Sprintf(runs, more))
+	eventually(t, fmt.Sprint("the descriptors are down to ", before, " again"), func() bool { return count() < before+more/2 })
+}
+
 func TestWarmBoxUsesNoCPUWhileIdle(t *testing.T) {
 	t.Parallel()
 	s := newScratch(t).warm()

@@ -13,7 +13,7 @@ func (j *jail) useCaches() map[string][]string {
 	if j.Policy.Filesystem.Caches == policy.DropCaches { // guard: filesystem.caches
 		return nil
 	}
-	if j.isNamed() || j.runsJobs() || j == j.template && j.Clones || len(j.plan.Caches) == 0 || !caches.CanKeep(j.plan.Workspace) {
+	if j.isNamed() || j.runsJobs() || j.onlyClones() || len(j.plan.Caches) == 0 || !caches.CanKeep(j.plan.Workspace) {
 		return nil
 	}
 	j.caches = caches.Of(j.Store, j.plan.Workspace).Use()

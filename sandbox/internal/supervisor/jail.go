@@ -68,11 +68,14 @@ func (sup *supervisor) newJail(id string, limits policy.Limits) *jail {
 	return &jail{supervisor: sup, id: id, plan: &sup.Plan, limits: limits, began: time.Now()}
 }
 
+// onlyClones is true for a template in which no command runs.
+func (j *jail) onlyClones() bool { return j == j.template && j.Clones }
+
 func (j *jail) makeFolder() (err error) {
 	if j.folder, err = j.Store.Begin(j.id); err != nil {
 		return fmt.Errorf("make the run's folder: %w", err)
 	}
-	if j.Session != "" {
+	if j.Session != "" && !j.onlyClones() {
 		j.sessionDir, err = store.JoinSession(j.Session)
 	}
 	return err
@@ -101,7 +104,7 @@ func (j *jail) makeCgroup(create func(cgroup.Request) (*cgroup.Group, error)) (e
 		return err
 	}
 	// A template that only clones runs no command, and each clone has limits of its own.
-	asked, use := j.Policy, backend.Use{Named: j.isNamed(), LacksCPUCgroup: (j != j.template || !j.Clones) && !j.group.Has(cgroup.CPU), NoCgroup: j.group.Missing}
+	asked, use := j.Policy, backend.Use{Named: j.isNamed(), LacksCPUCgroup: !j.onlyClones() && !j.group.Has(cgroup.CPU), NoCgroup: j.group.Missing}
 	asked.Limits.CPUs = j.limits.CPUs
 	if err := j.traits().Refuse(&asked, use); err != nil {
 		return refusal{err}
@@ -247,6 +250,7 @@ func (j *jail) cleanUp() (warnings []string) {
 		j.root.Close()
 	}
 	j.caches.Close()
+	_ = j.sessionDir.Close()
 	if j.group != nil {
 		errs = append(errs, j.group.Remove())
 	}
