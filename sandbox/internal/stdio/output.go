@@ -89,7 +89,8 @@ func (o *output) pump() {
 	buffer := make([]byte, 4<<10)
 	for left := largestBacklog; left > 0; {
 		if o.commandEnded != nil && !o.commandEnded.await(int(o.from.Fd()), unix.POLLIN) {
-			if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(o.from.Fd()), Events: unix.POLLIN}}, 0); ready == 0 {
+			// A signal interrupts it only if the pipe is empty, and the read would then wait for a leftover process.
+			if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(o.from.Fd()), Events: unix.POLLIN}}, 0); ready <= 0 {
 				return
 			}
 			left -= len(buffer)
