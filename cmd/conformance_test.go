@@ -44,7 +44,7 @@ func TestConformance(t *testing.T) {
 	}
 }
 
-func conform(t *testing.T, r rung, port int) {
+func conformScripts(t *testing.T, r rung, port int, setUp func(*testscript.Env)) {
 	isVM := r.isolation == "vm"
 	conditions := map[string]bool{"gvisor": r.isolation == "gvisor", "vm": isVM, "guest": r.isolation != "namespaces", "image": r.image != ""}
 	runScriptsWith(t, "conformance", conditions, func(env *testscript.Env) {
@@ -53,7 +53,12 @@ func conform(t *testing.T, r rung, port int) {
 		if isVM {
 			setUpMachineScript(t, env)
 		}
+		setUp(env)
 	})
+}
+
+func conform(t *testing.T, r rung, port int) {
+	conformScripts(t, r, port, func(*testscript.Env) {})
 	t.Run("signals", func(t *testing.T) { conformSignals(t, r) })
 	t.Run("terminal", func(t *testing.T) { conformTerminal(t, r, r.run()) })
 	t.Run("named-terminal", func(t *testing.T) {

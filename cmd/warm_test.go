@@ -246,16 +246,15 @@ func TestConformanceWhenWarm(t *testing.T) {
 	}
 	image, digest := debianLayout(t)
 	cache := removableDir(t)
-	for name, system := range map[string][]string{"host": {"SYSTEM=--image=", "DIGEST=", "PORT=7630"}, "image": {"SYSTEM=--image=" + image, "DIGEST=" + digest, "PORT=7631"}} {
-		t.Run(name, func(t *testing.T) {
+	for i, r := range []rung{{"namespaces", "", "", cache}, {"namespaces", image, digest, cache}} {
+		t.Run([]string{"host", "image"}[i], func(t *testing.T) {
 			var warmRuns atomic.Int64
 			t.Cleanup(func() {
 				if t.Log(warmRuns.Load(), "runs were warm"); warmRuns.Load() == 0 {
 					t.Fail()
 				}
 			})
-			runScriptsWith(t, "conformance", map[string]bool{"gvisor": false, "vm": false, "image": name == "image"}, func(env *testscript.Env) {
-				env.Vars = append(append(env.Vars, system...), "WALL=--isolation=namespaces", "XDG_CACHE_HOME="+cache)
+			conformScripts(t, r, 7630+i, func(env *testscript.Env) {
 				s := &scratch{t: t, project: env.WorkDir, home: env.WorkDir + "/home"}
 				s.shell("mkdir -p ~; box warm")
 				env.Defer(func() {
