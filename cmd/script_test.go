@@ -40,6 +40,8 @@ func runScriptsWith(t *testing.T, folder string, conditions map[string]bool, set
 	testscript.Run(t, testscript.Params{
 		Dir:   filepath.Join(testdata, folder),
 		Setup: func(env *testscript.Env) error { setUp(env); return setUpScript(env, testdata) },
+		// A script takes many minutes on a nested KVM, so one run should show all its failures.
+		ContinueOnError: usesKVM,
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"box":        affirmative(func(ts *testscript.TestScript, args []string) { exits(ts, append([]string{"0", "box"}, args...)) }),
 			"exits":      affirmative(exits),

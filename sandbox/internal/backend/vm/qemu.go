@@ -32,8 +32,9 @@ func monitorArgs(j backend.Jail, machine pid1.Machine, emulate bool) []string {
 		line += fmt.Sprintf(" tsc_early_khz=%d tsc=reliable mitigations=off", counterKHz())
 		processor, cpus = "-accel tcg,tb-size=128 -cpu max,la57=off", 1
 	}
-	// The file server maps the guest's memory, so that must be shared.
-	options := fmt.Sprintf(`%s -smp %d -machine microvm,memory-backend=ram -m %dM -object memory-backend-memfd,id=ram,size=%[3]dM,share=on
+	// The file server maps the guest's memory, so that must be shared. With KVM there is
+	// no clock chip unless asked, and the kernel's driver polls for one for over a second.
+	options := fmt.Sprintf(`%s -smp %d -machine microvm,rtc=on,memory-backend=ram -m %dM -object memory-backend-memfd,id=ram,size=%[3]dM,share=on
 		-nodefaults -no-user-config -display none -no-reboot -serial stdio
 		-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny -global virtio-mmio.force-legacy=false
 		-chardev socket,id=files,fd=%d -device vhost-user-fs-device,chardev=files,tag=%s
