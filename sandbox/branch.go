@@ -92,9 +92,9 @@ func (h *History) makeBranch(ctx context.Context, record *store.Record, request 
 		return nil, nil, err
 	}
 	message := fmt.Sprintf("What run %s left uncommitted\n\n%.500s", record.ID, strings.ToValidUTF8(strings.Join(record.Command, " "), "?"))
-	said, made, err := runGit(ctx, request.Policy.Isolation, gitJob{
+	said, made, err := runGit(ctx, &request.Policy, gitJob{
 		script: branchScript, args: []string{task.Dir, name, *cmp.Or(record.GitCommit, new("")), result.Commit, message},
-		purpose: []string{"apply", record.ID, "--branch", name}, workspace: request.Workspace, changes: policy.Hold, write: task.Dir, key: request.Policy.Sign, machine: request.Policy.VM,
+		purpose: []string{"apply", record.ID, "--branch", name}, workspace: request.Workspace, changes: policy.Hold, write: task.Dir,
 	})
 	if err == nil && strings.Contains(string(said), unsigned) {
 		h.notify("the last commit of " + name + " is not signed, since your keys stay outside the jail; check it out and run `git commit --amend --no-edit`")

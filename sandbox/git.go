@@ -38,20 +38,20 @@ type gitJob struct {
 	// write is a folder of box's own that it may change, or "".
 	write string
 	input []byte
-	// machine is for a job in a virtual machine.
-	machine policy.Machine
-	// key is the signing key to hide, or "".
-	key string
 	// isBounded keeps the default limits, for a job that a run waits for. signals is as in Command.
 	isBounded bool
 	signals   <-chan os.Signal
 }
 
-// runGit runs a job with the given isolation. It returns the script's output even with an error.
-func runGit(ctx context.Context, isolation string, job gitJob) ([]byte, *receipt.Receipt, error) {
+// runGit runs a job behind the wall that a run's policy chose, and hides its key. It returns the script's output even with an error.
+func runGit(ctx context.Context, of *policy.Policy, job gitJob) ([]byte, *receipt.Receipt, error) {
 	p := policy.Default()
-	p.Isolation, p.Filesystem.Changes, p.Sign = isolation, job.changes, job.key // guard: git's filters see no key
-	if p.VM = job.machine; !job.isBounded {
+	p.Filesystem.Changes, p.Sign = job.changes, of.Sign // guard: git's filters see no key
+	// Git is no module, so for a module's run it gets the jail that the runtime had.
+	if of.Isolation != policy.Wasm {
+		p.Isolation, p.VM = of.Isolation, of.VM
+	}
+	if !job.isBounded {
 		p.Limits.Timeout, p.Limits.Output, p.Limits.Disk = policy.None, policy.None, policy.None
 	}
 	p.Env.Pass = []string{"GIT_AUTHOR_*", "GIT_COMMITTER_*", "EMAIL"}

@@ -64,7 +64,7 @@ func ignoredFolders(ctx context.Context, changes reviewed) map[string]bool {
 		return nil
 	}
 	// If git fails, the folders that it has not answered for are shown in full.
-	answers, _, _ := runGit(ctx, policy.Namespaces, gitJob{
+	answers, _, _ := runGit(ctx, policy.Default(), gitJob{
 		script: "git check-ignore -z --stdin", workspace: changes.workspace, changes: policy.Discard,
 		input: []byte(strings.Join(slices.Sorted(maps.Keys(asked)), "")),
 	})

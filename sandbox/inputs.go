@@ -36,9 +36,9 @@ func (r *run) inspectTree(ctx context.Context) error {
 	if commit == "" {
 		return nil
 	}
-	changed, asked, err := runGit(ctx, r.policy.Isolation, gitJob{
+	changed, asked, err := runGit(ctx, r.policy, gitJob{
 		script: statusScript, args: []string{repository.Top, commit}, workspace: r.command.Workspace, changes: policy.Discard,
-		key: r.policy.Sign, machine: r.policy.VM, isBounded: true, signals: r.command.Signals,
+		isBounded: true, signals: r.command.Signals,
 	})
 	switch {
 	case asked.Status == receipt.Canceled:

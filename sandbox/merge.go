@@ -24,7 +24,7 @@ func (h *History) merge(ctx context.Context, request *store.Request, move worker
 	move.Op, move.Dir = worker.PrepareMerges, dir
 	result, err := h.perform(ctx, move, nil, nil)
 	if err == nil && len(result.Prepared) > 0 {
-		_, _, err = runGit(ctx, request.Policy.Isolation, gitJob{script: mergeScript, workspace: dir, changes: policy.Direct, machine: request.Policy.VM})
+		_, _, err = runGit(ctx, &request.Policy, gitJob{script: mergeScript, workspace: dir, changes: policy.Direct})
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot merge: %w; nothing was written", err)

@@ -135,16 +135,16 @@ func (h *History) UndoSession(ctx context.Context, id string, options MoveOption
 
 // mergeSession prepares the merges of every run before any is undone. Each starts from what the later runs' undos will leave.
 func (h *History) mergeSession(ctx context.Context, undo worker.Task, last *store.Record, dir string) (all []worker.Merge, err error) {
-	var machine policy.Machine
+	ranUnder := &policy.Policy{Isolation: last.Sandbox.Isolation}
 	if request, err := h.store.Request(last); err == nil { // without it, a virtual machine has its defaults
-		machine = request.Policy.VM
+		ranUnder = &request.Policy
 	}
 	standing := map[string]worker.Version{}
 	for _, id := range slices.Backward(undo.Session) {
 		task := worker.Task{Op: worker.PrepareMerges, ID: id, Choice: undo.Choice, Dir: filepath.Join(dir, id), Standing: standing, Earlier: dir}
 		result, err := h.perform(ctx, task, nil, nil)
 		if err == nil && len(result.Prepared) > 0 {
-			_, _, err = runGit(ctx, last.Sandbox.Isolation, gitJob{script: mergeScript, workspace: task.Dir, changes: policy.Direct, machine: machine})
+			_, _, err = runGit(ctx, ranUnder, gitJob{script: mergeScript, workspace: task.Dir, changes: policy.Direct})
 		}
 		if err != nil {
 			return nil, fmt.Errorf("cannot merge: %w; nothing was written", err)
