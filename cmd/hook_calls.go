@@ -162,7 +162,6 @@ func (f *hookFlags) enter(project string) (agent.Place, error) {
 func runForAgent(ctx context.Context, place agent.Place, command sandbox.Command) error {
 	text := command.Args[2]
 	command.Workspace, command.Stdin, command.Stdout, command.Stderr, command.Signals = place.Workspace, os.Stdin, os.Stdout, os.Stderr, catchSignals()
-	command.Recovered = true                            // the root command has done it
 	r, _ := templates().Run(ctx, place.Policy, command) // the receipt has the error
 	// Guess the refused paths from the command's text. An audit would be exact, but can make the command's calls fail.
 	if !place.Policy.Audit && r.Usage.WallMS != nil {

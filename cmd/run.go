@@ -120,7 +120,6 @@ func (f *runFlags) receiptOf(ctx context.Context, command sandbox.Command) *rece
 		run = box.Run
 	}
 	command.Workspace, command.Descriptors = p.workspace, namedDescriptors(command.Args)
-	command.Recovered = true // the root command has done it
 	r, _ := run(ctx, p.policy, command)
 	return r
 }

@@ -87,8 +87,6 @@ type run struct {
 func (r *run) execute(ctx context.Context) error {
 	if r.server == nil {
 		r.submit = r.startAlone
-	}
-	if r.server == nil && !r.command.Recovered {
 		r.warn(Recover(ctx)...)
 	}
 	defer func() { r.heldImage.Release() }()

@@ -40,8 +40,6 @@ type Command struct {
 	Capture bool
 	// Signed says that the caller will sign the receipt with the policy's key. A policy that has a key is refused without it.
 	Signed bool
-	// Recovered says that the caller has just called Recover, so that Run need not.
-	Recovered bool
 
 	// Signals are passed on to the command. All but SIGUSR1 and SIGUSR2 cancel
 	// the run: the command has five seconds to clean up, and is then killed.
