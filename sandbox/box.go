@@ -148,7 +148,7 @@ func (b *Box) Run(ctx context.Context, p *policy.Policy, command Command) (*rece
 func (b *Box) newRun(p *policy.Policy, command Command) *run {
 	command.Workspace = b.stored.Workspace
 	r := newRun(p, command)
-	r.server = &recent(b.stored.Store, b.Name()).server
+	r.server = &keepBox(b.stored.Store, b.Name()).server
 	r.withheld, r.boxPolicy = loginsInEnvironment(b.stored.Agent), &b.stored.Policy
 	r.submit = func(ctx context.Context) error { return b.submit(ctx, r) }
 	r.store, r.receipt.Box, r.receipt.Workspace = b.stored.Store, b.Name(), plan.Destination(b.stored.Workspace)
@@ -319,7 +319,7 @@ func AbandonBox(name string) error {
 		return err
 	}
 	defer stored.Unlock()
-	defer forget(stored.Dir())
+	defer dropBox(stored.Dir())
 	_, hangUp := control(stored, supervisor.Abandon, "")
 	defer hangUp()
 	return stored.Remove()

@@ -71,6 +71,13 @@ func failedJail(r *receipt.Receipt, err error) Check {
 	return Check{"jail", Failed, cause, fix}
 }
 
+// absent is for an optional feature whose probe failed.
+func absent(name string, r *receipt.Receipt, err error) Check {
+	check := failedJail(r, err)
+	check.Name, check.Status = name, Absent
+	return check
+}
+
 func require(name string, holds bool, detail string) Check {
 	if !holds {
 		return Check{name, Failed, "not seen in a test jail: " + detail, "do not rely on box here, and report this as a bug"}
@@ -120,9 +127,7 @@ func (r *run) checkLimits() []Check {
 func checkOptional(ctx context.Context, workspace string) []Check {
 	try := func(name, detail string, p *policy.Policy, wantCode int) Check {
 		if probe, err := runProbe(ctx, p, workspace, "test -e /proc/sentry-meminfo"); err != nil || probe.receipt.ExitCode != wantCode {
-			check := failedJail(probe.receipt, err)
-			check.Name, check.Status = name, Absent
-			return check
+			return absent(name, probe.receipt, err)
 		}
 		return Check{Name: name, Status: Good, Detail: detail}
 	}

@@ -15,9 +15,7 @@ func checkMachine(ctx context.Context, workspace string) Check {
 	p.Isolation = policy.VM
 	probe, err := runProbe(ctx, p, workspace, "true")
 	if err != nil || probe.receipt.ExitCode != 0 {
-		check := failedJail(probe.receipt, err)
-		check.Name, check.Status = "vm", Absent
-		return check
+		return absent("vm", probe.receipt, err)
 	}
 	detail := "a command runs in a virtual machine, on Linux " + probe.receipt.Sandbox.VM.Kernel
 	if p.VM.Emulate {

@@ -21,9 +21,7 @@ func checkWasm(ctx context.Context, workspace string) Check {
 	p := policy.Default()
 	p.Isolation, p.Filesystem.Changes = policy.Wasm, policy.Discard
 	if probe, err := runInternal(ctx, p, Command{Args: []string{module}, Dir: workspace}); err != nil || probe.receipt.ExitCode != code {
-		check := failedJail(probe.receipt, err)
-		check.Name, check.Status = name, Absent
-		return check
+		return absent(name, probe.receipt, err)
 	}
 	return Check{Name: name, Status: Good, Detail: "a WebAssembly module is compiled and runs"}
 }

@@ -174,7 +174,7 @@ func (b *Box) Reload() (err error) {
 	return nil
 }
 
-// IsCurrent reports whether Reload would change nothing. It takes a tenth of the time.
+// IsCurrent reports whether Reload would change nothing. It decodes nothing, and so is quicker.
 func (b *Box) IsCurrent() bool {
 	encoded, err := os.ReadFile(filepath.Join(b.Dir(), recordFile))
 	return err == nil && bytes.Equal(encoded, b.encoded) && !HasPassed(b.Expires)

@@ -13,43 +13,43 @@ import (
 // keptFor is how long this process keeps a named box's record and connections after their last use.
 const keptFor = 30 * time.Second
 
-// recentBox is what a program that runs many commands in one box need not make again. Each new gob stream,
+// keptBox is what a program that runs many commands in one box need not make again. Each new gob stream,
 // on disk or on a socket, starts with its types, and reading those takes longer than a short command.
-type recentBox struct {
+type keptBox struct {
 	record atomic.Pointer[boxes.Box]
 	server server
 	expiry *time.Timer
 }
 
-// recentBoxes is by the box's folder.
-var recentBoxes = struct {
+// keptBoxes is by the box's folder.
+var keptBoxes = struct {
 	sync.Mutex
-	all map[string]*recentBox
-}{all: map[string]*recentBox{}}
+	all map[string]*keptBox
+}{all: map[string]*keptBox{}}
 
-// recent takes a valid name.
-func recent(state store.Store, name string) *recentBox {
+// keepBox returns what is kept of a box, and starts its time anew. The name must be valid.
+func keepBox(state store.Store, name string) *keptBox {
 	b := &Box{stored: &boxes.Box{Store: state, Name: name}}
 	home := b.stored.Dir()
-	recentBoxes.Lock()
-	defer recentBoxes.Unlock()
-	kept := recentBoxes.all[home]
+	keptBoxes.Lock()
+	defer keptBoxes.Unlock()
+	kept := keptBoxes.all[home]
 	if kept == nil {
-		kept = &recentBox{expiry: time.AfterFunc(keptFor, func() { forget(home) })}
+		kept = &keptBox{expiry: time.AfterFunc(keptFor, func() { dropBox(home) })}
 		kept.server.home, kept.server.start = home, func(ctx context.Context) error {
 			return b.locked(func(stored *boxes.Box) error { return start(ctx, stored) })
 		}
-		recentBoxes.all[home] = kept
+		keptBoxes.all[home] = kept
 	}
 	kept.expiry.Reset(keptFor)
 	return kept
 }
 
-func forget(home string) {
-	recentBoxes.Lock()
-	kept := recentBoxes.all[home]
-	delete(recentBoxes.all, home)
-	recentBoxes.Unlock()
+func dropBox(home string) {
+	keptBoxes.Lock()
+	kept := keptBoxes.all[home]
+	delete(keptBoxes.all, home)
+	keptBoxes.Unlock()
 	if kept != nil {
 		kept.expiry.Stop()
 		kept.server.close()
@@ -61,7 +61,7 @@ func loadBox(state store.Store, name string) (*boxes.Box, error) {
 	if err := boxes.CheckName("name for a box", name); err != nil {
 		return nil, err
 	}
-	kept := recent(state, name)
+	kept := keepBox(state, name)
 	stored := kept.record.Load()
 	if stored == nil || !stored.IsCurrent() { // guard: a kept record is never stale
 		var err error
