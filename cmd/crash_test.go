@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -128,4 +130,16 @@ func TestNamedBoxRemembersAnApplyThatLostItsSupervisor(t *testing.T) {
 func TestDiffOnATerminalIsColouredAndInert(t *testing.T) {
 	s := onTerminal(t, "sh", "-c", `box run -q -- sh -c 'printf "seen\033[2K\tline\n" >f' && box diff`)
 	s.expect(`\x1b\[32m\+seen\\x1b\[2K\tline\x1b\[0m`)
+}
+
+// killSupervisorOf looks again once it has a handle, since a bare id may have passed to a stranger.
+func killSupervisorOf(box *os.Process) (killed bool) {
+	for _, pid := range childrenOf(box.Pid) {
+		supervisor, _ := os.FindProcess(pid) // it cannot fail on Linux
+		if slices.Contains(childrenOf(box.Pid), pid) && box.Signal(syscall.Signal(0)) == nil && supervisor.Kill() == nil {
+			killed = true
+		}
+		_ = supervisor.Release()
+	}
+	return killed
 }

@@ -83,7 +83,9 @@ func (m model) listing() string {
 func (m model) areIn(project string) error {
 	found, files := model{}, os.DirFS(project)
 	err := fs.WalkDir(files, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
+		if name == ".git" || name == hostFolder {
+			return fs.SkipDir
+		} else if err == nil && !entry.IsDir() {
 			var text []byte
 			text, err = fs.ReadFile(files, name)
 			found[name] = string(text)
@@ -159,7 +161,9 @@ func (e *ending) judge(claims ...string) error {
 		e.count("receipts that told of a kill or a full disk")
 		return nil
 	}
-	e.count("receipts checked against the model")
+	if e.count("receipts checked against the model"); seen.field("sandbox.warm") == "true" {
+		e.count("receipts of warm runs among them")
+	}
 	claims = append(claims, fmt.Sprintf("output.stdout.sha256=%x", sha256.Sum256([]byte(e.stdout))))
 	if err := seen.check(claims...); err != nil {
 		return err

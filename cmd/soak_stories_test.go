@@ -75,7 +75,7 @@ func (st *story) collect() error {
 func (st *story) settled(id ...string) (seenReceipt, error) {
 	calm := st.calm
 	defer func() { st.calm = calm }()
-	for st.calm = true; ; st.filler.awaitRoom() {
+	for st.calm = true; ; st.filler.awaitEnd() {
 		e := st.box(append([]string{"show"}, id...)...)
 		switch {
 		case e.wasFull:
@@ -91,8 +91,9 @@ func (st *story) settled(id ...string) (seenReceipt, error) {
 	}
 }
 
-func (st *story) heldChanges() error {
-	before := st.newFiles()
+func (st *story) heldChanges() error { return st.holdAndReview(st.newFiles()) }
+
+func (st *story) holdAndReview(before model) error {
 	script, after := st.edit(before)
 	e := st.box("run", "--", "sh", "-c", script)
 	defer e.release()
@@ -206,7 +207,7 @@ func (st *story) maybeKillSupervisor(name string) {
 		return
 	}
 	if supervisor := st.supervisorOf(name); supervisor != nil && supervisor.Kill() == nil {
-		st.count("supervisors killed")
+		st.count("kills of box-supervisor")
 	}
 }
 
@@ -242,12 +243,12 @@ func (st *story) batch() error {
 		return err
 	}
 	all := &ending{story: st, code: -1}
-	for ; all.code != 0; st.filler.awaitRoom() {
+	for ; all.code != 0; st.filler.awaitEnd() {
 		e := st.box("batch", files+".jobs", "-j", "2", "--out", files+".results")
 		if e.code != 0 && !e.disturbed() {
 			return errors.New("the batch failed")
 		}
-		all.code, all.supervisorKilled, all.wasFull = e.code, all.supervisorKilled || e.supervisorKilled, all.wasFull || e.wasFull
+		all.code, all.partKilled, all.wasFull = e.code, all.partKilled || e.partKilled, all.wasFull || e.wasFull
 	}
 	results, err := os.ReadFile(files + ".results")
 	for line := range strings.Lines(string(results)) {

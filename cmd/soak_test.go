@@ -1,6 +1,7 @@
 package cmd_test
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -22,9 +23,10 @@ var (
 	soakSeed    = flag.Uint64("soak.seed", 1, "chooses the soak's stories and kills")
 )
 
-// soakSetUp gives box a small disk that nothing else uses. Mounts are shared
+// soakSetUp gives box a small disk that nothing else uses, and a network that leads nowhere. Mounts are shared
 // within the namespace, so that one that box lets out would show.
 const soakSetUp = `
+ip link set lo up
 mount -t tmpfs -o size=256m,nr_inodes=$SOAK_INODES,mode=700 soak "$SOAK_DISK"
 mount --make-rshared /
 exec "$@"`
@@ -37,7 +39,7 @@ func onSoakDisk(t *testing.T) bool {
 	if soakDisk != "" {
 		return true
 	}
-	args := []string{"--mount", "sh", "-ec", soakSetUp, "-"}
+	args := []string{"--mount", "--net", "sh", "-ec", soakSetUp, "-"}
 	if os.Geteuid() != 0 {
 		args = slices.Concat([]string{"--map-current-user", "--keep-caps"}, args, []string{"setpriv", "--inh-caps=-all", "--ambient-caps=-all"})
 	}
@@ -65,7 +67,7 @@ func (prefixed) Write(text []byte) (int, error) {
 	return len(text), nil
 }
 
-// soak is what the stories share: one store, its disk, and two long-lived supervisors.
+// soak is what the stories share: one store, its disk, and the processes that last.
 type soak struct {
 	t *testing.T
 	// home is on the small disk, and roomy is not.
@@ -73,7 +75,13 @@ type soak struct {
 	filler             filler
 	ledger             *ledger
 	residents          *residents
+	server             *soakServer
 	runs, failures     atomic.Int64
+	// warmBox is a copy of the binary, so that the dispatcher takes only the commands that are meant to be warm.
+	warmBox   string
+	warmKills fault
+	// site is the URL of a server that answers with the path it was asked for.
+	site string
 
 	mu     sync.Mutex
 	counts map[string]int
@@ -89,6 +97,26 @@ func newSoak(t *testing.T) *soak {
 	return s
 }
 
+// between does something again and again, each time after some runs for each worker. It goes by
+// the count of runs, so that the share that meets a fault is the same on any machine.
+func (s *soak) between(fewest, most int, act func(*rand.Rand)) (stop func()) {
+	var stopped atomic.Bool
+	var acting sync.WaitGroup
+	random := rand.New(rand.NewPCG(*soakSeed, 0))
+	acting.Go(func() {
+		for {
+			goal := s.runs.Load() + int64(*soakWorkers*(fewest+random.IntN(most-fewest+1)))
+			for ; s.runs.Load() < goal; time.Sleep(20 * time.Millisecond) {
+				if stopped.Load() {
+					return
+				}
+			}
+			act(random)
+		}
+	})
+	return func() { stopped.Store(true); acting.Wait() }
+}
+
 func (s *soak) count(what string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -100,21 +128,22 @@ type story struct {
 	*soak
 	*rand.Rand
 	name, project string
-	// calm stories kill nothing.
-	calm bool
-	log  []string
+	// calm stories kill nothing, and warm ones use warmBox.
+	calm, warm bool
+	log        []string
 }
 
 func (s *soak) newStory(number uint64) *story {
 	st := &story{soak: s, Rand: rand.New(rand.NewPCG(*soakSeed, number)), name: fmt.Sprint("story", number)}
 	// With the store on the same disk an apply renames, and else it copies.
 	st.project = []string{soakDisk, s.roomy}[st.IntN(2)] + "/" + st.name
+	st.warm = st.IntN(4) == 0
 	return st
 }
 
 func (s *soak) calmStory(name string) *story {
 	st := s.newStory(0)
-	st.name, st.project, st.calm = name, s.roomy+"/"+name, true
+	st.name, st.project, st.calm, st.warm = name, s.roomy+"/"+name, true, false
 	must(s.t, os.MkdirAll(st.project, 0o755))
 	return st
 }
@@ -123,8 +152,10 @@ var plots = []struct {
 	percent int
 	tell    func(*story) error
 }{
-	{30, (*story).plainRun}, {12, (*story).limitHit}, {24, (*story).heldChanges}, {8, (*story).changesAtOnce},
-	{5, (*story).namedBox}, {3, (*story).batch}, {8, (*story).residentCommand}, {8, (*story).residentJob}, {2, (*story).collect},
+	{12, (*story).plainRun}, {6, (*story).limitHit}, {3, (*story).download}, {22, (*story).warmRun},
+	{9, (*story).heldChanges}, {3, (*story).besideHost}, {4, (*story).changesAtOnce}, {1, (*story).collect},
+	{3, (*story).namedBox}, {10, (*story).residentCommand}, {3, (*story).batch}, {10, (*story).residentJob},
+	{4, (*story).servedSandbox}, {10, (*story).servedCode},
 }
 
 func (st *story) tell() error {
@@ -149,8 +180,9 @@ func TestSoak(t *testing.T) {
 			s.ledger.reapOrphans()
 		}
 	}()
-	s.residents = startResidents(s)
-	stopFilling := s.filler.start(s)
+	s.residents, s.server, s.site = startResidents(s), startSoakServer(s), startSite(t)
+	s.startWarm()
+	stopFilling, stopKilling := s.filler.start(s), s.startSharedKills()
 	var stories atomic.Uint64
 	var workers sync.WaitGroup
 	for range *soakWorkers {
@@ -166,6 +198,10 @@ func TestSoak(t *testing.T) {
 	}
 	workers.Wait()
 	stopFilling()
+	stopKilling()
+	if err := errors.Join(s.server.end(), s.stopWarm()); err != nil {
+		t.Error(err)
+	}
 	for _, leak := range slices.Concat(s.residents.stop(), s.clearStore(), s.ledger.leaks(patience)) {
 		t.Error("leak: " + leak)
 	}
