@@ -11,6 +11,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -206,18 +207,28 @@ func (p *Policy) checkImageKeys() error {
 // not their values, which could be guessed from a hash.
 func (p *Policy) SHA256() string {
 	hash := sha256.New()
-	for _, k := range keys {
+	for i, k := range keys {
+		// Default values are left out, so that adding a key to box does not change existing hashes.
 		value := k.bind(p).get()
+		if reflect.DeepEqual(value, defaultValues()[i]) {
+			continue
+		}
 		if k.name == "env.set" {
 			value = slices.Sorted(maps.Keys(p.Env.Set))
 		}
-		// Default values are left out, so that adding a key to box does not change existing hashes.
-		if !reflect.DeepEqual(k.bind(p).get(), k.bind(Default()).get()) {
-			_, _ = fmt.Fprintf(hash, "%s=%#v\n", k.name, value)
-		}
+		_, _ = fmt.Fprintf(hash, "%s=%#v\n", k.name, value)
 	}
 	return hex.EncodeToString(hash.Sum(nil))
 }
+
+// defaultValues is in the order of keys.
+var defaultValues = sync.OnceValue(func() (values []any) {
+	usual := Default()
+	for _, k := range keys {
+		values = append(values, k.bind(usual).get())
+	}
+	return values
+})
 
 // Clone returns a copy that Set can change without changing p.
 func (p *Policy) Clone() *Policy {

@@ -1,11 +1,14 @@
 package plan
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // maxLinks is the kernel's own bound on links in one path.
@@ -14,6 +17,15 @@ const maxLinks = 40
 // resolve is filepath.EvalSymlinks that also returns the links that it passed.
 // When a part is missing, the result is still where the path would lead.
 func resolve(path string) (target string, links []Mount, err error) {
+	// Most paths have no link, which one call can tell.
+	if filepath.IsAbs(path) && filepath.Clean(path) == path {
+		fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+		if err == nil {
+			return path, nil, unix.Close(fd)
+		} else if errors.Is(err, unix.ENOENT) {
+			return path, nil, &fs.PathError{Op: "lstat", Path: path, Err: err}
+		}
+	}
 	target = "/"
 	for rest := path; rest != ""; {
 		var part string

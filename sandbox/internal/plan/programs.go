@@ -1,14 +1,11 @@
 package plan
 
 import (
-	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // addToolchains shows the programs that the caller's PATH leads to, with what
@@ -41,7 +38,7 @@ func (pl *planner) addParts(kind Kind, folder, parts string) {
 
 func (pl *planner) hideParts(folder, parts string) {
 	for part := range strings.FieldsSeq(parts) {
-		if target, _, err := resolveQuickly(filepath.Join(folder, part)); err == nil {
+		if target, _, err := resolve(filepath.Join(folder, part)); err == nil {
 			pl.hide(target)
 		}
 	}
@@ -50,7 +47,7 @@ func (pl *planner) hideParts(folder, parts string) {
 // followForToolchain resolves a path that nobody granted. It returns "" for one that would show
 // too much, or that leads through a link in the workspace: a repository must not grant itself access.
 func (pl *planner) followForToolchain(path string) (target string, found bool) {
-	target, links, err := resolveQuickly(path)
+	target, links, err := resolve(path)
 	steered := slices.ContainsFunc(links, func(link Mount) bool { return pl.inWorkspace(link.Path) })
 	if steered || pl.tooWide(target) { // guard: home on PATH; a link on PATH in the workspace
 		return "", false
@@ -59,20 +56,6 @@ func (pl *planner) followForToolchain(path string) (target string, found bool) {
 		pl.wanted = append(pl.wanted, links...)
 	}
 	return target, err == nil
-}
-
-// resolveQuickly is resolve for a path that is likely to have no link, which one call can tell.
-func resolveQuickly(path string) (target string, links []Mount, err error) {
-	if !filepath.IsAbs(path) || filepath.Clean(path) != path {
-		return resolve(path)
-	}
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
-	if err == nil {
-		return path, nil, unix.Close(fd)
-	} else if errors.Is(err, unix.ENOENT) {
-		return path, nil, err
-	}
-	return resolve(path)
 }
 
 // sharedFolders hold other programs' data and sockets.
