@@ -162,6 +162,36 @@ func TestRunGoesColdPastADeadOrStuckProcess(t *testing.T) {
 	}
 }
 
+func TestWarmRunReplacesASpareJailThatWasKilled(t *testing.T) {
+	t.Parallel()
+	s := newScratch(t)
+	t.Cleanup(func() { _ = s.command("box", "warm", "--stop").Run() })
+	s.output("box", "warm")
+	template := named(s.templates()[0], "box-init")
+	// Box masks this file last, just before the jail reports that it is ready.
+	eventually(t, "the spare jail waits", func() bool {
+		spares := childrenOf(template)
+		return len(spares) == 1 && strings.Contains(strings.Join(mountsOf(fmt.Sprint(spares[0])), ""), "/proc/timer_list")
+	})
+	time.Sleep(100 * time.Millisecond)
+	signalAll(t, childrenOf(template), syscall.SIGKILL)
+	eventually(t, "it is gone", func() bool { return len(childrenOf(template)) == 0 })
+	s.output(boxed("true")...)
+}
+
+// Box makes its own timers coarse, in each way in.
+func TestCommandHasItsCallersTimerSlack(t *testing.T) {
+	t.Parallel()
+	s := newScratch(t)
+	t.Cleanup(func() { _ = s.command("sh", "-c", "box warm --stop; box rm work").Run() })
+	s.shell(`own=$(cat /proc/self/timerslack_ns); echo 'cat /proc/self/timerslack_ns' >slack
+		same() { test "$("$@" sh slack)" = $own; }
+		same box run -q
+		echo '{"command": ["sh", "slack"]}' | box batch | grep -F "\"$own"
+		box warm; same box run -q; same box run -q --changes discard
+		box create work; box snapshot work stopped; same box run -q --in work`)
+}
+
 func TestWarmRunsLeaveNoDescriptorBehind(t *testing.T) {
 	t.Parallel()
 	s := newScratch(t).warm()

@@ -174,3 +174,13 @@ int box_expects_supervisor(char **args)
 			return 0;
 	return 1;
 }
+
+// The pid1 package has this. It is weak because cgo first links each package alone.
+__attribute__((weak)) void box_coarsen_timers(void);
+
+// Runners inherit the dispatcher's timers.
+__attribute__((constructor(102))) static void choose_timers(int count, char **args)
+{
+	if (count > 1 && (is(args[0], BOX_DISPATCHER_NAME) || is(args[1], "batch") || is(args[1], "serve") || box_expects_supervisor(args + 1)))
+		box_coarsen_timers();
+}

@@ -16,6 +16,8 @@
 #define BOX_FOLDER "warm"
 #define BOX_SOCKET "socket"
 
+#define BOX_DISPATCHER_NAME "box-dispatcher"
+
 #define BOX_READ_PERSONALITY 0xffffffff
 #define BOX_LONGEST_REQUEST (128 * 1024)
 

@@ -25,7 +25,7 @@ import (
 )
 
 // The names of the processes, which are also their first arguments.
-const dispatcherName, runnerName = "box-dispatcher", "box-runner"
+const dispatcherName, runnerName = C.BOX_DISPATCHER_NAME, "box-runner"
 
 // The descriptors that they start with.
 const socketFD, lockFD = 3, 4
@@ -77,7 +77,7 @@ func (o options) start(name string, files ...*os.File) (pid int, err error) {
 		numbers = append(numbers, file.Fd())
 	}
 	return syscall.ForkExec("/proc/self/exe", []string{name, o.templates, o.idle.String()},
-		&syscall.ProcAttr{Dir: "/", Files: numbers, Env: []string{"GODEBUG=containermaxprocs=0"}, Sys: &syscall.SysProcAttr{Setsid: true}})
+		&syscall.ProcAttr{Dir: "/", Files: numbers, Env: []string{"GODEBUG=containermaxprocs=0", "GOGC=400"}, Sys: &syscall.SysProcAttr{Setsid: true}})
 }
 
 // address is short enough, however long the folder's own path is.

@@ -162,6 +162,19 @@ func (j *jail) limited(set policy.Limits) limits.Jail {
 
 // startServices starts what a jail's commands need around them: the limits' sampler, the worker, the folder mover and the network.
 func (j *jail) startServices() (err error) {
+	// The network needs a thread of its own, so it is opened meanwhile.
+	opened := make(chan error, 1)
+	go func() { opened <- j.openGateway() }()
+	if err = cmp.Or(j.startMonitors(), <-opened); err == nil && j.isNamed() {
+		j.watch.Start()
+	}
+	if j.isReady.Store(true); j.helperError.Load() != nil {
+		return *j.helperError.Load()
+	}
+	return err
+}
+
+func (j *jail) startMonitors() (err error) {
 	j.caches.Mounted()
 	j.noteDirectPaths()
 	if j.procs, err = limits.OpenProcs(j.init.Pid); err != nil {
@@ -192,13 +205,7 @@ func (j *jail) startServices() (err error) {
 		return err
 	}
 	j.mover.HasFileGrants = slices.ContainsFunc(j.plan.Mounts, func(m plan.Mount) bool { return m.Kind == plan.Writable && isFile(m.Path) })
-	if err = j.openGateway(); err == nil && j.isNamed() {
-		j.watch.Start()
-	}
-	if j.isReady.Store(true); j.helperError.Load() != nil {
-		return *j.helperError.Load()
-	}
-	return err
+	return nil
 }
 
 func isFile(path string) bool {

@@ -73,6 +73,8 @@ type process struct {
 	finishing bool
 	// exited is the usage when the command exited, and finished that when all its processes had.
 	exited, finished *pid1.Finished
+	// leftNothing is true if the command exited as the last of its processes, so that none need be looked for.
+	leftNothing bool
 }
 
 // run returns when the command has ended. In a named box, its other processes may go on.
@@ -143,6 +145,9 @@ func (p *process) begin(command pid1.Launch) error {
 	p.openWorkspaceLater()
 	if err := p.conn.Launch(command); err != nil {
 		return err
+	}
+	if p.Clones {
+		p.cloneAhead()
 	}
 	p.outcome.Built, p.outcome.Limits = true, p.limited(p.Limits).InForce()
 	if p.Limits.Timeout != policy.None { // guard: timeout
@@ -291,7 +296,8 @@ func (p *process) handleEvent(event any) {
 			p.report(Report{Suspended: true})
 		}
 	case pid1.Exited:
-		p.outcome.Status, p.exited = &e.Status, &e.SoFar
+		// A guest's word is not taken for that, and its kernel still has to be told to finish.
+		p.outcome.Status, p.exited, p.leftNothing = &e.Status, &e.SoFar, e.IsLast && !p.traits().Guest
 		p.finishUnlessCleaningUp()
 	case pid1.Finished:
 		p.finish()

@@ -49,7 +49,9 @@ func (wholeJail) prepare(p *process, command pid1.Launch) error {
 }
 
 func (wholeJail) end(p *process) {
-	if p.watch.NoteWrites(); p.outcome.Status != nil {
+	if p.watch.NoteWrites(); p.leftNothing {
+		p.finished, p.outcome.ProcessesEnded = p.exited, new(0)
+	} else if p.outcome.Status != nil {
 		p.watch.CountOrphans(1)
 		left, _ := p.procs.Running(p.pid)
 		p.outcome.ProcessesEnded = &left
@@ -140,7 +142,9 @@ func (*belowReaper) prepare(p *process, _ pid1.Launch) error {
 
 func (b *belowReaper) end(p *process) {
 	if p.exited != nil && p.outcome.Exceeded == "" && p.outcome.Canceled == 0 && !p.abandoned {
-		p.watch.CountOrphans(b.reaper)
+		if !p.leftNothing {
+			p.watch.CountOrphans(b.reaper)
+		}
 		p.finished, p.outcome.ProcessesEnded = p.exited, new(0)
 		return
 	}

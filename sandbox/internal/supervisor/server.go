@@ -81,7 +81,7 @@ func (sup *supervisor) serveOrder(caller *session, order Order) bool {
 		return sup.control(caller, order)
 	case order.Control == Status && sup.Warm:
 		// The answer shows that the template's PID 1 works too.
-		_, err := (*sup.nextClone.Load())()
+		_, err := sup.cloneAhead()()
 		caller.report(Report{Status: &BoxStatus{Protocol: Protocol, Stopped: err != nil || sup.isClosing()}})
 	case order.Command != nil:
 		return sup.runCommand(caller, order.Command)

@@ -9,7 +9,6 @@ import (
 	"os/signal"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -65,8 +64,8 @@ type supervisor struct {
 	template *jail
 	walls    pid1.Walls
 	// clones waits until each cloned jail has been cleared away.
-	clones    sync.WaitGroup
-	nextClone atomic.Pointer[pendingClone]
+	clones sync.WaitGroup
+	spare  spareClone
 	// halted closes once the template's PID 1 is gone, and every process with it.
 	halted  chan struct{}
 	halting sync.Once

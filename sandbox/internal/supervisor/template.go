@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 
 	"box/policy"
@@ -100,37 +99,6 @@ func (j *jail) checkLasting() error {
 		return errors.New("a jail that runs as root cannot be kept")
 	}
 	return nil
-}
-
-// cloneJail returns a jail that must be cleaned up, even beside an error.
-func (sup *supervisor) cloneJail(command *Command) (*jail, error) {
-	j := sup.newJail(command.ID, command.Limits)
-	j.given, j.first = command.Given, command
-	awaitClone := *sup.cloneAhead()
-	var trees []*os.File
-	err := inOrder(j.makeFolder, j.prepareRoot, func() error { return j.makeCgroup(sup.template.group.Sibling) }, func() (err error) {
-		trees, err = j.root.FillClone(j.guardProtectedPaths)
-		return err
-	})
-	defer wire.CloseAll(trees)
-	var unmade error
-	if j.init, unmade = awaitClone(); err != nil {
-		return j, err
-	}
-	if err := inOrder(func() error { return unmade }, func() error { return j.init.FinishClone(sup.walls, trees) }); err != nil {
-		return j, fmt.Errorf("start the job's jail: %w", err)
-	}
-	return j, inOrder(j.showFetched, j.startServices)
-}
-
-// A pendingClone waits for a PID 1 in namespaces that no command has been in.
-type pendingClone func() (*pid1.Init, error)
-
-// cloneAhead starts making the next job's namespaces, and hands over those that the last call started.
-func (sup *supervisor) cloneAhead() *pendingClone {
-	next := pendingClone(sync.OnceValues(func() (*pid1.Init, error) { return sup.template.init.Clone(sup.walls) }))
-	go next() //nolint:errcheck // the job that takes it gets its error
-	return sup.nextClone.Swap(&next)
 }
 
 // share readies the PID 1 of a named box for many commands.

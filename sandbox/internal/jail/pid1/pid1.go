@@ -227,6 +227,8 @@ type (
 		Status syscall.WaitStatus
 		// SoFar is what the processes that have ended used.
 		SoFar Finished
+		// IsLast is true if it left no process behind.
+		IsLast bool
 	}
 	// Finished says that every process has ended, and what they used.
 	Finished struct {
@@ -269,7 +271,7 @@ func (c *Conn) Receive() (any, error) {
 	case C.BOX_STOPPED:
 		return Stopped{Signal: syscall.WaitStatus(message.value).StopSignal()}, nil
 	case C.BOX_EXITED:
-		return Exited{Status: syscall.WaitStatus(message.value), SoFar: used}, nil
+		return Exited{Status: syscall.WaitStatus(message.value), SoFar: used, IsLast: message.is_last != 0}, nil
 	case C.BOX_FINISHED:
 		return used, nil
 	case C.BOX_TERMINAL_SIGNAL:

@@ -71,8 +71,9 @@ struct box_message {
 	int64_t max_rss_kb;
 	int64_t input_offset; // with those two: how far a file on stdin was read, or -1
 	struct box_counts counts;
+	int32_t is_last; // with BOX_EXITED: the sender has no other child
 	int32_t pids[32];
-	char text[312];
+	char text[308];
 };
 
 enum box_launch_fd {
@@ -228,5 +229,7 @@ void box_start_early_supervisor(char **args);
 // stages.c
 extern int box_supervisor_error;
 extern uint32_t box_callers_timer_slack;
+// box_coarsen_timers is for a process that runs commands only through a supervisor, which gives them the usual timers.
+void box_coarsen_timers(void);
 
 #endif

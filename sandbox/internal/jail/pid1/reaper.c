@@ -74,6 +74,11 @@ static int64_t microseconds(struct timeval t)
 	return (int64_t)t.tv_sec * 1000000 + t.tv_usec;
 }
 
+static int has_no_child(void)
+{
+	return waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0 && errno == ECHILD;
+}
+
 // report sends a message with the CPU time and the peak memory of the processes reaped so far.
 static void report(enum box_kind kind, int status)
 {
@@ -83,7 +88,7 @@ static void report(enum box_kind kind, int status)
 	struct box_counts counts = box_count_in_machine();
 	counts.memory_kills -= counted_before.memory_kills, counts.refused_forks -= counted_before.refused_forks;
 	box_send((struct box_message){
-		.kind = kind, .value = status, .counts = counts,
+		.kind = kind, .value = status, .counts = counts, .is_last = has_no_child(),
 		.cpu_us = microseconds(used.ru_utime) + microseconds(used.ru_stime),
 		.max_rss_kb = used.ru_maxrss,
 		.input_offset = input_file < 0 ? -1 : lseek(input_file, 0, SEEK_CUR),

@@ -14,9 +14,16 @@
 int box_supervisor_error;
 uint32_t box_callers_timer_slack;
 
-// A starting Go runtime wakes itself every 20 microseconds. Coarser timers save
-// the supervisor and libcontainer's child a tenth of the start-up.
-#define SUPERVISOR_TIMER_SLACK_NS 1000000
+// A busy Go runtime wakes itself every 20 microseconds, and coarser timers save a tenth of a start.
+// The value is odd, so that a process can tell that it came from box, in place of the usual one.
+#define COARSE_TIMER_SLACK_NS 999983
+#define USUAL_TIMER_SLACK_NS 50000
+
+void box_coarsen_timers(void)
+{
+	if (prctl(PR_GET_TIMERSLACK) == USUAL_TIMER_SLACK_NS)
+		prctl(PR_SET_TIMERSLACK, COARSE_TIMER_SLACK_NS);
+}
 
 // Asking for the supervisor's namespaces at its fork instead would copy the caller's
 // address space, which takes milliseconds. A root that may mount needs no user
@@ -26,7 +33,9 @@ static void prepare_supervisor(void)
 {
 	prctl(PR_SET_NAME, BOX_SUPERVISOR_NAME);
 	box_callers_timer_slack = prctl(PR_GET_TIMERSLACK);
-	prctl(PR_SET_TIMERSLACK, SUPERVISOR_TIMER_SLACK_NS);
+	if (box_callers_timer_slack == COARSE_TIMER_SLACK_NS)
+		box_callers_timer_slack = USUAL_TIMER_SLACK_NS;
+	prctl(PR_SET_TIMERSLACK, COARSE_TIMER_SLACK_NS);
 	char needs_ids = geteuid() != 0 || unshare(CLONE_NEWNS) < 0;
 	if (needs_ids && unshare(CLONE_NEWUSER | CLONE_NEWNS) < 0)
 		box_supervisor_error = errno, needs_ids = 0;

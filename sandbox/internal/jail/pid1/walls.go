@@ -44,6 +44,9 @@ func (s *steps) addWalls(w Walls) {
 	s.add(C.BOX_SET_ONE, w.SetToOne...)
 	s.add(C.BOX_READ_ONLY, w.ReadOnly...)
 	s.add(C.BOX_MASK, w.Masked...)
+}
+
+func (s *steps) addPivot(w Walls) {
 	if w.EntersImage {
 		s.add(C.BOX_ENTER_IMAGE, "enter the image")
 	}
@@ -62,7 +65,8 @@ type Init struct {
 // BecomeJail makes the template itself the jail, which saves a clone where only one is needed.
 func (i *Init) BecomeJail(w Walls) error {
 	var all steps
-	if all.addWalls(w); len(all) == 0 {
+	all.addWalls(w)
+	if all.addPivot(w); len(all) == 0 {
 		return nil
 	}
 	return i.take(all, nil)
@@ -77,10 +81,13 @@ func (i *Init) take(all steps, trees []*os.File) error {
 	return err
 }
 
-// Clone starts a PID 1 in new namespaces, and leaves the template as it is. It is no jail until FinishClone.
+// Clone starts a PID 1 in new namespaces with their walls, and leaves the template as it is. It is no jail until FinishClone.
 func (i *Init) Clone(w Walls) (*Init, error) {
 	var all steps
 	all.add(C.BOX_LOOPBACK, "start the job's loopback") // guard: a job's network namespace
+	all.add(C.BOX_PROC, "/proc")
+	all.add(C.BOX_PTS, "/dev/pts")
+	all.addWalls(w)
 	flags := C.int32_t(C.BOX_CLONES)
 	if w.ManyUsers {
 		flags |= C.BOX_MANY_USERS
@@ -92,21 +99,25 @@ func (i *Init) Clone(w Walls) (*Init, error) {
 	return &Init{Conn: conn, Pid: ready.HostPid, Handle: ready.Handle}, nil
 }
 
-// FinishClone gives a clone its own mounts and its walls. Trees are detached mounts, each file named for its mount point in the jail.
+// FinishClone gives a clone its own mounts. Trees are detached mounts, each file named for its mount point in the jail.
 func (i *Init) FinishClone(w Walls, trees []*os.File) error {
 	var all steps
 	for _, tree := range trees {
 		all.add(C.BOX_ATTACH, tree.Name())
 	}
-	all.add(C.BOX_PROC, "/proc")
-	all.add(C.BOX_PTS, "/dev/pts")
-	all.addWalls(w)
+	all.addPivot(w)
 	return i.take(all, trees)
 }
 
 // Kill ends PID 1, whereupon the kernel ends everything in the jail. It may be gone already.
 func (i *Init) Kill() {
 	wire.Control(i.Handle, func(fd int) { _ = unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0) })
+}
+
+// HasEnded reports whether PID 1 is gone, as when somebody has killed it.
+func (i *Init) HasEnded() bool {
+	ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(i.Handle.Fd()), Events: unix.POLLIN}}, 0)
+	return ready > 0
 }
 
 // Stop returns when no process of the jail is left.
