@@ -92,5 +92,8 @@ func BenchmarkPeers(b *testing.B) {
 	} {
 		// The figure named box-ms is then the peer's.
 		b.Run(name, func(b *testing.B) { compare(b, s, 10, 3, peer, bubblewrap) })
+		if name == "runc" {
+			b.Run("box-beside-runc", func(b *testing.B) { compare(b, s, 40, 5, boxed("/bin/true"), peer) })
+		}
 	}
 }

@@ -1,9 +1,10 @@
 package cmd_test
 
 import (
+	"debug/elf"
+	"encoding/binary"
 	"fmt"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -47,12 +48,28 @@ func bareMonitor(s *scratch, run []string) (args []string) {
 	return args
 }
 
+// rebootProgram is written out, since the guest in which KVM is measured has no compiler.
+func rebootProgram(t testing.TB) []byte {
+	// These load eax, edi, esi and edx for reboot(MAGIC1, MAGIC2, RESTART), and make the call.
+	const code = "\xb8\xa9\x00\x00\x00" + "\xbf\xad\xde\xe1\xfe" + "\xbe\x69\x19\x12\x28" + "\xba\x67\x45\x23\x01" + "\x0f\x05"
+	const address, headerSize, segmentSize = 0x400000, 64, 56
+	const size = uint64(headerSize + segmentSize + len(code))
+	program, err := binary.Append(nil, binary.LittleEndian, struct {
+		elf.Header64
+		elf.Prog64
+	}{
+		elf.Header64{
+			Ident: [elf.EI_NIDENT]byte{0x7f, 'E', 'L', 'F', byte(elf.ELFCLASS64), byte(elf.ELFDATA2LSB), 1}, Type: uint16(elf.ET_EXEC), Machine: uint16(elf.EM_X86_64),
+			Version: 1, Entry: address + headerSize + segmentSize, Phoff: headerSize, Ehsize: headerSize, Phentsize: segmentSize, Phnum: 1,
+		},
+		elf.Prog64{Type: uint32(elf.PT_LOAD), Flags: uint32(elf.PF_R | elf.PF_X), Vaddr: address, Filesz: size, Memsz: size},
+	})
+	must(t, err)
+	return append(program, code...)
+}
+
 func emptyInitramfs(s *scratch) string {
-	compile := exec.Command("gcc", "-static", "-Os", "-s", "-x", "c", "-o", s.home+"/init", "-")
-	compile.Stdin = strings.NewReader("#include <sys/reboot.h>\nint main(void) { return reboot(RB_AUTOBOOT); }")
-	must(s.t, compile.Run())
-	program, err := os.ReadFile(s.home + "/init")
-	must(s.t, err)
+	program := rebootProgram(s.t)
 	// This is one entry of a cpio archive, whose name ends on a boundary of four bytes.
 	const name = "init\x00\x00"
 	header := fmt.Appendf(nil, "070701"+strings.Repeat("%08x", 13)+name, 1, 0o100755, 0, 0, 1, 0, len(program), 0, 0, 0, 0, len(name)-1, 0)

@@ -251,7 +251,7 @@ func start(ctx context.Context, stored *boxes.Box) (err error) {
 	}
 	r := runFor(stored, &stored.Policy)
 	defer func() { r.heldImage.Release() }()
-	client, _, err := r.startServer(ctx, true, func(setup *supervisor.Setup) {
+	client, _, err := r.startServer(ctx, true, func(setup *supervisor.Outline) {
 		setup.Home, setup.Idle, setup.ForAgent = stored.Dir(), stored.Idle, stored.Agent != nil
 		setup.Live, setup.Frozen = stored.Paths(stored.Live)[0], stored.Paths(stored.Frozen...)
 		setup.Began, setup.Applies, setup.Applied = stored.Began, stored.Applies, stored.Applied()

@@ -141,7 +141,7 @@ func (p *Pool) start(ctx context.Context) error {
 		}
 		p.owner.Close()
 	}
-	owner, setup, err := p.model.startServer(ctx, false, func(setup *supervisor.Setup) {
+	owner, setup, err := p.model.startServer(ctx, false, func(setup *supervisor.Outline) {
 		setup.Clones, setup.ID = true, store.NewID()
 		setup.Policy.Network.Publish = nil // guard: jobs leave a box its ports
 		if setup.Home = setup.Store.Active(setup.ID); p.from != nil {

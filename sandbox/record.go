@@ -105,6 +105,7 @@ func (r *run) keep(ctx context.Context) error {
 	switch {
 	case err == nil && r.policy.Filesystem.Changes == policy.Apply:
 		warnings := len(r.receipt.Warnings)
+		r.awaitCleanUp() // a check may read what the command wrote directly, which only then is the caller's
 		if err = r.applyAtOnce(ctx); err != nil {
 			verdict.Fail(r.receipt, err)
 		}

@@ -82,6 +82,8 @@ type run struct {
 	plan    *plan.Plan
 	planned bool
 	outcome *supervisor.Outcome
+	// isCleanedUp is true after awaitCleanUp.
+	isCleanedUp bool
 }
 
 func (r *run) execute(ctx context.Context) error {
@@ -100,7 +102,16 @@ func (r *run) execute(ctx context.Context) error {
 		verdict.Fail(r.receipt, err)
 	}
 	r.recordInputs()
+	defer r.awaitCleanUp()
 	return errors.Join(err, r.keep(ctx))
+}
+
+// awaitCleanUp waits for a plain run's own supervisor, which clears the jail away once it has given the outcome.
+func (r *run) awaitCleanUp() {
+	if r.server == nil && r.outcome != nil && !r.isCleanedUp {
+		r.isCleanedUp = true
+		r.warn(r.supervisor.Close()...)
+	}
 }
 
 func inOrder(steps ...func() error) error {
@@ -252,11 +263,11 @@ func (r *run) sendAnswer(yes bool) {
 
 func cancels(signal os.Signal) bool { return signal != unix.SIGUSR1 && signal != unix.SIGUSR2 }
 
-// release waits for the supervisor and the last output, and restores the terminal.
+// release waits for the last output, and restores the terminal.
 func (r *run) release(ctx context.Context) {
 	if r.server != nil {
 		defer r.server.release(r)
-	} else if r.supervisor != nil {
+	} else if r.supervisor != nil && r.outcome == nil {
 		r.supervisor.Close()
 	}
 	if r.streams == nil {

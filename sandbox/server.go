@@ -102,7 +102,7 @@ func (s *server) closeIdle() {
 }
 
 // startServer starts a supervisor of many commands, and waits until it takes them.
-func (r *run) startServer(ctx context.Context, outlasts bool, adjust func(*supervisor.Setup)) (*supervisor.Client, *supervisor.Setup, error) {
+func (r *run) startServer(ctx context.Context, outlasts bool, adjust func(*supervisor.Outline)) (*supervisor.Client, *supervisor.Setup, error) {
 	if err := inOrder(r.sealSecrets, r.checkHost, r.openStore, func() error { return r.holdImage(ctx) }); err != nil {
 		return nil, nil, err
 	}
@@ -111,9 +111,8 @@ func (r *run) startServer(ctx context.Context, outlasts bool, adjust func(*super
 	if err != nil {
 		return nil, nil, err
 	}
-	setup, err := r.prepare(client, "")
+	setup, err := r.prepare(client, "", adjust)
 	if err == nil {
-		adjust(setup)
 		err = awaitServer(client, setup)
 	}
 	if err != nil {
@@ -123,9 +122,9 @@ func (r *run) startServer(ctx context.Context, outlasts bool, adjust func(*super
 	return client, setup, nil
 }
 
-// awaitServer sends a new supervisor of many commands its Setup, and waits until it takes them.
+// awaitServer sends a new supervisor of many commands the rest of its Setup, and waits until it takes them.
 func awaitServer(client *supervisor.Client, setup *supervisor.Setup) error {
-	if err := sendSetup(client, setup); err != nil {
+	if err := sendDetails(client, setup); err != nil {
 		return err
 	}
 	if report := <-client.Reports; !report.Ready {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 
@@ -29,13 +30,12 @@ func (r *run) startAlone(ctx context.Context) (err error) {
 	if err := inOrder(func() error { return r.holdImage(ctx) }, r.takeImagesCommand); err != nil {
 		return err
 	}
-	setup, err := r.prepare(r.supervisor, r.command.Args[0])
+	setup, err := r.prepare(r.supervisor, r.command.Args[0], func(o *supervisor.Outline) { o.Console = r.streams.Terminal.Console() })
 	if err != nil {
 		return err
 	}
 	r.build.adjust(setup)
 	r.place(&setup.Plan)
-	setup.Console = r.streams.Terminal.Console()
 	if r.receipt.Session, r.receipt.SessionID = r.command.Session, r.command.SessionID; r.command.Session != "" {
 		setup.Session = r.store.Session(r.command.Session, setup.Plan.Workspace)
 	}
@@ -46,36 +46,50 @@ func (r *run) startAlone(ctx context.Context) (err error) {
 		if r.supervisor, err = supervisor.Start(false); err != nil {
 			return err
 		}
-		if err := r.supervisor.MapIDs(setup.Plan.Owners()); err != nil {
-			return verdict.Diagnose(err)
+		if err := sendOutline(r.supervisor, setup.Outline); err != nil {
+			return err
 		}
 	}
-	if err := sendSetup(r.supervisor, setup); err != nil {
+	if err := sendDetails(r.supervisor, setup); err != nil {
 		return err
 	}
 	r.sendCommand()
 	if commit := r.plan.Repository.Commit(); commit != "" {
 		r.receipt.GitCommit = &commit
 	}
+	// The first use of a type in JSON is slow, and until the jail stands there is nothing else to do.
+	supervisor.PrepareReports()
+	_ = store.Record{}.Encode(io.Discard)
 	return nil
-}
-
-// prepare is makeSetup, while a new supervisor gets its ids. client may be nil.
-func (r *run) prepare(client *supervisor.Client, program string) (*supervisor.Setup, error) {
-	if client == nil {
-		return r.makeSetup(program)
-	}
-	mapped := make(chan error, 1)
-	go func() { mapped <- client.MapIDs(cmp.Or(r.image, &cache.Image{}).Owners) }()
-	setup, err := r.makeSetup(program)
-	if unmapped := <-mapped; unmapped != nil && err == nil {
-		return nil, verdict.Diagnose(unmapped)
-	}
-	return setup, err
 }
 
 // makeSetup plans the jail for a program, or with "" for any.
 func (r *run) makeSetup(program string) (*supervisor.Setup, error) {
+	return r.prepare(nil, program, func(*supervisor.Outline) {})
+}
+
+// prepare is makeSetup, while a new supervisor gets its ids and the outline. client may be nil.
+func (r *run) prepare(client *supervisor.Client, program string, adjust func(*supervisor.Outline)) (*supervisor.Setup, error) {
+	own, err := r.describeWorkspace()
+	if err != nil {
+		return nil, err
+	}
+	setup := &supervisor.Setup{Outline: supervisor.Outline{
+		ID: r.receipt.ID, Store: r.store, Policy: *r.policy, RuntimeDir: os.Getenv("XDG_RUNTIME_DIR"),
+		Workspace: plan.Destination(cmp.Or(own, &plan.OwnWorkspace{Folder: r.command.Workspace}).Folder), Owners: cmp.Or(r.image, &cache.Image{}).Owners,
+	}}
+	adjust(&setup.Outline)
+	sent := make(chan error, 1)
+	if client == nil {
+		close(sent)
+	} else {
+		go func() { sent <- sendOutline(client, setup.Outline) }()
+	}
+	setup.Details, err = r.makeDetails(program, own)
+	return setup, cmp.Or(err, <-sent)
+}
+
+func (r *run) makeDetails(program string, own *plan.OwnWorkspace) (supervisor.Details, error) {
 	granted := r.policy
 	if w := r.command.Wrapper; w != nil {
 		granted = granted.Clone()
@@ -83,10 +97,7 @@ func (r *run) makeSetup(program string) (*supervisor.Setup, error) {
 	}
 	caller := r.withoutSecrets(describeCaller(r.command, r.store))
 	caller.Image, caller.Cache, caller.Programs, caller.SharesTmp = r.image, r.cache, r.programs, r.command.Session != ""
-	var err error
-	if caller.Own, err = r.describeWorkspace(); err != nil {
-		return nil, err
-	}
+	caller.Own = own
 	pl, err := plan.New(granted, caller, program)
 	// A mount can hide box's cache folder only if it exists. Otherwise the command could create it, and plant an image there.
 	if cache, _ := store.Locate("XDG_CACHE_HOME", ".cache"); err == nil && cache != "" && pl.Shows(plan.Destination(cache)) { // guard: a cache that is not there yet
@@ -101,12 +112,10 @@ func (r *run) makeSetup(program string) (*supervisor.Setup, error) {
 		}
 	}
 	if err != nil {
-		return nil, err
+		return supervisor.Details{}, err
 	}
 	network, err := r.describeNetwork()
-	return &supervisor.Setup{
-		ID: r.receipt.ID, Store: r.store, Policy: *r.policy, Plan: *pl, Host: network, RuntimeDir: os.Getenv("XDG_RUNTIME_DIR"),
-	}, err
+	return supervisor.Details{Plan: *pl, Host: network}, err
 }
 
 // place copies a plan's folders and warnings into the run and its receipt.
@@ -118,8 +127,17 @@ func (r *run) place(pl *plan.Plan) {
 	r.warn(pl.Warnings...)
 }
 
-func sendSetup(client *supervisor.Client, setup *supervisor.Setup) error {
-	client.Send(setup) // guard: commands.deny
+func sendOutline(client *supervisor.Client, outline supervisor.Outline) error {
+	if err := client.MapIDs(outline.Owners); err != nil {
+		return verdict.Diagnose(err)
+	}
+	client.Send(outline) // guard: commands.deny
+	return nil
+}
+
+// sendDetails also sends the filter, which is compiled while the jail is built.
+func sendDetails(client *supervisor.Client, setup *supervisor.Setup) error {
+	client.Send(setup.Details)
 	assisted := seccomp.CanListen()
 	if rules := setup.Policy.Commands; !assisted && len(rules.Deny)+len(rules.Ask) > 0 {
 		return verdict.Refuse(errors.New("commands.deny and commands.ask need the one seccomp listener, which a sandbox around box has; run box outside it"))

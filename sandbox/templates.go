@@ -192,7 +192,7 @@ func (t *Templates) start(setup supervisor.Setup) error {
 			return err
 		}
 		setup.ID = store.NewID()
-		err = inOrder(func() error { return client.MapIDs(setup.Plan.Owners()) }, func() error { return awaitServer(client, &setup) })
+		err = inOrder(func() error { return sendOutline(client, setup.Outline) }, func() error { return awaitServer(client, &setup) })
 	}
 	if client.Leave(); err != nil {
 		_ = os.Remove(setup.Home)

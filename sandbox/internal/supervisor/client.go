@@ -87,7 +87,7 @@ func atSocket(home string, use func(path string) error) error {
 	return use(fmt.Sprintf("/proc/self/fd/%d/socket", dir))
 }
 
-// Send sends a Setup, and then Orders. A supervisor that is gone shows in Reports, not here.
+// Send sends the parts of a Setup, and then Orders. A supervisor that is gone shows in Reports, not here.
 func (c *Client) Send(message any, attached ...*os.File) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -117,13 +117,15 @@ func (c *Client) Control(order Order) *BoxStatus {
 }
 
 // Close ends a command that is still going, and waits until the supervisor has done with this connection.
-func (c *Client) Close() {
+func (c *Client) Close() (leftBehind []string) {
 	c.link.CloseWrite()
 	c.listen()
-	for range c.Reports {
+	for report := range c.Reports {
+		leftBehind = append(leftBehind, report.LeftBehind...)
 	}
 	helper.Reap(c.pid)
 	_ = c.link.Close()
+	return leftBehind
 }
 
 // Leave hangs up on a supervisor that goes on.

@@ -15,7 +15,7 @@ func (sup *supervisor) cloneJail(command *Command) (*jail, error) {
 	j.given, j.first = command.Given, command
 	awaitClone := sup.takeClone()
 	var trees []*os.File
-	err := inOrder(j.makeFolder, j.prepareRoot, func() error { return j.makeCgroup(sup.template.group.Sibling) }, func() (err error) {
+	err := inOrder(j.makeFolder, j.makeRoot, j.prepareRoot, func() error { return j.makeCgroup(sup.template.group.Sibling) }, func() (err error) {
 		trees, err = j.root.FillClone(j.guardProtectedPaths)
 		return err
 	})

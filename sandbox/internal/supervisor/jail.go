@@ -75,13 +75,20 @@ func (j *jail) makeFolder() (err error) {
 	if j.folder, err = j.Store.Begin(j.id); err != nil {
 		return fmt.Errorf("make the run's folder: %w", err)
 	}
-	if j.Session != "" && !j.onlyClones() {
-		j.sessionDir, err = store.JoinSession(j.Session)
-	}
+	return nil
+}
+
+func (j *jail) makeRoot() (err error) {
+	j.root, err = j.stage.NewRoot()
 	return err
 }
 
 func (j *jail) prepareRoot() (err error) {
+	if j.Session != "" && !j.onlyClones() {
+		if j.sessionDir, err = store.JoinSession(j.Session); err != nil {
+			return err
+		}
+	}
 	options := rootfs.Options{Folder: j.folder.Dir, Top: j.Live, Frozen: j.Frozen, Given: j.given, User: j.userOf(j.first).IDs(), Kept: j.useCaches()}
 	if j.Session != "" {
 		options.Tmp = j.Session + "/tmp"
@@ -94,8 +101,8 @@ func (j *jail) prepareRoot() (err error) {
 	if masked := j.index.Mask(&j.template.lastMask); masked != nil {
 		options.Replace = map[string][]byte{j.index.Path: masked}
 	}
-	j.root, err = j.stage.NewRoot(j.plan, options)
-	return err
+	j.root.SetPlan(j.plan, options)
+	return nil
 }
 
 func (j *jail) makeCgroup(create func(cgroup.Request) (*cgroup.Group, error)) (err error) {

@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"encoding/gob"
 	"errors"
 	"net"
 	"os"
@@ -71,8 +70,9 @@ func (a *admission) accept(serve func(*session)) {
 			time.Sleep(lingerPause)
 			continue
 		}
-		caller := &wire.Link{Socket: conn}
-		go serve(newSession(caller, gob.NewDecoder(caller)))
+		caller := newSession(&wire.Link{Socket: conn})
+		caller.takeOrders()
+		go serve(caller)
 	}
 }
 

@@ -7,6 +7,7 @@
 package supervisor
 
 import (
+	"encoding/json"
 	"syscall"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"box/receipt"
 	"box/sandbox/internal/backend"
 	"box/sandbox/internal/image/cache"
+	"box/sandbox/internal/jail/idmap"
 	"box/sandbox/internal/monitor/audit"
 	"box/sandbox/internal/monitor/limits"
 	"box/sandbox/internal/net/gateway"
@@ -41,14 +43,21 @@ const TakesFreeze = 3
 // TakesDone is the first with Done, and so the first whose named box takes more than one command on a connection.
 const TakesDone = 4
 
-// Setup is the first message to a new supervisor, and all that it needs to build a jail. Messages
-// to it travel as gob, which unlike JSON keeps arguments and paths that are not UTF-8.
+// Setup is all that a new supervisor needs to build a jail. Its two parts are the first two messages, so that libcontainer
+// starts while the plan is made. Messages to it travel as gob, which unlike JSON keeps arguments and paths that are not UTF-8.
 type Setup struct {
+	Outline
+	Details
+}
+
+// Outline is what is known before the plan.
+type Outline struct {
 	ID     string
 	Store  store.Store
 	Policy policy.Policy
-	Plan   plan.Plan
-	Host   gateway.Host
+	// Workspace and Owners are as the plan will have them. They decide who the jail's processes are on the host.
+	Workspace string
+	Owners    idmap.Owners
 	// Clones gives each command a fresh jail, cloned from the template. Otherwise there is one
 	// jail, which ends with its first command unless it has a Live layer.
 	Clones bool
@@ -58,10 +67,6 @@ type Setup struct {
 	RuntimeDir string
 	// Console is the host path of a single command's pty, or "".
 	Console string
-	// Session is the folder that a single command shares with others, or "".
-	Session string
-	// KeepRoot is where a single command's changes to its image go if it succeeds, or "".
-	KeepRoot string
 	// Live and Frozen are a named box's layers. Jobs can start from frozen ones too.
 	Live   string
 	Frozen []string
@@ -75,6 +80,16 @@ type Setup struct {
 	// With an Idle time, it outlasts that caller until it has had no command for so long.
 	Home string
 	Idle time.Duration
+}
+
+// Details is the rest of a Setup.
+type Details struct {
+	Plan plan.Plan
+	Host gateway.Host
+	// Session is the folder that a single command shares with others, or "".
+	Session string
+	// KeepRoot is where a single command's changes to its image go if it succeeds, or "".
+	KeepRoot string
 }
 
 // Order is any later message to the supervisor. A named box's supervisor outlasts an upgrade and
@@ -200,7 +215,7 @@ const (
 type TerminalModes struct{ Original, Raw unix.Termios }
 
 // Report is a message from the supervisor. It travels as JSON, which unlike gob
-// keeps a measured zero apart from null. The outcome comes last.
+// keeps a measured zero apart from null. Only LeftBehind can follow the outcome.
 type Report struct {
 	// Ready says that a supervisor of many commands takes them now, and Accepted that it has taken one.
 	Ready, Accepted bool
@@ -215,6 +230,14 @@ type Report struct {
 	// Question is for the user to answer with yes or no.
 	Question string
 	Outcome  *Outcome
+	// LeftBehind has warnings from the clearing away of a single command's jail.
+	LeftBehind []string
+}
+
+// PrepareReports is for an idle moment. The JSON package takes a millisecond to learn these types, which would else delay the outcome.
+func PrepareReports() {
+	text, _ := json.Marshal(Report{Outcome: &Outcome{}})
+	_ = json.Unmarshal(text, &Report{})
 }
 
 // Outcome is the facts of a run.

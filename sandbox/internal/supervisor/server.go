@@ -114,9 +114,6 @@ func (sup *supervisor) runCommand(caller *session, command *Command) bool {
 		err = p.run()
 	}
 	p.collect(err)
-	if sup.Home == "" {
-		p.outcome.warn(p.cleanUp()...)
-	}
 	own := p.attached[:min(len(p.attached), command.ownFiles())]
 	wire.CloseAll(slices.Concat(own, p.further))
 	caller.outputs = append(caller.outputs, p.attached[len(own):]...)
@@ -132,6 +129,9 @@ func (sup *supervisor) runCommand(caller *session, command *Command) bool {
 			defer caller.clearing.Unlock()
 			p.cleanUp()
 		}()
+	} else if sup.Home == "" {
+		// The caller stores its receipt meanwhile, and then waits.
+		caller.report(Report{LeftBehind: p.cleanUp()})
 	}
 	return sup.Home != ""
 }

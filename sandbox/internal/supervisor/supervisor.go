@@ -41,18 +41,14 @@ func Enter() bool {
 
 func supervise() {
 	unix.CloseOnExec(controlFD)
-	control := &wire.Link{Socket: os.NewFile(controlFD, "caller")}
-	decoder := gob.NewDecoder(control)
+	first := newSession(&wire.Link{Socket: os.NewFile(controlFD, "caller")})
 	var setup Setup
-	if decoder.Decode(&setup) != nil {
+	if first.decoder.Decode(&setup.Outline) != nil {
 		return
 	}
 	sup := &supervisor{Setup: &setup, umask: unix.Umask(0), terminated: make(chan struct{}), halted: make(chan struct{})}
-	if setup.Plan.Image != nil && setup.Plan.Inside != "" {
-		sup.umask = 0o022
-	}
 	sup.gatewayRoot.Dir = rootfs.StagePath + "/gateway"
-	sup.serve(newSession(control, decoder))
+	sup.serve(first)
 	sup.sweeping.Wait()
 }
 
@@ -91,6 +87,8 @@ type supervisor struct {
 // session is one caller's connection to the supervisor.
 type session struct {
 	link    *wire.Link
+	decoder *gob.Decoder
+	// orders is nil until takeOrders.
 	orders  <-chan Order
 	reports *json.Encoder
 	// abandoned is true once the caller is gone.
@@ -101,9 +99,11 @@ type session struct {
 	clearing sync.Mutex
 }
 
-func newSession(l *wire.Link, decoder *gob.Decoder) *session {
-	return &session{link: l, orders: receive[Order](decoder), reports: json.NewEncoder(l.Socket)}
+func newSession(link *wire.Link) *session {
+	return &session{link: link, decoder: gob.NewDecoder(link), reports: json.NewEncoder(link.Socket)}
 }
+
+func (s *session) takeOrders() { s.orders = receive[Order](s.decoder) }
 
 // report ignores a write error: if the caller is gone, orders closes.
 func (s *session) report(r Report) { _ = s.reports.Encode(r) }
@@ -137,7 +137,7 @@ func inOrder(steps ...func() error) error {
 }
 
 func (sup *supervisor) openStage() (err error) {
-	sup.stage, err = rootfs.OpenStage(sup.Plan.Workspace, sup.Console, sup.Plan.Owners())
+	sup.stage, err = rootfs.OpenStage(sup.Workspace, sup.Console, sup.Owners)
 	return err
 }
 
@@ -149,10 +149,22 @@ func (sup *supervisor) catchSignals() {
 	close(sup.terminated)
 }
 
+var errCallerLeft = errors.New("the caller left")
+
+func (sup *supervisor) awaitDetails(caller *session) error {
+	if caller.decoder.Decode(&sup.Details) != nil {
+		return errCallerLeft
+	}
+	if caller.takeOrders(); sup.Plan.Image != nil && sup.Plan.Inside != "" {
+		sup.umask = 0o022
+	}
+	return nil
+}
+
 func (sup *supervisor) awaitFilter(caller *session) error {
 	order := <-caller.orders
 	if sup.filter, sup.kernelFilter, sup.unassisted = order.Filter, order.KernelFilter, order.Unassisted; order.Filter == nil {
-		return errors.New("the caller left")
+		return errCallerLeft
 	}
 	return nil
 }

@@ -22,7 +22,7 @@ func (sup *supervisor) start(first *session) error {
 	if sup.Clones && t.limits.CPUs == policy.None {
 		t.limits.CPUs, t.limits.Strict = 1, false
 	}
-	err := inOrder(t.buildTemplate, func() error { return sup.awaitFilter(first) })
+	err := inOrder(func() error { return t.buildTemplate(first) }, func() error { return sup.awaitFilter(first) })
 	if err == nil && !sup.Clones {
 		err = inOrder(func() error { return t.init.BecomeJail(sup.walls) }, t.startServices, t.share)
 	}
@@ -38,16 +38,19 @@ func (sup *supervisor) start(first *session) error {
 	return sup.listen()
 }
 
-// buildTemplate fills the root while systemd answers and libcontainer's child boots.
-func (j *jail) buildTemplate() error {
+// buildTemplate awaits the plan and fills the root while systemd answers and libcontainer's child boots.
+func (j *jail) buildTemplate(caller *session) error {
 	// The sweep of dead runs must wait: removing their cgroups while Group.WithReadOnlyCgroups is in place makes both fail.
 	defer j.sweeping.Go(j.Store.Sweep) // guard: the sweep waits for the start
-	if err := inOrder(pid1.SupervisorError, j.makeFolder, j.prepareTrust, j.openStage, j.checkLasting, j.prepareRoot, func() error { return j.root.Share() }); err != nil {
+	if err := inOrder(pid1.SupervisorError, j.makeFolder, j.openStage, j.checkLasting, j.makeRoot, func() error { return j.root.Share() }); err != nil {
 		return err
 	}
 	var placed sync.WaitGroup
 	placed.Add(1)
 	fillRoot := sync.OnceValue(func() error {
+		if err := inOrder(func() error { return j.awaitDetails(caller) }, j.prepareTrust, j.prepareRoot); err != nil {
+			return err
+		}
 		// These walls guard the host kernel's /proc and keyrings, which a guest's commands never see.
 		if j.traits().Machine {
 			j.walls = template.Walls(policy.Syscalls{}, j.root.Owner) // guard: the monitor's walls
@@ -80,7 +83,10 @@ func (j *jail) buildTemplate() error {
 		go j.openWorkspace() //nolint:errcheck // watchWorkspace waits for it and gets its error
 		return nil
 	})
-	go fillRoot() //nolint:errcheck // the calls below wait for it and get its error
+	go func() {
+		_ = fillRoot() // the calls below wait for it and get its error
+		PrepareReports()
+	}()
 	err := j.makeCgroup(cgroup.Create)
 	if placed.Done(); err == nil {
 		// Catching signals is slow, so it is done while libcontainer's child works.

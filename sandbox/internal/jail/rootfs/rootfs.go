@@ -71,8 +71,8 @@ type Root struct {
 }
 
 // NewRoot makes an empty root.
-func (s *Stage) NewRoot(pl *plan.Plan, options Options) (*Root, error) {
-	r := &Root{Stage: s, plan: pl, options: options, cacheOverlays: map[string]string{}, cacheLayers: map[string]Layer{}, fd: -1}
+func (s *Stage) NewRoot() (*Root, error) {
+	r := &Root{Stage: s, cacheOverlays: map[string]string{}, cacheLayers: map[string]Layer{}, fd: -1}
 	r.scratch = StagePath + "/" + strconv.FormatInt(s.roots.Add(1), 10)
 	r.Top = r.scratch + "/root"
 	r.Path = r.Top
@@ -88,6 +88,9 @@ func (s *Stage) NewRoot(pl *plan.Plan, options Options) (*Root, error) {
 	}
 	return r, err
 }
+
+// SetPlan says what the root is to be filled with.
+func (r *Root) SetPlan(pl *plan.Plan, options Options) { r.plan, r.options = pl, options }
 
 // resolvePathsIn makes a folder the one in which the jail's paths are looked up.
 func (r *Root) resolvePathsIn(folder string) error {
