@@ -179,6 +179,14 @@ func TestWarmRunReplacesASpareJailThatWasKilled(t *testing.T) {
 	s.output(boxed("true")...)
 }
 
+// The second run is like the first, until its plan shows another toolchain.
+func TestWrongGuessOfATemplateLeavesNothing(t *testing.T) {
+	t.Parallel()
+	s := newScratch(t).warm()
+	s.prints(`^found\n$`, "sh", "-ec", `box run -q true; mkdir ~/bin; echo echo found >~/bin/tool; chmod +x ~/bin/tool; PATH=~/bin:$PATH box run -q tool 2>&1 || true`)
+	eventually(t, "only the templates are left", func() bool { return len(s.activeRuns()) == len(s.templates()) })
+}
+
 // Box makes its own timers coarse, in each way in.
 func TestCommandHasItsCallersTimerSlack(t *testing.T) {
 	t.Parallel()

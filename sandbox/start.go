@@ -22,10 +22,12 @@ import (
 // Where that is certain, it starts first, so that it boots while the plan is made.
 func (r *run) startAlone(ctx context.Context) (err error) {
 	mayBeWarm := r.templates != nil && r.suitsTemplate()
-	if !mayBeWarm {
-		if r.supervisor, err = supervisor.Start(false); err != nil {
-			return err
-		}
+	var guess *inquiry
+	if mayBeWarm {
+		guess = r.templates.guess(r)
+		defer guess.withdraw(r)
+	} else if r.supervisor, err = supervisor.Start(false); err != nil {
+		return err
 	}
 	if err := inOrder(func() error { return r.holdImage(ctx) }, r.takeImagesCommand); err != nil {
 		return err
@@ -40,9 +42,11 @@ func (r *run) startAlone(ctx context.Context) (err error) {
 		setup.Session = r.store.Session(r.command.Session, setup.Plan.Workspace)
 	}
 	if mayBeWarm {
-		if r.templates.submit(ctx, r, *setup) {
+		if r.templates.submit(ctx, r, *setup, guess) {
 			return nil
 		}
+		guess.withdraw(r)
+		setup.ID = r.receipt.ID
 		if r.supervisor, err = supervisor.Start(false); err != nil {
 			return err
 		}

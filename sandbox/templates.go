@@ -23,12 +23,8 @@ import (
 	"box/sandbox/internal/supervisor"
 )
 
-const (
-	// mostTemplates are kept. One more ends the one that was used longest ago.
-	mostTemplates = 8
-	// answerTimeout is how long a template has to show that it is not stuck.
-	answerTimeout = 500 * time.Millisecond
-)
+// mostTemplates are kept. One more ends the one that was used longest ago.
+const mostTemplates = 8
 
 // Templates keeps the templates of plain runs, so that the next run like one of them only has to clone its jail.
 //
@@ -42,6 +38,9 @@ type Templates struct {
 	mu sync.Mutex
 	// servers is by a template's folder.
 	servers map[string]*server
+	// last took the last run, which was of lastKind.
+	last     *server
+	lastKind runKind
 }
 
 // OpenTemplates takes a folder below box's state folder, which no jail can see. A template ends when it has not been
@@ -83,15 +82,18 @@ func (r *run) suitsTemplate() bool {
 }
 
 // submit reports whether a template has taken the run's command. If not, it has not run, and never will there.
-func (t *Templates) submit(ctx context.Context, r *run, setup supervisor.Setup) bool {
+func (t *Templates) submit(ctx context.Context, r *run, setup supervisor.Setup, asked *inquiry) bool {
 	s, err := t.serverFor(setup)
 	if err != nil {
 		return false
 	}
-	client := s.connect()
-	isWarm := answers(client)
+	if asked.server != s { // guard: a guess gives way to the plan
+		asked.withdraw(r)
+		asked = r.inquire(s)
+	}
+	client, isWarm := asked.client, asked.isAnswered()
 	if !isWarm && client != nil {
-		client.Leave()
+		asked.withdraw(r)
 		s.closeIdle()
 		_ = os.RemoveAll(s.home) // that ends it, should it go on
 		return false
@@ -99,26 +101,16 @@ func (t *Templates) submit(ctx context.Context, r *run, setup supervisor.Setup) 
 	if !isWarm && s.start(ctx) == nil {
 		client = s.connect()
 	}
-	if r.supervisor = client; client == nil || !s.offer(r) {
+	if r.supervisor, asked.client = client, nil; client == nil || !s.offer(r) {
+		r.receipt.ID = store.NewID() // as in withdraw
 		return false
 	}
 	_ = os.Chtimes(s.home, time.Time{}, time.Now()) // else it is ended sooner
 	r.server, r.receipt.Sandbox.Warm = s, isWarm
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.last, t.lastKind = s, r.kind()
 	return true
-}
-
-// answers comes before the command is sent, since a supervisor that was stuck would run that once it went on.
-func answers(client *supervisor.Client) bool {
-	if client == nil {
-		return false
-	}
-	client.Send(supervisor.Order{Control: supervisor.Status})
-	select {
-	case report := <-client.Reports:
-		return report.Status != nil && !report.Status.Stopped
-	case <-time.After(answerTimeout): // guard: a stuck template is left
-		return false
-	}
 }
 
 func (t *Templates) serverFor(setup supervisor.Setup) (*server, error) {

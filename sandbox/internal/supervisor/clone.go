@@ -9,8 +9,45 @@ import (
 	"box/sandbox/internal/wire"
 )
 
-// cloneJail returns a jail that must be cleaned up, even beside an error.
+// earlyJail is one that was made while its caller was still planning the run. It counts as a command until it is taken or dropped.
+type earlyJail struct {
+	*jail
+	err   error
+	leave func()
+}
+
+func (sup *supervisor) cloneEarly(caller *session, command *Command) {
+	caller.dropEarlyJail()
+	if leave, admitted := sup.admit(); admitted {
+		j, err := sup.cloneJail(command)
+		caller.early = &earlyJail{j, err, leave}
+	}
+}
+
+func (s *session) dropEarlyJail() {
+	if e := s.early; e != nil {
+		s.early = nil
+		e.cleanUp()
+		e.leave()
+		e.clones.Done()
+	}
+}
+
+// jailFor is cloneJail, unless the caller has that jail already.
+func (sup *supervisor) jailFor(caller *session, command *Command) (*jail, error) {
+	e := caller.early
+	if e == nil || e.id != command.ID || e.limits != command.Limits {
+		caller.dropEarlyJail()
+		return sup.cloneJail(command)
+	}
+	caller.early, e.first = nil, command
+	e.leave()
+	return e.jail, e.err
+}
+
+// cloneJail returns a jail that must be cleaned up and then counted out of clones, even beside an error.
 func (sup *supervisor) cloneJail(command *Command) (*jail, error) {
+	sup.clones.Add(1)
 	j := sup.newJail(command.ID, command.Limits)
 	j.given, j.first = command.Given, command
 	awaitClone := sup.takeClone()

@@ -30,7 +30,7 @@ func (p *process) startKernelUnlessCanceled(console *os.File) error {
 			} else if order.Terminal != nil {
 				p.handleOrder(order)
 			} else {
-				p.early = append(p.early, order)
+				p.delayed = append(p.delayed, order)
 			}
 		}
 	}

@@ -58,8 +58,8 @@ type process struct {
 	input     *inputFile
 	lostFiles bool
 
-	// early holds the orders that came while a virtual machine was booting.
-	early []Order
+	// delayed holds the orders that came while a virtual machine was booting.
+	delayed []Order
 
 	questions chan question
 	// unanswered holds the questions that the caller has, the first one first.
@@ -199,7 +199,7 @@ func (e eventSource) Decode(into any) (err error) {
 
 func (p *process) follow() {
 	orders, terminated := p.orders, p.terminated
-	for _, order := range p.early {
+	for _, order := range p.delayed {
 		p.handleOrder(order)
 	}
 	for p.finished == nil {

@@ -101,7 +101,8 @@ type Order struct {
 	// Unassisted is true inside another sandbox that has the one seccomp listener that the kernel allows.
 	Unassisted bool
 	Command    *Command
-	// Control is for a named box, but a Warm template takes a Status too. A Checkpoint may fill Layer, and an Update has a Policy.
+	// Control is for a named box, but a Warm template takes a Status too, and then makes the jail for the ID and
+	// the Limits of the Command, which may follow in full. A Checkpoint may fill Layer, and an Update has a Policy.
 	Control Control
 	Layer   string
 	Port    uint16

@@ -3,6 +3,7 @@ package supervisor
 import (
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 func (sup *supervisor) serve(first *session) {
 	if sup.Clones {
 		runtime.SetDefaultGOMAXPROCS()
+		debug.SetGCPercent(400)
 	}
 	err := sup.start(first)
 	switch {
@@ -83,6 +85,9 @@ func (sup *supervisor) serveOrder(caller *session, order Order) bool {
 		// The answer shows that the template's PID 1 works too.
 		_, err := sup.cloneAhead()()
 		caller.report(Report{Status: &BoxStatus{Protocol: Protocol, Stopped: err != nil || sup.isClosing()}})
+		if order.Command != nil {
+			sup.cloneEarly(caller, order.Command)
+		}
 	case order.Command != nil:
 		return sup.runCommand(caller, order.Command)
 	case order.Done:
@@ -98,14 +103,14 @@ func (sup *supervisor) runCommand(caller *session, command *Command) bool {
 	leave, admitted := sup.admit()
 	if !admitted {
 		wire.CloseAll(slices.Concat(p.attached, p.further))
+		caller.dropEarlyJail()
 		<-sup.halted // the caller then starts the next supervisor
 		return false
 	}
 	caller.report(Report{Accepted: true, Protocol: Protocol})
 	var err error
 	if sup.Clones {
-		sup.clones.Add(1)
-		p.jail, err = sup.cloneJail(command)
+		p.jail, err = sup.jailFor(caller, command)
 	}
 	if sup.Home != "" {
 		p.outcome.Commit = p.plan.Repository.Commit()

@@ -97,6 +97,8 @@ type session struct {
 	outputs []*os.File
 	// clearing is held while the jail of its last command is cleared away.
 	clearing sync.Mutex
+	// early is nil unless a jail awaits its next command.
+	early *earlyJail
 }
 
 func newSession(link *wire.Link) *session {
@@ -114,6 +116,7 @@ func (s *session) close() {
 	}
 	wire.CloseAll(s.link.Take(wire.MostFiles))
 	s.drainOutputs()
+	s.dropEarlyJail() // guard: a jail that was made in vain is removed
 }
 
 // drainOutputs drops what a command's leftover processes print from now on, which would otherwise block them.
