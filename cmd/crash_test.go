@@ -133,13 +133,12 @@ func TestDiffOnATerminalIsColouredAndInert(t *testing.T) {
 }
 
 // killSupervisorOf looks again once it has a handle, since a bare id may have passed to a stranger.
-func killSupervisorOf(box *os.Process) (killed bool) {
+func killSupervisorOf(box *os.Process) {
 	for _, pid := range childrenOf(box.Pid) {
 		supervisor, _ := os.FindProcess(pid) // it cannot fail on Linux
-		if slices.Contains(childrenOf(box.Pid), pid) && box.Signal(syscall.Signal(0)) == nil && supervisor.Kill() == nil {
-			killed = true
+		if slices.Contains(childrenOf(box.Pid), pid) && box.Signal(syscall.Signal(0)) == nil {
+			_ = supervisor.Kill() // it may have just ended
 		}
 		_ = supervisor.Release()
 	}
-	return killed
 }

@@ -83,13 +83,14 @@ func (m model) listing() string {
 func (m model) areIn(project string) error {
 	found, files := model{}, os.DirFS(project)
 	err := fs.WalkDir(files, ".", func(name string, entry fs.DirEntry, err error) error {
-		if name == ".git" || name == hostFolder {
+		switch {
+		case name == ".git" || name == hostFolder:
 			return fs.SkipDir
-		} else if err == nil && !entry.IsDir() {
+		case err == nil && !entry.IsDir():
 			var text []byte
 			text, err = fs.ReadFile(files, name)
 			found[name] = string(text)
-		} else if name != "." && m[name+"/keep"] == "" {
+		case name != "." && m[name+"/keep"] == "":
 			found[name] = "a stray folder\n"
 		}
 		return err

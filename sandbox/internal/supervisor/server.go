@@ -3,7 +3,6 @@ package supervisor
 import (
 	"path/filepath"
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"time"
 
@@ -17,7 +16,6 @@ import (
 func (sup *supervisor) serve(first *session) {
 	if sup.Clones {
 		runtime.SetDefaultGOMAXPROCS()
-		debug.SetGCPercent(400)
 	}
 	err := sup.start(first)
 	switch {
