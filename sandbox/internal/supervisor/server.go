@@ -48,7 +48,7 @@ func (sup *supervisor) serve(first *session) {
 	if sup.template.cleanUp(); boxes.HasPassed(sup.expires) {
 		_ = boxes.Expire(sup.Store, filepath.Base(sup.Home)) // the next command of box's tries again
 	} else if len(sup.marks) > 0 {
-		boxes.Sync(sup.Store, sup.marks)
+		boxes.Sync(sup.Store.Dir, sup.marks)
 	}
 }
 

@@ -58,9 +58,9 @@ func Marks(layers ...string) (current, stale []string) {
 	return current, stale
 }
 
-// Sync writes the store to disk, and then clears marks.
-func Sync(s store.Store, marks []string) {
-	if store.SyncFilesystem(s.Dir) == nil {
+// Sync writes a folder's filesystem to disk, and then clears marks.
+func Sync(dir string, marks []string) {
+	if store.SyncFilesystem(dir) == nil {
 		for _, mark := range marks {
 			_ = os.Remove(mark) // one that stays only causes a needless warning
 		}

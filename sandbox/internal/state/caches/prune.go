@@ -104,7 +104,7 @@ func (w Workspace) tidy(merge Merger) error {
 		}
 	}
 	if len(marks) > 0 {
-		boxes.Sync(w.store, marks)
+		boxes.Sync(w.dir, marks) // a worker may not open the state folder itself
 	}
 	return err
 }
