@@ -27,14 +27,16 @@ func offered(c *cobra.Command) []string {
 }
 
 func TestReleasedCommandsRemain(t *testing.T) {
-	released, err := os.ReadFile("../testdata/v1/commands.txt")
-	if err != nil || len(released) == 0 {
-		t.Fatal("there is no list of commands: ", err)
-	}
 	now := "\n" + strings.Join(offered(newRoot()), "\n") + "\n"
-	for line := range strings.Lines(string(released)) {
-		if !strings.Contains(now, "\n"+line) {
-			t.Errorf("this was released, and is gone: %s", line)
+	for _, format := range []string{"v1", "v2"} {
+		released, err := os.ReadFile("../testdata/" + format + "/commands.txt")
+		if err != nil || len(released) == 0 {
+			t.Fatal("there is no list of commands: ", err)
+		}
+		for line := range strings.Lines(string(released)) {
+			if !strings.Contains(now, "\n"+line) {
+				t.Errorf("this was released with %s, and is gone: %s", format, line)
+			}
 		}
 	}
 }

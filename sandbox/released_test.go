@@ -29,9 +29,9 @@ func exportData(path string) (io.ReadCloser, error) {
 	return os.Open(strings.TrimSpace(string(file)))
 }
 
-// releasedPackage reads the declarations that testdata/api keeps of a package.
-func releasedPackage(t *testing.T, name string, files *token.FileSet, imports types.Importer) *types.Package {
-	file, err := parser.ParseFile(files, "../testdata/api/"+name+".go", nil, 0)
+// releasedPackage reads the declarations that a folder of testdata keeps of a package.
+func releasedPackage(t *testing.T, folder, name string, files *token.FileSet, imports types.Importer) *types.Package {
+	file, err := parser.ParseFile(files, "../testdata/"+folder+"/"+name+".go", nil, 0)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -52,10 +52,12 @@ func TestReleasedNamesRemain(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		released[name] = releasedPackage(t, name, files, imports)
-		for _, change := range apidiff.Changes(released[name], now).Changes {
-			if !change.Compatible {
-				t.Errorf("package %s breaks its released API: %s", name, change.Message)
+		released[name] = releasedPackage(t, "api", name, files, imports)
+		for _, was := range []*types.Package{released[name], releasedPackage(t, "v2/api", name, files, imports)} {
+			for _, change := range apidiff.Changes(was, now).Changes {
+				if !change.Compatible {
+					t.Errorf("package %s breaks its released API: %s", name, change.Message)
+				}
 			}
 		}
 	}
@@ -94,8 +96,12 @@ func holds(now, released any) bool {
 	return reflect.DeepEqual(now, released)
 }
 
-func TestFormatOneReceipt(t *testing.T) {
-	text, err := os.ReadFile("../testdata/v1/receipt.json")
+func TestFormatOneReceipt(t *testing.T) { readsBack(t, "../testdata/v1/receipt.json") }
+
+func TestFormatTwoReceipt(t *testing.T) { readsBack(t, "../testdata/v2/receipt.json") }
+
+func readsBack(t *testing.T, file string) {
+	text, err := os.ReadFile(file)
 	var r receipt.Receipt
 	var released, now any
 	if err := errors.Join(err, json.Unmarshal(text, &r), json.Unmarshal(text, &released)); err != nil {
