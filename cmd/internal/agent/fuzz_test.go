@@ -153,3 +153,39 @@ func FuzzShellLine(f *testing.F) {
 		}
 	})
 }
+
+const dummySecret = "dummy-t0ken"
+
+// Whatever else a stored login has, the box's copy of it lacks the tokens.
+func FuzzStoredLogin(f *testing.F) {
+	f.Add(`{"claudeAiOauth": {"expiresAt": 1, "scopes": ["a"]}, "tokens": {"id_token": "e30.eyJlbWFpbCI6ImEifQ.x", "account_id": 1}}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		var stored object
+		if json.Unmarshal([]byte(text), &stored) != nil || stored == nil || strings.Contains(compact(stored), dummySecret) {
+			return
+		}
+		for _, at := range []string{"claudeAiOauth.accessToken", "claudeAiOauth.refreshToken", "tokens.access_token", "tokens.refresh_token"} {
+			put(stored, dummySecret, strings.Split(at, ".")...)
+		}
+		for _, l := range []*login{claudeSubscription(stored), codexStored(stored)} {
+			if strings.Contains(l.standIn, dummySecret) {
+				t.Errorf("the box gets %s", l.standIn)
+			}
+		}
+	})
+}
+
+func FuzzScrub(f *testing.F) {
+	f.Add(`{"mcpServers": {"a": {"args": ["--token", "x", "https://me:word@host/?key=y"]}}}`, "env")
+	f.Fuzz(func(t *testing.T, text, table string) {
+		var config object
+		keptWhole := []string{"env_key", "env_http_headers", "permissions"}
+		if json.Unmarshal([]byte(text), &config) != nil || config == nil || strings.Contains(compact(config)+table, dummySecret) || slices.Contains(keptWhole, table) {
+			return
+		}
+		put(config, dummySecret, table, "API_TOKEN")
+		if newScrubber(nil).scrub("", config); strings.Contains(compact(config), dummySecret) {
+			t.Errorf("the box gets %s", compact(config))
+		}
+	})
+}

@@ -46,18 +46,23 @@ func pipe(t *testing.T) (r, w *os.File) {
 	return r, w
 }
 
+func socketPair(t *testing.T) (near, far *os.File) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_NONBLOCK, 0)
+	must(t, err)
+	near, far = os.NewFile(uintptr(pair[0]), "near"), os.NewFile(uintptr(pair[1]), "far")
+	t.Cleanup(func() { _, _ = near.Close(), far.Close() })
+	return near, far
+}
+
 func newFakeGuest(t *testing.T) *fakeGuest {
 	t.Parallel()
 	fromHost, toGuest := pipe(t)
 	fromGuest, toHost := pipe(t)
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_NONBLOCK, 0)
-	must(t, err)
-	g := &fakeGuest{T: t, stream: pipePair{fromHost, toHost}, control: os.NewFile(uintptr(pair[0]), "control")}
-	far := os.NewFile(uintptr(pair[1]), "far")
+	control, far := socketPair(t)
 	defer far.Close()
-	g.host, err = newTunnel(pipePair{fromGuest, toGuest}, far, nil, nil)
-	must(t, errors.Join(err, fromHost.SetDeadline(time.Now().Add(patience)), g.control.SetDeadline(time.Now().Add(patience))))
-	return g
+	host, err := newTunnel(pipePair{fromGuest, toGuest}, far, nil, nil)
+	must(t, errors.Join(err, fromHost.SetDeadline(time.Now().Add(patience)), control.SetDeadline(time.Now().Add(patience))))
+	return &fakeGuest{T: t, host: host, stream: pipePair{fromHost, toHost}, control: control}
 }
 
 func (g *fakeGuest) send(kind, channel, value uint32, payload string) {

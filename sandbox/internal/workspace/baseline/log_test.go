@@ -2,6 +2,8 @@ package baseline
 
 import (
 	"fmt"
+	"os"
+	"slices"
 	"testing"
 
 	"box/sandbox/internal/workspace/contents"
@@ -32,4 +34,24 @@ func TestLongLogBecomesOneFrameAndLosesNothing(t *testing.T) {
 	if s = open(); !s.complete || len(s.Top.Names()) != 2*mostFrames-1 || s.Top.Child("file3") != nil || s.Top.Child("file7").Base().Take != 8 {
 		t.Errorf("complete is %v, with baselines for %q", s.complete, s.Top.Names())
 	}
+}
+
+// What follows a whole frame costs none of its records, and what counts as intact reads the same again.
+func FuzzLog(f *testing.F) {
+	first := frame([]record{{Path: "kept"}})
+	f.Add(frame([]record{{Path: "a", Base: &Base{}}, {Complete: true}}))
+	f.Fuzz(func(t *testing.T, rest []byte) {
+		read := func(data []byte) (intact []byte, paths []string) {
+			file := t.TempDir() + "/log"
+			if err := os.WriteFile(file, data, 0o600); err != nil {
+				t.Fatal(err)
+			}
+			intact, _, _ = readLog(file, func(r record) { paths = append(paths, r.Path) })
+			return intact, paths
+		}
+		intact, paths := read(slices.Concat(first, rest))
+		if _, again := read(intact); len(paths) == 0 || paths[0] != "kept" || !slices.Equal(paths, again) {
+			t.Errorf("the log has %q, and its intact part %q", paths, again)
+		}
+	})
 }

@@ -2,7 +2,12 @@ package git
 
 import (
 	"bytes"
+	"compress/zlib"
+	"errors"
+	"maps"
+	"os"
 	"os/exec"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -69,6 +74,49 @@ func FuzzHarmlessConfig(f *testing.F) {
 		was, _ := riskySettings(before, harmless)
 		if is, ok := riskySettings(after, harmless); ok && !slices.Equal(was, is) {
 			t.Fatalf("for git, %q became %q", was, is)
+		}
+	})
+}
+
+func FuzzRefs(f *testing.F) {
+	id := strings.Repeat("a", 40)
+	f.Add("# pack-refs with: peeled\n"+id+" refs/heads/main\n"+id+" refs/tags/v1\n^"+id+"\n", "refs/tags/v1")
+	f.Add("ref: refs/heads/../../config\n", "")
+	f.Fuzz(func(t *testing.T, file, dropped string) {
+		packed := ParsePacked([]byte(file))
+		for _, name := range append(slices.Collect(maps.Keys(packed)), Branch(RefValue([]byte(file)))) {
+			if name != "" && !strings.HasPrefix(path.Clean(name), "refs/") {
+				t.Errorf("the name %q leads out of refs", name)
+			}
+		}
+		delete(packed, dropped)
+		if rest := ParsePacked(withoutPacked([]byte(file), map[string]bool{dropped: true})); !maps.Equal(rest, packed) {
+			t.Errorf("the other refs are %q, want %q", rest, packed)
+		}
+	})
+}
+
+// Box does not hash loose objects, so here any bytes can be a commit and a tree, even a tree that holds itself.
+func FuzzLooseObjects(f *testing.F) {
+	commitID, treeID := strings.Repeat("63", 20), strings.Repeat("74", 20)
+	commit := "commit 0\x00tree " + treeID + "\nparent " + commitID + "\n\n"
+	f.Add(commit, "tree 0\x00100644 a\x00"+strings.Repeat("b", 20))
+	f.Add(commit, "tree 0\x0040000 itself\x00"+strings.Repeat("t", 20))
+	f.Fuzz(func(t *testing.T, commit, tree string) {
+		dir := t.TempDir()
+		for id, content := range map[string]string{commitID: commit, treeID: tree} {
+			var compressed bytes.Buffer
+			writer, _ := zlib.NewWriterLevel(&compressed, zlib.NoCompression)
+			_, _ = writer.Write([]byte(content))
+			if err := errors.Join(writer.Close(), os.Mkdir(dir+"/"+id[:2], 0o700), os.WriteFile(dir+"/"+id[:2]+"/"+id[2:], compressed.Bytes(), 0o600)); err != nil {
+				t.Fatal(err)
+			}
+		}
+		objects := OpenObjects("", dir)
+		defer objects.Close()
+		objects.Diff("", commitID)
+		if id := objects.missing(nil, commitID); id == commitID || id == treeID {
+			t.Errorf("%s is there, and counts as missing", id)
 		}
 	})
 }
