@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -220,6 +221,12 @@ func (s *soak) clearStore() (problems []string) {
 			s.count("runs left without a receipt, for gc")
 		}
 		s.age(run.Name())
+	}
+	// A kill can leave the note of a box's time to live, which goes when that has come.
+	notes, _ := filepath.Glob(s.state + "/expiry/*")
+	for _, note := range notes {
+		s.count("notes of an expiry left without a box, for gc")
+		must(s.t, os.Rename(note, s.state+"/expiry/1"+filepath.Ext(note)))
 	}
 	if err := st.insist("", "gc", "--older-than", "1h"); err != nil {
 		return []string{err.Error()}

@@ -223,19 +223,27 @@ func Create(s store.Store, name string, record Record) (*Box, error) {
 		err = &TakenError{name}
 	}
 	if err == nil {
-		err = b.noteExpiry()
-	}
-	if err == nil && b.Live != "" {
-		err = os.Mkdir(b.Paths(b.Live)[0], 0o700)
-	}
-	if err == nil {
-		err = b.Save()
+		if err = b.fill(); err != nil {
+			_ = b.Remove() // Collect does it otherwise
+		}
 	}
 	if err != nil {
 		b.Unlock()
 		return nil, err
 	}
 	return b, nil
+}
+
+// fill writes the record last, since that makes the box exist.
+func (b *Box) fill() error {
+	err := b.noteExpiry()
+	if err == nil && b.Live != "" {
+		err = os.Mkdir(b.Paths(b.Live)[0], 0o700)
+	}
+	if err != nil {
+		return err
+	}
+	return b.Save()
 }
 
 // TakenError refuses a name that another box has.
