@@ -26,10 +26,10 @@ const expiryPause = time.Minute
 type admission struct {
 	listener *net.UnixListener
 	socket   os.FileInfo
-	// expires is the end of a named box's time to live, or zero.
-	expires time.Time
 
 	mu sync.Mutex
+	// expires is the end of a named box's time to live, or zero. Only awaitEnd changes it.
+	expires time.Time
 	// commands counts those that are running, and lastUsed is when one last ended.
 	commands int
 	lastUsed time.Time
@@ -80,6 +80,12 @@ func (a *admission) isClosing() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.closing
+}
+
+func (a *admission) hasExpired() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return boxes.HasPassed(a.expires)
 }
 
 // admit counts a command in, unless the supervisor is about to end.
@@ -141,9 +147,11 @@ func (sup *supervisor) awaitEnd(first *session) {
 		}
 		// Its record may have moved that.
 		if stored, err := boxes.Load(sup.Store, filepath.Base(sup.Home)); sup.isNamed() && (err == nil || errors.Is(err, boxes.ErrExpired)) {
+			sup.mu.Lock()
 			sup.expires = stored.Expires
+			sup.mu.Unlock()
 		}
-		if boxes.HasPassed(sup.expires) { // guard: a running box expires
+		if sup.hasExpired() { // guard: a running box expires
 			sup.closeIf(func() bool { return true })
 			sup.halt()
 			return

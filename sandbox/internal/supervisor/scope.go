@@ -12,7 +12,6 @@ import (
 	"box/sandbox/internal/jail/helper"
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/monitor/limits"
-	"box/sandbox/internal/state/boxes"
 	"box/sandbox/internal/workspace/worker"
 )
 
@@ -169,7 +168,7 @@ func (b *belowReaper) conclude(p *process) limits.Verdict {
 		switch {
 		case len(p.exceeded) > 0 || p.outcome.Exceeded != "" || p.guestRanOutOfMemory():
 			p.killAll()
-		case boxes.HasPassed(p.expires):
+		case p.hasExpired():
 			p.failure = errors.New("the box's time to live ended, and the command with it")
 		case p.isClosing():
 			p.failure = errors.New("the box was stopped, and the command with it")

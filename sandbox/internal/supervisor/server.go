@@ -45,7 +45,7 @@ func (sup *supervisor) serve(first *session) {
 		sup.clones.Wait()
 		sup.controlling.Lock()
 	}
-	if sup.template.cleanUp(); boxes.HasPassed(sup.expires) {
+	if sup.template.cleanUp(); sup.hasExpired() {
 		_ = boxes.Expire(sup.Store, filepath.Base(sup.Home)) // the next command of box's tries again
 	} else if len(sup.marks) > 0 {
 		boxes.Sync(sup.Store.Dir, sup.marks)

@@ -223,8 +223,9 @@ func Create(s store.Store, name string, record Record) (*Box, error) {
 		err = &TakenError{name}
 	}
 	if err == nil {
-		if err = b.fill(); err != nil {
-			_ = b.Remove() // Collect does it otherwise
+		// Only an empty folder goes, since by now the name may be another creator's.
+		if err = b.fill(); err != nil && os.Remove(b.Dir()) == nil {
+			_ = os.Remove(b.expiryFile()) // Collect does it otherwise
 		}
 	}
 	if err != nil {
