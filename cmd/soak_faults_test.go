@@ -173,5 +173,5 @@ func (st *story) insist(ifDone string, args ...string) error {
 		}
 		st.filler.awaitEnd()
 	}
-	return fmt.Errorf("box %s failed", args[0])
+	return fmt.Errorf("box %s failed: %s", args[0], st.log[len(st.log)-1])
 }

@@ -24,6 +24,8 @@ import (
 type ledger struct {
 	state  string
 	mounts []string
+	// reserved counts the inodes that the filesystem keeps for itself.
+	reserved int64
 	// ids holds each run's id, which is in the name of its cgroup.
 	ids sync.Map
 	// started holds the processes that the test waits for itself.
@@ -38,7 +40,9 @@ func mountsOf(process string) []string {
 
 // openLedger makes this process adopt every orphan, so that none can get away.
 func openLedger(t *testing.T, state string) *ledger {
-	l := &ledger{state: state, mounts: mountsOf("self")}
+	reserved, err := countUnnamed()
+	must(t, err)
+	l := &ledger{state: state, mounts: mountsOf("self"), reserved: reserved}
 	must(t, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC)
 	must(t, err)
@@ -132,14 +136,18 @@ func (l *ledger) folders() (found []string) {
 }
 
 // unnamedFiles finds what a descriptor or a mount still holds, in whichever namespace.
-func (*ledger) unnamedFiles() []string {
-	var disk unix.Statfs_t
-	var named uint64
-	err := errors.Join(unix.Statfs(soakDisk, &disk), filepath.WalkDir(soakDisk, func(string, fs.DirEntry, error) error { named++; return nil }))
-	if used := disk.Files - disk.Ffree; err != nil || used != named {
-		return []string{fmt.Sprintf("the disk has %d inodes in use, and %d names (%v)", used, named, err)}
+func (l *ledger) unnamedFiles() []string {
+	if unnamed, err := countUnnamed(); err != nil || unnamed != l.reserved {
+		return []string{fmt.Sprintf("the disk has %d inodes with no name, and had %d (%v)", unnamed, l.reserved, err)}
 	}
 	return nil
+}
+
+func countUnnamed() (int64, error) {
+	var disk unix.Statfs_t
+	var named int64
+	err := errors.Join(unix.Statfs(soakDisk, &disk), filepath.WalkDir(soakDisk, func(string, fs.DirEntry, error) error { named++; return nil }))
+	return int64(disk.Files-disk.Ffree) - named, err
 }
 
 // supervisorOf returns nil if a named box has no supervisor.

@@ -25,10 +25,15 @@ var (
 )
 
 // soakSetUp gives box a small disk that nothing else uses, and a network that leads nowhere. Mounts are shared
-// within the namespace, so that one that box lets out would show.
+// within the namespace, so that one that box lets out would show. Before Linux 6.6 a tmpfs cannot be an ordinary
+// user's store, so the test VM brings a disk.
 const soakSetUp = `
 ip link set lo up
-mount -t tmpfs -o size=256m,nr_inodes=$SOAK_INODES,mode=700 soak "$SOAK_DISK"
+if [ -n "$BOX_TEST_SMALL_DISK" ]; then
+	mount --bind "$BOX_TEST_SMALL_DISK" "$SOAK_DISK"
+else
+	mount -t tmpfs -o size=256m,nr_inodes=$SOAK_INODES,mode=700 soak "$SOAK_DISK"
+fi
 mount --make-rshared /
 exec "$@"`
 
