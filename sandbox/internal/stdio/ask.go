@@ -106,6 +106,7 @@ func (t *Terminal) prompt(question string) (string, error) {
 	}
 	_, _ = t.screen.WriteString("\r\nbox: " + question + "? [y/N] ")
 	line, err := t.readLine(keys)
+	t.takeKeys(nil) // once the line is seen to end, what is typed is the command's
 	if t.interactive || err != nil {
 		_, _ = t.screen.WriteString("\r\n")
 	}
