@@ -27,16 +27,15 @@ func BenchmarkEarlier(b *testing.B) {
 		{"look-up", "", "run -q --allow-net a.test -- getent ahostsv4 a.test", 100, 3},
 	} {
 		b.Run(scene.name, func(b *testing.B) {
-			s, earlier := newScratch(b), tools+"/earlier"
+			s, now, earlier := newScratch(b), "box", tools+"/earlier"
 			s.shell(scene.setUp)
 			if strings.Contains(scene.line, "NAME") {
-				s.shell("box create new; " + earlier + " create old")
-				defer s.shell("box rm new old")
+				// A state folder has one dispatcher, which serves only its own binary.
+				now, earlier = "env XDG_STATE_HOME="+s.home+"/now "+now, "env XDG_STATE_HOME="+s.home+"/earlier "+earlier
+				s.shell(now + " create NAME; " + earlier + " create NAME")
+				defer s.shell(now + " rm NAME; " + earlier + " rm NAME")
 			}
-			line := func(box, name string) []string {
-				return append([]string{box}, strings.Fields(strings.Replace(scene.line, "NAME", name, 1))...)
-			}
-			compare(b, s, scene.turns, scene.runs, line("box", "new"), line(earlier, "old"))
+			compare(b, s, scene.turns, scene.runs, strings.Fields(now+" "+scene.line), strings.Fields(earlier+" "+scene.line))
 		})
 	}
 }
