@@ -102,7 +102,7 @@ func (t *Templates) submit(ctx context.Context, r *run, setup supervisor.Setup, 
 		client = s.connect()
 	}
 	if r.supervisor, asked.client = client, nil; client == nil || !s.offer(r) {
-		r.receipt.ID = store.NewID() // as in withdraw
+		r.receipt.ID = store.NewID() // the template may still have a jail with the old one
 		return false
 	}
 	_ = os.Chtimes(s.home, time.Time{}, time.Now()) // else it is ended sooner
