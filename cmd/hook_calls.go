@@ -146,6 +146,9 @@ func (f *hookFlags) enter(project string) (agent.Place, error) {
 	if err != nil {
 		return place, err
 	}
+	if readsClientsFile(place.Policy) {
+		return place, resident.ErrDeclined
+	}
 	if place = place.At(here); !place.Has(here) { // guard: a command outside the workspace
 		return place, fmt.Errorf("%w, %s", errOutsideWorkspace, place.Workspace)
 	}

@@ -106,7 +106,7 @@ func (f *runFlags) receiptOf(ctx context.Context, command sandbox.Command) *rece
 		err = f.adjust(p.policy, &command)
 	}
 	// The key's passphrase is asked for on the caller's terminal.
-	if err == nil && client != nil && p.policy.Sign != "" {
+	if err == nil && (client != nil && p.policy.Sign != "" || readsClientsFile(p.policy)) {
 		return nil
 	}
 	if err == nil {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"box/cmd/internal/resident"
+	"box/policy"
 	"box/receipt"
 	"box/sandbox"
 )
@@ -20,6 +21,16 @@ func templates() *sandbox.Templates {
 		return nil
 	}
 	return client.Templates
+}
+
+// readsClientsFile reports whether this is a runner, and a secret is in a file that only its client can open.
+func readsClientsFile(p *policy.Policy) bool {
+	for _, secret := range p.Secrets {
+		if client != nil && resident.NamesOwnFile(secret.FromFile) { // guard: a secret in the caller's descriptor goes cold
+			return true
+		}
+	}
+	return false
 }
 
 type handler struct{}

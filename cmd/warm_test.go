@@ -110,6 +110,28 @@ func TestWarmRunClosesItsCallersPipe(t *testing.T) {
 	}
 }
 
+func TestCanceledRunsOutputStaysOutOfTheNext(t *testing.T) {
+	t.Parallel()
+	s := newScratch(t).warm()
+	first := s.command("box", "run", "-q", "--", "yes", "first")
+	stalled, err := first.StdoutPipe()
+	must(t, err)
+	must(t, first.Start())
+	// The reader takes a byte, and no more until the next run has begun.
+	_, err = stalled.Read(make([]byte, 1))
+	must(t, err)
+	held, err := unix.Dup(int(stalled.(*os.File).Fd()))
+	must(t, err)
+	unix.CloseOnExec(held)
+	time.Sleep(500 * time.Millisecond)
+	must(t, first.Process.Signal(syscall.SIGTERM))
+	_ = first.Wait()
+	time.AfterFunc(time.Second, func() { _ = unix.Close(held) })
+	if got := s.output("box", "run", "-q", "--", "sh", "-c", "sleep 1; echo second"); got != "second\n" {
+		t.Errorf("the next run printed %.40q", got)
+	}
+}
+
 func TestHookBlocksIfItsRunnerDies(t *testing.T) {
 	t.Parallel()
 	s := newScratch(t).warm()

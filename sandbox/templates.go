@@ -76,9 +76,10 @@ func (t *Templates) Prepare(ctx context.Context, p *policy.Policy, command Comma
 }
 
 // suitsTemplate is false for a run that needs something of its own in the template: a terminal, a wrapper's new files or a kernel.
+// So it is for one with a port on the host, which a template's last jail, or a guessed one, could still hold.
 func (r *run) suitsTemplate() bool {
 	hasTerminal := r.streams != nil && r.streams.Terminal != nil
-	return !hasTerminal && r.command.Wrapper == nil && r.policy.Isolation == policy.Namespaces
+	return !hasTerminal && r.command.Wrapper == nil && r.policy.Isolation == policy.Namespaces && len(r.policy.Network.Publish) == 0
 }
 
 // submit reports whether a template has taken the run's command. If not, it has not run, and never will there.
@@ -161,8 +162,9 @@ func identify(m plan.Mount) string {
 	}
 	var stat unix.Statx_t
 	_ = unix.Statx(unix.AT_FDCWD, m.OnHost(), unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &stat)
-	// Deleting a file removes the mount that covers it, and the next file may get the same number.
-	if covers && stat.Mask&unix.STATX_BTIME == 0 {
+	// Deleting a file removes the mount on it. The next file may get the same number, or be the same one, from a hard link.
+	mayReturn := stat.Mode&unix.S_IFMT != unix.S_IFDIR && (covers || m.Kind == plan.ReadOnly && !m.Create) // guard: a file that came back has its own template
+	if mayReturn || covers && stat.Mask&unix.STATX_BTIME == 0 {
 		stat.Btime = stat.Ctime
 	}
 	return fmt.Sprintln(stat.Dev_major, stat.Dev_minor, stat.Ino, stat.Uid, stat.Gid, stat.Btime)

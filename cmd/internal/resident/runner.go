@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
@@ -124,10 +125,28 @@ func (s *server) serve(client *net.UnixConn) (answer []byte, isReusable bool) {
 	code, err := s.handler.Run(q)
 	q.isRunning.Store(false)
 	isReusable = become([]int{null, null, null}, nil) == nil && os.Chdir("/") == nil // guard: a runner keeps no client's streams
+	isReusable = isReusable && !isStillWriting()                                     // guard: a runner with dropped output takes no other client
 	if err != nil {
 		return decline, isReusable
 	}
 	return []byte{exit, byte(code)}, isReusable
+}
+
+// isStillWriting reports whether a canceled run has left a write blocked on its reader. The rest of that would go to the next client.
+func isStillWriting() bool {
+	unlocked := make(chan struct{})
+	go func() {
+		// Each waits for the file's lock.
+		_, _ = os.Stdout.Write(nil)
+		_, _ = os.Stderr.Write(nil)
+		close(unlocked)
+	}()
+	select {
+	case <-unlocked:
+		return false
+	case <-time.After(100 * time.Millisecond):
+		return true
+	}
 }
 
 func parse(packet []byte) (q *Request, ok bool) {
@@ -144,15 +163,17 @@ func parse(packet []byte) (q *Request, ok bool) {
 
 // isUnusual reports whether a request needs the client's own process: for job control, or for a path that depends on who opens it.
 func isUnusual(q *Request, fds []int) bool {
-	isOwnPath := func(text string) bool {
-		return strings.Contains(text, "/dev/fd") || strings.Contains(text, "/dev/tty") || strings.Contains(text, "/proc/self") || strings.Contains(text, "/proc/thread-self")
-	}
 	// Go notes once, as it starts, whether the standard streams block.
 	isOdd := func(fd int) bool {
 		flags, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
 		return flags&unix.O_NONBLOCK != 0 || term.IsTerminal(fd)
 	}
-	return slices.ContainsFunc(fds[:clientFolder], isOdd) || slices.ContainsFunc(q.Args, isOwnPath) // guard: what needs the caller's own process goes cold
+	return slices.ContainsFunc(fds[:clientFolder], isOdd) || slices.ContainsFunc(q.Args, NamesOwnFile) // guard: what needs the caller's own process goes cold
+}
+
+// NamesOwnFile reports whether a text has a path that depends on the process that opens it.
+func NamesOwnFile(text string) bool {
+	return strings.Contains(text, "/dev/fd") || strings.Contains(text, "/dev/tty") || strings.Contains(text, "/proc/self") || strings.Contains(text, "/proc/thread-self")
 }
 
 // readOnce picks the variables that Go's libraries remember for the life of a process.
