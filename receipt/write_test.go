@@ -11,22 +11,22 @@ import (
 
 func FuzzWritingEqualsEncoding(f *testing.F) {
 	for _, seed := range []string{"x", "\x00", "é𝄞\u202e\u2028\x7f<\"\\\n", "\x80", "𝄞\x80\x80\xf0", `{"stdout":{"bytes":"text":""base64":"`} {
-		f.Add(seed)
+		for pair := range uint8(16) {
+			f.Add(seed, pair)
+		}
 	}
-	f.Fuzz(func(t *testing.T, part string) {
+	f.Fuzz(func(t *testing.T, part string, pair uint8) {
 		long := strings.Repeat(part, 5*pieceBytes/max(1, len(part)))
 		streams := []Stream{{}, {Text: &part}, {Text: &long}, {Base64: []byte(long)}}
-		for i := range len(streams) * len(streams) {
-			r := &Receipt{Command: []string{part}, Warnings: []string{part}, Output: Output{Stdout: streams[i/len(streams)], Stderr: streams[i%len(streams)]}}
-			if name := string([]rune(part)); i%3 > 0 {
-				r.Files = []map[string][]byte{{}, {name: []byte(long), "text": {}, "files": []byte(part)}}[i%3-1]
-			}
-			var gotLine, gotLines bytes.Buffer
-			line, _ := r.Line()
-			lines, _ := r.Lines()
-			if err := errors.Join(r.WriteLine(&gotLine), r.WriteLines(&gotLines)); err != nil || !bytes.Equal(gotLine.Bytes(), line) || !bytes.Equal(gotLines.Bytes(), lines) {
-				t.Fatalf("pair %d of streams is written differently: %v", i, err)
-			}
+		r := &Receipt{Command: []string{part}, Warnings: []string{part}, Output: Output{Stdout: streams[pair/4%4], Stderr: streams[pair%4]}}
+		if name := string([]rune(part)); pair%3 > 0 {
+			r.Files = []map[string][]byte{{}, {name: []byte(long), "text": {}, "files": []byte(part)}}[pair%3-1]
+		}
+		var gotLine, gotLines bytes.Buffer
+		line, _ := r.Line()
+		lines, _ := r.Lines()
+		if err := errors.Join(r.WriteLine(&gotLine), r.WriteLines(&gotLines)); err != nil || !bytes.Equal(gotLine.Bytes(), line) || !bytes.Equal(gotLines.Bytes(), lines) {
+			t.Fatalf("pair %d of streams is written differently: %v", pair, err)
 		}
 	})
 }
