@@ -61,17 +61,30 @@ func (l *List) visit(path string, e *tree.Entry) (enter bool) {
 		return false
 	}
 	if l.Total++; len(l.Writes) < receipt.MaxListed {
-		grant := path
-		for _, err := os.Lstat(grant); err != nil && grant != "/"; _, err = os.Lstat(grant) {
-			grant = filepath.Dir(grant)
-		}
 		write := receipt.Dropped{Path: path}
-		if !plan.Within(grant, pl.Workspace) {
+		if grant := l.grantFor(path); !plan.Within(grant, pl.Workspace) {
 			write.Hint = pl.Hint("--write", grant)
 		}
 		l.Writes = append(l.Writes, write)
 	}
 	return false
+}
+
+// grantFor returns what to grant so that a file is kept. Rather than open a folder with more in it than the
+// command asked for, it names something that the user has to create.
+func (l *List) grantFor(path string) string {
+	isMissing := func(path string) bool { _, err := os.Lstat(path); return err != nil }
+	folder := filepath.Dir(path)
+	switch {
+	case isMissing(folder):
+		for isMissing(filepath.Dir(folder)) {
+			folder = filepath.Dir(folder)
+		}
+		return folder
+	case !isMissing(path) || plan.Within(l.Plan.Home, folder) || strings.HasPrefix(folder, l.Plan.Home+"/."): // guard: no hint opens home
+		return path
+	}
+	return folder
 }
 
 // isWanted is true in home, and in the folders above the workspace, but for / and those for temporary files.
