@@ -69,8 +69,9 @@ func cutName(text, signs string) (name, rest string) {
 func cutHeader(text string) (section, subsection, rest string, ok bool) {
 	section, rest = cutName(text, "-.")
 	if rest[0] == ']' {
+		ok = section != ""
 		section, subsection, _ = strings.Cut(section, ".")
-		return section, subsection, rest[1:], section != ""
+		return section, subsection, rest[1:], ok
 	}
 	rest, ok = strings.CutPrefix(strings.TrimLeft(rest, " \t"), `"`)
 	var name []byte

@@ -11,6 +11,7 @@ func FuzzParseAgreesWithGit(f *testing.F) {
 	f.Add("\ufeff[Core] a=b ; c\r\n[x.Y]\nk = \" q \" \\\n r\\\\t \\t # z\n")
 	f.Add("[a \"B\\\"c\\d\"]\n\tlg = log --format=\\\"%h\\\\n\\\" \"#;\"\n\tempty =\n\tflag\n")
 	f.Add("[a]\nb = c\\")
+	f.Add("[.Y]\nk = v\n[core]\nhooksPath = later\n")
 	list := func(config string) (string, error) {
 		git := exec.Command("git", "config", "--no-includes", "--file", "-", "--list", "-z")
 		git.Dir, git.Env, git.Stdin = "/", []string{"GIT_CONFIG_NOSYSTEM=1"}, strings.NewReader(config)
