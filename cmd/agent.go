@@ -59,6 +59,7 @@ AGENT is one of ` + strings.Join(agent.Runnable(), ", ") + `. The arguments afte
 	flags.Lookup("image").Hidden = true
 	flags.BoolVar(&f.unsealed, "unsealed-login", false, "give it the real login, if that cannot be sealed")
 	f.reporter.register(flags)
+	showDefault(c, "none", "timeout", "output")
 	flags.Lookup("receipt").Usage, flags.Lookup("quiet").Usage = "write the receipt to `FILE`", "print no summary"
 	return c
 }

@@ -7,12 +7,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"box/cmd/internal/advice"
+	"box/policy"
 	"box/receipt"
 	"box/sandbox"
 )
 
 func newLearn() *cobra.Command {
 	var flags runFlags
+	flags.adjust = func(p *policy.Policy, _ *sandbox.Command) error { return refuseSigning(p, "box learn") }
 	flags.overrides = []override{{"box learn", "audit", "true"}, {"box learn", "filesystem.changes", "discard"}}
 	c := &cobra.Command{
 		Use:   "learn [flags] -- CMD [ARG...]",
@@ -34,6 +36,7 @@ The command's output goes to stderr, and the draft to stdout.`,
 		},
 	}
 	flags.projectFlags.register(c.Flags())
+	c.Flags().Lookup("sign").Hidden = true
 	c.Flags().SetInterspersed(false)
 	return c
 }

@@ -77,6 +77,8 @@ Clients need the key in $BOX_API_KEY. Without that, box makes one and prints it 
 	f.BoolVar(&options.PlainHTTP, "plain-http", false, "allow an address other than loopback without TLS")
 	flags.registerKeys(f, "changes", "publish", "no-workspace")
 	f.Lookup("sign").Hidden = true
+	showDefault(c, "10m for /run_code, and none in a sandbox", "timeout")
+	showDefault(c, "64MB for /run_code, and none in a sandbox", "output")
 	f.StringVarP(&flags.file, "policy", "p", "", "policy `FILE` (default: the nearest sandbox.toml)")
 	return c
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -31,7 +32,17 @@ There is no time or output limit, unless a flag or the policy sets one.`,
 		},
 	}
 	flags.register(c)
+	showDefault(c, "none", "timeout", "output")
 	return c
+}
+
+// showDefault rewrites the default in the help of some flags.
+func showDefault(c *cobra.Command, text string, flags ...string) {
+	for _, name := range flags {
+		flag := c.Flags().Lookup(name)
+		usage, _, _ := strings.Cut(flag.Usage, " (default ")
+		flag.Usage = usage + " (default " + text + ")"
+	}
 }
 
 // liftDefaults sets some limits to none, unless a policy or a flag has set them.

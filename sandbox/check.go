@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -52,7 +53,7 @@ func (h *History) check(ctx context.Context, request *store.Request, apply worke
 	if err := r.execute(ctx); err == nil && r.receipt.ExitCode == 0 {
 		return nil
 	}
-	return fmt.Errorf("filesystem.check failed (%s), so nothing was written: %s", r.receipt.Message, tail(&output))
+	return fmt.Errorf("filesystem.check failed (%s), so nothing was written: %s", r.receipt.Message, cmp.Or(tail(&output), "it printed nothing"))
 }
 
 // checkPolicy lets a check read what the run could, and write nothing. The
