@@ -74,6 +74,21 @@ func (r *running) finish(t *testing.T, claims ...string) (stdout string) {
 
 const daemon = `setsid bash -c 'exec -a "$0" sleep 100' "$0" &`
 
+func TestBatchIsCanceledThoughItsReaderHasStalled(t *testing.T) {
+	t.Parallel()
+	batch := newScratch(t).command("box", "batch")
+	batch.Stdin = strings.NewReader(`{"command": ["seq", "200000"]}`)
+	stalled, err := batch.StdoutPipe()
+	must(t, err)
+	must(t, batch.Start())
+	defer time.AfterFunc(patience, func() { _ = batch.Process.Kill() }).Stop()
+	_, err = stalled.Read(make([]byte, 1))
+	must(t, errors.Join(err, batch.Process.Signal(syscall.SIGTERM)))
+	if _ = batch.Wait(); batch.ProcessState.ExitCode() != 143 {
+		t.Errorf("the batch ended with %v, want 143", batch.ProcessState)
+	}
+}
+
 func TestSignalsReachTheCommandWithTimeToCleanUp(t *testing.T) {
 	for name, signal := range map[string]syscall.Signal{"INT": syscall.SIGINT, "TERM": syscall.SIGTERM, "HUP": syscall.SIGHUP} {
 		t.Run(name, func(t *testing.T) {

@@ -40,6 +40,8 @@ type Batch struct {
 	lastWritten chan struct{}
 	// waiting has a token for each receipt that is not written yet.
 	waiting chan struct{}
+	// isStalled is true once a write to Output was given up.
+	isStalled bool
 }
 
 // Run ends when the jobs do. Ending ctx cancels those that are running, and starts no more.
@@ -118,7 +120,7 @@ func (b *Batch) deliver(ctx context.Context, r *receipt.Receipt, abort func(erro
 		size += int64(len(content))
 	}
 	write := func() {
-		if err := b.write(r); err != nil {
+		if err := b.write(ctx, r); err != nil {
 			abort(fmt.Errorf("write a receipt: %w", err))
 		}
 		// Left to itself, the collector would keep this output until the next job's had come.
@@ -167,7 +169,7 @@ func (b *Batch) run(ctx context.Context, e entry) (r *receipt.Receipt) {
 	return r
 }
 
-func (b *Batch) write(r *receipt.Receipt) (err error) {
+func (b *Batch) write(ctx context.Context, r *receipt.Receipt) (err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch {
@@ -180,11 +182,34 @@ func (b *Batch) write(r *receipt.Receipt) (err error) {
 	}
 	switch {
 	case b.Results == nil:
-		err = r.WriteLine(b.Output)
+		err = b.print(ctx, *r)
 	// A canceled job is not written, so that it runs again on resuming. An error that the file already has is not repeated.
 	case r.Status != receipt.Canceled && !b.Results.failed.contains(failureKey(r.JobLine, r.Message)):
 		err = r.WriteLine(b.Results)
 	}
-	b.Progress(b.tally)
+	if !b.isStalled {
+		b.Progress(b.tally)
+	}
 	return err
+}
+
+// print waits for a slow reader, as any program would, until a moment after a cancel.
+func (b *Batch) print(ctx context.Context, r receipt.Receipt) error {
+	if b.isStalled {
+		return nil
+	}
+	printed := make(chan error, 1)
+	go func() { printed <- r.WriteLine(b.Output) }()
+	select {
+	case err := <-printed:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-printed:
+		return err
+	case <-time.After(time.Second):
+		b.isStalled = true
+		return nil
+	}
 }
