@@ -87,6 +87,17 @@ func TestWhatLandsIsTheCallers(t *testing.T) {
 	}
 }
 
+func TestJobsEndLeavesAnothersFilesAlone(t *testing.T) {
+	t.Parallel()
+	s := newScratch(t)
+	s.prints(`^0\n0\n$`, "sh", "-ec", `mkdir -m 777 ../grant; touch ../results; job() { jq -nc --arg l "$1" '{user: "app", command: ["sh", "-ec", $l]}'; }
+		{ job 'umask 077; echo >file; until [ -e go ]; do sleep 0.1; done; echo >>file'; job 'until [ -e file ]; do sleep 0.1; done'
+			until [ -s ../results ]; do sleep 0.1; done; sleep 0.5; touch ../grant/go; } | jq -c --unbuffered --arg g "${PWD%/*}/grant" '.cwd = $g' |
+			box batch -j 2 --timeout 60s --write ../grant --multi-user --image "$0" >../results
+		jq .exit_code ../results`, taskImage(t, v1.Config{}))
+	s.allMine("../grant")
+}
+
 func TestWhatEachLoginTriesIsNoDenial(t *testing.T) {
 	t.Parallel()
 	image, _ := debianLayout(t)

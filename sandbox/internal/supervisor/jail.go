@@ -36,8 +36,9 @@ type jail struct {
 	given  map[string]string
 	began  time.Time
 	// first is a clone's command, and else nil.
-	first  *Command
-	direct []directPath
+	first *Command
+	// hasUsers is true while it counts in directWrites.
+	hasUsers bool
 
 	folder *store.Active
 	// sessionDir is the session's folder, or nil.

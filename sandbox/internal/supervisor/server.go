@@ -116,7 +116,9 @@ func (sup *supervisor) runCommand(caller *session, command *Command) bool {
 	if err == nil {
 		err = p.run()
 	}
-	p.collect(err)
+	if p.collect(err); sup.Clones {
+		p.restoreOwners()
+	}
 	own := p.attached[:min(len(p.attached), command.ownFiles())]
 	wire.CloseAll(slices.Concat(own, p.further))
 	caller.outputs = append(caller.outputs, p.attached[len(own):]...)

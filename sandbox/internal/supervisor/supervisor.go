@@ -68,6 +68,7 @@ type supervisor struct {
 	controls
 	updates updates
 	workers workers
+	direct  directWrites
 
 	// umask is for the commands. It is the caller's, except in an image with no host workspace.
 	umask       int

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -64,23 +65,49 @@ type directPath struct {
 	owner idmap.IDs
 }
 
+// directWrites spans the time in which any of a supervisor's multi-user jails runs, since their files cannot be told apart.
+type directWrites struct {
+	sync.Mutex
+	jails int
+	since time.Time
+	paths []directPath
+}
+
 func (j *jail) noteDirectPaths() {
+	if j.hasUsers = j.plan.Owners().Many(); !j.hasUsers {
+		return
+	}
+	j.direct.Lock()
+	defer j.direct.Unlock()
+	if j.direct.jails++; j.direct.jails > 1 {
+		return
+	}
+	j.direct.since, j.direct.paths = j.began, nil
 	for _, m := range j.plan.Mounts {
 		var s unix.Stat_t
-		if m.Kind == plan.Writable && j.plan.Owners().Many() && unix.Lstat(m.Path, &s) == nil {
+		if m.Kind == plan.Writable && unix.Lstat(m.Path, &s) == nil {
 			owner := j.plan.Owners().Own
 			if j.root.Owner.StandIn {
 				owner = idmap.IDs{UID: int(s.Uid), GID: int(s.Gid)}
 			}
-			j.direct = append(j.direct, directPath{m.Path, owner})
+			j.direct.paths = append(j.direct.paths, directPath{m.Path, owner})
 		}
 	}
 }
 
 // restoreOwners gives the caller what the image's other users wrote on the host, which the caller could not even delete.
 func (j *jail) restoreOwners() {
-	owners, since := j.plan.Owners(), j.began.Add(-2*time.Second).UnixNano() // some filesystems have coarse times
-	for _, d := range j.direct {
+	if !j.hasUsers {
+		return
+	}
+	j.hasUsers = false
+	j.direct.Lock()
+	defer j.direct.Unlock()
+	if j.direct.jails--; j.direct.jails > 0 { // guard: a running job keeps its files
+		return
+	}
+	owners, since := j.plan.Owners(), j.direct.since.Add(-2*time.Second).UnixNano() // some filesystems have coarse times
+	for _, d := range j.direct.paths {
 		restore := func(e *tree.Entry) bool {
 			if owners.Inside(idmap.IDs{UID: int(e.Uid), GID: int(e.Gid)}) != owners.Caller && e.Ctim.Nano() >= since {
 				e.Chown(uint32(d.owner.UID), uint32(d.owner.GID))
@@ -94,5 +121,4 @@ func (j *jail) restoreOwners() {
 			top.Close()
 		}
 	}
-	j.direct = nil
 }
