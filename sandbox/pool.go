@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"box/policy"
@@ -82,7 +83,8 @@ func OpenPool(ctx context.Context, p *policy.Policy, options PoolOptions) (*Pool
 	}
 	for _, file := range options.Hide {
 		file, _ = filepath.Abs(file) // checkHost has found the current folder
-		pool.model.hidden = append(pool.model.hidden, file)
+		// A descriptor's path leads to no name once the host has replaced its file.
+		pool.model.hidden = append(pool.model.hidden, slices.Compact([]string{file, plan.Destination(file)})...) // guard: a job file that was replaced
 	}
 	// A named box's files are not the commit's.
 	if options.From != nil {

@@ -162,9 +162,8 @@ func identify(m plan.Mount) string {
 	}
 	var stat unix.Statx_t
 	_ = unix.Statx(unix.AT_FDCWD, m.OnHost(), unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &stat)
-	// Deleting a file removes the mount on it. The next file may get the same number, or be the same one, from a hard link.
-	mayReturn := stat.Mode&unix.S_IFMT != unix.S_IFDIR && (covers || m.Kind == plan.ReadOnly && !m.Create) // guard: a file that came back has its own template
-	if mayReturn || covers && stat.Mask&unix.STATX_BTIME == 0 {
+	// Deleting a file removes the mount that covers it, and the next file may get the same number.
+	if covers && stat.Mask&unix.STATX_BTIME == 0 {
 		stat.Btime = stat.Ctime
 	}
 	return fmt.Sprintln(stat.Dev_major, stat.Dev_minor, stat.Ino, stat.Uid, stat.Gid, stat.Btime)

@@ -67,6 +67,8 @@ type Mount struct {
 	Create bool
 	// Replaces first removes a link or an empty folder that an earlier start of a named box made there.
 	Replaces bool
+	// Required marks the cover of something that box itself reads, and so that the command must not be able to make.
+	Required bool
 
 	rank rank
 }

@@ -70,7 +70,7 @@ func (pl *planner) freeze(path string) {
 		}
 	}
 	pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return m.Kind == Writable && m.Path == path })
-	pl.add(ReadOnly, path, rankProtected)
+	pl.wanted = append(pl.wanted, Mount{Kind: ReadOnly, Path: path, Callers: true, Required: true, rank: rankProtected})
 }
 
 // holdChangesTo makes a path in the workspace's overlay a protected one, whatever filesystem.unprotect says.

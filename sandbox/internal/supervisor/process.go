@@ -75,6 +75,8 @@ type process struct {
 	exited, finished *pid1.Finished
 	// leftNothing is true if the command exited as the last of its processes, so that none need be looked for.
 	leftNothing bool
+	// uncovered has the hidden and protected paths that lost their mounts while the jail had processes.
+	uncovered []string
 }
 
 // run returns when the command has ended. In a named box, its other processes may go on.
@@ -105,6 +107,9 @@ func (p *process) supervise() error {
 }
 
 func (p *process) launch() (err error) {
+	if err := p.restoreCovers(); err != nil { // guard: covers are restored for each command
+		return refusal{err}
+	}
 	p.listener = &notify.Listener{Changes: p.Policy.Syscalls, Reserve: p.watch.Reserve, Mover: p.mover, Gateway: p.gateway, Plan: p.plan}
 	if len(seccomp.Watched(&p.Policy)) > 0 && !p.unassisted {
 		p.listener.Auditor = &audit.Auditor{Policy: &p.Policy, Plan: p.plan, Ask: func(text string) bool { return p.Keyboard && p.ask(context.Background(), text) }}
@@ -198,7 +203,7 @@ func (e eventSource) Decode(into any) (err error) {
 }
 
 func (p *process) follow() {
-	orders, terminated := p.orders, p.terminated
+	orders, terminated, coverCheck := p.orders, p.terminated, time.Tick(coverPause)
 	for _, order := range p.delayed {
 		p.handleOrder(order)
 	}
@@ -227,6 +232,8 @@ func (p *process) follow() {
 			p.exceed(limits.Timeout)
 		case paused := <-p.module.compiling:
 			p.pauseClock(paused)
+		case <-coverCheck:
+			_ = p.restoreCovers() // guard: covers are restored while a command runs
 		case <-p.groupCheck:
 			p.finishUnlessCleaningUp()
 		case <-p.grace:
@@ -371,6 +378,7 @@ func (p *process) conclude() {
 	if p.outcome.Network = p.gateway.End(p.traffic); p.launched.IsZero() {
 		return
 	}
+	p.reportCovers()
 	if last := cmp.Or(p.finished, p.exited); last != nil && p.input != nil {
 		p.input.advance(last.InputOffset)
 	}

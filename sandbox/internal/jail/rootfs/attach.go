@@ -16,6 +16,10 @@ import (
 // clone returns a detached copy of the mounts at path, with the attributes set
 // on all of them. A plain read-only bind would leave those below it writable.
 func clone(path string, attributes uint64) (int, error) {
+	return cloneAs(path, unix.MountAttr{Attr_set: attributes, Propagation: unix.MS_PRIVATE})
+}
+
+func cloneAs(path string, attributes unix.MountAttr) (int, error) {
 	// The plan has resolved its paths, so a symlink here was put there since, and is refused.
 	place, err := openWithoutLinks(unix.AT_FDCWD, path, 0)
 	if err != nil {
@@ -26,7 +30,7 @@ func clone(path string, attributes uint64) (int, error) {
 	if err != nil {
 		return -1, fmt.Errorf("bind %s: %w", path, err)
 	}
-	if err := setAttributes(fd, unix.MountAttr{Attr_set: attributes, Propagation: unix.MS_PRIVATE}); err != nil {
+	if err := setAttributes(fd, attributes); err != nil {
 		_ = unix.Close(fd)
 		return -1, fmt.Errorf("restrict the mount of %s: %w", path, err)
 	}

@@ -6,6 +6,8 @@ import (
 	"os"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"box/sandbox/internal/jail/pid1"
 	"box/sandbox/internal/plan"
 )
@@ -33,8 +35,14 @@ func (r *Root) FillClone(then func() error) (trees []*os.File, err error) {
 	if err := errors.Join(err, then()); err != nil {
 		return nil, err
 	}
+	// A restored cover reaches the clone through this. Most have none, and are spared the cost.
+	if len(r.covers.list) > 0 {
+		if err := unix.Mount("", r.scratch, "", unix.MS_SHARED|unix.MS_REC, ""); err != nil {
+			return nil, err
+		}
+	}
 	for _, m := range tops {
-		fd, err := clone(r.Top+m.Path, 0)
+		fd, err := cloneAs(r.Top+m.Path, unix.MountAttr{Propagation: unix.MS_SLAVE})
 		if err != nil {
 			return trees, err
 		}

@@ -156,9 +156,11 @@ func (r *Root) hideRootOnlyFiles(mounts []plan.Mount) error {
 		}
 	}
 	for _, path := range private {
-		if err := r.mount(plan.Mount{Kind: plan.Hidden, Path: path}); err != nil {
+		mask := plan.Mount{Kind: plan.Hidden, Path: path}
+		if err := r.mount(mask); err != nil {
 			return fmt.Errorf("hide %s: %w", path, err)
 		}
+		r.noteCover(mask)
 	}
 	return nil
 }

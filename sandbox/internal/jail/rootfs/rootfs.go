@@ -68,6 +68,7 @@ type Root struct {
 	cacheOverlays map[string]string
 	// cacheLayers maps a cache to the overlay that takes its writes.
 	cacheLayers map[string]Layer
+	covers      covers
 }
 
 // NewRoot makes an empty root.
@@ -96,7 +97,7 @@ func (r *Root) SetPlan(pl *plan.Plan, options Options) { r.plan, r.options = pl,
 func (r *Root) resolvePathsIn(folder string) error {
 	fd, err := unix.Open(folder, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err == nil {
-		_, r.fd, r.Path = unix.Close(r.fd), fd, folder
+		_, r.fd, r.Path, r.covers.list = unix.Close(r.fd), fd, folder, nil
 	}
 	return err
 }
@@ -145,12 +146,15 @@ func (r *Root) mountAll(mounts []plan.Mount) error {
 		if err := r.mount(m); err != nil {
 			return fmt.Errorf("show %s in the jail: %w", m.Path, err)
 		}
+		r.noteCover(m)
 	}
 	return nil
 }
 
 // Close unmounts everything, so that Options.Folder can be removed.
 func (r *Root) Close() {
+	r.covers.Lock()
+	defer r.covers.Unlock()
 	if r.fd < 0 {
 		return
 	}
@@ -275,21 +279,4 @@ func (r *Root) memory() (int, error) {
 		return -1, fmt.Errorf("mount a tmpfs: %w", err)
 	}
 	return clone(r.Memory, writable)
-}
-
-// Pin makes a path in the jail a mount point, which cannot be renamed or
-// removed, and with frozen also read-only. It binds the path onto itself, so it exposes nothing new.
-func (r *Root) Pin(path string, frozen bool) error {
-	attributes := uint64(writable)
-	if frozen {
-		attributes = readOnly
-	}
-	source, err := clone(r.Path+path, attributes)
-	if err == nil {
-		err = r.attach(source, plan.Mount{Path: path})
-	}
-	if err != nil {
-		return fmt.Errorf("protect %s: %w", path, err)
-	}
-	return nil
 }

@@ -175,6 +175,10 @@ func (r *Root) inUpper(layer Layer, host string, create func(path string) error)
 	if !inside {
 		return nil
 	}
+	// The host may have removed the folder since a pool's plan was made.
+	if folder, err := os.Stat(filepath.Dir(host)); errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || err == nil && !folder.IsDir() {
+		return nil
+	}
 	makeParents := func() error {
 		var folder string
 		for part := range strings.SplitSeq("./"+filepath.Dir(at), "/") {
