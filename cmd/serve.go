@@ -44,10 +44,7 @@ Clients need the key in $BOX_API_KEY. Without that, box makes one and prints it 
 			_ = os.Unsetenv("BOX_API_KEY") // guard: env.pass cannot pass the key
 			isMade := options.Key == ""
 			if isMade {
-				// Some of E2B's clients take only keys of this form.
-				secret := make([]byte, 20)
-				_, _ = rand.Read(secret) // it never fails
-				options.Key = fmt.Sprintf("e2b_%x", secret)
+				options.Key = newAPIKey()
 			}
 			ctx, stop := signal.NotifyContext(c.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 			defer stop()
@@ -77,8 +74,14 @@ Clients need the key in $BOX_API_KEY. Without that, box makes one and prints it 
 	f.BoolVar(&options.PlainHTTP, "plain-http", false, "allow an address other than loopback without TLS")
 	flags.registerKeys(f, "changes", "publish", "no-workspace")
 	f.Lookup("sign").Hidden = true
-	showDefault(c, "10m for /run_code, and none in a sandbox", "timeout")
-	showDefault(c, "64MB for /run_code, and none in a sandbox", "output")
+	showDefault(c, "as in box run for /run_code, and none in a sandbox", "timeout", "output")
 	f.StringVarP(&flags.file, "policy", "p", "", "policy `FILE` (default: the nearest sandbox.toml)")
 	return c
+}
+
+// newAPIKey has the only form that some of E2B's clients take.
+func newAPIKey() string {
+	secret := make([]byte, 20)
+	_, _ = rand.Read(secret) // it never fails
+	return fmt.Sprintf("e2b_%x", secret)
 }
