@@ -34,6 +34,6 @@ func (p *process) reportCovers() {
 		p.outcome.warn(strings.ReplaceAll(err.Error(), "\n", "; "))
 	}
 	for _, path := range p.uncovered { // guard: a lapse is in the receipt
-		p.outcome.warn("the host replaced " + path + ", so for a while it was not hidden or protected")
+		p.outcome.warn(path + " was deleted or replaced while the jail ran, which left it open to the command for a while")
 	}
 }

@@ -19,8 +19,12 @@ import (
 // cover is a mount that hides, replaces, protects or pins a host path.
 type cover struct {
 	plan.Mount
-	// restored is when it was last made again, or zero.
-	restored time.Time
+	// inGrant is true if the command can write the folder that it is in.
+	inGrant bool
+	// isGone is true while there is nothing at its path.
+	isGone bool
+	// lapsed is when it was last found to be removed, or zero.
+	lapsed time.Time
 }
 
 type covers struct {
@@ -32,14 +36,22 @@ type covers struct {
 // noteCover keeps a mount of the plan, if it restricts the host's own tree above it.
 func (r *Root) noteCover(m plan.Mount) {
 	above := r.plan.MountAt(filepath.Dir(m.Path)).Kind
-	masks, binds := m.Kind == plan.Hidden || m.Kind == plan.File, m.Kind == plan.ReadOnly || m.Kind == plan.Writable
-	m.Required = m.Required && above == plan.Writable
-	if (masks && above == plan.ReadOnly || (masks || binds) && above == plan.Writable) && (m.Required || r.has(m.Path)) {
-		r.covers.list = append(r.covers.list, cover{Mount: m})
+	inGrant := above == plan.Writable
+	switch m.Kind {
+	case plan.Hidden, plan.File:
+	case plan.Private, plan.Workspace, plan.Cache: // guard: a private folder is covered again
+		m.Kind = plan.Hidden // its layers cannot be mounted twice
+	default:
+		if !inGrant || m.Kind != plan.ReadOnly && m.Kind != plan.Writable {
+			return
+		}
+	}
+	if m.Required = m.Required && inGrant; m.Required || (inGrant || above == plan.ReadOnly) && r.has(m.Path) {
+		r.covers.list = append(r.covers.list, cover{Mount: m, inGrant: inGrant})
 	}
 }
 
-// RestoreCovers makes the covers again that the host has removed. It returns the paths of all that were restored since some time.
+// RestoreCovers makes the covers again that the host has removed. It returns the paths of all that have lapsed since some time.
 func (r *Root) RestoreCovers(since time.Time) (paths []string, err error) {
 	r.covers.Lock()
 	defer r.covers.Unlock()
@@ -48,7 +60,7 @@ func (r *Root) RestoreCovers(since time.Time) (paths []string, err error) {
 	}
 	for i := range r.covers.list {
 		c := &r.covers.list[i]
-		if err = errors.Join(err, r.restore(c)); c.restored.After(since) && c.Kind != plan.Writable {
+		if err = errors.Join(err, r.restore(c)); c.lapsed.After(since) && c.Kind != plan.Writable {
 			paths = append(paths, c.Path)
 		}
 	}
@@ -57,20 +69,27 @@ func (r *Root) RestoreCovers(since time.Time) (paths []string, err error) {
 
 func (r *Root) restore(c *cover) (err error) {
 	var stat unix.Statx_t
-	unseen := unix.Statx(r.fd, c.Path[1:], unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC, 0, &stat)
+	unseen := unix.Statx(r.fd, c.Path[1:], unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &stat)
+	wasGone := c.isGone
+	// The command itself may have moved the host's new file away.
+	if c.isGone = errors.Is(unseen, unix.ENOENT); c.isGone && !wasGone && c.inGrant { // guard: a path that is gone has lapsed
+		c.lapsed = time.Now()
+	}
 	switch {
-	case errors.Is(unseen, unix.ENOENT) && c.Required: // guard: a command cannot make box's own files anew
+	case c.isGone && c.Required: // guard: a command cannot make box's own files anew
 		return fmt.Errorf("%s was deleted, and a command could now make it; create it again", c.Path)
 	case unseen != nil || stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0:
 		return nil
 	case c.Kind == plan.Hidden || c.Kind == plan.File:
-		err = r.mount(c.Mount)
+		err = r.mount(plan.Mount{Kind: c.Kind, Path: c.Path, Text: c.Text})
+	case stat.Mode&unix.S_IFMT == unix.S_IFLNK: // guard: a link in a protected path's place
+		err = errors.New("it is now a link")
 	default:
 		err = r.bindOntoItself(c.Path, c.Kind == plan.ReadOnly)
 	}
 	// The host may have deleted it again.
-	if c.restored = time.Now(); err != nil && !errors.Is(err, unix.ENOENT) {
-		return fmt.Errorf("the host replaced %s, and box cannot hide or protect it again: %w", c.Path, err)
+	if c.lapsed = time.Now(); err != nil && !errors.Is(err, unix.ENOENT) {
+		return fmt.Errorf("%s was replaced, and only a new jail can hide or protect it again: %w", c.Path, err)
 	}
 	return nil
 }
