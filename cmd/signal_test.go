@@ -185,6 +185,15 @@ func childOf(t testing.TB, parent int) int {
 
 func TestNextRunSweepsUpAfterAKilledSupervisor(t *testing.T) {
 	t.Parallel()
+	sweepUpWith(t, "box", "run", "-q", "true")
+}
+
+func TestGCSweepsUpAfterAKilledSupervisor(t *testing.T) {
+	t.Parallel()
+	sweepUpWith(t, "box", "gc")
+}
+
+func sweepUpWith(t *testing.T, sweeper ...string) {
 	s := newScratch(t)
 	r := startShellLine(t, s, daemon+`mkdir -p closed/x; chmod 0 closed; echo ready; exec -a "$0" sleep 100`)
 	cgroups := cgroupsOf(s)
@@ -196,8 +205,8 @@ func TestNextRunSweepsUpAfterAKilledSupervisor(t *testing.T) {
 	if len(s.activeRuns()) != 1 {
 		t.Fatalf("active runs = %v, want the killed one", s.activeRuns())
 	}
-	eventually(t, "a run has swept", func() bool {
-		must(t, s.command("box", "run", "-q", "true").Run())
+	eventually(t, "it has swept", func() bool {
+		must(t, s.command(sweeper...).Run())
 		return len(s.activeRuns()) == 0
 	})
 	assertNothingLeft(t, s, cgroups)

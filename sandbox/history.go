@@ -131,6 +131,8 @@ func (h *History) Prune(ctx context.Context, maxAge time.Duration) (*Pruned, err
 		task.Unpacking.Cache = cache
 	}
 	result, err := h.perform(ctx, task, nil, nil)
+	// The worker has removed the files of killed runs, but may not remove their cgroups.
+	h.store.Sweep()
 	return &Pruned{result.Count, result.Images, result.Bytes, result.Caches}, err
 }
 
