@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 )
 
 // A task is a script that writes no file, and what its receipt must say.
@@ -66,7 +67,14 @@ func (e *ending) release() {
 func (st *story) plainRun() error { return st.runTask(st.plainTask()) }
 func (st *story) limitHit() error { return st.runTask(st.limitTask()) }
 
+// collect also lets go of the runs that no story can release, such as a served sandbox's, which would fill the disk in time.
 func (st *story) collect() error {
+	runs, _ := os.ReadDir(st.state + "/runs")
+	for _, run := range runs {
+		if info, err := run.Info(); err == nil && time.Since(info.ModTime()) > hangTime {
+			st.age(run.Name())
+		}
+	}
 	_, err := st.try("gc", "--older-than", "1h")
 	return err
 }
