@@ -78,7 +78,9 @@ func tryAll(pattern string, size int) error {
 }
 
 func goTool(args ...string) error {
-	if output, err := exec.Command("go", args...).CombinedOutput(); err != nil {
+	tool := exec.Command("go", args...)
+	tool.Env = append(os.Environ(), "GOGC=800")
+	if output, err := tool.CombinedOutput(); err != nil {
 		return fmt.Errorf("go %s: %w\n%s", args[0], err, output)
 	}
 	return nil
@@ -125,7 +127,8 @@ func (t trial) build(g guard) ([]string, error) {
 	if err := errors.Join(err, os.WriteFile(t.dir+"/overlay.json", overlay, 0o644)); err != nil {
 		return nil, err
 	}
-	flags := []string{"-overlay", t.dir + "/overlay.json", "-ldflags=-s -w", "-o", t.dir + "/built"}
+	// Most of a trial is this build, so it leaves out what costs the compiler most.
+	flags := []string{"-overlay", t.dir + "/overlay.json", "-gcflags=box/...=-dwarf=false -l", "-ldflags=-s -w", "-o", t.dir + "/built"}
 	if g.Package != "" {
 		return []string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", t.dir + "/built"},
 			goTool(append(append([]string{"test", "-c", "-vet=off"}, flags...), "./"+g.Package)...)
