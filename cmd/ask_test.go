@@ -76,11 +76,11 @@ func TestAskingTheUser(t *testing.T) {
 func TestAskingBeforeAProgramStarts(t *testing.T) {
 	file := t.TempDir() + "/ask.toml"
 	must(t, os.WriteFile(file, []byte("commands.ask = ['touch']"), 0o644))
-	s := onTerminal(t, "box", "run", "--policy", file, "--", "bash", "-c", `(sleep 1; mkdir beside) & touch yes; ls; touch $'no\e[2J'`)
+	s := onTerminal(t, "box", "run", "--policy", file, "--", "bash", "-c", `(sleep 1; mkdir beside) & touch yes; test -d beside && touch $'no\e[2J'`)
 	s.expect("box: let the command run `touch yes`\\? \\[y/N\\] ")
 	time.Sleep(2 * time.Second)
 	s.press("y\r")
-	s.expect(`beside\s+yes(?s:.*)touch "no\\x1b\[2J".*\[y/N\] `)
+	s.expect(`touch "no\\x1b\[2J".*\[y/N\] `)
 	s.press("n\r")
 	s.ends(126, "changes.files.*.path=beside,yes", "denied.*.kind=command")
 }

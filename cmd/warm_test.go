@@ -230,14 +230,16 @@ func TestWarmRunsLeaveNoDescriptorBehind(t *testing.T) {
 	const runs = `for i in $(seq %d); do
 		box run --receipt ~/receipt --changes apply -- sh -c 'date +%%N >file; getent hosts some.test || :' <~/input
 		box run -q --in work -- true; box hook exec codex -- 'touch /tmp/file'; done`
+	s.shell(fmt.Sprintf(runs, 2))
+	// On a busy machine a run may go cold at first, and its template come only later.
+	pids := slices.Concat(s.residents("box-dispatcher"), s.residents("box-runner"), s.templates())
 	count := func() (open int) {
-		for _, pid := range slices.Concat(s.residents("box-dispatcher"), s.residents("box-runner"), s.templates()) {
+		for _, pid := range pids {
 			fds, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
 			open += len(fds)
 		}
 		return open
 	}
-	s.shell(fmt.Sprintf(runs, 2))
 	before := count()
 	const more = 12
 	s.shell(fmt.Sprintf(runs, more))
