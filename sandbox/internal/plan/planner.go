@@ -249,8 +249,8 @@ func (pl *planner) hideSecrets() error {
 			}
 		}
 		pl.wanted = slices.DeleteFunc(pl.wanted, func(m Mount) bool { return Within(m.Path, secret) })
-		pl.wanted = append(pl.wanted, Mount{Kind: Hidden, Path: secret, Required: exists(secret), rank: rankOwn}) // guard: box's own folders
-		pl.pinParents(secret)                                                                                     // guard: the folders above those
+		pl.wanted = append(pl.wanted, Mount{Kind: Hidden, Path: secret, Required: true, rank: rankOwn}) // guard: box's own folders
+		pl.pinParents(secret)                                                                           // guard: the folders above those
 		pl.Secret = append(pl.Secret, secret)
 	}
 	return nil
