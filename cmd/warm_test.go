@@ -189,9 +189,10 @@ func TestWarmRunReplacesASpareJailThatWasKilled(t *testing.T) {
 	s := newScratch(t)
 	t.Cleanup(func() { _ = s.command("box", "warm", "--stop").Run() })
 	s.output("box", "warm")
-	template := named(s.templates()[0], "box-init")
+	var template int
 	// Box masks this file last, just before the jail reports that it is ready.
 	eventually(t, "the spare jail waits", func() bool {
+		template = named(s.templates()[0], "box-init") // `box warm` may return before PID 1 has taken its name
 		spares := childrenOf(template)
 		return len(spares) == 1 && strings.Contains(strings.Join(mountsOf(fmt.Sprint(spares[0])), ""), "/proc/timer_list")
 	})
