@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/workspace/watch"
 )
 
 // The moments are too short for a real jail to aim at, so the test plays the overlay.
@@ -35,5 +37,29 @@ func TestACopyWhoseOriginalIsGoneHasNoBaseline(t *testing.T) {
 			}
 			r.Close()
 		}
+	}
+}
+
+// A rename between two system calls makes the folder read as one with no mark and no entries. The test plays that too.
+func TestAReplacedFolderKeepsItsBaselinesWhileItIsRenamed(t *testing.T) {
+	for kind, box := range map[string]*Box{"run": nil, "named box": {}} {
+		host, upper := t.TempDir(), t.TempDir()
+		if err := errors.Join(os.MkdirAll(host+"/folder/inner", 0o755), os.WriteFile(host+"/folder/inner/file", nil, 0o644)); err != nil {
+			t.Fatal(err)
+		}
+		r, err := Open(Options{
+			Host: host, Layers: []string{upper}, Scratch: t.TempDir() + "/contents", Box: box,
+			Conceals: func(string) (bool, bool) { return false, false }, Stop: func() bool { return false },
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		const mark = "user.overlay.opaque"
+		err = errors.Join(os.Mkdir(upper+"/folder", 0o755), unix.Setxattr(upper+"/folder", mark, []byte("y"), 0), r.recordDirty())
+		r.upper.dirty = watch.Everything()
+		if err = errors.Join(err, unix.Removexattr(upper+"/folder", mark), r.recordDirty()); err != nil || r.Top.Find("folder/inner/file").Base().Stamp == nil {
+			t.Errorf("a %s has no baseline for the deleted file; %v", kind, err)
+		}
+		r.Close()
 	}
 }
