@@ -96,7 +96,7 @@ func (st *story) box(args ...string) *ending {
 }
 
 func (e *ending) note(args []string, took time.Duration) {
-	e.log = append(e.log, fmt.Sprintf("  box %.300q: code %d, killed %v, part killed %v, full disk %v, in %v\n    %.300q\n    %.1500s",
+	e.log = append(e.log, fmt.Sprintf("  box %.300q: code %d, killed %v, part killed %v, full disk %v, in %v\n    %.300q\n    %.12000s",
 		args, e.code, e.killed, e.partKilled, e.wasFull, took, e.stdout, e.stderr))
 	for what, holds := range map[string]bool{
 		"box commands": true, "kills of box": e.killed,
