@@ -42,6 +42,11 @@ linters:
           list-mode: lax
           allow: [box/sandbox/internal/wire]
           deny: &upwards [{pkg: box/sandbox, desc: docs/architecture.md says what each folder may import}]
+        scope:
+          files: ["**/sandbox/internal/scope/**"]
+          list-mode: lax
+          allow: [box/sandbox/internal/scope]
+          deny: *upwards
         stdio:
           files: ["**/sandbox/internal/stdio/**"]
           list-mode: lax
@@ -60,7 +65,7 @@ linters:
         state:
           files: ["**/sandbox/internal/state/**"]
           list-mode: lax
-          allow: [box/sandbox/internal/state, box/sandbox/internal/image/cache, box/sandbox/internal/plan, box/sandbox/internal/workspace/baseline, box/sandbox/internal/workspace/tree]
+          allow: [box/sandbox/internal/state, box/sandbox/internal/image/cache, box/sandbox/internal/plan, box/sandbox/internal/scope, box/sandbox/internal/workspace/baseline, box/sandbox/internal/workspace/tree]
           deny: *upwards
         image:
           files: ["**/sandbox/internal/image/**"]
@@ -70,7 +75,7 @@ linters:
         jail:
           files: ["**/sandbox/internal/jail/**"]
           list-mode: lax
-          allow: [box/sandbox/internal/jail, box/sandbox/internal/image/cache, box/sandbox/internal/plan, box/sandbox/internal/wire, box/sandbox/internal/workspace/layers, box/sandbox/internal/workspace/tree]
+          allow: [box/sandbox/internal/jail, box/sandbox/internal/image/cache, box/sandbox/internal/plan, box/sandbox/internal/scope, box/sandbox/internal/wire, box/sandbox/internal/workspace/layers, box/sandbox/internal/workspace/tree]
           deny: *upwards
         backend:
           files: ["**/sandbox/internal/backend/**"]

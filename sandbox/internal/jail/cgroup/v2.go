@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"box/policy"
+	"box/sandbox/internal/scope"
 )
 
 // placeV2 tries the places where a cgroup may go, nearest to the caller first.
@@ -40,6 +41,19 @@ func (g *Group) placeV2(request Request) error {
 		return err
 	}
 	return g.missingControllers()
+}
+
+// enterScope returns the scope's folder. Its note lasts only until the next, or the run's own clean-up would stop it.
+func enterScope(request Request) (string, error) {
+	unit := scope.Named(request.Name, request.RuntimeDir)
+	err := request.Note([]string{string(unit)})
+	if err == nil {
+		err = unit.Enter()
+	}
+	if err := errors.Join(err, request.Note(nil)); err != nil {
+		return "", err
+	}
+	return ownV2()
 }
 
 func ownV2() (string, error) {

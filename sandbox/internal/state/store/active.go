@@ -10,6 +10,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"box/sandbox/internal/scope"
 )
 
 // cgroupList names the cgroups that a run made, one a line.
@@ -67,7 +69,7 @@ func (s Store) Begin(id string) (*Active, error) {
 	return a, err
 }
 
-// NoteCgroups records cgroups before they are made, for a sweep to find.
+// NoteCgroups records cgroups, or a scope.Scope, before they are made, for a sweep to find.
 func (a *Active) NoteCgroups(dirs []string) error {
 	return os.WriteFile(filepath.Join(a.Dir, cgroupList), []byte(strings.Join(dirs, "\n")), 0o600)
 }
@@ -96,6 +98,12 @@ func (a *Active) Remove() error {
 	list, _ := os.ReadFile(filepath.Join(a.Dir, cgroupList)) // a run that lacks it made none
 	for dir := range strings.Lines(string(list)) {
 		dir = strings.TrimSuffix(dir, "\n")
+		if strings.HasSuffix(dir, scope.Suffix) {
+			if err := scope.Scope(dir).Stop(); err != nil {
+				return fmt.Errorf("stop the scope %s: %w", dir, err)
+			}
+			continue
+		}
 		// On a read-only mount, rmdir fails with EROFS even for a cgroup that is gone.
 		if err := unix.Rmdir(dir); err != nil && !errors.Is(unix.Access(dir, unix.F_OK), fs.ErrNotExist) { // guard: a cgroup that is gone stops no sweep
 			return fmt.Errorf("remove the cgroup %s: %w", dir, err)
