@@ -43,7 +43,8 @@ func (g *Group) placeV2(request Request) error {
 	return g.missingControllers()
 }
 
-// enterScope returns the scope's folder. Its note lasts only until the next, or the run's own clean-up would stop it.
+// enterScope returns the scope's folder. The scope is noted only while systemd is asked, for a sweep
+// after a kill. If the note stayed, this process would stop its own scope when it cleans up.
 func enterScope(request Request) (string, error) {
 	unit := scope.Named(request.Name, request.RuntimeDir)
 	err := request.Note([]string{string(unit)})

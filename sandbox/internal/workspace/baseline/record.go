@@ -140,7 +140,7 @@ func (r *Recorder) visit(f *folder, name string, dirty *watch.Dirty) error {
 		bases = r.recordPath(f, at, host, found.Entry())
 	}
 	// A folder that was replaced stays so. It reads as a plain, empty one if the command renames it during this visit.
-	found.Opaque = found.Opaque || bases.recorded.Whole // guard: a replaced folder keeps its baselines
+	found.Opaque = found.Opaque || bases.Base().Whole // guard: a replaced folder keeps its baselines
 	if found.Opaque && bases.Base().Stamp.IsDir() && !bases.recorded.Whole {
 		err = r.recordWhole(f, bases, at, host)
 	}
