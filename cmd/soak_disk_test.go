@@ -13,10 +13,17 @@ import (
 // filler takes all of the small disk's blocks or inodes, now and then.
 type filler struct{ fault }
 
-// retry is for the test's own writes. Their other errors show in the checks.
-func (f *filler) retry(write func() error) {
-	for wasFull := f.watch(); errors.Is(write(), unix.ENOSPC) && wasFull(); wasFull = f.watch() {
-		f.awaitEnd()
+// prepare makes one of the test's own writes. A failure is reported at once, or it would later look like box's.
+func (st *story) prepare(write func() error) {
+	for ; ; st.filler.awaitEnd() {
+		wasFull := st.filler.watch()
+		if err := write(); err == nil {
+			return
+		} else if !errors.Is(err, unix.ENOSPC) || !wasFull() {
+			st.failures.Add(1)
+			st.t.Errorf("%s: the test's own write failed: %v", st.name, err)
+			return
+		}
 	}
 }
 
@@ -38,9 +45,27 @@ func (f *filler) start(s *soak) (stop func()) {
 			if err := os.RemoveAll(dir); err != nil {
 				s.t.Error(err)
 			}
+			s.awaitBlocks()
 		})
 		s.count("times the disk had no " + what)
 	})
+}
+
+// awaitBlocks waits for the blocks of removed files. A child that was forked during a fill has its file open until it execs.
+func (s *soak) awaitBlocks() {
+	hasRoom := func() bool {
+		var disk unix.Statfs_t
+		return unix.Statfs(soakDisk, &disk) == nil && disk.Bavail > disk.Blocks/2
+	}
+	if !hasRoom() {
+		s.count("times the blocks came back late")
+	}
+	for began := time.Now(); !hasRoom(); time.Sleep(20 * time.Millisecond) {
+		if time.Since(began) > patience {
+			s.t.Error("the disk stays over half full")
+			return
+		}
+	}
 }
 
 func fillBlocks(dir string) error {

@@ -28,7 +28,7 @@ func (st *story) newFiles() model {
 		}
 	}
 	for name, line := range files {
-		st.filler.retry(func() error {
+		st.prepare(func() error {
 			return errors.Join(os.MkdirAll(path.Dir(st.project+"/"+name), 0o755), os.WriteFile(st.project+"/"+name, []byte(line), 0o644))
 		})
 	}

@@ -105,7 +105,7 @@ func (st *story) holdAndReview(before model) error {
 	script, after := st.edit(before)
 	e := st.box("run", "--", "sh", "-c", script)
 	defer e.release()
-	if err := cmp.Or(e.judge(slices.Concat(printed("", 0), before.changesTo(after), []string{"changes.state=held"})...), before.areIn(st.project)); err != nil || e.code != 0 {
+	if err := errors.Join(e.judge(slices.Concat(printed("", 0), before.changesTo(after), []string{"changes.state=held"})...), before.areIn(st.project)); err != nil || e.code != 0 {
 		return err
 	}
 	seen, _ := e.receipt()

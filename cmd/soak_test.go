@@ -165,7 +165,7 @@ var plots = []struct {
 }
 
 func (st *story) tell() error {
-	st.filler.retry(func() error { return os.Mkdir(st.project, 0o755) })
+	st.prepare(func() error { return os.Mkdir(st.project, 0o755) })
 	defer os.RemoveAll(st.project)
 	pick, plot := st.IntN(100), 0
 	for ; pick >= plots[plot].percent; plot++ {
