@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -72,7 +73,7 @@ func (st *story) box(args ...string) *ending {
 	alarm := time.AfterFunc(hangTime, func() { _ = command.Process.Signal(syscall.SIGQUIT) })
 	done := make(chan struct{})
 	var killing sync.WaitGroup
-	if victims, pick, moment := st.IntN(20), st.Uint64(), st.chooseMoment(args); victims < 5 && !st.calm {
+	if victims, pick, moment := st.IntN(20), st.Uint64(), st.chooseMoment(args, command.Process.Pid); victims < 5 && !st.calm {
 		killing.Go(func() {
 			if !moment(done) {
 				return
@@ -123,16 +124,21 @@ func (e *ending) note(args []string, took time.Duration) {
 }
 
 // chooseMoment returns a wait that reports false if the command ended first.
-// The renames of an apply or undo are too brief for chance, so some kills wait for those.
-func (st *story) chooseMoment(args []string) func(done <-chan struct{}) bool {
+// A gateway and the renames of an apply or undo are too brief for chance, so some kills wait for those.
+func (st *story) chooseMoment(args []string, pid int) func(done <-chan struct{}) bool {
 	st.mu.Lock()
 	delay := time.Duration(st.Float64() * float64(cmp.Or(st.took[args[0]], 100*time.Millisecond)))
 	st.mu.Unlock()
 	sign := []string{"", "manifest.next", "journal", "moving", "moving"}[st.IntN(5)]
-	if args[0] != "apply" && args[0] != "undo" || strings.HasPrefix(args[1], st.name) {
-		sign = ""
-	} else if sign != "" {
-		delay = time.Millisecond
+	isDue := func() bool { return true }
+	switch {
+	case sign == "":
+	case slices.Contains(args, "--allow-net") && !st.warm:
+		delay, isDue = 10*time.Millisecond, func() bool {
+			return slices.ContainsFunc(descendantsOf(pid), func(part int) bool { return ownName(part) == "box-gateway" })
+		}
+	case (args[0] == "apply" || args[0] == "undo") && !strings.HasPrefix(args[1], st.name):
+		delay, isDue = time.Millisecond, func() bool { return unix.Access(filepath.Join(st.state, "runs", args[1], sign), unix.F_OK) == nil }
 	}
 	return func(done <-chan struct{}) bool {
 		for {
@@ -141,7 +147,7 @@ func (st *story) chooseMoment(args []string) func(done <-chan struct{}) bool {
 				return false
 			case <-time.After(delay):
 			}
-			if sign == "" || unix.Access(filepath.Join(st.state, "runs", args[1], sign), unix.F_OK) == nil {
+			if isDue() {
 				return true
 			}
 		}
