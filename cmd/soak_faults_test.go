@@ -134,9 +134,7 @@ func (st *story) chooseMoment(args []string, pid int) func(done <-chan struct{})
 	switch {
 	case sign == "":
 	case slices.Contains(args, "--allow-net") && !st.warm:
-		delay, isDue = 10*time.Millisecond, func() bool {
-			return slices.ContainsFunc(descendantsOf(pid), func(part int) bool { return ownName(part) == "box-gateway" })
-		}
+		delay, isDue = 10*time.Millisecond, func() bool { return named(pid, "box-gateway") != 0 }
 	case (args[0] == "apply" || args[0] == "undo") && !strings.HasPrefix(args[1], st.name):
 		delay, isDue = time.Millisecond, func() bool { return unix.Access(filepath.Join(st.state, "runs", args[1], sign), unix.F_OK) == nil }
 	}
