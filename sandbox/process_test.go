@@ -193,3 +193,25 @@ func TestWatchTellsOfChanges(t *testing.T) {
 		}
 	})
 }
+
+// A signal that the reaper has yet to read when its command ends must not pass for the reaper's death.
+func TestCancelSparesTheBoxsOtherCommands(t *testing.T) {
+	p := policy.Default()
+	command := inScratch(t, "sleep", "100")
+	box := newBox(t, p, command.Dir)
+	other, err := box.Start(t.Context(), p, command)
+	must(t, err)
+	for range 200 {
+		ctx, cancel := context.WithCancel(t.Context())
+		process, err := box.Start(ctx, p, command)
+		cancel()
+		must(t, err)
+		if r, _ := process.Wait(); r.Status != receipt.Canceled || len(r.Warnings) > 0 {
+			t.Fatalf("a canceled command has %q, with the warnings %q", r.Message, r.Warnings)
+		}
+	}
+	must(t, other.Signal(unix.SIGUSR1))
+	if r, _ := other.Wait(); r.Message != "ended by SIGUSR1" {
+		t.Errorf("the other command has %q", r.Message)
+	}
+}

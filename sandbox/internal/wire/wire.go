@@ -61,6 +61,10 @@ func Receive(socket syscall.Conn, into []byte) (n int, attached Attached, err er
 	control, length := make([]byte, unix.CmsgSpace(4*MostFiles)+unix.CmsgSpace(unix.SizeofUcred)), 0
 	closed := raw.Read(func(fd uintptr) bool {
 		n, length, _, _, err = unix.Recvmsg(int(fd), into, control, unix.MSG_CMSG_CLOEXEC)
+		// A peer that ends with a packet unread resets the socket. That is reported once, ahead of its last packets.
+		if errors.Is(err, unix.ECONNRESET) { // guard: a reset loses no packet
+			n, length, _, _, err = unix.Recvmsg(int(fd), into, control, unix.MSG_CMSG_CLOEXEC)
+		}
 		return !errors.Is(err, unix.EAGAIN)
 	})
 	if closed != nil || err != nil || n == 0 {
