@@ -3,6 +3,7 @@ package agent
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"os"
 	"slices"
 	"strings"
@@ -63,10 +64,12 @@ func FuzzSettings(f *testing.F) {
 		f.Add([]byte(text), uint8(i))
 		f.Add([]byte(text), uint8(0))
 	}
-	file := fakeHome(f) + "/settings.json"
+	folder := fakeHome(f) + "/agent"
+	file := folder + "/settings.json"
 	f.Fuzz(func(t *testing.T, before []byte, which uint8) {
 		a := agents[int(which)%len(agents)]
-		if err := os.WriteFile(file, before, 0o600); err != nil {
+		// An uninstall removes the folder that it has emptied.
+		if err := errors.Join(os.MkdirAll(folder, 0o700), os.WriteFile(file, before, 0o600)); err != nil {
 			t.Fatal(err)
 		}
 		err := a.Install(file, "")
