@@ -172,7 +172,7 @@ func TestWorkersDeathEndsTheCommandAndLosesNothing(t *testing.T) {
 
 func TestNamedBoxOutlivesItsHelpers(t *testing.T) {
 	t.Parallel()
-	for _, helper := range []string{"box-gateway", "box-worker"} {
+	for helper, blamed := range map[string]string{"box-gateway": "box-gateway", "box-worker": "box-worker", "box-init": "PID 1 was killed"} {
 		s := newScratch(t)
 		s.shell("box create work")
 		r := startShellLineWith(t, s, []string{"box", "run", "--in", "work"}, `echo kept >file; getent hosts unlisted.test; echo ready; sleep 20`)
@@ -181,7 +181,7 @@ func TestNamedBoxOutlivesItsHelpers(t *testing.T) {
 			t.Fatalf("there is no %s", helper)
 		}
 		must(t, syscall.Kill(pid, syscall.SIGKILL))
-		r.finish(t, "status=error", "exit_code=125", "message~"+helper)
+		r.finish(t, "status=error", "exit_code=125", "message~"+blamed)
 		s.prints("kept\n", "sh", "-c", "box run -q --in work -- cat file && box apply work >/dev/null && test -e file && box rm work >/dev/null")
 	}
 }

@@ -172,7 +172,8 @@ func (b *belowReaper) conclude(p *process) limits.Verdict {
 			p.failure = errors.New("the box's time to live ended, and the command with it")
 		case p.isClosing():
 			p.failure = errors.New("the box was stopped, and the command with it")
-		case p.traits().Machine:
+		// Signal 0 only asks whether PID 1 is there. Its socket closes before its reapers die.
+		case p.traits().Machine || p.commandInit().SignalAll(0) != nil:
 			p.failure = p.kernel.Failure()
 			p.killAll()
 		default:
