@@ -69,6 +69,6 @@ func startSite(t *testing.T) (url string) {
 // download gives a jail a gateway, and goes on for a moment, so that a kill can find that.
 func (st *story) download() error {
 	address := strings.Replace(strings.TrimPrefix(st.site, "http://"), "127.0.0.1", "localhost", 1)
-	script := fmt.Sprintf("curl -s http://%s/%s && sleep 0.05", address, st.name)
+	script := fmt.Sprintf("curl -s http://%s/%s && sleep 0.5", address, st.name)
 	return st.runTask(task{script: script, claims: printed("/"+st.name, 0)}, "--allow-net", address)
 }
