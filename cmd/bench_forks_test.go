@@ -103,4 +103,10 @@ func BenchmarkCopy(b *testing.B) {
 	for name, line := range map[string]string{"in": "box cp ~/tree work:/tmp/copy$$", "out": "box cp work:/tmp/tree ~/copy$$"} {
 		b.Run(name, func(b *testing.B) { compare(b, s, 5, 1, []string{"sh", "-ec", line}, peer) })
 	}
+	b.Run("1-GB", func(b *testing.B) {
+		s.shell("head -c 1G /dev/zero >~/large")
+		_, largest := s.timeAndMemory("sh", "-ec", "box cp ~/large work:/tmp/large; box cp work:/tmp/large ~/large.copy")
+		b.ReportMetric(0, "ns/op")
+		b.ReportMetric(largest, "largest-MB")
+	})
 }

@@ -10,15 +10,14 @@ import (
 
 // BenchmarkCapturedMemory gives what 60 MB of captured output adds to box, as a multiple of its size.
 func BenchmarkCapturedMemory(b *testing.B) {
-	const outputKB = 60 << 10
 	s := newScratch(b)
-	s.shell("box run --json -- true")
-	base := s.largestProcessKB
+	_, base := s.timeAndMemory("box", "run", "--json", "--", "true")
 	s.shell(`yes '{"command": ["head", "-c", "60M", "/dev/zero"]}' | head -3 >~/jobs`)
 	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(base, "base-MB")
 	for name, line := range map[string]string{"run": "box run --json -- head -c 60M /dev/zero", "batch": "box batch -j 1 ~/jobs"} {
-		s.shell(line)
-		b.ReportMetric(float64(s.largestProcessKB-base)/outputKB, name+"-ratio")
+		_, largest := s.timeAndMemory("sh", "-ec", line)
+		b.ReportMetric((largest-base)/60, name+"-ratio")
 	}
 }
 

@@ -4,11 +4,9 @@ import (
 	"fmt"
 	"os"
 	"regexp"
-	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 )
@@ -28,8 +26,18 @@ func (s *scratch) time(args []string) float64 {
 		s.t.Helper()
 		s.t.Fatalf("%q: %v", args, err)
 	}
-	s.largestProcessKB = command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss
 	return time.Since(began).Seconds() * 1000
+}
+
+// timeAndMemory also gives the peak memory of the command's largest process. GNU time reads it,
+// since a child of this process starts with this process's peak.
+func (s *scratch) timeAndMemory(args ...string) (milliseconds, largestMB float64) {
+	milliseconds = s.time(append([]string{"time", "-f", "%M", "-o", s.home + "/peak"}, args...))
+	peak, err := os.ReadFile(s.home + "/peak")
+	must(s.t, err)
+	kilobytes, err := strconv.ParseFloat(strings.TrimSpace(string(peak)), 64)
+	must(s.t, err)
+	return milliseconds, kilobytes / 1024
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
@@ -101,21 +109,18 @@ for i in range(int(sys.argv[1])):
 		b.Run(fmt.Sprint(size.files, "-files"), func(b *testing.B) {
 			job := []string{"python3", "-c", program, strconv.Itoa(size.files)}
 			var boxTimes, peerTimes []float64
-			var peak int64
-			// A child's peak starts at this process's, which earlier benchmarks have raised.
-			debug.FreeOSMemory()
-			must(b, os.WriteFile("/proc/self/clear_refs", []byte("5"), 0))
+			var peak float64
 			// Each has a new folder: deleting files slows the making of the next ones.
 			for range size.turns {
 				bare, s := newScratch(b), newScratch(b)
 				s.shell("sync")
 				peerTimes = append(peerTimes, bare.time(job))
 				s.shell("sync")
-				boxTimes = append(boxTimes, s.time(append([]string{"box", "run", "-q", "--changes", "apply", "--"}, job...)))
-				peak = max(peak, s.largestProcessKB)
+				took, largest := s.timeAndMemory(append([]string{"box", "run", "-q", "--changes", "apply", "--"}, job...)...)
+				boxTimes, peak = append(boxTimes, took), max(peak, largest)
 			}
 			report(b, median(boxTimes), median(peerTimes))
-			b.ReportMetric(float64(peak)/1024, "largest-MB")
+			b.ReportMetric(peak, "largest-MB")
 		})
 	}
 }

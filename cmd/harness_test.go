@@ -123,8 +123,6 @@ func searchPath() string {
 type scratch struct {
 	t             testing.TB
 	project, home string
-	// largestProcessKB is the peak memory of the last command that was timed.
-	largestProcessKB int64
 }
 
 // removableDir may come to hold folders that its owner cannot write, and files of an image's users.
