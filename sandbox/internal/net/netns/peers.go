@@ -26,8 +26,8 @@ type peerQuery struct {
 }
 
 // inSession gives a name in the session's folder a path that is short enough for an address.
-func (n *Network) inSession(name string) string {
-	return fmt.Sprintf("/proc/self/fd/%d/%s", n.Session.Fd(), name)
+func inSession(folder uintptr, name string) string {
+	return fmt.Sprintf("/proc/self/fd/%d/%s", folder, name)
 }
 
 func (n *Network) listenForPeers() (err error) {
@@ -35,7 +35,7 @@ func (n *Network) listenForPeers() (err error) {
 		return nil
 	}
 	n.ownSocket = rand.Text()[:10] + ".socket"
-	if n.peerSocket, err = net.ListenUnix("unix", &net.UnixAddr{Name: n.inSession(n.ownSocket)}); err != nil {
+	if n.peerSocket, err = net.ListenUnix("unix", &net.UnixAddr{Name: inSession(n.Session.Fd(), n.ownSocket)}); err != nil {
 		return fmt.Errorf("join the session: %w", err)
 	}
 	go func() {
@@ -65,15 +65,19 @@ func (n *Network) answerPeer(peer *net.UnixConn) {
 
 // askPeers reports whether one has a server there, and returns the connection if it was asked for.
 func (n *Network) askPeers(query peerQuery) (server *os.File, found bool) {
-	if n.Session == nil {
-		return nil, false
+	session, err := n.Session.SyscallConn()
+	if err != nil {
+		return nil, false // the jail is in no session
 	}
-	entries, _ := os.ReadDir(n.inSession(".")) // without it, there is nobody to ask
-	for _, entry := range entries {
-		if name := entry.Name(); name != n.ownSocket && strings.HasSuffix(name, ".socket") && !found {
-			server, found = query.at(n.inSession(name))
+	// The jail may end meanwhile. Control keeps the descriptor from being closed and reused for another folder.
+	_ = session.Control(func(folder uintptr) {
+		entries, _ := os.ReadDir(inSession(folder, ".")) // without it, there is nobody to ask
+		for _, entry := range entries {
+			if name := entry.Name(); name != n.ownSocket && strings.HasSuffix(name, ".socket") && !found {
+				server, found = query.at(inSession(folder, name))
+			}
 		}
-	}
+	})
 	return server, found
 }
 
