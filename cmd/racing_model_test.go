@@ -177,6 +177,14 @@ func (f files) orders(host, run []action) (results []files) {
 	return results
 }
 
+// withoutRemovalsOfEdited leaves out the host's removals of the files that the run edits. One that comes between an
+// edit's read and its save is lost outside box too, and box sees it only once it watches the folder. See docs/conflicts.md.
+func withoutRemovalsOfEdited(host, run []action) []action {
+	return slices.DeleteFunc(slices.Clone(host), func(removal action) bool {
+		return removal.verb == "remove" && slices.ContainsFunc(run, func(a action) bool { return a.verb == "edit" && a.path == removal.path })
+	})
+}
+
 // withPaths returns some workspaces with a few paths as they are in another.
 func withPaths(all []files, other files, paths []string) (changed []files) {
 	for _, f := range all {

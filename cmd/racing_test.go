@@ -199,7 +199,11 @@ func (r *race) round() {
 	script := r.script(run)
 	args, apply := r.commands()
 	host, said, code := r.against(r.random.IntN(4), 250*time.Millisecond, append(args, "--", "sh", "-c", script)...)
-	ran := said
+	ran, noticed := said, host
+	// A named box has its watches before a command starts, and a single run does not.
+	if !r.inBox {
+		noticed = withoutRemovalsOfEdited(host, run)
+	}
 	// On FUSE, a call fails if the host replaces its file at that moment. The command is told, and goes on.
 	if r.onFUSE && strings.Contains(ran, "Stale file handle") {
 		r.outcomes = append(r.outcomes, "a call failed")
@@ -212,11 +216,11 @@ func (r *race) round() {
 	if apply != nil {
 		var more []action
 		more, said, code = r.against(r.random.IntN(3), 100*time.Millisecond, apply...)
-		host = append(host, more...)
+		host, noticed = slices.Concat(host, more), slices.Concat(noticed, more)
 	}
 	// A step that failed in the run left no trace, though another order would have let it work.
 	worked := slices.DeleteFunc(slices.Clone(run), func(a action) bool { return strings.Contains(ran, "failed "+a.line) })
-	switch alone, both := before.orders(host, nil), append(before.orders(host, run), before.orders(host, worked)...); {
+	switch alone, both := before.orders(host, nil), slices.Concat(before.orders(host, run), before.orders(host, worked), before.orders(noticed, worked)); {
 	case code != 0 && (strings.Contains(said, "has no held changes") || strings.Contains(said, "does not differ")):
 		r.conclude("unchanged", both)
 	case code != 0:
