@@ -23,7 +23,7 @@ type Module struct {
 	Plan   *plan.Plan
 	Seed   string
 	Limits policy.Limits
-	// Began is when box began to make the command's files.
+	// Began is when box began to make the command's files, by the clock that stamps them.
 	Began time.Time
 	// Compiling is called with true when the command starts to wait for the compiler, and then with false.
 	Compiling func(bool)

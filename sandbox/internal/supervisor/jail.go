@@ -25,6 +25,7 @@ import (
 	"box/sandbox/internal/state/caches"
 	"box/sandbox/internal/state/store"
 	"box/sandbox/internal/workspace/changes"
+	"box/sandbox/internal/workspace/tree"
 )
 
 // jail is one set of namespaces with its root and its cgroup, however it is used.
@@ -66,7 +67,7 @@ type jail struct {
 }
 
 func (sup *supervisor) newJail(id string, limits policy.Limits) *jail {
-	return &jail{supervisor: sup, id: id, plan: &sup.Plan, limits: limits, began: time.Now()}
+	return &jail{supervisor: sup, id: id, plan: &sup.Plan, limits: limits, began: tree.Now()}
 }
 
 // onlyClones is true for a template in which no command runs.

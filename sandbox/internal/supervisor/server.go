@@ -4,11 +4,11 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"time"
 
 	"box/sandbox/internal/jail/helper"
 	"box/sandbox/internal/state/boxes"
 	"box/sandbox/internal/wire"
+	"box/sandbox/internal/workspace/tree"
 	"box/sandbox/internal/workspace/worker"
 )
 
@@ -96,7 +96,7 @@ func (sup *supervisor) serveOrder(caller *session, order Order) bool {
 
 // runCommand reports whether the supervisor may take another.
 func (sup *supervisor) runCommand(caller *session, command *Command) bool {
-	p := &process{jail: sup.template, session: caller, Command: command, accepted: time.Now(), attached: caller.link.Take(command.Attached)}
+	p := &process{jail: sup.template, session: caller, Command: command, accepted: tree.Now(), attached: caller.link.Take(command.Attached)}
 	p.takeDescriptors()
 	leave, admitted := sup.admit()
 	if !admitted {

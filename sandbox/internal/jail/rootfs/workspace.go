@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -49,7 +48,7 @@ func (r *Root) overlayOrCopy(m plan.Mount, layer *Layer) (merged string, err err
 		merged, err = r.overlay(*layer, &m)
 	}
 	if hasFile || err != nil && len(inner) > 0 {
-		layer.Copied = time.Now()
+		layer.Copied = tree.Now()
 		if m.Path, err = r.copyWithoutMounts(m.Path); err != nil {
 			return "", fmt.Errorf("another filesystem is mounted at %s, so box has to copy the rest, but: %w; "+
 				"choose a narrower --workspace, or --changes direct", inner[0], err)

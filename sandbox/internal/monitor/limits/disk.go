@@ -29,7 +29,7 @@ const (
 type diskMeter struct {
 	watch *Watch
 	Jail
-	started unix.Timespec
+	started time.Time
 	// own is what box itself put in the run's folder. In a named box it is minus FrozenBytes, so that those count.
 	own    int64
 	writes writeMeter
@@ -54,11 +54,7 @@ type diskMeter struct {
 }
 
 func newDiskMeter(w *Watch) (*diskMeter, error) {
-	d := &diskMeter{watch: w, Jail: w.jail, filled: map[string]int64{}, nextWalk: time.Now().Add(walkEvery)}
-	// File times come from the coarse clock.
-	if err := unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &d.started); err != nil {
-		return nil, err
-	}
+	d := &diskMeter{watch: w, Jail: w.jail, started: tree.Now(), filled: map[string]int64{}, nextWalk: time.Now().Add(walkEvery)}
 	devices := map[uint64]bool{}
 	for _, path := range append([]string{d.Folder, d.SharedMemory}, d.Direct...) {
 		var stat unix.Stat_t
@@ -279,7 +275,7 @@ func (d *diskMeter) directBytes(elsewhere int64) (int64, error) {
 }
 
 func (d *diskMeter) written(stat *unix.Stat_t) bool {
-	return stat.Ctim.Nano() >= d.started.Nano()
+	return stat.Ctim.Nano() >= d.started.UnixNano()
 }
 
 // isNotBaseline leaves out the files at the top of Folder, where box keeps the baselines.

@@ -160,7 +160,7 @@ func (c *checker) judge(at string, it *item, now *tree.Entry, in *checkedFolder)
 		c.conflicts = append(c.conflicts, conflict)
 	}
 	// File times are coarse, so a file that has just changed could change again with the same ctime.
-	it.racy = it.found.HasContent() && (now.Ctim.Nsec == 0 || time.Since(time.Unix(now.Ctim.Unix())) < 20*time.Millisecond)
+	it.racy = it.found.HasContent() && (now.Ctim.Nsec == 0 || tree.Now().Sub(time.Unix(now.Ctim.Unix())) < 20*time.Millisecond)
 	if it.racy && it.found.Hash == nil {
 		it.found.Hash = stamp.Sum(now, c.stop)
 	}

@@ -4,8 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"box/sandbox/internal/workspace/tree"
 )
 
@@ -29,10 +27,7 @@ const coarsestResolution = 2 * time.Second
 
 // readClock starts a clock now. With probe, it reads a network or FUSE filesystem's time by making a folder there.
 func readClock(top *tree.Dir, probe bool) clock {
-	// The kernel takes file times from its coarse clock, which lags behind time.Now.
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) // zero makes all look changed
-	c := clock{since: now.Nano(), read: time.Now()}
+	c := clock{since: tree.Now().UnixNano(), read: time.Now()}
 	sample := top.Get(".")
 	// A file would have to be opened, and NFS and FUSE keep a hidden name for a deleted file until they see its close.
 	if probe && !top.IsLocal() {

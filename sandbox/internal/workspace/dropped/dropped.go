@@ -32,7 +32,7 @@ func isToolsOwn(inHome string) bool {
 // List is the dropped writes of one jail.
 type List struct {
 	Plan *plan.Plan
-	// Since is when the jail was begun. A folder that several jails share has older files.
+	// Since is when the jail was begun, by tree.Now. A folder that several jails share has older files.
 	Since time.Time
 
 	Writes []receipt.Dropped
@@ -56,8 +56,7 @@ func (l *List) visit(path string, e *tree.Entry) (enter bool) {
 		return false
 	case e.IsDir():
 		return true
-	// File times come from a clock that lags by a few milliseconds.
-	case e.Ctim.Nano() < l.Since.Add(-10*time.Millisecond).UnixNano() || l.isBoxsOwn(path, e):
+	case e.Ctim.Nano() < l.Since.UnixNano() || l.isBoxsOwn(path, e):
 		return false
 	}
 	if l.Total++; len(l.Writes) < receipt.MaxListed {

@@ -133,7 +133,7 @@ type version struct {
 // Make copies live into the empty layer target.
 func (c *Copies) Make(target, live string) error {
 	// File times are coarse, so a file that has just changed could do so again unseen.
-	versions, settled := map[string]version{}, time.Now().Add(-50*time.Millisecond).UnixNano()
+	versions, settled := map[string]version{}, tree.Now().Add(-50*time.Millisecond).UnixNano()
 	slots, err := Slots(live)
 	for _, slot := range slots {
 		before, _ := tree.NewCursor(filepath.Join(c.last, slot)) // without it, all is copied

@@ -20,10 +20,7 @@ type inode struct{ device, number uint64 }
 // Fix has each file that was changed since the run began show one time. Older files keep their own, which
 // Python and make compare to tell whether a source has changed.
 func (v *View) Fix(began, shown time.Time) {
-	// The kernel stamps files from a clock that lags by up to one tick.
-	var lag unix.Timespec
-	_ = unix.ClockGetres(unix.CLOCK_REALTIME_COARSE, &lag) // it fails only for another clock
-	v.fixed = &fixed{began: began.UnixNano() - lag.Nano(), shown: shown.UnixNano(), numbers: map[inode]sys.Inode{}}
+	v.fixed = &fixed{began: began.UnixNano(), shown: shown.UnixNano(), numbers: map[inode]sys.Inode{}}
 }
 
 func (f *fixed) show(st sys.Stat_t) sys.Stat_t {
