@@ -73,7 +73,7 @@ func cutHeader(text string) (section, subsection, rest string, ok bool) {
 		section, subsection, _ = strings.Cut(section, ".")
 		return section, subsection, rest[1:], ok
 	}
-	rest, ok = strings.CutPrefix(strings.TrimLeft(rest, " \t"), `"`)
+	rest, ok = strings.CutPrefix(strings.TrimLeft(rest, " \t\r"), `"`)
 	var name []byte
 	for i := 0; ok && rest[i] != '\n'; i++ {
 		if rest[i] == '"' {

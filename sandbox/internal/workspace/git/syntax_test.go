@@ -12,6 +12,7 @@ func FuzzParseAgreesWithGit(f *testing.F) {
 	f.Add("[a \"B\\\"c\\d\"]\n\tlg = log --format=\\\"%h\\\\n\\\" \"#;\"\n\tempty =\n\tflag\n")
 	f.Add("[a]\nb = c\\")
 	f.Add("[.Y]\nk = v\n[core]\nhooksPath = later\n")
+	f.Add("[a\r\"b\"]\nk = v\n[core]\nhooksPath = later\n")
 	list := func(config string) (string, error) {
 		git := exec.Command("git", "config", "--no-includes", "--file", "-", "--list", "-z")
 		git.Dir, git.Env, git.Stdin = "/", []string{"GIT_CONFIG_NOSYSTEM=1"}, strings.NewReader(config)
