@@ -43,7 +43,7 @@ test-vm: build
 	VM_TESTS='TestScripts/^(limits|disk|host|isolation|seccomp)$$' .ci/test-in-vm
 
 # --isolation vm on an emulated processor, and then on real KVM inside an emulated guest.
-test-machine: build
+test-machine: build .tools
 	@.ci/install test toolchains bench && .ci/install-machine
 	$(HEAVY) TestMachine -ordinary-user -timeout 3h
 
@@ -51,7 +51,7 @@ test-nested: build
 	.ci/test-in-vm --nested
 
 # A batch on a real Slurm and a real Ray, each in namespaces of its own.
-test-clusters: build
+test-clusters: build .tools
 	@.ci/install test clusters
 	$(HEAVY) TestClusters
 	@if [ "$$(id -u)" = 0 ]; then set -x; $(HEAVY) TestClusters -ordinary-user; fi
@@ -93,7 +93,7 @@ soak: build
 	@.ci/install test
 	.ci/soak
 
-busy-host: build
+busy-host: build .tools
 	@.ci/install test
 	$(BUILT) .ci/clocks go test -count=1 -v -timeout 0 -parallel 4 ./cmd -run TestHostRacesBox -racing.seeds $(or $(SEEDS),10000) -ordinary-user
 
@@ -121,6 +121,10 @@ lint: $(LINTER) .tools/actionlint
 	.ci/lint-c
 	$(LINTER) run
 	.tools/actionlint testdata/examples/workflow.yml
+
+# Tests as an ordinary user copy this folder, even where they need nothing from it.
+.tools:
+	mkdir $@
 
 .tools/actionlint:
 	GOBIN=$(CURDIR)/.tools go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
